@@ -1,0 +1,1 @@
+"""gluonlite: a GPU kernel language with explicit layouts."""

@@ -1,0 +1,1 @@
+"""What every stage shares: errors, dtypes and the contracts between stages. Internal."""

@@ -1,0 +1,17 @@
+"""NVIDIA's chips. Limits are from the CUDA C++ Programming Guide's table of compute capabilities."""
+
+from gluonlite.core.target import Target
+
+_AMPERE = frozenset({"cuda", "cp.async", "mma_v2", "mbarrier"})
+_ADA = _AMPERE | {"fp8"}
+_HOPPER = _ADA | {"tma", "wgmma", "warp_specialize", "cluster"}
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("sm_80", "cuda", 80, 32, 163 * 1024, "nvidia", _AMPERE),
+        Target("sm_86", "cuda", 86, 32, 99 * 1024, "nvidia", _AMPERE),
+        Target("sm_89", "cuda", 89, 32, 99 * 1024, "nvidia", _ADA),
+        Target("sm_90a", "cuda", 90, 32, 227 * 1024, "nvidia", _HOPPER, max_ctas=8),
+    )
+}
