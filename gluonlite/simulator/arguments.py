@@ -1,0 +1,30 @@
+"""What a launch passes to the simulator, besides numbers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class HostArray:
+    """A pointer to `array[0, ..., 0]`. The kernel may touch this view's elements and no other byte.
+
+    The view may be strided, read-only or overlap another argument. Stores change it in place.
+    """
+
+    array: np.ndarray
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class ByValue(ABC):
+    """A structure passed by value that points into `array`, such as a tensor map. The kernel gets its address."""
+
+    array: HostArray
+
+    @abstractmethod
+    def pack(self, address: int) -> bytes:
+        """The structure's bytes, given the address of `array`."""
