@@ -1,0 +1,12 @@
+"""Every op of the tile IR, a file for each family."""
+# ruff: noqa: F403
+
+from gluonlite.ir.ops.control import *
+from gluonlite.ir.ops.elementwise import *
+from gluonlite.ir.ops.memory import *
+from gluonlite.ir.ops.mma import *
+from gluonlite.ir.ops.program import *
+from gluonlite.ir.ops.shape import *
+from gluonlite.ir.ops.shared import *
+from gluonlite.ir.ops.sync import *
+from gluonlite.ir.ops.tma import *

@@ -1,0 +1,57 @@
+"""Where a block is in the grid, dependent launch, and debugging."""
+
+from __future__ import annotations
+
+from gluonlite.core import dtypes
+from gluonlite.ir import checks
+from gluonlite.ir.builder import Builder
+from gluonlite.ir.declare import declare
+from gluonlite.ir.effects import Effect
+from gluonlite.ir.graph import Value
+from gluonlite.ir.types import Type
+
+
+@declare("gl.program_id")
+def program_id(b: Builder, *, axis: int) -> Type:
+    """Counts clusters, as `num_programs` does."""
+    checks.expect_axis(axis, 3)
+    return dtypes.int32
+
+
+@declare("gl.num_programs")
+def num_programs(b: Builder, *, axis: int) -> Type:
+    checks.expect_axis(axis, 3)
+    return dtypes.int32
+
+
+@declare("gl.grid_dependency_wait", Effect(), needs="cluster")
+def grid_dependency_wait(b: Builder) -> None:
+    """Under `launch_pdl`, waits until the previous kernel of the stream is done and its writes are visible."""
+
+
+@declare("gl.launch_dependents", Effect(), needs="cluster")
+def launch_dependents(b: Builder) -> None:
+    """Lets the next kernel of the stream start early, if it was launched with `launch_pdl`."""
+
+
+@declare("gl.assume", Effect())
+def assume(b: Builder, condition: Value) -> None:
+    checks.expect_element(condition, [dtypes.int1], "an assumption")
+
+
+@declare("gl.assert", Effect())
+def assert_(b: Builder, condition: Value, *, message: str) -> None:
+    """Every element must be true. The simulator always checks; a GPU does under `debug=True`."""
+    checks.expect_element(condition, [dtypes.int1], "an assertion")
+
+
+@declare("gl.print", Effect())
+def print_(
+    b: Builder, values: tuple[Value, ...], *, prefix: str, names: tuple[str, ...], signed: tuple[bool, ...], hex: bool
+) -> None:
+    """Prints scalars and tensors. `names` and `signed` have an entry for each."""
+
+
+@declare("gl.breakpoint", Effect())
+def breakpoint_(b: Builder, values: tuple[Value, ...], *, names: tuple[str, ...], signed: tuple[bool, ...]) -> None:
+    """Stops the simulator, with these scalars and tensors on show. A GPU ignores it."""

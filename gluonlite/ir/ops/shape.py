@@ -1,0 +1,229 @@
+"""Ops that make tensors, change their shape or layout, or combine elements along an axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gluonlite import layouts
+from gluonlite.core import dtypes
+from gluonlite.core.errors import CompilationError
+from gluonlite.ir import checks
+from gluonlite.ir.builder import Builder
+from gluonlite.ir.declare import declare
+from gluonlite.ir.graph import Block, Value
+from gluonlite.ir.types import TensorType, Type, with_element
+from gluonlite.layouts import DistributedLayout
+
+Shape = tuple[int, ...]
+
+
+def _derived(source: TensorType, shape: Sequence[int], rule: Callable[..., Any], *arguments: Any) -> TensorType:
+    """The tensor whose layout `rule` infers. What comes of an unresolved layout is left for lowering to choose."""
+    resolved = layouts.is_resolved(source.layout)
+    layout = rule(source.layout, source.shape, *arguments) if resolved else layouts.AutoLayout()
+    return TensorType(source.element, tuple(shape), layout)
+
+
+def _tensor(value: Value, what: str) -> TensorType:
+    return checks.expect(value, TensorType, f"the input of {what}")
+
+
+@declare("gl.arange")
+def arange(b: Builder, *, start: int, shape: Shape, layout: DistributedLayout) -> Type:
+    return TensorType(dtypes.int32, shape, layout)
+
+
+@declare("gl.splat")
+def splat(b: Builder, value: Value, *, shape: Shape, layout: DistributedLayout) -> Type:
+    return TensorType(checks.expect(value, dtypes.dtype, "the value to fill a tensor with"), shape, layout)
+
+
+@declare("gl.item")
+def item(b: Builder, x: Value) -> Type:
+    """The only element of a tensor."""
+    type = _tensor(x, "item")
+    if math.prod(type.shape) != 1:
+        raise CompilationError("item needs a tensor of one element", cause=f"it is {type}", fix="reduce it first")
+    return type.element
+
+
+@declare("gl.convert_layout")
+def convert_layout(b: Builder, x: Value, *, layout: DistributedLayout, assert_trivial: bool = False) -> Type:
+    type = _tensor(x, "convert_layout")
+    return TensorType(type.element, type.shape, layout)
+
+
+@declare("gl.set_auto_layout", keeps_layout=True)
+def set_auto_layout(b: Builder, x: Value, *, layout: DistributedLayout) -> Type:
+    """Says that `x`, whose layout is unresolved, has `layout`."""
+    type = _tensor(x, "set_auto_layout")
+    result = TensorType(type.element, type.shape, layout)
+    checks.common_type("set_auto_layout", x, Value(result))
+    return result
+
+
+@declare("gl.expand_dims")
+def expand_dims(b: Builder, x: Value, *, axis: int) -> Type:
+    type = _tensor(x, "expand_dims")
+    checks.expect_axis(axis, type.rank + 1)
+    return _derived(type, (*type.shape[:axis], 1, *type.shape[axis:]), layouts.expand_dims_layout, axis)
+
+
+@declare("gl.broadcast")
+def broadcast(b: Builder, x: Value, *, shape: Shape, layout: DistributedLayout | None = None) -> Type:
+    """Repeats `x` along dimensions of extent 1. The result has `layout`, if `x` is in a match for it."""
+    type = _tensor(x, "broadcast")
+    if len(shape) != type.rank or any(old not in (1, new) for old, new in zip(type.shape, shape)):
+        raise CompilationError(
+            f"cannot broadcast {list(type.shape)} to {list(shape)}",
+            cause="only a dimension of extent 1 can grow",
+            fix="add dimensions with `x[:, None]` or `x[None, :]`",
+        )
+    if layout is not None and layouts.is_resolved(layout) and _projects_onto(layout, shape, type):
+        return TensorType(type.element, shape, layout)
+    return _derived(type, shape, layouts.broadcast_layout, shape)
+
+
+def _projects_onto(layout: DistributedLayout, shape: Shape, source: TensorType) -> bool:
+    """Whether every thread of `layout` finds the elements that it repeats in the same registers of `source`."""
+    if not layouts.is_resolved(source.layout):
+        return True
+    if layout.rank != source.rank:
+        return False
+    bases = layout.to_linear(shape).bases
+    kept = [
+        [[index if extent > 1 else 0 for index, extent in zip(basis, source.shape)] for basis in bases[name]]
+        for name in ("register", "lane", "warp", "block")
+    ]
+    projection = layouts.DistributedLinearLayout(*kept, list(source.layout.to_linear(source.shape).shape))
+    return layouts.same_distribution(projection, source.layout, source.shape)
+
+
+@declare("gl.reshape")
+def reshape(b: Builder, x: Value, *, shape: Shape) -> Type:
+    type = _tensor(x, "reshape")
+    check_reshape(type.shape, shape)
+    return _derived(type, shape, layouts.reshape_layout, shape)
+
+
+def check_reshape(old: Shape, new: Shape) -> None:
+    """Elements are numbered in extents rounded up to powers of two, and a reshape must keep every number."""
+    summary = f"cannot reshape {list(old)} to {list(new)}"
+    if math.prod(old) != math.prod(new) or min(new, default=0) < 1:
+        cause = f"they have {math.prod(old)} and {math.prod(new)} elements"
+        raise CompilationError(summary, cause=cause, fix="keep the number of elements")
+
+    def gaps(shape: Shape) -> list[tuple[int, int]]:
+        # Each odd factor, and how many elements lie below it.
+        lows = [extent & -extent for extent in shape]
+        return [(e // low, low * math.prod(shape[d + 1 :])) for d, (e, low) in enumerate(zip(shape, lows)) if e > low]
+
+    if gaps(old) != gaps(new):
+        cause = "an extent that is not a power of two can only take in, or give up, the dimensions after it"
+        raise CompilationError(summary, cause=cause, fix="keep its odd factor at the front of a dimension")
+
+
+def check_order(order: Sequence[int], rank: int) -> None:
+    if sorted(order) != list(range(rank)):
+        raise CompilationError(
+            f"{list(order)} is not an order of {rank} dimensions", fix=f"name each of 0 to {rank - 1} once"
+        )
+
+
+@declare("gl.permute")
+def permute(b: Builder, x: Value, *, order: tuple[int, ...]) -> Type:
+    type = _tensor(x, "permute")
+    check_order(order, type.rank)
+    return _derived(type, [type.shape[dim] for dim in order], layouts.permute_layout, order)
+
+
+@declare("gl.join")
+def join(b: Builder, x: Value, y: Value) -> Type:
+    """Stacks two tensors along a new last dimension."""
+    checks.expect_element(y, [_tensor(x, "join").element], "each input of this join")
+    type = checks.common_type("join", x, y)
+    return _derived(type, (*type.shape, 2), layouts.join_layout)
+
+
+@declare("gl.split")
+def split(b: Builder, x: Value) -> list[Type]:
+    """The inverse of `join`. A tensor of shape [2] gives two scalars."""
+    type = _tensor(x, "split")
+    if type.shape[-1] != 2:
+        raise CompilationError("split needs a last extent of 2", cause=f"the tensor is {type}", fix="reshape it first")
+    return [_derived(type, type.shape[:-1], layouts.split_layout) if type.rank > 1 else type.element] * 2
+
+
+@declare("gl.unpack_fp4")
+def unpack_fp4(b: Builder, x: Value, *, axis: int) -> Type:
+    """Doubles `axis` of an int8 tensor: each byte gives its low four bits, then its high four, as int8."""
+    type = _tensor(x, "fp4_to_fp")
+    checks.expect_axis(axis, type.rank)
+    order = [*range(axis + 1), type.rank, *range(axis + 1, type.rank)]
+    pairs = _derived(type, (*type.shape, 2), layouts.join_layout)
+    pairs = _derived(pairs, [pairs.shape[dim] for dim in order], layouts.permute_layout, order)
+    shape = tuple(extent * 2 if dim == axis else extent for dim, extent in enumerate(type.shape))
+    return _derived(pairs, shape, layouts.reshape_layout, shape)
+
+
+def _combined(what: str, inputs: Sequence[Value], axis: int, combiner: Block) -> TensorType:
+    checks.expect_axis(axis, _tensor(inputs[0], what).rank)
+    type = checks.common_type(what, *inputs)
+    taken, given = [value.type.element for value in inputs], [value.type for value in combiner.yielded]
+    if taken != given:
+        raise CompilationError(
+            f"the combine_fn of {what} must return the types it takes",
+            cause=f"it takes ({', '.join(map(str, taken))}) twice and returns ({', '.join(map(str, given))})",
+            fix="return one scalar for each input, and cast it back with `.to(...)`",
+        )
+    return type
+
+
+@declare("gl.reduce")
+def reduce(b: Builder, inputs: tuple[Value, ...], *, axis: int, regions: Sequence[Block]) -> list[Type]:
+    """The region takes one scalar of each input, then another of each, and yields their combination."""
+    type = _combined("reduce", inputs, axis, regions[0])
+    shape = type.shape[:axis] + type.shape[axis + 1 :]
+    result = _derived(type, shape, layouts.reduce_layout, axis) if shape else type.element
+    return [with_element(result, value.type.element) for value in inputs]
+
+
+@declare("gl.scan", keeps_layout=True)
+def scan(b: Builder, inputs: tuple[Value, ...], *, axis: int, reverse: bool, regions: Sequence[Block]) -> list[Type]:
+    """An inclusive scan. The region is as for `reduce`, with the earlier part first."""
+    type = _combined("associative_scan", inputs, axis, regions[0])
+    return [with_element(type, value.type.element) for value in inputs]
+
+
+def check_gather(source_shape: Shape, indices: Value, axis: int) -> TensorType:
+    type = checks.expect(indices, TensorType, "the indices")
+    checks.expect_element(indices, [dtypes.int32], "the indices")
+    checks.expect_axis(axis, len(source_shape))
+    if type.rank != len(source_shape) or any(
+        dim != axis and extent != source_shape[dim] for dim, extent in enumerate(type.shape)
+    ):
+        raise CompilationError(
+            "the indices do not match what they index",
+            cause=f"their shapes are {list(type.shape)} and {list(source_shape)}",
+            fix=f"make every extent equal, except along axis {axis}",
+        )
+    return type
+
+
+@declare("gl.gather")
+def gather(b: Builder, source: Value, indices: Value, *, axis: int) -> Type:
+    """NumPy's `take_along_axis`, in the layout of the int32 `indices`."""
+    type = _tensor(source, "gather")
+    return with_element(check_gather(type.shape, indices, axis), type.element)
+
+
+@declare("gl.histogram")
+def histogram(b: Builder, x: Value, mask: Value | None, *, shape: Shape, layout: DistributedLayout) -> Type:
+    """Counts the int32 elements equal to each of 0 to `shape[0] - 1`, and ignores the rest."""
+    _tensor(x, "histogram")
+    checks.expect_element(x, [dtypes.int32], "the input of histogram")
+    checks.expect_element(mask, [dtypes.int1], "the mask")
+    checks.common_type("histogram", x, mask)
+    return TensorType(dtypes.int32, shape, layout)

@@ -1,0 +1,149 @@
+"""Barriers, mbarriers and fences. A `predicate` is an optional int1 scalar: the op does nothing where it is false."""
+
+from __future__ import annotations
+
+import math
+
+from gluonlite.core import dtypes
+from gluonlite.core.errors import CompilationError
+from gluonlite.ir import checks
+from gluonlite.ir.builder import Builder
+from gluonlite.ir.declare import declare
+from gluonlite.ir.effects import (
+    Access,
+    Arrives,
+    Effect,
+    FencesProxy,
+    Holds,
+    ReachesCluster,
+    Releases,
+    Retires,
+    Synchronises,
+    Waits,
+)
+from gluonlite.ir.graph import Op, Value
+from gluonlite.ir.ops.memory import check_pending
+from gluonlite.ir.types import SharedType
+
+MAX_MBARRIER_COUNT = 2**20 - 1
+"""Of arrivals, and of bytes, in one phase (PTX ISA, "Contents of the mbarrier object")."""
+
+
+@declare("gl.barrier", Synchronises())
+def barrier(b: Builder) -> None:
+    """Waits for every thread of the partition."""
+
+
+@declare("gl.placed_barrier", Synchronises())
+def placed_barrier(b: Builder) -> None:
+    """A `barrier` that the compiler added."""
+
+
+@declare("gl.cluster_barrier", Synchronises(), needs="cluster")
+def cluster_barrier(b: Builder, *, relaxed: bool = False) -> None:
+    """Waits for every thread of every block in the cluster. A relaxed one orders no memory."""
+    if b.in_partition:
+        raise CompilationError(
+            "a cluster barrier cannot be inside warp_specialize",
+            cause="it needs every warp of the cluster, and the other partitions would never reach it",
+            fix="move it before or after the call, or signal other blocks with an mbarrier",
+        )
+
+
+@declare("gl.named_barrier", Effect(), needs="warp_specialize")
+def named_barrier(b: Builder, *, name: int | str, num_warps: int, wait: bool) -> None:
+    """The partition's warps arrive at the barrier `name`, and may `wait` until `num_warps` warps have."""
+    if not b.num_warps <= num_warps <= b.target.max_threads // b.target.warp_size:
+        raise CompilationError(
+            f"a named barrier cannot count {num_warps} warps",
+            cause=f"this partition alone brings {b.num_warps}",
+            fix="count the warps of every partition that arrives or waits",
+        )
+
+
+@declare("gl.fence_async_shared", FencesProxy(), needs="tma")
+def fence_async_shared(b: Builder, *, cluster: bool = False) -> None:
+    """Orders ordinary shared accesses before later TMA copies and wgmmas."""
+
+
+def sharing_mask(type: SharedType) -> int:
+    """The bits of a block's number that do not matter to an mbarrier: blocks that differ only in them share it."""
+    return sum(1 << bit for bit, column in enumerate(type.placement.block_columns) if not column)
+
+
+def check_mbarrier(barrier: Value, predicate: Value | None = None) -> SharedType:
+    type = checks.expect(barrier, SharedType, "the mbarrier")
+    splits = sum(column != 0 for column in type.placement.block_columns)
+    if type.element != dtypes.int64 or math.prod(type.shape) != 1 << splits:
+        raise CompilationError(
+            f"{barrier.describe('the operand')} is not one mbarrier",
+            cause=f"it is {type}, and an mbarrier is one int64 in each block",
+            fix="allocate it with `mbarrier.allocate_mbarrier()`, and pick one of several with `.index(i)`",
+        )
+    checks.expect_scalar(predicate, dtypes.int1, "pred")
+    return type
+
+
+def _check_count(count: int | None, least: int, what: str) -> None:
+    if count is not None and not least <= count <= MAX_MBARRIER_COUNT:
+        raise CompilationError(
+            f"an mbarrier cannot count {count} {what}", fix=f"use a number from {least} to {MAX_MBARRIER_COUNT}"
+        )
+
+
+@declare("gl.mbarrier_init", Access("barrier", writes=True, leader=True), needs="mbarrier")
+def mbarrier_init(b: Builder, barrier: Value, *, count: int) -> None:
+    check_mbarrier(barrier)
+    _check_count(count, 1, "arrivals")
+
+
+@declare("gl.mbarrier_invalidate", Access("barrier", writes=True, leader=True), needs="mbarrier")
+def mbarrier_invalidate(b: Builder, barrier: Value) -> None:
+    check_mbarrier(barrier)
+
+
+def _arrival(op: Op, by: str) -> tuple[Effect, ...]:
+    remote = op.attributes.get("all_ctas") or sharing_mask(op["barrier"].type)
+    return (Arrives("barrier", by), Releases(), *([ReachesCluster()] if remote else []))
+
+
+@declare("gl.mbarrier_expect", effects=lambda op: _arrival(op, "leader"), needs="tma")
+def mbarrier_expect(b: Builder, barrier: Value, size_bytes: Value, predicate: Value | None) -> None:
+    """Arrives once, and makes the phase also wait for copies of `size_bytes` (an int32) into this block."""
+    check_mbarrier(barrier, predicate)
+    checks.expect_scalar(size_bytes, dtypes.int32, "the byte count")
+    _check_count(size_bytes.constant, 0, "bytes")
+
+
+@declare("gl.mbarrier_arrive", effects=lambda op: _arrival(op, "partition"), needs="mbarrier")
+def mbarrier_arrive(
+    b: Builder, barrier: Value, predicate: Value | None, *, count: int = 1, all_ctas: bool = False
+) -> None:
+    """Arrives `count` times for the whole partition. With `all_ctas`, does so on every block's own mbarrier."""
+    type = check_mbarrier(barrier, predicate)
+    _check_count(count, 1, "arrivals")
+    if all_ctas and sharing_mask(type):
+        raise CompilationError(
+            "all_ctas needs an mbarrier in each block",
+            cause="a zero basis in its cga_layout makes blocks share this one",
+            fix="allocate it with `mbarrier.allocate_mbarrier()`",
+        )
+
+
+@declare("gl.mbarrier_wait", Waits("barrier"), Holds("deps"), needs="mbarrier")
+def mbarrier_wait(b: Builder, barrier: Value, phase: Value, predicate: Value | None, deps: tuple[Value, ...]) -> None:
+    """Waits until the phase with the parity of `phase` (an int32) is over. `deps` are buffers to keep until then."""
+    check_mbarrier(barrier, predicate)
+    checks.expect_scalar(phase, dtypes.int32, "the phase")
+
+
+@declare("gl.async_copy_arrive", Arrives("barrier", "threads"), needs="cp.async")
+def async_copy_arrive(b: Builder, barrier: Value, *, increment_count: bool) -> None:
+    """Every thread arrives once its earlier async copies are done. `increment_count` first adds one to wait for."""
+    check_mbarrier(barrier)
+
+
+@declare("gl.tma_store_wait", Retires("bulk"), needs="tma")
+def tma_store_wait(b: Builder, *, pending: int, read_only: bool = True) -> None:
+    """Waits until older TMA stores have read shared memory or, if not `read_only`, have written global memory."""
+    check_pending(pending)

@@ -1,0 +1,118 @@
+"""The types of tile IR values. A scalar's type is a signless `dtype`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gluonlite.core import dtypes
+from gluonlite.core.dtypes import dtype, pointer_type
+from gluonlite.layouts import DistributedLayout, Placement, SharedLayout, placement
+
+_SIGNLESS = {
+    dtypes.uint8: dtypes.int8,
+    dtypes.uint16: dtypes.int16,
+    dtypes.uint32: dtypes.int32,
+    dtypes.uint64: dtypes.int64,
+}
+
+
+def signless(element: dtype) -> dtype:
+    """The IR's type for a language dtype: `uint8` and `int8` are both `int8`, and no pointer is const."""
+    if isinstance(element, pointer_type):
+        return pointer_type(signless(element.element_ty))
+    return _SIGNLESS.get(element, element)
+
+
+class _Shaped:
+    element: dtype
+    shape: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "element", signless(self.element))
+        object.__setattr__(self, "shape", tuple(self.shape))
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.element}{list(self.shape)}"
+
+
+@dataclass(frozen=True)
+class TensorType(_Shaped):
+    """A tile in the registers of a partition."""
+
+    element: dtype
+    shape: tuple[int, ...]
+    layout: DistributedLayout
+
+
+@dataclass(frozen=True)
+class DescriptorType(_Shaped):
+    """A TMA tensor map. `shape` and `layout` are those of the block that one copy moves."""
+
+    element: dtype
+    shape: tuple[int, ...]
+    layout: SharedLayout
+
+
+@dataclass(frozen=True)
+class SharedType(_Shaped):
+    """A view of shared memory.
+
+    `alloc_shape` is the shape before any slicing, and `shape` lines up with its last dimensions. The layout covers
+    the last `layout.rank` of them, the *tile*. Dimensions before those count *stages*: whole tiles, one after another.
+    """
+
+    element: dtype
+    shape: tuple[int, ...]
+    layout: SharedLayout
+    alloc_shape: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "alloc_shape", tuple(self.alloc_shape or self.shape))
+
+    @property
+    def tile_shape(self) -> tuple[int, ...]:
+        return self.alloc_shape[-self.layout.rank :]
+
+    @property
+    def stage_rank(self) -> int:
+        """How many of the view's leading dimensions count stages."""
+        return max(self.rank - self.layout.rank, 0)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the view covers whole tiles."""
+        return self.shape[self.stage_rank :] == self.tile_shape
+
+    @property
+    def placement(self) -> Placement:
+        return placement(self.layout, self.tile_shape, self.element.itemsize)
+
+    def stride_bytes(self, dim: int) -> int:
+        """The distance between neighbours along a dimension that counts stages."""
+        where = self.placement
+        tile_bytes = -(-where.size_bytes // where.alignment) * where.alignment
+        return tile_bytes * math.prod(self.alloc_shape[dim - self.rank + 1 : -self.layout.rank])
+
+    @property
+    def size_bytes(self) -> int:
+        """The bytes, in one block, of the tiles that the view lies in."""
+        return self.shape[0] * self.stride_bytes(0) if self.stage_rank else self.placement.size_bytes
+
+
+Type = dtype | TensorType | SharedType | DescriptorType
+
+
+def element_of(type: Type) -> dtype:
+    return type if isinstance(type, dtype) else type.element
+
+
+def with_element(type: Any, element: dtype) -> Type:
+    """A scalar or tensor type like `type`, of other elements."""
+    return signless(element) if isinstance(type, dtype) else replace(type, element=element)
