@@ -1,0 +1,74 @@
+"""Layouts: build, compare, query and draw them, with no GPU and no compiler. See docs/layouts.md."""
+
+from gluonlite.core.errors import LayoutError
+from gluonlite.layouts import gf2 as gf2
+from gluonlite.layouts.addresses import Placement, placement
+from gluonlite.layouts.base import DistributedLayout, Layout, SharedLayout
+from gluonlite.layouts.distributed import (
+    AutoLayout,
+    BlockedLayout,
+    CoalescedLayout,
+    DistributedLinearLayout,
+    SliceLayout,
+    is_resolved,
+)
+from gluonlite.layouts.distribution import check_distributed, describe_difference, registers, same_distribution
+from gluonlite.layouts.inference import (
+    broadcast_layout,
+    expand_dims_layout,
+    join_layout,
+    permute_layout,
+    reduce_layout,
+    reshape_layout,
+    scan_layout,
+    split_layout,
+    to_linear_layout,
+)
+from gluonlite.layouts.linear import LinearLayout
+from gluonlite.layouts.mma import AMDMFMALayout, DotOperandLayout, NVMMADistributedLayout
+from gluonlite.layouts.parsing import parse_layout
+from gluonlite.layouts.shared import (
+    MBarrierLayout,
+    NVMMASharedLayout,
+    PaddedSharedLayout,
+    SharedLinearLayout,
+    SwizzledSharedLayout,
+)
+
+__all__ = [
+    "AMDMFMALayout",
+    "AutoLayout",
+    "BlockedLayout",
+    "CoalescedLayout",
+    "DistributedLayout",
+    "DistributedLinearLayout",
+    "DotOperandLayout",
+    "Layout",
+    "LayoutError",
+    "LinearLayout",
+    "MBarrierLayout",
+    "NVMMADistributedLayout",
+    "NVMMASharedLayout",
+    "PaddedSharedLayout",
+    "Placement",
+    "SharedLayout",
+    "SharedLinearLayout",
+    "SliceLayout",
+    "SwizzledSharedLayout",
+    "broadcast_layout",
+    "check_distributed",
+    "describe_difference",
+    "expand_dims_layout",
+    "is_resolved",
+    "join_layout",
+    "parse_layout",
+    "permute_layout",
+    "placement",
+    "reduce_layout",
+    "registers",
+    "reshape_layout",
+    "same_distribution",
+    "scan_layout",
+    "split_layout",
+    "to_linear_layout",
+]

@@ -1,0 +1,103 @@
+"""Where each element of a shared tile lies."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gluonlite.layouts import arguments, gf2
+from gluonlite.layouts.arguments import Shape, log2
+from gluonlite.layouts.base import Layout, SharedLayout
+from gluonlite.layouts.distribution import check_extents
+from gluonlite.layouts.linear import LinearLayout
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Two steps from an element's number to its byte: XOR `columns` into an offset, then add up `weights`.
+
+    The first step is the linear layout, swizzle included. The second is affine: it makes room for padding, and packs
+    an extent that is not a power of two.
+    """
+
+    columns: tuple[int, ...]
+    """For each bit of the element number, its XOR into the offset. A bit that only chooses the block has 0."""
+    weights: tuple[int, ...]
+    """For each bit of the offset, the bytes it adds."""
+    size_bytes: int
+    """What one block's share takes, with no padding after the last element."""
+    alignment: int
+    """The tile must start at a multiple of this many bytes."""
+    block_columns: tuple[int, ...]
+    """For each bit of the block number, its XOR into the number of the elements that the block has."""
+    vector_bytes: int
+    """The widest aligned access, up to 16 bytes, that neither padding nor packing breaks."""
+
+    def offset(self, number: int) -> int:
+        """The offset of an element within its block's share."""
+        return gf2.apply(self.columns, number)
+
+    def byte_of(self, offset: int) -> int:
+        """The bytes from the start of the tile to an offset."""
+        return sum(weight for bit, weight in enumerate(self.weights) if offset >> bit & 1)
+
+
+def placement(layout: Layout, shape: Sequence[int], element_bytes: int) -> Placement:
+    """Where the elements of one tile lie in shared memory.
+
+    Two 64-column panels of 176 rows each take 176 rows, not 256:
+
+    >>> from gluonlite.layouts import NVMMASharedLayout
+    >>> tile = placement(NVMMASharedLayout(128, 16), [176, 128], 2)
+    >>> tile.byte_of(tile.offset(64)) == 176 * 128, tile.size_bytes == 176 * 128 * 2
+    (True, True)
+    """
+    layout = arguments.plain(layout)
+    if not isinstance(layout, SharedLayout):
+        raise arguments.invalid("layout", layout, "a shared layout, such as a SwizzledSharedLayout")
+    return _placement(layout, arguments.extents(shape), arguments.power_of_two("element_bytes", element_bytes))
+
+
+@functools.lru_cache(maxsize=4096)
+def _placement(layout: SharedLayout, shape: Shape, element_bytes: int) -> Placement:
+    linear = layout.to_linear(shape)
+    check_extents(linear, shape, ["block"])
+    size = linear.size("offset")
+    columns = tuple(bits % size for bits in gf2.preimages(linear.columns(), gf2.units(linear.bits)))
+    runs = _short_runs(linear, shape, columns)
+    padding = {pair[0]: pair[1] for pair in layout._padding()}
+    weights: list[int] = []
+    stride = size_bytes = element_bytes
+    while (bit := len(weights)) < log2(size):
+        # Padding inside a run would make its steps unequal, so a padded tile is not packed.
+        count = 2 if padding else runs.get(bit, 2)
+        stride += padding.get(1 << bit, 0) * element_bytes
+        weights += [stride << step for step in range(log2(count))]
+        size_bytes += stride * (count - 1)
+        stride *= count
+    alignment = max(layout._alignment(), element_bytes)
+    broken = [weight for bit, weight in enumerate(weights) if weight != element_bytes << bit]
+    dense = element_bytes << len(weights) - len(broken) if broken else 16
+    vector_bytes = max(element_bytes, math.gcd(16, alignment, dense, *broken))
+    return Placement(columns, tuple(weights), size_bytes, alignment, linear.columns("block"), vector_bytes)
+
+
+def _short_runs(linear: LinearLayout, shape: Shape, columns: Sequence[int]) -> dict[int, int]:
+    """The runs of offset bits that need not count to a power of two: {lowest bit: how many values it takes}.
+
+    Such a run spells the top bits of one dimension and takes no part in a swizzle.
+    """
+    elements, runs = linear.columns("offset"), {}
+    for dim, extent in enumerate(shape):
+        low, start, count = sum(map(log2, shape[dim + 1 :])), None, 0
+        for bit in reversed(range(log2(extent))):
+            element, offset = 1 << low + bit, columns[low + bit]
+            alone = [other for other in elements if other & element] == [element]
+            if not alone or (start is not None and offset != 1 << start >> 1):
+                break
+            start, count = log2(offset), -(-extent >> bit)
+        if start is not None:
+            runs[start] = count
+    return runs

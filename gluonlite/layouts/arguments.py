@@ -1,0 +1,168 @@
+"""Turns what users pass into checked, immutable values. Every refusal is a `LayoutError` that names the field."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import reprlib
+from collections.abc import Collection, Iterator, Mapping, Set
+from typing import Any, TypeVar
+
+from gluonlite.core.errors import LayoutError
+
+T = TypeVar("T")
+Shape = tuple[int, ...]
+
+LARGEST = 1 << 31
+"""No extent, count or coordinate may exceed this."""
+
+
+class Items(tuple[T, ...]):
+    """A tuple that also prints, compares and concatenates as the list that Gluon programs expect.
+
+    >>> order = Items((1, 0))
+    >>> order == [1, 0], [2] + order, order[:1]
+    (True, [2, 1, 0], [1])
+    """
+
+    __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return tuple.__eq__(self, tuple(other) if isinstance(other, list) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __add__(self, other: Any) -> Any:
+        return (*self, *other) if type(other) is tuple else [*self, *other]
+
+    def __radd__(self, other: Any) -> Any:
+        return (*other, *self) if type(other) is tuple else [*other, *self]
+
+    def __getitem__(self, index: Any) -> Any:
+        found = tuple.__getitem__(self, index)
+        return Items(found) if isinstance(index, slice) else found
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+def plain(value: Any) -> Any:
+    """`value` without the `constexpr` wrappers that it has inside a kernel."""
+    while hasattr(type(value), "__index__") and hasattr(value, "value"):
+        value = value.value
+    return value
+
+
+def invalid(field: str, value: Any, wanted: str, fix: str = "") -> LayoutError:
+    """The error for a field whose value is not what it must be."""
+    huge = isinstance(value, int) and abs(value) > 1 << 64
+    shown = f"a number of {value.bit_length()} bits" if huge else reprlib.repr(value)
+    return LayoutError(f"`{field}` must be {wanted}", cause=f"got {shown}", fix=fix or f"make `{field}` {wanted}")
+
+
+def log2(value: int) -> int:
+    """The bits needed to count `value` things."""
+    return (value - 1).bit_length()
+
+
+def rounded(shape: Collection[int]) -> Shape:
+    """Each extent rounded up to a power of two."""
+    return tuple(1 << log2(extent) for extent in shape)
+
+
+def integer(field: str, value: Any, low: int = 0, high: int = LARGEST) -> int:
+    """An integer from `low` to `high`."""
+    value = plain(value)
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or not low <= number <= high:
+        raise invalid(field, value, f"an integer from {low} to {'2**31' if high == LARGEST else high}")
+    return number
+
+
+def power_of_two(field: str, value: Any) -> int:
+    """One of 1, 2, 4..."""
+    number = integer(field, value, 1)
+    if number.bit_count() != 1:
+        raise invalid(field, number, "a power of two", f"use {1 << log2(number) - 1} or {1 << log2(number)}")
+    return number
+
+
+def choice(field: str, value: Any, allowed: Collection[int]) -> int:
+    """One of the `allowed` integers."""
+    number = integer(field, value)
+    if number not in allowed:
+        raise invalid(field, number, "one of " + ", ".join(map(str, allowed)))
+    return number
+
+
+def flag(field: str, value: Any) -> bool:
+    """True or False; 1 and 0 stand for them."""
+    value = plain(value)
+    if not isinstance(value, int) or value not in (0, 1):
+        raise invalid(field, value, "True or False")
+    return bool(value)
+
+
+def sequence(field: str, value: Any, length: int | None = None) -> tuple[Any, ...]:
+    """A list or the like, with `length` entries if that is given."""
+    value = plain(value)
+    try:
+        entries = None if isinstance(value, str | bytes | Mapping | Set) else tuple(value)
+    except TypeError:
+        entries = None
+    if entries is None:
+        raise invalid(field, value, "a list")
+    if length is not None and len(entries) != length:
+        raise invalid(field, value, f"a list of length {length}")
+    return entries
+
+
+def integers(field: str, value: Any, length: int | None = None, low: int = 0) -> Items[int]:
+    """A list of integers, none below `low`."""
+    return Items(integer(f"{field}[{i}]", entry, low) for i, entry in enumerate(sequence(field, value, length)))
+
+
+def powers_of_two(field: str, value: Any, length: int | None = None) -> Items[int]:
+    """A list of powers of two, with at least one entry."""
+    entries = sequence(field, value, length)
+    if not entries:
+        raise invalid(field, value, "a list with an entry for each dimension")
+    return Items(power_of_two(f"{field}[{i}]", entry) for i, entry in enumerate(entries))
+
+
+def permutation(field: str, value: Any, rank: int | None = None) -> Items[int]:
+    """Each dimension once."""
+    order = integers(field, value, rank)
+    if sorted(order) != list(range(len(order) or 1)):
+        raise invalid(field, list(order), f"a permutation of {list(range(len(order) or 1))}")
+    return order
+
+
+def bases(field: str, value: Any, rank: int | None = None) -> Items[Items[int]]:
+    """A list of coordinates, all of one rank."""
+    found = []
+    for i, entry in enumerate(sequence(field, value)):
+        found.append(integers(f"{field}[{i}]", entry, rank))
+        rank = len(found[-1])
+    return Items(found)
+
+
+def extents(value: Any) -> Shape:
+    """The shape of a tile."""
+    return tuple(integers("shape", value, low=1))
+
+
+@contextlib.contextmanager
+def rank_from(field: str) -> Iterator[None]:
+    """Blames `field` too for lists of the wrong length, since it is what set the rank."""
+    try:
+        yield
+    except LayoutError as error:
+        if "of length" in error.summary:
+            error.cause += f", but `{field}` gives the layout another rank"
+        raise

@@ -1,0 +1,123 @@
+"""Linear algebra over GF(2). A vector is an int, addition is XOR, and a matrix is the sequence of its columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+
+def apply(columns: Sequence[int], bits: int) -> int:
+    """The XOR of the columns that `bits` selects.
+
+    >>> apply([1, 6, 4], 0b110)
+    2
+    """
+    result = 0
+    for column in columns:
+        if bits & 1:
+            result ^= column
+        bits >>= 1
+    return result
+
+
+def units(count: int) -> tuple[int, ...]:
+    """The columns of the identity matrix: 1, 2, 4..."""
+    return tuple(1 << bit for bit in range(count))
+
+
+def remainder(echelon: Iterable[int], vector: int) -> int:
+    """The smallest vector that differs from `vector` by a member of a span. `echelon` is that span's `basis`."""
+    for member in echelon:
+        vector = min(vector, vector ^ member)
+    return vector
+
+
+def basis(vectors: Iterable[int]) -> tuple[int, ...]:
+    """The reduced basis of a span, ascending. Equal spans have equal bases.
+
+    >>> basis([3, 1, 2, 12, 0])
+    (1, 2, 12)
+    """
+    found: list[int] = []
+    for vector in vectors:
+        if vector := remainder(found, vector):
+            found = [min(member, member ^ vector) for member in found] + [vector]
+    return tuple(sorted(found))
+
+
+def rank(vectors: Iterable[int]) -> int:
+    """How many of the vectors are independent."""
+    return len(basis(vectors))
+
+
+def combinations(columns: Iterable[int]) -> list[int]:
+    """`apply(columns, bits)` for each value of `bits` in turn."""
+    found = [0]
+    for column in columns:
+        found += [vector ^ column for vector in found]
+    return found
+
+
+def span(vectors: Iterable[int]) -> tuple[int, ...]:
+    """Every XOR of the vectors, once each, ascending.
+
+    >>> span([5, 1, 4])
+    (0, 1, 4, 5)
+    """
+    return tuple(combinations(basis(vectors)))
+
+
+def contains(vectors: Iterable[int], *members: int) -> bool:
+    """Whether every member is in the span of `vectors`."""
+    echelon = basis(vectors)
+    return not any(remainder(echelon, member) for member in members)
+
+
+def _graph(columns: Sequence[int]) -> tuple[int, ...]:
+    """The basis of all pairs (image, input), with the image in the high bits so that it is eliminated first."""
+    return basis(column << len(columns) | 1 << bit for bit, column in enumerate(columns))
+
+
+def solve(columns: Sequence[int], target: int) -> int | None:
+    """The smallest `bits` with `apply(columns, bits) == target`, or None. So earlier columns are preferred.
+
+    >>> solve([1, 1, 3], 2), solve([1, 1, 3], 4)
+    (5, None)
+    """
+    bits = remainder(_graph(columns), target << len(columns))
+    return None if bits >> len(columns) else bits
+
+
+def preimages(columns: Sequence[int], targets: Iterable[int]) -> tuple[int, ...]:
+    """`solve` for each target, all of which must be in the span. The answer is linear in the target."""
+    graph = _graph(columns)
+    found = tuple(remainder(graph, target << len(columns)) for target in targets)
+    assert not any(bits >> len(columns) for bits in found), "a target is outside the span"
+    return found
+
+
+def kernel(columns: Sequence[int]) -> tuple[int, ...]:
+    """The basis of all `bits` with `apply(columns, bits) == 0`.
+
+    >>> kernel([1, 0, 1])
+    (2, 5)
+    """
+    return tuple(pair for pair in _graph(columns) if not pair >> len(columns))
+
+
+def intersection(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...]:
+    """The basis of the vectors that are in both spans."""
+    return basis(apply(first, bits) for bits in kernel([*first, *second]))
+
+
+def extension(known: Iterable[int], candidates: Iterable[int]) -> tuple[int, ...]:
+    """Those candidates, in order, that are independent of `known` and of each other.
+
+    >>> extension([3], [1, 2, 4])
+    (1, 4)
+    """
+    echelon, chosen = list(basis(known)), []
+    for candidate in candidates:
+        if new := remainder(echelon, candidate):
+            echelon.append(new)
+            chosen.append(candidate)
+    return tuple(chosen)
