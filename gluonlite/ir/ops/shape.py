@@ -81,24 +81,22 @@ def broadcast(b: Builder, x: Value, *, shape: Shape, layout: DistributedLayout |
             cause="only a dimension of extent 1 can grow",
             fix="add dimensions with `x[:, None]` or `x[None, :]`",
         )
-    if layout is not None and layouts.is_resolved(layout) and _projects_onto(layout, shape, type):
-        return TensorType(type.element, shape, layout)
+    if layout is not None and layouts.is_resolved(layout) and layout.rank == type.rank:
+        needed = TensorType(type.element, type.shape, projected_layout(layout, shape, type.shape))
+        if checks.same_layout(needed, type):
+            return TensorType(type.element, shape, layout)
     return _derived(type, shape, layouts.broadcast_layout, shape)
 
 
-def _projects_onto(layout: DistributedLayout, shape: Shape, source: TensorType) -> bool:
-    """Whether every thread of `layout` finds the elements that it repeats in the same registers of `source`."""
-    if not layouts.is_resolved(source.layout):
-        return True
-    if layout.rank != source.rank:
-        return False
+def projected_layout(layout: DistributedLayout, shape: Shape, source_shape: Shape) -> DistributedLayout:
+    """The layout that a tensor of `source_shape` must have, for its broadcast to `shape` to have `layout`."""
     bases = layout.to_linear(shape).bases
     kept = [
-        [[index if extent > 1 else 0 for index, extent in zip(basis, source.shape)] for basis in bases[name]]
+        [[index if extent > 1 else 0 for index, extent in zip(basis, source_shape)] for basis in bases[name]]
         for name in ("register", "lane", "warp", "block")
     ]
-    projection = layouts.DistributedLinearLayout(*kept, list(source.layout.to_linear(source.shape).shape))
-    return layouts.same_distribution(projection, source.layout, source.shape)
+    projection = layouts.DistributedLinearLayout(*kept, [1 << (extent - 1).bit_length() for extent in source_shape])
+    return layout if layouts.same_distribution(projection, layout, source_shape) else projection
 
 
 @declare("gl.reshape")

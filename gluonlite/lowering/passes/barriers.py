@@ -1,0 +1,222 @@
+"""Adds the barriers and fences that make a partition behave like one thread.
+
+Each of the three passes carries a set of accesses that nothing has ordered yet, and puts its guard before an op that
+conflicts with one of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from gluonlite.core.errors import CompilationError
+from gluonlite.core.program import Buffer
+from gluonlite.ir import Block, Builder, Kernel, Op, ops
+from gluonlite.ir.declare import Declaration
+from gluonlite.ir.effects import (
+    Access,
+    Arrives,
+    AsyncAccess,
+    FencesProxy,
+    Global,
+    ReachesCluster,
+    Releases,
+    Synchronises,
+    Waits,
+)
+from gluonlite.ir.graph import Operand
+from gluonlite.lowering.passes.aliases import Aliases
+from gluonlite.lowering.passes.allocation import Scratch
+from gluonlite.lowering.passes.arrivals import Arrivals
+from gluonlite.lowering.passes.dataflow import NOTHING, Forward, State
+from gluonlite.lowering.passes.in_flight import InFlight
+
+
+class Touch(NamedTuple):
+    """An access to bytes of shared memory, by every thread or only by the leader."""
+
+    start: int
+    end: int
+    writes: bool
+    leader: bool
+
+    def overlaps(self, other: Touch) -> bool:
+        return self.start < other.end and other.start < self.end
+
+
+_GLOBAL = Touch(0, 0, writes=False, leader=False)  # overlaps nothing, but a release must cover it
+
+
+class Memory(NamedTuple):
+    """What the earlier passes found out about shared memory."""
+
+    aliases: Aliases
+    in_flight: InFlight
+    arrivals: Arrivals
+    scratch: Mapping[Op, Scratch]
+    buffers: Mapping[Op, Buffer]
+
+    def touches(self, operand: Operand, writes: bool, leader: bool) -> Iterator[Touch]:
+        for owner, start, end in self.aliases.spans(operand):
+            yield Touch(self.buffers[owner].offset + start, self.buffers[owner].offset + end, writes, leader)
+
+    def scratch_touches(self, op: Op) -> list[Touch]:
+        if op not in self.scratch or self.scratch[op].lasting:
+            return []
+        return [Touch(self.buffers[op].offset, self.buffers[op].offset + self.buffers[op].size_bytes, True, False)]
+
+
+def _has(op: Op, kind: type) -> bool:
+    return any(isinstance(effect, kind) for effect in op.effects)
+
+
+class _Guards(Forward):
+    """Finds the ops that need `guard` before them. A guard empties the state."""
+
+    guard: Declaration
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self.guarded: set[Op] = set()
+        self._loops: dict[tuple[Op, State], tuple[State, set[Op]]] = {}
+
+    def needs_guard(self, op: Op, state: State) -> bool:
+        raise NotImplementedError
+
+    def after(self, op: Op, state: State) -> State:
+        raise NotImplementedError
+
+    def step(self, op: Op, state: State) -> State:
+        if not op.effects and op not in self.memory.scratch:
+            return state
+        self.guarded.discard(op)
+        if state and self.needs_guard(op, state):
+            self.guarded.add(op)
+            state = NOTHING
+        return self.after(op, state)
+
+    def _alone(self, op: Op, state: State) -> tuple[State, set[Op]]:
+        """The state after a loop, and the guards in it."""
+        if (op, state) not in self._loops:
+            outside, self.guarded = self.guarded, set()
+            self._loops[op, state] = super().loop(op, state), self.guarded
+            self.guarded = outside
+        return self._loops[op, state]
+
+    def loop(self, op: Op, state: State) -> State:
+        """A guard that only the first turn needs goes before the loop."""
+        result, inside = self._alone(op, state)
+        if inside and len(self._alone(op, NOTHING)[1]) < len(inside):
+            result, inside = self._alone(op, NOTHING)
+            inside = inside | {op}
+        self.guarded -= {op, *(inner for region in op.regions for inner in region.walk())}
+        self.guarded |= inside
+        return result
+
+    def place(self, kernel: Kernel, state: State = NOTHING) -> None:
+        self.run(kernel.body, state)
+        if self.guarded:
+            self._insert(Builder(kernel), kernel.body)
+
+    def _insert(self, builder: Builder, block: Block) -> None:
+        old, block.ops = block.ops, []
+        for op in old:
+            if op in self.guarded:
+                builder.location = op.location
+                with builder.inside(block):
+                    self.guard(builder)
+            block.ops.append(op)
+            for region in op.regions:
+                self._insert(builder, region)
+
+
+class _ProxyFences(_Guards):
+    """A TMA load must not overtake ordinary accesses to the memory that it overwrites."""
+
+    guard = ops.fence_async_shared
+
+    def needs_guard(self, op: Op, state: State) -> bool:
+        fills = (e for e in op.effects if isinstance(e, AsyncAccess) and e.async_proxy and e.writes)
+        return any(new.overlaps(old) for e in fills for new in self.memory.touches(op[e.operand], True, True) for old in state)
+
+    def after(self, op: Op, state: State) -> State:
+        if _has(op, FencesProxy):
+            return NOTHING
+        for effect in op.effects:
+            if isinstance(effect, Access) and not (isinstance(effect, AsyncAccess) and effect.async_proxy):
+                state = state.union(self.memory.touches(op[effect.operand], True, False))
+        return state.union(self.memory.scratch_touches(op))
+
+
+class _ClusterBarriers(_Guards):
+    """Other blocks must have started, and initialised their mbarriers, before this one reaches into them."""
+
+    guard = ops.cluster_barrier
+
+    def needs_guard(self, op: Op, state: State) -> bool:
+        return any(_has(inner, ReachesCluster) for inner in (op, *(o for r in op.regions for o in r.walk())))
+
+    def after(self, op: Op, state: State) -> State:
+        if op.declaration is ops.cluster_barrier:
+            return NOTHING
+        return state | {op} if op.declaration is ops.mbarrier_init else state
+
+    def partitions(self, op: Op, state: State) -> State:
+        state = self.step(op, state)
+        for inner in (inner for region in op.regions for inner in region.walk()):
+            if inner.declaration is ops.mbarrier_init and self.needs_guard(op, state):
+                raise CompilationError(
+                    "in a kernel whose blocks signal each other, mbarriers cannot be initialised inside a partition",
+                    cause="a cluster barrier must follow, and needs every warp",
+                    fix="initialise it before `warp_specialize`",
+                    location=inner.location,
+                )
+        return state
+
+
+class _Barriers(_Guards):
+    """Two accesses need a barrier between them if they overlap, one writes, and different threads may make them."""
+
+    guard = ops.placed_barrier
+
+    def _touches(self, op: Op, lasting: bool) -> Iterator[Touch]:
+        """What `op` touches. An async access is only over, and so `lasting` in the state, at the wait that retires it."""
+        memory = self.memory
+        for effect in op.effects:
+            if isinstance(effect, Access) and not (lasting and isinstance(effect, AsyncAccess)):
+                yield from memory.touches(op[effect.operand], effect.writes, effect.leader)
+            elif isinstance(effect, Waits):
+                yield from memory.touches(op[effect.operand], False, False)
+            elif isinstance(effect, Arrives):
+                by_leader = effect.by != "threads" and op not in memory.arrivals.by_warp
+                yield from memory.touches(op[effect.operand], False, by_leader)
+            elif isinstance(effect, Global):
+                yield _GLOBAL
+        yield from memory.scratch_touches(op)
+
+    def needs_guard(self, op: Op, state: State) -> bool:
+        if _has(op, Synchronises):
+            return False
+        if _has(op, Releases) and op not in self.memory.arrivals.by_warp and not all(old.leader for old in state):
+            return True
+        return any(
+            new.overlaps(old) and (new.writes or old.writes) and not (new.leader and old.leader)
+            for new in self._touches(op, lasting=False)
+            for old in state
+        )
+
+    def after(self, op: Op, state: State) -> State:
+        scratch = self.memory.scratch.get(op)
+        if (_has(op, Synchronises) and not op.attributes.get("relaxed")) or (scratch and scratch.synchronises):
+            state = NOTHING
+        for started in self.memory.in_flight.retired.get(op, ()):
+            state = state.union(self.memory.touches(started.operand, started.access.writes, started.access.leader))
+        return state.union(self._touches(op, lasting=True))
+
+
+def place_barriers(kernel: Kernel, memory: Memory) -> None:
+    _ProxyFences(memory).place(kernel)
+    if kernel.options.num_ctas > 1 and any(_has(op, ReachesCluster) for op in kernel.body.walk()):
+        _ClusterBarriers(memory).place(kernel, frozenset(["the start"]))
+        ops.cluster_barrier(Builder(kernel), relaxed=True)  # no block may leave while others can still reach it
+    _Barriers(memory).place(kernel)

@@ -1,0 +1,71 @@
+"""Follows each async access from the op that starts it to the waits that may retire it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from gluonlite.core.errors import CompilationError
+from gluonlite.ir import Kernel, Op, TensorType, Value
+from gluonlite.ir.effects import AsyncAccess, Commits, Retires
+from gluonlite.lowering.passes.dataflow import NOTHING, Forward, State
+
+
+class Started(NamedTuple):
+    op: Op
+    access: AsyncAccess
+
+    @property
+    def operand(self) -> Value:
+        return self.op[self.access.operand]
+
+
+class InFlight(Forward):
+    """The state holds (access, how many groups of its queue were committed since), capped at the largest wait.
+
+    `during[op]` may be in flight when `op` starts, `retired[op]` may end there, and `at_exit` may never end.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.during: dict[Op, set[Started]] = defaultdict(set)
+        self.retired: dict[Op, dict[Started, None]] = defaultdict(dict)
+        waits = [op["pending"] for op in kernel.body.walk() if any(isinstance(e, Retires) for e in op.effects)]
+        self._oldest = max(waits, default=0) + 1
+        self.at_exit: set[Started] = set()
+        self.at_exit |= {started for started, _ in self.run(kernel.body)}
+
+    def partitions(self, op: Op, state: State) -> State:
+        # Queues belong to threads, so only the first partition goes on with what the kernel's warps started.
+        self.step(op, state)
+        first, *workers = op.regions
+        for worker in workers:
+            self.at_exit |= {started for started, _ in self.run(worker, NOTHING)}
+        return self.run(first, state)
+
+    def step(self, op: Op, state: State) -> State:
+        if state:
+            self.during[op].update(started for started, _ in state)
+            _check_registers(op, state)
+        for effect in op.effects:
+            if isinstance(effect, AsyncAccess) and effect.queue:
+                state |= {(Started(op, effect), 0)}
+            elif isinstance(effect, Commits):
+                state = frozenset((s, min(age + (s.access.queue == effect.queue), self._oldest)) for s, age in state)
+            elif isinstance(effect, Retires):
+                done = {(s, age) for s, age in state if s.access.queue == effect.queue and age > op["pending"]}
+                self.retired[op].update(dict.fromkeys(started for started, _ in done))
+                state -= done
+        return state
+
+
+def _check_registers(op: Op, state: State) -> None:
+    """In a loop, computing a value again overwrites the registers that held it."""
+    for started, _ in state:
+        operand = started.operand
+        if operand.op is op and isinstance(operand.type, TensorType):
+            raise CompilationError(
+                f"{operand.describe('an operand')} is computed again while an MMA may still read it",
+                cause=f"it is in registers, and the MMA at {started.op.location} is not retired by then",
+                fix="wait for that MMA first, with `warpgroup_mma_wait(0, ...)`, or pass the operand in shared memory",
+                location=op.location,
+            )
