@@ -2,8 +2,10 @@
 
 from gluonlite.core.errors import LayoutError
 from gluonlite.layouts import gf2 as gf2
+from gluonlite.layouts.access import SharedAccess, plan_shared_access
 from gluonlite.layouts.addresses import Placement, placement
 from gluonlite.layouts.base import DistributedLayout, Layout, SharedLayout
+from gluonlite.layouts.conversion import Conversion, ConversionCost, Round, conversion_cost, plan_conversion
 from gluonlite.layouts.distributed import (
     AutoLayout,
     BlockedLayout,
@@ -34,15 +36,19 @@ from gluonlite.layouts.shared import (
     SharedLinearLayout,
     SwizzledSharedLayout,
 )
+from gluonlite.layouts.shuffles import Exchange, Shuffle, Swap
 
 __all__ = [
     "AMDMFMALayout",
     "AutoLayout",
     "BlockedLayout",
     "CoalescedLayout",
+    "Conversion",
+    "ConversionCost",
     "DistributedLayout",
     "DistributedLinearLayout",
     "DotOperandLayout",
+    "Exchange",
     "Layout",
     "LayoutError",
     "LinearLayout",
@@ -51,12 +57,17 @@ __all__ = [
     "NVMMASharedLayout",
     "PaddedSharedLayout",
     "Placement",
+    "Round",
+    "SharedAccess",
     "SharedLayout",
     "SharedLinearLayout",
+    "Shuffle",
     "SliceLayout",
+    "Swap",
     "SwizzledSharedLayout",
     "broadcast_layout",
     "check_distributed",
+    "conversion_cost",
     "describe_difference",
     "expand_dims_layout",
     "is_resolved",
@@ -64,6 +75,8 @@ __all__ = [
     "parse_layout",
     "permute_layout",
     "placement",
+    "plan_conversion",
+    "plan_shared_access",
     "reduce_layout",
     "registers",
     "reshape_layout",

@@ -57,7 +57,7 @@ def placement(layout: Layout, shape: Sequence[int], element_bytes: int) -> Place
     layout = arguments.plain(layout)
     if not isinstance(layout, SharedLayout):
         raise arguments.invalid("layout", layout, "a shared layout, such as a SwizzledSharedLayout")
-    return _placement(layout, arguments.extents(shape), arguments.power_of_two("element_bytes", element_bytes))
+    return _placement(layout, arguments.extents(shape), arguments.element_size(element_bytes))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -100,6 +100,11 @@ def choice(field: str, value: Any, allowed: Collection[int]) -> int:
     return number
 
 
+def element_size(value: Any) -> int:
+    """The bytes of one element."""
+    return choice("element_bytes", value, (1, 2, 4, 8))
+
+
 def flag(field: str, value: Any) -> bool:
     """True or False; 1 and 0 stand for them."""
     value = plain(value)

@@ -80,7 +80,7 @@ def reshape_layout(layout: Kind, shape: Sequence[int], new_shape: Sequence[int])
     if not is_resolved(layout):
         return cast(Kind, _unresolved(layout))
     linear = layout.to_linear(old)
-    if old == new:
+    if old == new and isinstance(layout, BlockedLayout | SharedLayout):
         return layout
     candidate: Layout | None = None
     if new and isinstance(layout, BlockedLayout | NVMMASharedLayout | SwizzledSharedLayout) and not layout.cga_layout:
@@ -100,17 +100,21 @@ def _groups(old: Shape, new: Shape) -> Iterator[tuple[range, range]]:
         p, q = i + 1, j + 1
         while (have := math.prod(old[i:p])) != (want := math.prod(new[j:q])):
             p, q = (p + 1, q) if have < want else (p, q + 1)
-        if math.prod(old[p:]) == 1:
-            p, q = len(old), len(new)
+        while old[p : p + 1] == (1,):
+            p += 1
+        while new[q : q + 1] == (1,):
+            q += 1
         yield range(i, p), range(j, q)
         i, j = p, q
 
 
-def _reshaped_blocked(layout: BlockedLayout, old: Shape, new: Shape) -> BlockedLayout:
+def _reshaped_blocked(layout: BlockedLayout, old: Shape, new: Shape) -> BlockedLayout | None:
     """The only `BlockedLayout` that might hold the reshaped tile. The caller checks whether it does."""
     levels = (layout.size_per_thread, layout.threads_per_warp, layout.warps_per_cta)
     counts, room, speed = [[1] * len(new) for _ in levels], list(new), {}
     for sources, targets in _groups(old, new):
+        if any(math.prod(level[dim] for level in levels) > old[dim] for dim in sources[1:]):
+            return None
         for level, result in zip(levels, counts):
             left = math.prod(level[dim] for dim in sources)
             for dim in reversed(targets):
@@ -191,9 +195,8 @@ def join_layout(layout: DistributedLayout, shape: Sequence[int]) -> DistributedL
     joined = LinearLayout([1] * rank + [2], register=[[0] * rank + [1]]) * linear.reshape([*linear.shape, 1])
     if isinstance(layout, SliceLayout) and layout.dim == rank:
         whole = layout.parent.to_linear(joined.shape)
-        if gf2.contains(whole.columns("register"), 1) and whole.columns(*THREAD_INPUTS) == joined.columns(
-            *THREAD_INPUTS
-        ):
+        held = whole.columns("register")
+        if all(held) and 1 in held and whole.columns(*THREAD_INPUTS) == joined.columns(*THREAD_INPUTS):
             return layout.parent
     if isinstance(layout, BlockedLayout):
         return BlockedLayout(

@@ -1,0 +1,47 @@
+"""Which lanes shared memory serves together, and from how many banks of 4 bytes.
+
+NVIDIA's rules are those of the CUDA programming guide. AMD's lane groups come from published measurements of MI300X and
+MI350X. For CDNA4 those cover reads; its writes are taken to follow CDNA3.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gluonlite.layouts import arguments, gf2
+
+WORD_BYTES = 4
+
+
+@dataclass(frozen=True)
+class BankRule:
+    """How one kind of access is served. The lanes of a *phase* go together, and collide if they share a bank."""
+
+    banks: int
+    phase: tuple[int, ...]
+    """Two lanes are in the same phase if their XOR is in the span of these."""
+
+    def phase_in(self, lanes: Sequence[int]) -> tuple[int, ...]:
+        """`phase`, for a warp with one lane bit for each of `lanes`."""
+        return gf2.intersection(self.phase, gf2.units(len(lanes)))
+
+    def ways(self, lane_bytes: Sequence[int]) -> int:
+        """How many turns a phase takes, given each lane bit's XOR into the byte address."""
+        words = [address // WORD_BYTES for address in lane_bytes]
+        return 1 << gf2.rank(words) - gf2.rank(word % self.banks for word in words)
+
+
+_IN_ORDER = {4: BankRule(32, gf2.units(5)), 8: BankRule(32, gf2.units(4)), 16: BankRule(32, gf2.units(3))}
+_LOADS = {
+    "nvidia": _IN_ORDER,
+    "cdna3": {**_IN_ORDER, 16: BankRule(32, (1, 2, 20))},
+    "cdna4": {4: BankRule(64, gf2.units(6)), 8: BankRule(64, gf2.units(5)), 16: BankRule(64, (1, 2, 12, 20))},
+}
+
+
+def bank_rule(banks: str, access_bytes: int, *, store: bool) -> BankRule:
+    """The rule for a load or store of this many bytes in each lane."""
+    if not isinstance(banks, str) or banks not in _LOADS:
+        raise arguments.invalid("banks", banks, "one of " + ", ".join(map(repr, _LOADS)))
+    return (_IN_ORDER if store else _LOADS[banks])[max(access_bytes, WORD_BYTES)]

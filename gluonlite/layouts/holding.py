@@ -1,0 +1,53 @@
+"""A tensor's distribution as the planners see it: a few vectors, however many registers there are."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gluonlite.layouts import gf2
+from gluonlite.layouts.arguments import Shape
+from gluonlite.layouts.linear import THREAD_INPUTS, LinearLayout
+
+
+@dataclass(frozen=True)
+class Holding:
+    """Who holds what, as element numbers."""
+
+    registers: tuple[int, ...]
+    """A basis of the keys."""
+    free: tuple[int, ...]
+    """A basis of the XORs that turn every key into another. All of `registers`, if extents are powers of two."""
+    count: int
+    """The number of keys."""
+    lanes: tuple[int, ...]
+    warps: tuple[int, ...]
+    blocks: tuple[int, ...]
+
+    @classmethod
+    def of(cls, linear: LinearLayout, shape: Shape) -> Holding:
+        """For a tensor of this true shape."""
+        registers = gf2.extension((), linear.columns("register"))
+        inside = linear.flatten((extent & -extent) - 1 for extent in shape)
+        free = [gf2.apply(registers, bits) for bits in gf2.kernel([key & ~inside for key in registers])]
+        count = math.prod(shape) >> linear.bits - len(registers)
+        return cls(registers, tuple(free), count, *map(linear.columns, THREAD_INPUTS))
+
+    @classmethod
+    def of_keys(cls, linear: LinearLayout, keys: Sequence[int]) -> Holding:
+        """For a tensor with these keys."""
+        registers, held, free = gf2.extension((), linear.columns("register")), set(keys), list[int]()
+        for step in (*registers, *(key ^ keys[0] for key in keys)):
+            if not gf2.contains(free, step) and all(key ^ step in held for key in keys):
+                free.append(step)
+        return cls(registers, tuple(free), len(keys), *map(linear.columns, THREAD_INPUTS))
+
+    @property
+    def threads(self) -> tuple[int, ...]:
+        """The columns of lanes, warps and blocks."""
+        return self.lanes + self.warps + self.blocks
+
+    def suits_matrices(self, element_bytes: int) -> bool:
+        """Whether `ldmatrix` and `stmatrix` are worth trying: elements fit a word, and 32 lanes hold different ones."""
+        return element_bytes <= 4 and len(gf2.extension(self.registers, self.lanes)) == len(self.lanes) == 5

@@ -1,0 +1,204 @@
+"""Hypothesis strategies for layouts. They need the `hypothesis` extra.
+
+Each builds a valid layout directly, so nothing is discarded, and shrinks towards small, plain ones.
+
+    @given(layout_pairs(warps=4))
+    def test_my_kernel(pair):
+        shape, src, dst = pair
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hypothesis import strategies as st
+
+from gluonlite.core import dtypes
+from gluonlite.layouts import arguments, gf2
+from gluonlite.layouts.arguments import Shape, log2
+from gluonlite.layouts.base import DistributedLayout, SharedLayout
+from gluonlite.layouts.distributed import BlockedLayout, DistributedLinearLayout, SliceLayout
+from gluonlite.layouts.linear import LinearLayout
+from gluonlite.layouts.mma import AMDMFMALayout, DotOperandLayout, NVMMADistributedLayout
+from gluonlite.layouts.shared import NVMMASharedLayout, PaddedSharedLayout, SharedLinearLayout, SwizzledSharedLayout
+
+__all__ = [
+    "LayoutPair",
+    "blocked_layouts",
+    "distributed_layouts",
+    "layout_pairs",
+    "linear_layouts",
+    "mma_layouts",
+    "shapes",
+    "shared_layouts",
+]
+
+
+class LayoutPair(NamedTuple):
+    """Two register layouts for one shape and one set of threads."""
+
+    shape: Shape
+    src: DistributedLayout
+    dst: DistributedLayout
+
+
+def _powers(low: int, high: int) -> st.SearchStrategy[int]:
+    return st.integers(log2(low), log2(high)).map(lambda bits: 1 << bits)
+
+
+def _orders(rank: int) -> st.SearchStrategy[list[int]]:
+    return st.permutations(range(rank - 1, -1, -1))
+
+
+@st.composite
+def _factors(draw: st.DrawFn, total: int, rank: int) -> list[int]:
+    """Powers of two that multiply to `total`."""
+    factors = [1] * rank
+    for _ in range(log2(total)):
+        factors[-1 - draw(st.integers(0, rank - 1))] *= 2
+    return factors
+
+
+def _checked(shape: Sequence[int], warps: int = 1, lanes: int = 32) -> Shape:
+    arguments.power_of_two("warps", warps)
+    arguments.choice("lanes", lanes, (32, 64))
+    return tuple(arguments.powers_of_two("shape", shape))
+
+
+@st.composite
+def shapes(draw: st.DrawFn, min_rank: int = 1, max_rank: int = 3, max_elements: int = 4096) -> Shape:
+    """Shapes whose extents are powers of two."""
+    rank = draw(st.integers(arguments.integer("min_rank", min_rank, 1), max_rank))
+    most = arguments.integer("max_elements", max_elements, 1).bit_length() - 1
+    # The larger of two draws: tiles smaller than a block are all replication, and should be the minority.
+    return tuple(draw(_factors(1 << max(draw(st.integers(0, most)), draw(st.integers(0, most))), rank)))
+
+
+@st.composite
+def blocked_layouts(draw: st.DrawFn, shape: Sequence[int], warps: int = 4, lanes: int = 32) -> BlockedLayout:
+    """`BlockedLayout`s of the shape's rank. They may overhang it."""
+    rank = len(_checked(shape, warps, lanes))
+    counts = (draw(_factors(total, rank)) for total in (draw(_powers(1, 16)), lanes, warps))
+    return BlockedLayout(next(counts), next(counts), next(counts), draw(_orders(rank)))
+
+
+def _mixed(draw: st.DrawFn, columns: list[int]) -> list[int]:
+    """`columns` with some XORed into others, which keeps their span."""
+    if len(columns) > 1:
+        pairs = st.tuples(st.integers(0, len(columns) - 1), st.integers(1, len(columns) - 1))
+        for index, distance in draw(st.lists(pairs, max_size=len(columns))):
+            columns[index] ^= columns[index - distance]
+    return columns
+
+
+@st.composite
+def linear_layouts(
+    draw: st.DrawFn, shape: Sequence[int], warps: int = 4, lanes: int = 32, *, mixed: bool = True
+) -> DistributedLinearLayout:
+    """Layouts with the element bits dealt out in any order, some replicated, and with `mixed` some XORed together."""
+    shape = _checked(shape, warps, lanes)
+    bits, threads = sum(map(log2, shape)), log2(lanes * warps)
+    spare = max(0, threads - bits) + draw(st.integers(0, 2))
+    columns = draw(st.permutations([*gf2.units(bits), *[0] * spare]))
+    if mixed and draw(st.booleans()):
+        columns = _mixed(draw, columns)
+    lane, warp = columns[: log2(lanes)], columns[log2(lanes) : threads]
+    linear = LinearLayout.from_columns(shape, register=columns[threads:], lane=lane, warp=warp)
+    return DistributedLinearLayout.from_linear(linear)
+
+
+@st.composite
+def mma_layouts(draw: st.DrawFn, warps: int = 4, lanes: int = 32) -> DistributedLayout:
+    """Accumulator and operand layouts of rank 2: NVIDIA's for 32 lanes, AMD's for 64."""
+    _checked([1], warps, lanes)
+    parent: DistributedLayout
+    operands = [0, 1]
+    if lanes == 64:
+        tile = draw(st.sampled_from([(16, 16, 16), (32, 32, 8)]))
+        parent = AMDMFMALayout(
+            3, tile, draw(st.booleans()), draw(_factors(warps, 2)), 32, draw(_factors(draw(_powers(1, 2)), 2))
+        )
+    elif warps >= 4 and draw(st.booleans()):
+        rows, columns = draw(_factors(warps // 4, 2))
+        parent, operands = NVMMADistributedLayout([3, 0], [4 * rows, columns], [16, draw(_powers(8, 256)), 16]), [0]
+    else:
+        parent = NVMMADistributedLayout([2, 0], draw(_factors(warps, 2)), [16, 8])
+    operand = draw(st.sampled_from([None, *operands]))
+    return parent if operand is None else DotOperandLayout(operand, parent, draw(_powers(1, 8)))
+
+
+@st.composite
+def _sliced(draw: st.DrawFn, shape: Shape, warps: int, lanes: int, mixed: bool) -> SliceLayout:
+    dim = draw(st.integers(0, len(shape)))
+    whole = (*shape[:dim], draw(_powers(1, 8)), *shape[dim:])
+    return SliceLayout(dim, draw(st.one_of(_unsliced(whole, warps, lanes, mixed))))
+
+
+def _unsliced(shape: Shape, warps: int, lanes: int, mixed: bool) -> list[st.SearchStrategy[DistributedLayout]]:
+    matrices = [mma_layouts(warps, lanes)] if len(shape) == 2 else []
+    return [blocked_layouts(shape, warps, lanes), linear_layouts(shape, warps, lanes, mixed=mixed), *matrices]
+
+
+def distributed_layouts(
+    shape: Sequence[int], warps: int = 4, lanes: int = 32, *, mixed: bool = True
+) -> st.SearchStrategy[DistributedLayout]:
+    """Register layouts of every kind for this shape. `mixed=False` leaves out bases that XOR element bits together."""
+    shape = _checked(shape, warps, lanes)
+    return st.one_of(*_unsliced(shape, warps, lanes, mixed), _sliced(shape, warps, lanes, mixed))
+
+
+@st.composite
+def _rearranged(draw: st.DrawFn, linear: LinearLayout, inputs: tuple[str, ...], mixed: bool) -> DistributedLayout:
+    """A layout in which elements have moved only among these inputs."""
+    pool = draw(st.permutations(linear.columns(*inputs)))
+    if mixed and draw(st.booleans()):
+        pool = _mixed(draw, pool)
+    columns = {name: list(linear.columns(name)) for name in linear.inputs}
+    for name in inputs:
+        columns[name] = [pool.pop(0) for _ in columns[name]]
+    if mixed:
+        for name in ("lane", "warp"):
+            if name not in inputs:
+                moves = st.sampled_from([0, *linear.columns(*inputs)]) if draw(st.booleans()) else st.just(0)
+                columns[name] = [column ^ draw(moves) for column in columns[name]]
+    return DistributedLinearLayout.from_linear(LinearLayout.from_columns(linear.shape, **columns))
+
+
+@st.composite
+def layout_pairs(
+    draw: st.DrawFn, shape: Sequence[int] | None = None, warps: int = 4, lanes: int = 32, *, mixed: bool = True
+) -> LayoutPair:
+    """Pairs whose elements move within threads, within warps or anywhere. `shape` is drawn too if it is left out."""
+    shape = _checked(draw(shapes()) if shape is None else shape, warps, lanes)
+    anything = distributed_layouts(shape, warps, lanes, mixed=mixed)
+    src = draw(anything)
+    inputs = draw(st.sampled_from([None, ("register", "lane"), None, ("register",)]))
+    return LayoutPair(
+        shape, src, draw(anything if inputs is None else _rearranged(src.to_linear(shape), inputs, mixed))
+    )
+
+
+@st.composite
+def shared_layouts(
+    draw: st.DrawFn, shape: Sequence[int], element_bytes: int = 4, *, padded: bool = True
+) -> SharedLayout:
+    """Shared layouts of every kind for this shape and element size."""
+    shape, size = _checked(shape), arguments.element_size(element_bytes)
+    rank, bits = len(shape), sum(map(log2, shape))
+    kind = draw(st.sampled_from(["swizzled", "nvmma", *["linear"] * (bits > 0), *["padded"] * padded]))
+    if kind == "swizzled":
+        return SwizzledSharedLayout(
+            draw(_powers(1, 16)), draw(_powers(1, 8)), draw(_powers(1, 16)), draw(_orders(rank))
+        )
+    if kind == "nvmma":
+        transposed = draw(st.booleans())
+        widest = NVMMASharedLayout.get_default_for(shape, dtypes.dtype(f"int{8 * size}"), transposed)
+        width = draw(st.sampled_from([width for width in (128, 64, 32, 0) if width <= widest.swizzle_byte_width]))
+        return NVMMASharedLayout(width, 8 * size, rank, transposed)
+    columns = list(draw(st.permutations(gf2.units(bits)))) if draw(st.booleans()) else list(gf2.units(bits))
+    bases = LinearLayout.from_columns(shape, offset=_mixed(draw, columns)).bases["offset"]
+    if kind == "linear":
+        return SharedLinearLayout(bases)
+    pairs = st.tuples(_powers(4, 256), _powers(1, 16))
+    return PaddedSharedLayout(draw(st.lists(pairs, min_size=1, max_size=2, unique_by=lambda p: p[0])), bases, [], shape)
