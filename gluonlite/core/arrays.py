@@ -1,0 +1,216 @@
+"""One description for the arrays of every framework: where the elements are, and of what type."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gluonlite.core import dlpack, dtypes
+from gluonlite.core.errors import LaunchError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+class Place(NamedTuple):
+    """Whose memory holds an array. `kind` is a DLPack device type; `number` is -1 until a driver has been asked."""
+
+    kind: int
+    number: int = 0
+
+    def __str__(self) -> str:
+        name = {dlpack.CUDA: "cuda", dlpack.ROCM: "hip"}.get(self.kind, f"DLPack device type {self.kind}")
+        return "the host" if self == HOST else f"{name}:{self.number}"
+
+
+HOST = Place(dlpack.CPU)
+
+StreamSource = Callable[[], int]
+"""Gives the stream on which an array's framework queues work just now. Equal sources are the same object."""
+
+
+@dataclass(slots=True)
+class ArrayView:
+    """What a kernel sees of an array. `strides` count elements. A view is accepted wherever an array is."""
+
+    address: int
+    dtype: dtypes.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    device: Place
+    owner: Any = field(repr=False, compare=False)
+    """The object that keeps the memory alive."""
+    stream: StreamSource | None = field(default=None, repr=False, compare=False)
+    writable: bool = True
+
+    @property
+    def _array_view(self) -> ArrayView:
+        return self
+
+
+def is_array(value: Any) -> bool:
+    """Whether `view` knows how to read `value`, or the instances of a class."""
+    return any(hasattr(value, name) for name in ("_array_view", "__dlpack__", "__cuda_array_interface__"))
+
+
+def derives_from(cls: type, module: str, name: str) -> bool:
+    """Whether `cls` is a `module.name`. Imports nothing: a framework that is not loaded has made no arrays."""
+    return issubclass(cls, getattr(sys.modules.get(module), name, ()))
+
+
+def view(array: Any) -> ArrayView:
+    """Describe a NumPy, torch or CuPy array, or anything with DLPack or the CUDA array interface."""
+    if derives_from(type(array), "torch", "Tensor"):
+        return _from_torch(array)
+    if hasattr(array, "_array_view"):
+        return array._array_view
+    if derives_from(type(array), "numpy", "ndarray"):
+        return _from_numpy_like(array, array.ctypes.data, HOST, None, array.flags.writeable)
+    if derives_from(type(array), "cupy", "ndarray"):
+        kind = dlpack.ROCM if sys.modules["cupy"].cuda.runtime.is_hip else dlpack.CUDA
+        number = array.device.id
+        return _from_numpy_like(array, array.data.ptr, Place(kind, number), _cupy_stream(number), True)
+    if hasattr(array, "__dlpack__"):
+        return _from_dlpack(array)
+    if hasattr(array, "__cuda_array_interface__"):
+        return _from_cuda_array_interface(array)
+    raise LaunchError(
+        f"a {type(array).__name__} is not an array",
+        fix="pass a NumPy, torch or CuPy array, or an object with DLPack or the CUDA array interface",
+    )
+
+
+@functools.cache
+def element_type(name: Any) -> dtypes.dtype:
+    """Our dtype for a NumPy or torch dtype, a NumPy scalar type, or the name of one."""
+    if isinstance(name, dtypes.dtype):
+        return name
+    text = (name.__name__ if isinstance(name, type) else str(name)).removeprefix("torch.")
+    if text not in dtypes.BY_ARRAY_NAME:
+        raise LaunchError(
+            f"kernels cannot take arrays of {text}",
+            cause=f"the element types are {', '.join(dtypes.BY_ARRAY_NAME)}, in the machine's byte order",
+            fix="convert the array, or view it as one of these",
+        )
+    return dtypes.BY_ARRAY_NAME[text]
+
+
+def numpy_type(element: dtypes.dtype) -> np.dtype:
+    """The NumPy dtype for one of ours. A type that NumPy and ml_dtypes both lack is read as unsigned bits."""
+    import numpy as np
+
+    name = element.array_name or f"uint{8 * element.itemsize}"
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """The strides of a dense array whose last dimension varies fastest."""
+    return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+def span(array: ArrayView) -> range:
+    """The addresses from the array's lowest byte to its highest, gaps included."""
+    if 0 in array.shape:
+        return range(array.address, array.address)
+    size = array.dtype.itemsize
+    reaches = [(extent - 1) * stride * size for extent, stride in zip(array.shape, array.strides)]
+    below, above = sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0)
+    return range(array.address + below, array.address + above + size)
+
+
+def host_bytes(array: ArrayView) -> np.ndarray:
+    """The `span` of a host array as uint8, sharing its memory and keeping it alive."""
+    import numpy as np
+
+    addresses = span(array)
+    memory: Any = (ctypes.c_uint8 * len(addresses)).from_address(addresses.start)
+    memory.owner = array.owner
+    flat = np.frombuffer(memory, np.uint8)
+    flat.flags.writeable = array.writable
+    return flat
+
+
+def elements_in(array: ArrayView, flat: np.ndarray) -> np.ndarray:
+    """The elements of `array` within `flat`, which holds the bytes of its `span`."""
+    import numpy as np
+
+    strides = [stride * array.dtype.itemsize for stride in array.strides]
+    return np.ndarray(array.shape, numpy_type(array.dtype), flat, array.address - span(array).start, strides)
+
+
+@functools.cache
+def fixed_stream(handle: int) -> StreamSource:
+    """The source that always gives `handle`."""
+    return lambda: handle
+
+
+@functools.cache
+def torch_stream(number: int) -> StreamSource:
+    """torch's current stream on a device. Its public `current_stream()` costs more than a whole launch."""
+    return functools.partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, number)
+
+
+@functools.cache
+def _cupy_stream(number: int) -> StreamSource:
+    return lambda: sys.modules["cupy"].cuda.get_current_stream(number).ptr
+
+
+def _from_torch(tensor: Any) -> ArrayView:
+    torch = sys.modules["torch"]
+    if tensor.layout is not torch.strided or not (tensor.is_cuda or tensor.is_cpu):
+        raise LaunchError(
+            f"kernels cannot take a {tensor.layout} tensor on {tensor.device}",
+            fix="pass a dense tensor on a GPU or the CPU",
+        )
+    place, stream = HOST, None
+    if tensor.is_cuda:
+        place = Place(dlpack.ROCM if torch.version.hip else dlpack.CUDA, tensor.get_device())
+        stream = torch_stream(place.number)
+    element = element_type(tensor.dtype)
+    return ArrayView(tensor.data_ptr(), element, tuple(tensor.shape), tensor.stride(), place, tensor, stream)
+
+
+def _in_elements(byte_strides: Sequence[int], element: dtypes.dtype) -> tuple[int, ...]:
+    if any(stride % element.itemsize for stride in byte_strides):
+        raise LaunchError(
+            "the array's strides are not whole elements",
+            cause=f"they are {tuple(byte_strides)} bytes, and one {element} takes {element.itemsize}",
+            fix="pass a contiguous copy",
+        )
+    return tuple(stride // element.itemsize for stride in byte_strides)
+
+
+def _from_numpy_like(array: Any, address: int, place: Place, stream: StreamSource | None, writable: bool) -> ArrayView:
+    element = element_type(array.dtype)
+    strides = _in_elements(array.strides, element)
+    return ArrayView(address, element, array.shape, strides, place, array, stream, writable)
+
+
+def _from_dlpack(array: Any) -> ArrayView:
+    # Asked for no stream, the producer orders its pending work before the default stream.
+    capsule = array.__dlpack__()
+    tensor = dlpack.read(capsule)
+    place = HOST if tensor.device_type == dlpack.CPU else Place(tensor.device_type, tensor.device_id)
+    strides = row_major_strides(tensor.shape) if tensor.strides is None else tensor.strides
+    stream = None if place == HOST else fixed_stream(0)
+    return ArrayView(tensor.address, element_type(tensor.type_name), tensor.shape, strides, place, capsule, stream)
+
+
+def _from_cuda_array_interface(array: Any) -> ArrayView:
+    import numpy as np
+
+    interface = array.__cuda_array_interface__
+    element, shape = element_type(np.dtype(interface["typestr"])), tuple(interface["shape"])
+    strides = _in_elements(interface["strides"], element) if interface.get("strides") else row_major_strides(shape)
+    address, read_only = interface["data"]
+    stream = None if interface.get("stream") is None else fixed_stream(interface["stream"])
+    return ArrayView(address, element, shape, strides, Place(dlpack.CUDA, -1), array, stream, not read_only)

@@ -1,0 +1,186 @@
+"""What a back end provides: a compiler, which needs no device, and a driver, which runs what it made."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from gluonlite.core.arrays import ArrayView
+from gluonlite.core.location import Location
+from gluonlite.core.program import Program
+from gluonlite.core.signature import Descriptor
+from gluonlite.core.target import Target
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What it takes to launch a compiled kernel."""
+
+    name: str
+    """The kernel's symbol in the binary."""
+    target: Target
+    num_warps: int
+    total_warps: int
+    """`num_warps`, plus the workers of `warp_specialize`."""
+    num_ctas: int
+    """Blocks in a cluster. A launch has this many times the grid's first extent."""
+    shared: int
+    """Bytes of dynamic shared memory."""
+    global_scratch_size: int
+    """Bytes of global memory for each block. If not 0, the last parameter points to them."""
+    launch_pdl: bool
+    parameters: tuple[tuple[str, str], ...]
+    """The name and `struct` code of each parameter. `P` is a pointer and `128s` a tensor map."""
+
+    @property
+    def threads(self) -> int:
+        """Threads in a block."""
+        return self.total_warps * self.target.warp_size
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Something that makes the binary slower than it need be. It becomes a `PerformanceWarning` at `file:line`."""
+
+    text: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Binary:
+    """A loadable kernel, and what its assembler reported."""
+
+    image: bytes
+    registers: int
+    spills: int
+    """32-bit words that each thread spills."""
+    advice: tuple[Advice, ...] = ()
+    resources: Mapping[str, int] = field(default_factory=dict)
+    """Any other figures, such as scalar registers or occupancy."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where kernels run: a GPU, or the simulator."""
+
+    name: str
+    target: Target
+    """What kernels are compiled for unless the launch says otherwise."""
+    multiprocessors: int
+    shared_bytes: int
+    """The most shared memory one block may have."""
+    chips: Mapping[str, str] = field(default_factory=dict)
+    """For the name of each target that it runs, the chip to assemble that target for."""
+    is_gpu: bool = True
+
+
+Launcher = Callable[[int, int, int, int, list[Any]], None]
+"""Queues one launch, given the grid's three extents in clusters, the stream, and a value for each parameter."""
+
+
+class Compiler(abc.ABC):
+    """Turns tile IR into a binary. Importing and constructing one must be quick: load LLVM on first use."""
+
+    targets: ClassVar[Mapping[str, Target]]
+    """The targets it compiles for, by name."""
+    assembly_stage: ClassVar[str]
+    """The key of the assembly text in `CompiledKernel.asm`."""
+    binary_stage: ClassVar[str]
+    """The key of the binary there."""
+    max_grid: ClassVar[tuple[int, int, int]] = (2**31 - 1, 65535, 65535)
+    """The most blocks along each axis."""
+
+    def version(self) -> str:
+        """Changes whenever `lower` or `emit` would answer differently. gluonlite's own files are already counted."""
+        return ""
+
+    @abc.abstractmethod
+    def assembler_version(self) -> str:
+        """Identifies the tools behind `assemble`. Raises a `ToolchainError` that says what to install."""
+
+    @abc.abstractmethod
+    def lower(self, kernel: Any) -> Program:
+        """Lower a prepared `gluonlite.ir.Kernel` to LLVM IR."""
+
+    @abc.abstractmethod
+    def emit(self, program: Program) -> str:
+        """Optimise `program` and give its assembly text."""
+
+    @abc.abstractmethod
+    def assemble(self, program: Program, assembly: str, chip: str, kernel: Location) -> Binary:
+        """Make the binary for `chip`: the target's name, or a value in `Device.chips`. `kernel` is the `def` line."""
+
+    @abc.abstractmethod
+    def models(self) -> Any:
+        """The simulator's semantics of this vendor's instructions."""
+
+
+class Driver(abc.ABC):
+    """Talks to one vendor's devices, from any thread. Constructing one must not touch them.
+
+    `number` picks a device, and streams are raw handles. A failure is a `DriverError`.
+    """
+
+    device_kind: ClassVar[int]
+    """The DLPack device type of its arrays."""
+
+    @abc.abstractmethod
+    def devices(self) -> tuple[Device, ...]:
+        """The devices, at least one. Raises a `gluonlite.Error` that says what is missing if there are none."""
+
+    @abc.abstractmethod
+    def current_device(self) -> int:
+        """The device that this thread has chosen, else 0."""
+
+    @abc.abstractmethod
+    def device_of(self, address: int) -> int:
+        """The device whose memory holds `address`."""
+
+    @abc.abstractmethod
+    def load(self, number: int, image: bytes, metadata: Metadata) -> Launcher:
+        """Load a binary. It stays loaded, since a captured graph may launch it at any time."""
+
+    @abc.abstractmethod
+    def allocate(self, number: int, size_bytes: int) -> int:
+        """The address of new device memory, aligned to 256 bytes."""
+
+    @abc.abstractmethod
+    def free(self, number: int, address: int) -> None:
+        """Release what `allocate` gave, once queued work is done with it."""
+
+    @abc.abstractmethod
+    def copy(self, number: int, destination: int, source: int, size_bytes: int, stream: int) -> None:
+        """Queue a copy. Either address may be the host's."""
+
+    @abc.abstractmethod
+    def clear(self, number: int, address: int, size_bytes: int, stream: int) -> None:
+        """Queue the zeroing of device memory."""
+
+    @abc.abstractmethod
+    def synchronize(self, number: int, stream: int | None = None) -> None:
+        """Wait for the work on `stream`, or on the whole device."""
+
+    @abc.abstractmethod
+    def record_event(self, number: int, stream: int) -> Any:
+        """Queue a time stamp."""
+
+    @abc.abstractmethod
+    def elapsed_ms(self, number: int, start: Any, end: Any) -> float:
+        """Wait for two time stamps, release them, and give the time between."""
+
+
+class HostDescriptor(abc.ABC):
+    """A vendor's kernel argument that describes tiles of an array."""
+
+    base: Any
+
+    @abc.abstractmethod
+    def _specialize(self, values: list[Any]) -> tuple[Descriptor, ArrayView]:
+        """Append a value for each of its parameters; give its type and its array.
+
+        Over a host array, the first value is a pair: the array's view, and a function that makes the simulator's
+        structure from the simulator's `HostArray`.
+        """

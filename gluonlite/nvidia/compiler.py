@@ -1,0 +1,50 @@
+"""NVIDIA's compiler: tile IR to LLVM IR, PTX and a cubin."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from gluonlite.core.backend import Binary, Compiler
+from gluonlite.core.errors import ToolchainError
+from gluonlite.core.location import Location
+from gluonlite.core.program import Program
+from gluonlite.nvidia import toolchain
+from gluonlite.nvidia.targets import TARGETS
+
+
+class NvidiaCompiler(Compiler):
+    """Compiles for Ampere, Ada and Hopper."""
+
+    targets = TARGETS
+    assembly_stage = "ptx"
+    binary_stage = "cubin"
+
+    def version(self) -> str:
+        # libdevice ships with ptxas and is the slower to find. Without them, PTX that calls no library still comes out.
+        with contextlib.suppress(ToolchainError):
+            return self.assembler_version()
+        return ""
+
+    def assembler_version(self) -> str:
+        return toolchain.stamp(toolchain.find_ptxas())
+
+    def lower(self, kernel: Any) -> Program:
+        from gluonlite.nvidia.lowering import lower
+
+        return lower(kernel)
+
+    def emit(self, program: Program) -> str:
+        from gluonlite.core import llvm
+
+        machine = llvm.target_machine("nvptx64-nvidia-cuda", program.target.name, "+ptx87", ("--nvptx-short-ptr",))
+        libraries = [toolchain.find_libdevice()] if llvm.calls_into(program, "__nv_") else []
+        return machine.emit_assembly(llvm.optimize(program, machine, libraries))
+
+    def assemble(self, program: Program, assembly: str, chip: str, kernel: Location) -> Binary:
+        return toolchain.assemble(assembly, chip, kernel)
+
+    def models(self) -> Any:
+        from gluonlite.nvidia.model import INSTRUCTIONS
+
+        return INSTRUCTIONS

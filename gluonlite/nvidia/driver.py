@@ -1,0 +1,235 @@
+"""NVIDIA's driver, through cuda-bindings. It works in each device's primary context, as torch and CuPy do."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+from gluonlite.core import dlpack
+from gluonlite.core.backend import Device, Driver, Launcher, Metadata
+from gluonlite.core.dtypes import dtype
+from gluonlite.core.errors import DriverError, ToolchainError
+from gluonlite.nvidia.targets import TARGETS
+from gluonlite.nvidia.toolchain import INSTALL
+
+# A tensor map moves bits, so only the size matters, except that a NaN fill needs the kind of float.
+_MAP_FLOATS = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32", "fp64": "FLOAT64"}
+# Errors that a running kernel raised. They surface at a later call, and the context never recovers.
+_KERNEL_FAULTS = ("ILLEGAL", "MISALIGNED", "LAUNCH_FAILED", "ASSERT", "INVALID_ADDRESS_SPACE")
+
+
+@functools.cache
+def _cuda() -> ModuleType:
+    """The driver API, initialised."""
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise ToolchainError("cuda-bindings is not installed", fix=INSTALL) from error
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError as error:
+        raise DriverError("there is no NVIDIA driver", cause=str(error), fix="install one for CUDA 13") from error
+    if status:
+        raise DriverError(f"cuInit failed with {status.name}", fix="check nvidia-smi and CUDA_VISIBLE_DEVICES")
+    return driver
+
+
+def _failure(action: str, status: Any) -> DriverError:
+    fix = ""
+    if any(word in status.name for word in _KERNEL_FAULTS):
+        fix = "an earlier kernel faulted: restart the process, and run that kernel on host arrays to find the line"
+    description = _cuda().cuGetErrorString(status)[1] or b""
+    return DriverError(f"{action} failed with {status.name}", cause=description.decode(), fix=fix)
+
+
+def _call(name: str, *arguments: Any) -> Any:
+    status, *results = getattr(_cuda(), name)(*arguments)
+    if status:
+        raise _failure(name, status)
+    return results[0] if results else None
+
+
+@functools.cache
+def _context(number: int) -> Any:
+    return _call("cuDevicePrimaryCtxRetain", _call("cuDeviceGet", number))
+
+
+@contextlib.contextmanager
+def _on(number: int) -> Iterator[None]:
+    """Make a device current, then give the thread back the one it had."""
+    _call("cuCtxPushCurrent", _context(number))
+    try:
+        yield
+    finally:
+        _cuda().cuCtxPopCurrent()
+
+
+def _call_on(number: int, name: str, *arguments: Any) -> Any:
+    with _on(number):
+        return _call(name, *arguments)
+
+
+def _describe(number: int) -> Device:
+    device = _call("cuDeviceGet", number)
+
+    def attribute(name: str) -> int:
+        return _call("cuDeviceGetAttribute", getattr(_cuda().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
+
+    name = _call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode()
+    arch = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
+    # A target ending in `a` runs on its own chip alone. Any other is assembled for whichever later chip is present.
+    chips = {
+        target.name: target.name if target.arch == arch else f"sm_{arch}"
+        for target in TARGETS.values()
+        if target.arch == arch or (int(target.arch) < arch and not target.name.endswith("a"))
+    }
+    newest = TARGETS[max(chips, default="sm_80")]
+    return Device(
+        name, newest, attribute("MULTIPROCESSOR_COUNT"), attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"), chips
+    )
+
+
+def encode_tensor_map(
+    number: int,
+    address: int,
+    element: dtype,
+    extents: Sequence[int],
+    strides_bytes: Sequence[int],
+    box: Sequence[int],
+    swizzle_bytes: int,
+    fill_nan: bool,
+) -> bytes:
+    """The 128 bytes that TMA reads. Sequences are innermost first, and the innermost dimension has no stride."""
+    cuda = _cuda()
+    signed = element.is_int_signed() and element.itemsize >= 4
+    kind = _MAP_FLOATS.get(element.name) or f"{'INT' if signed else 'UINT'}{8 * element.itemsize}"
+    swizzle = f"{swizzle_bytes}B" if swizzle_bytes else "NONE"
+    fill = "NAN_REQUEST_ZERO_FMA" if fill_nan else "NONE"
+    tensor_map = _call_on(
+        number,
+        "cuTensorMapEncodeTiled",
+        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
+        len(extents),
+        address,
+        [cuda.cuuint64_t(extent) for extent in extents],
+        # Rank 1 has no strides, but the driver refuses a null array.
+        [cuda.cuuint64_t(stride) for stride in strides_bytes or (0,)],
+        [cuda.cuuint32_t(extent) for extent in box],
+        [cuda.cuuint32_t(1)] * len(extents),
+        cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+        cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        getattr(cuda.CUtensorMapFloatOOBfill, f"CU_TENSOR_MAP_FLOAT_OOB_FILL_{fill}"),
+    )
+    return ctypes.string_at(tensor_map.getPtr(), 128)
+
+
+class _LaunchBuffer(threading.local):
+    """Memory for one thread's launches of one kernel: a `CUlaunchConfig`, then the parameters.
+
+    One `pack_into` fills it, which is several times quicker than building the bindings' objects for each launch.
+    """
+
+    CONFIG = "7IPPI0P"  # Grid, block, shared bytes, stream, attributes and their count, as in cuda.h.
+
+    def __init__(self, codes: list[str]) -> None:
+        ends = [struct.calcsize(self.CONFIG + "".join(codes[: count + 1])) for count in range(len(codes))]
+        memory = (ctypes.c_uint64 * (struct.calcsize(self.CONFIG + "".join(codes) + "0P") // 8))()
+        base = ctypes.addressof(memory)
+        self.pointers = (ctypes.c_void_p * len(codes))(
+            *(base + end - struct.calcsize(code) for end, code in zip(ends, codes))
+        )
+        self.parts = memory, _cuda().CUlaunchConfig(base), ctypes.addressof(self.pointers) if codes else 0
+
+
+def _launcher(number: int, function: Any, metadata: Metadata) -> Launcher:
+    cuda = _cuda()
+    codes = [code for _, code in metadata.parameters]
+    buffer, pack = _LaunchBuffer(codes), struct.Struct(_LaunchBuffer.CONFIG + "".join(codes)).pack_into
+    context, current_context, launch_kernel = _context(number), cuda.cuCtxGetCurrent, cuda.cuLaunchKernelEx
+    threads, shared, num_ctas = metadata.threads, metadata.shared, metadata.num_ctas
+    # The cluster's size is compiled into the kernel, so dependent launch is the only attribute.
+    attribute = cuda.CUlaunchAttribute()
+    attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    attributes, count = (attribute.getPtr(), 1) if metadata.launch_pdl else (0, 0)
+
+    def launch(x: int, y: int, z: int, stream: int, values: list[Any]) -> None:
+        memory, config, parameters = buffer.parts
+        pack(memory, 0, x * num_ctas, y, z, threads, 1, 1, shared, stream, attributes, count, *values)
+        if current_context()[1] == context:
+            (status,) = launch_kernel(config, function, parameters, 0)
+        else:
+            with _on(number):
+                (status,) = launch_kernel(config, function, parameters, 0)
+        if status:
+            raise _failure(f"launching {metadata.name}", status)
+
+    launch.keeps_alive = attribute  # type: ignore[attr-defined]
+    return launch
+
+
+class NvidiaDriver(Driver):
+    """Runs kernels on CUDA devices."""
+
+    device_kind = dlpack.CUDA
+
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(map(_describe, range(_call("cuDeviceGetCount"))))
+
+    def current_device(self) -> int:
+        status, device = _cuda().cuCtxGetDevice()
+        return 0 if status else int(device)
+
+    def device_of(self, address: int) -> int:
+        return int(
+            _call("cuPointerGetAttribute", _cuda().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
+        )
+
+    def load(self, number: int, image: bytes, metadata: Metadata) -> Launcher:
+        with _on(number):
+            function = _call("cuModuleGetFunction", _call("cuModuleLoadData", image), metadata.name.encode())
+            most_shared = _cuda().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            _call("cuFuncSetAttribute", function, most_shared, metadata.shared)
+        return _launcher(number, function, metadata)
+
+    def allocate(self, number: int, size_bytes: int) -> int:
+        return int(_call_on(number, "cuMemAlloc", size_bytes))
+
+    def free(self, number: int, address: int) -> None:
+        with _on(number):
+            # A context that a kernel has faulted frees nothing, and its error is reported by whoever waits for it.
+            _cuda().cuCtxSynchronize()
+            _cuda().cuMemFree(address)
+
+    def copy(self, number: int, destination: int, source: int, size_bytes: int, stream: int) -> None:
+        _call_on(number, "cuMemcpyAsync", destination, source, size_bytes, stream)
+
+    def clear(self, number: int, address: int, size_bytes: int, stream: int) -> None:
+        _call_on(number, "cuMemsetD8Async", address, 0, size_bytes, stream)
+
+    def synchronize(self, number: int, stream: int | None = None) -> None:
+        if stream is None:
+            _call_on(number, "cuCtxSynchronize")
+        else:
+            _call_on(number, "cuStreamSynchronize", stream)
+
+    def record_event(self, number: int, stream: int) -> Any:
+        with _on(number):
+            event = _call("cuEventCreate", 0)
+            _call("cuEventRecord", event, stream)
+        return event
+
+    def elapsed_ms(self, number: int, start: Any, end: Any) -> float:
+        with _on(number):
+            _call("cuEventSynchronize", end)
+            elapsed = _call("cuEventElapsedTime", start, end)
+            _call("cuEventDestroy", start)
+            _call("cuEventDestroy", end)
+        return elapsed

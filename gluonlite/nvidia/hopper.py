@@ -1,0 +1,158 @@
+"""What the host passes to Hopper kernels."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gluonlite.core import arrays
+from gluonlite.core.arrays import HOST, ArrayView, Place
+from gluonlite.core.backend import HostDescriptor
+from gluonlite.core.dtypes import dtype
+from gluonlite.core.errors import LaunchError
+from gluonlite.core.signature import Descriptor
+from gluonlite.nvidia import driver
+
+__all__ = ["TensorDescriptor"]
+
+_Extents = tuple[int, ...]
+_ALIGNMENT_BYTES = 16
+_remembered = functools.lru_cache(maxsize=4096)
+
+
+@dataclass(eq=False)
+class TensorDescriptor(HostDescriptor):
+    """Lets a kernel copy tiles of `base` to and from shared memory with TMA.
+
+    `shape` and `strides` count elements, and the last stride must be 1. Each copy moves a `block_shape` tile, which
+    has `layout` (an `NVMMASharedLayout`) in shared memory. Elements outside `shape` are never written, and read as
+    `padding`: "zero" or "nan". The fields may be changed between launches.
+    """
+
+    base: Any
+    shape: Sequence[int]
+    strides: Sequence[int]
+    block_shape: Sequence[int]
+    layout: Any
+    padding: str = "zero"
+    round_f32_to_tf32: bool = False
+
+    mode = "tiled"
+
+    def __post_init__(self) -> None:
+        self._checked_view()
+
+    @staticmethod
+    def from_tensor(
+        tensor: Any, block_shape: Sequence[int], layout: Any, padding: str = "zero", round_f32_to_tf32: bool = False
+    ) -> TensorDescriptor:
+        """The descriptor of a whole array."""
+        view = arrays.view(tensor)
+        # Describing an array is most of the cost of a descriptor, so the constructor is not left to do it again.
+        descriptor = TensorDescriptor(view, view.shape, view.strides, block_shape, layout, padding, round_f32_to_tf32)
+        descriptor.base = descriptor._viewed = tensor
+        return descriptor
+
+    def _checked_view(self) -> ArrayView:
+        view = self._view = arrays.view(self.base)
+        self._viewed = self.base
+        _check_tensor(view.dtype.itemsize, tuple(self.shape), tuple(self.strides), len(self.block_shape))
+        if view.address % _ALIGNMENT_BYTES:
+            raise LaunchError(
+                "the descriptor's base is misaligned",
+                cause=f"it lies {view.address % 16} bytes past a multiple of 16, and TMA needs 16-byte alignment",
+                fix="describe the whole array and offset the coordinates in the kernel, or pass an aligned copy",
+            )
+        return view
+
+    def _specialize(self, values: list[Any]) -> tuple[Descriptor, ArrayView]:
+        view, base = self._view, self.base
+        # A torch tensor can be given new memory in place.
+        if base is not self._viewed or (hasattr(base, "data_ptr") and base.data_ptr() != view.address):
+            view = self._checked_view()
+        shape, strides = tuple(self.shape), tuple(self.strides)
+        descriptor, tensor_map = _describe(
+            view.device, view.address, view.dtype, shape, strides,
+            tuple(self.block_shape), self.layout, self.padding, self.round_f32_to_tf32,
+        )  # fmt: skip
+        values += (tensor_map if type(tensor_map) is bytes else (view, tensor_map), *shape, *strides)
+        return descriptor, view
+
+
+@_remembered
+def _check_tensor(itemsize: int, shape: _Extents, strides: _Extents, block_rank: int) -> None:
+    """The limits are those that `cuTensorMapEncodeTiled` documents, except that a kernel sees extents as int32."""
+    if not (len(shape) == len(strides) == block_rank and 1 <= block_rank <= 5):
+        raise LaunchError(
+            "the descriptor's rank is wrong",
+            cause=f"shape has {len(shape)} dimensions, strides {len(strides)} and block_shape {block_rank}",
+            fix="give all three the same rank, from 1 to 5",
+        )
+    if not all(hasattr(value, "__index__") for value in shape + strides):
+        raise LaunchError(
+            "the descriptor's shape and strides must be integers", cause=f"they are {shape} and {strides}"
+        )
+    if not all(0 < extent < 2**31 for extent in shape):
+        raise LaunchError(
+            "an extent of the descriptor is out of range",
+            cause=f"shape is {list(shape)}, and each extent must be from 1 to 2**31 - 1",
+            fix="skip the launch for an empty array, and split a longer dimension in two",
+        )
+    if strides[-1] != 1 and shape[-1] != 1:
+        raise LaunchError(
+            "the descriptor's last dimension is not contiguous",
+            cause=f"strides are {list(strides)}, and TMA needs the last to be 1",
+            fix="describe the transposed array and permute the tile in shared memory, or pass a contiguous copy",
+        )
+    for dim, stride in enumerate(strides[:-1]):
+        if shape[dim] > 1 and (stride * itemsize % _ALIGNMENT_BYTES or not 0 <= stride * itemsize < 2**40):
+            raise LaunchError(
+                f"the descriptor's stride in dimension {dim} is misaligned or out of range",
+                cause=f"{stride} elements take {stride * itemsize} bytes, and TMA needs a multiple of 16 below 2**40",
+                fix=f"pad the array's rows to a multiple of {_ALIGNMENT_BYTES // itemsize} elements",
+            )
+
+
+@_remembered
+def _describe(
+    device: Place,
+    address: int,
+    element: dtype,
+    shape: _Extents,
+    strides: _Extents,
+    block_shape: _Extents,
+    layout: Any,
+    padding: str,
+    round_f32_to_tf32: bool,
+) -> tuple[Descriptor, Any]:
+    """The descriptor's type, and its tensor map: bytes for a GPU, else a maker of the simulator's."""
+    _check_tensor(element.itemsize, shape, strides, len(block_shape))
+    if padding != "zero" and not (padding == "nan" and element.is_standard_floating()):
+        raise LaunchError(
+            f"a descriptor of {element} cannot be padded with {padding!r}",
+            fix='use "zero", or "nan" with floats of 16 bits or more',
+        )
+    if round_f32_to_tf32:
+        raise LaunchError("round_f32_to_tf32 is not supported", fix="round the tile in the kernel")
+    descriptor, box = _block(element, block_shape, layout)
+    # No step is ever taken along an extent of 1, so frameworks give it any stride, including ones TMA refuses.
+    strides_bytes = [stride * element.itemsize * (extent > 1) for extent, stride in zip(shape, strides[:-1])]
+    extents, steps, box_shape = (tuple(map(operator.index, reversed(row))) for row in (shape, strides_bytes, box.shape))
+    fields = element, extents, steps, box_shape, box.swizzle_bytes, padding == "nan"
+    if device == HOST:
+        from gluonlite.nvidia.model import TensorMap
+
+        return descriptor, lambda array: TensorMap(array, *fields)
+    number = device.number if device.number >= 0 else driver.NvidiaDriver().device_of(address)
+    return descriptor, driver.encode_tensor_map(number, address, *fields)
+
+
+@functools.cache
+def _block(element: dtype, block_shape: _Extents, layout: Any) -> tuple[Descriptor, Any]:
+    from gluonlite.nvidia.tma_box import box_for
+
+    block_shape = tuple(map(operator.index, block_shape))
+    return Descriptor(element, block_shape, layout), box_for(block_shape, element, layout)

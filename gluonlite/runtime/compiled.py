@@ -1,0 +1,209 @@
+"""A kernel compiled for one signature and target. Each stage is made on first use, or read from the disk cache."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from gluonlite.core import arrays
+from gluonlite.core.arrays import ArrayView
+from gluonlite.core.backend import Advice, Binary, Compiler, Launcher, Metadata
+from gluonlite.core.errors import LaunchError, OutOfResources, PerformanceWarning
+from gluonlite.core.location import Location
+from gluonlite.core.program import Program
+from gluonlite.core.target import Target
+from gluonlite.runtime import cache
+from gluonlite.runtime.devices import Gpu
+from gluonlite.runtime.fingerprint import compiler_version
+
+# The stages that are written in Python cannot run in parallel anyway. LLVM and the assembler run outside this lock.
+python_stages = threading.RLock()
+
+
+def lower(text: str, compiler: Compiler) -> Program:
+    """The program for prepared tile IR. Every kernel goes through its text, so the text always tells the truth."""
+    from gluonlite.ir import mlir
+
+    with python_stages:
+        return compiler.lower(mlir.from_text(text))
+
+
+def metadata_of(program: Program, parameters: tuple[tuple[str, str], ...]) -> Metadata:
+    """What it takes to launch `program`, given the parameters that its arguments became."""
+    options, scratch_bytes = program.options, program.global_scratch_bytes
+    return Metadata(
+        name=program.function.name,
+        target=program.target,
+        num_warps=options.num_warps,
+        total_warps=program.total_warps,
+        num_ctas=options.num_ctas,
+        shared=program.shared_bytes,
+        global_scratch_size=scratch_bytes,
+        launch_pdl=options.launch_pdl,
+        parameters=parameters + (("global scratch", "P"),) * bool(scratch_bytes),
+    )
+
+
+class CompiledKernel:
+    """What a launch or `warmup` returns.
+
+    `asm` maps the name of each stage to its text or bytes: "mlir", "llir", and "ptx" and "cubin" or "amdgcn" and
+    "hsaco". `metadata` says how it is launched. Neither needs a GPU.
+    """
+
+    def __init__(
+        self, text: str, metadata: Metadata, compiler: Compiler, location: Location, program: Program | None = None
+    ) -> None:
+        self.metadata = metadata
+        self.name = metadata.name
+        self._text, self._compiler, self._location, self._program = text, compiler, location, program
+        self._assembly: str | None = None
+        self._binaries: dict[str, Binary] = {}
+        self._launchers: dict[Any, Launcher] = {}
+        self._meant_for: Gpu | None = None
+        self._lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        return f"CompiledKernel({self.name}, target={self.metadata.target.name})"
+
+    @property
+    def asm(self) -> Mapping[str, Any]:
+        """The stages by name. Each is made when it is first read."""
+        return _Stages(
+            {
+                "mlir": lambda: self._text,
+                "llir": lambda: str(self._lowered().function.module),
+                self._compiler.assembly_stage: self._emitted,
+                self._compiler.binary_stage: lambda: self._assembled().image,
+            }
+        )
+
+    @property
+    def n_regs(self) -> int:
+        """The registers of each thread, as the assembler reports them."""
+        return self._assembled().registers
+
+    @property
+    def n_spills(self) -> int:
+        """The 32-bit words that each thread spills to memory."""
+        return self._assembled().spills
+
+    @property
+    def resources(self) -> dict[str, int]:
+        """Registers, spills, shared memory, and whatever else the back end reports."""
+        figures = {"registers": self.n_regs, "spills": self.n_spills, "shared bytes": self.metadata.shared}
+        return figures | dict(self._assembled().resources)
+
+    def _store(self, key: str) -> None:
+        facts = {**vars(self.metadata), "target": None}
+        cache.store(key, facts, self._text.encode())
+
+    @staticmethod
+    def _load(key: str, target: Target, compiler: Compiler, location: Location) -> CompiledKernel | None:
+        if (entry := cache.load(key)) is None:
+            return None
+        facts, text = entry
+        facts |= {"target": target, "parameters": tuple(map(tuple, facts["parameters"]))}
+        return CompiledKernel(text.decode(), Metadata(**facts), compiler, location)
+
+    def _key(self, *parts: str) -> str:
+        return cache.key_of(compiler_version(), self._compiler.version(), self.metadata.target.name, self._text, *parts)
+
+    def _lowered(self) -> Program:
+        with self._lock:
+            self._program = self._program or lower(self._text, self._compiler)
+            return self._program
+
+    def _emitted(self) -> str:
+        with self._lock:
+            if self._assembly is None:
+                key = self._key("assembly")
+                if entry := cache.load(key):
+                    self._assembly = entry[1].decode()
+                else:
+                    self._assembly = self._compiler.emit(self._lowered())
+                    cache.store(key, None, self._assembly.encode())
+            return self._assembly
+
+    def _assembled(self, chip: str | None = None) -> Binary:
+        """The binary for `chip`: by default the one already assembled for, else the target's own."""
+        with self._lock:
+            chip = chip or next(iter(self._binaries), self.metadata.target.name)
+            if chip not in self._binaries:
+                binary = self._assemble(chip)
+                for advice in binary.advice:
+                    warnings.warn_explicit(
+                        f"`{self.name}`: {advice.text}", PerformanceWarning, advice.file, advice.line
+                    )
+                self._binaries[chip] = binary
+            return self._binaries[chip]
+
+    def _assemble(self, chip: str) -> Binary:
+        key = self._key("binary", self._compiler.assembler_version(), chip, str(self._location))
+        if entry := cache.load(key):
+            facts, image = entry
+            return Binary(**facts | {"image": image, "advice": tuple(Advice(**item) for item in facts["advice"])})
+        binary = self._compiler.assemble(self._lowered(), self._emitted(), chip, self._location)
+        cache.store(key, dataclasses.asdict(binary) | {"image": None}, binary.image)
+        return binary
+
+    def _binary_for(self, gpu: Gpu) -> Binary:
+        target, device = self.metadata.target, gpu.device
+        if target.name not in device.chips:
+            raise LaunchError(
+                f"{device.name} cannot run kernels for {target.name}",
+                cause=f"it runs {', '.join(device.chips) or 'none of the supported targets'}",
+                fix="leave `target` out, or pass host arrays to use the simulator",
+            )
+        if self.metadata.shared > device.shared_bytes:
+            raise OutOfResources(
+                f"`{self.name}` needs more shared memory than {device.name} has",
+                cause=f"it needs {self.metadata.shared} bytes, and a block may have {device.shared_bytes}",
+                fix="use smaller tiles or fewer stages",
+            )
+        return self._assembled(device.chips[target.name])
+
+    def _finish(self) -> CompiledKernel:
+        """Assemble now, if the arguments were on a GPU, so that the first launch there need not."""
+        if self._meant_for:
+            self._binary_for(self._meant_for)
+        return self
+
+    def _launcher(self, gpu: Gpu) -> Launcher:
+        with self._lock:
+            if gpu.place not in self._launchers:
+                self._launchers[gpu.place] = gpu.driver.load(gpu.number, self._binary_for(gpu).image, self.metadata)
+            return self._launchers[gpu.place]
+
+    def _simulate(self, x: int, y: int, z: int, stream: int, values: list[Any]) -> None:
+        from gluonlite import simulator
+
+        def simulated(name: str, value: Any) -> Any:
+            if isinstance(value, ArrayView):
+                return simulator.HostArray(arrays.elements_in(value, arrays.host_bytes(value)), name)
+            return value[1](simulated(name, value[0])) if isinstance(value, tuple) else value
+
+        arguments = [simulated(name, value) for (name, _), value in zip(self.metadata.parameters, values)]
+        simulator.run(self._lowered(), self._compiler.models(), (x, y, z), arguments)
+
+
+class _Stages(Mapping[str, Any]):
+    def __init__(self, makers: dict[str, Callable[[], Any]]) -> None:
+        self._makers = makers
+
+    def __getitem__(self, stage: str) -> Any:
+        if stage not in self._makers:
+            raise KeyError(f"there is no stage {stage!r}; this kernel has {', '.join(self._makers)}")
+        return self._makers[stage]()
+
+    def __contains__(self, stage: object) -> bool:
+        return stage in self._makers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)

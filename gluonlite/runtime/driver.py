@@ -1,0 +1,36 @@
+"""`driver.active`, which Gluon programs ask about the current device."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+from gluonlite.core.target import Target
+from gluonlite.runtime import devices
+
+__all__ = ["active"]
+
+compiling_for: ContextVar[Target | None] = ContextVar("compiling_for", default=None)
+
+
+class ActiveDriver:
+    """Answers for the current GPU, or for the simulator if there is none."""
+
+    def get_current_target(self) -> Target:
+        """The default target, with `backend`, `arch` and `warp_size`. While a kernel compiles, that kernel's target."""
+        return compiling_for.get() or devices.device_info().target
+
+    def get_current_device(self) -> int:
+        """The number of the current GPU; 0 for the simulator."""
+        gpu = devices.current_gpu()
+        return gpu.number if gpu else 0
+
+    def get_active_torch_device(self) -> Any:
+        """The `torch.device` on which to make a kernel's arguments."""
+        import torch
+
+        gpu = devices.current_gpu()
+        return torch.device("cuda", gpu.number) if gpu else torch.device("cpu")
+
+
+active = ActiveDriver()

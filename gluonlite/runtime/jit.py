@@ -1,0 +1,339 @@
+"""`@jit`, and the path from `kernel[grid](...)` to the driver.
+
+A launch reads each argument into a `Kind`, and looks up the plan for those kinds and options. Only when there is no
+plan, or something that the kernel reads has been rebound, does it do more than pack the values and go.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import types
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+from gluonlite.core import arrays
+from gluonlite.core.arrays import Place, StreamSource
+from gluonlite.core.backend import Compiler, Launcher
+from gluonlite.core.errors import Error, LaunchError
+from gluonlite.core.function import JitFunction
+from gluonlite.core.location import Location
+from gluonlite.core.signature import Argument, Constant
+from gluonlite.core.target import Options, Target
+from gluonlite.runtime import cache, compiled, devices, memory
+from gluonlite.runtime import options as launch_options
+from gluonlite.runtime.arguments import Kind, Missing, Readers, parameters_of
+from gluonlite.runtime.compiled import CompiledKernel
+from gluonlite.runtime.devices import Gpu
+from gluonlite.runtime.driver import compiling_for
+from gluonlite.runtime.fingerprint import Fingerprint, Watch, compiler_version
+
+Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
+
+_EMPTY = inspect.Parameter.empty
+_PADDING = {1: (1, 1), 2: (1,), 3: ()}
+
+
+@dataclass(slots=True)
+class Plan:
+    """All that launches with the same kinds of argument and the same options have in common."""
+
+    kernel: CompiledKernel
+    gpu: Gpu | None
+    watches: list[Watch]
+    stream: StreamSource
+    max_grid: tuple[int, int, int]
+    launch: Launcher | None = None
+
+
+class Launchable:
+    """Something that `thing[grid](*args, **kwargs)` launches: a kernel, or a decorator over one."""
+
+    def __getitem__(self, grid: Grid) -> Callable[..., CompiledKernel]:
+        """The function that launches over `grid`: up to three extents, or a function from the arguments to those."""
+        return functools.partial(self._launch, grid, False)
+
+    def run(self, *args: Any, grid: Grid | None, warmup: bool, **kwargs: Any) -> CompiledKernel:
+        """Launch over `grid`, or with `warmup` only compile."""
+        return self.warmup(*args, grid=grid, **kwargs) if warmup else self._launch(grid, False, *args, **kwargs)
+
+    def warmup(self, *args: Any, grid: Grid | None = None, **kwargs: Any) -> CompiledKernel:
+        """Compile for these arguments without launching. A dtype may stand for an aligned array. Needs no GPU."""
+        return self._launch(grid, True, *args, **kwargs)._finish()
+
+    arg_names: list[str]
+    _launch: Callable[..., CompiledKernel]
+    __iter__ = None  # Or Python would iterate over it for ever through `__getitem__`.
+
+
+class GluonJITFunction(JitFunction, Launchable):
+    """A kernel: what `@jit` makes of a function. Other kernels may call it, and `kernel[grid](...)` launches it."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        version: Any = None,
+        do_not_specialize: Iterable[int | str] | None = None,
+        do_not_specialize_on_alignment: Iterable[int | str] | None = None,
+        debug: bool | None = None,
+        noinline: bool | None = None,
+        repr: Callable[[Any], str] | None = None,
+        launch_metadata: Any = None,
+    ) -> None:
+        super().__init__(fn)
+        self.arg_names = list(self.signature.parameters)
+        self._unspecialized = self._named(do_not_specialize or ())
+        self._unaligned = self._named(do_not_specialize_on_alignment or ())
+        self._version, self._debug, self._symbol = version, debug, repr
+        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._kernels: dict[str, CompiledKernel] = {}
+
+    def _named(self, parameters: Iterable[int | str]) -> set[str]:
+        names = set()
+        for parameter in parameters:
+            if parameter not in self.arg_names and parameter not in range(len(self.arg_names)):
+                raise LaunchError(
+                    f"`{self.name}` has no parameter {parameter!r}", fix=f"name one of {', '.join(self.arg_names)}"
+                )
+            names.add(parameter if isinstance(parameter, str) else self.arg_names[parameter])
+        return names
+
+    @functools.cached_property
+    def _readers(self) -> list[Readers]:
+        return [
+            Readers(
+                dataclasses.replace(parameter, is_constexpr=True)
+                if parameter.name in launch_options.SHARED_WITH_PARAMETERS
+                else parameter,
+                by_value=parameter.name not in self._unspecialized,
+                by_alignment=parameter.name not in self._unaligned,
+            )
+            for parameter in self.parameters
+        ]
+
+    @functools.cached_property
+    def _defaults(self) -> dict[str, Any]:
+        shared = {name: launch_options.default_of(name) for name in launch_options.SHARED_WITH_PARAMETERS}
+        return shared | {item.name: item.default for item in self.parameters if item.default is not _EMPTY}
+
+    @functools.cached_property
+    def _bind(self) -> Callable[..., tuple[tuple[Any, ...], tuple[Kind, ...], list[Any], dict[str, Any]]]:
+        """A function with the kernel's signature that gives the arguments, their kinds, their values and the options.
+
+        It is generated so that Python itself matches arguments to parameters, which nothing else does as fast.
+        """
+        bare = [item.replace(annotation=_EMPTY, default=_EMPTY) for item in self.signature.parameters.values()]
+        if any(item.kind is item.VAR_KEYWORD for item in bare):
+            raise LaunchError(f"`{self.name}` takes **keywords, so it cannot be launched", fix="name its parameters")
+        signature = inspect.Signature([*bare, inspect.Parameter("__options", inspect.Parameter.VAR_KEYWORD)])
+        names = "".join(f"{name}, " for name in self.arg_names)
+        kinds = "".join(f"__{index}[__type({name})]({name}, __values), " for index, name in enumerate(self.arg_names))
+        scope: dict[str, Any] = {f"__{index}": readers for index, readers in enumerate(self._readers)} | {
+            "__type": type
+        }
+        exec(f"def bind{signature}: __values = []; return ({names}), ({kinds}), __values, __options", scope)
+        bind = scope["bind"]
+        bind.__qualname__ = self.name
+        positional = [item.name for item in bare if item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)]
+        # Every parameter gets a default, so that an option may come before one that has none.
+        bind.__defaults__ = tuple(self._defaults.get(name, Missing()) for name in positional)
+        bind.__kwdefaults__ = {name: self._defaults.get(name, Missing()) for name in self.arg_names}
+        return bind
+
+    def _launch(self, grid: Any, warmup: bool, /, *args: Any, **kwargs: Any) -> CompiledKernel:
+        try:
+            arguments, kinds, values, options = self._bind(*args, **kwargs)
+            stream = options.pop("stream", None)
+            key = (kinds, *options.items())
+            plan = self._plans.get(key)
+        except Exception as error:
+            raise self._explain(error, args, kwargs) from None
+        if plan is not None:
+            for read, expected in plan.watches:
+                if read() is not expected:
+                    plan = None
+                    break
+        if plan is None:
+            plan = self._plans[key] = self._plan(arguments, kinds, options, warmup)
+        if warmup:
+            return plan.kernel
+        launch = plan.launch or self._load(plan, kinds)
+        if callable(grid):
+            grid = grid(dict(zip(self.arg_names, arguments), **options))
+        try:
+            x, y, z = grid + _PADDING[len(grid)]
+            most_x, most_y, most_z = plan.max_grid
+            usual = type(x) is type(y) is type(z) is int and 0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z
+        except (TypeError, KeyError, ValueError):
+            usual = False
+        if not usual:
+            x, y, z = launch_options.extents(grid, plan.max_grid)
+            if not (x and y and z):
+                return plan.kernel
+        stream = plan.stream() if stream is None else _stream_handle(stream)
+        if plan.gpu and (scratch_bytes := plan.kernel.metadata.global_scratch_size):
+            size_bytes = scratch_bytes * x * y * z * plan.kernel.metadata.num_ctas
+            scratch = memory.scratch(size_bytes, stream, plan.gpu, _first_array(arguments))
+            values.append(scratch.address)
+        launch(x, y, z, stream, values)
+        return plan.kernel
+
+    def _explain(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exception:
+        """Go over a failed call slowly, to say which argument is at fault."""
+        parameters = {name: value for name, value in kwargs.items() if name in self.arg_names}
+        launch_options.check_names(kwargs.keys() - parameters.keys(), self.name, self.arg_names)
+        fix = f"its parameters are {', '.join(self.arg_names) or 'none'}"
+        try:
+            given = self._defaults | self.signature.bind_partial(*args, **parameters).arguments
+        except TypeError as mismatch:
+            return LaunchError(f"bad launch of `{self.name}`: {mismatch}", fix=fix)
+        for name, readers in zip(self.arg_names, self._readers):
+            if name not in given and self.signature.parameters[name].kind is not inspect.Parameter.VAR_POSITIONAL:
+                return LaunchError(f"`{self.name}` is launched without its argument `{name}`", fix=fix)
+            try:
+                readers[type(given.get(name))](given.get(name), [])
+            except Error as refusal:
+                summary = f"argument `{name}` of `{self.name}`: {refusal.summary}"
+                return type(refusal)(summary, cause=refusal.cause, fix=refusal.fix)
+            except Exception as failure:
+                return LaunchError(f"argument `{name}` of `{self.name}` cannot be read", cause=repr(failure))
+        return error if isinstance(error, Error) else LaunchError(f"bad options for `{self.name}`", cause=repr(error))
+
+    def _plan(self, arguments: tuple[Any, ...], kinds: tuple[Kind, ...], given: dict[str, Any], warmup: bool) -> Plan:
+        launch_options.check_names(given, self.name, self.arg_names)
+        by_name = dict(zip(self.arg_names, arguments))
+        shared = {name: by_name[name] for name in launch_options.SHARED_WITH_PARAMETERS if name in by_name}
+        place = self._common_place(kinds)
+        gpu = devices.gpu_for(place, given.get("target"))
+        backend, target = devices.choose_target(gpu, given.get("target"))
+        options = launch_options.parse({"debug": self._debug} | given | shared, target)
+        signature = {name: kind.argument for name, kind in zip(self.arg_names, kinds)}
+        fingerprint = Fingerprint(self, tuple(signature.values()), self._version, self._symbol)
+        key = cache.key_of(fingerprint.digest, target.name, options)
+        if key not in self._kernels:
+            # The simulator needs the compiler's own objects, so the disk has nothing to offer it.
+            self._kernels[key] = self._compile(
+                signature, target, options, backend.compiler, key if gpu or warmup else None
+            )
+        if gpu and place and target.name in gpu.device.chips:
+            self._kernels[key]._meant_for = gpu
+        deciders = [devices.default_target_name] if gpu is None else [] if place else [gpu.driver.current_device]
+        most_x, most_y, most_z = backend.compiler.max_grid
+        return Plan(
+            self._kernels[key],
+            gpu,
+            fingerprint.watches + [(read, read()) for read in deciders],
+            _stream_source(gpu, [source for kind in kinds for source in kind.streams]),
+            (most_x // options.num_ctas, most_y, most_z),
+        )
+
+    def _load(self, plan: Plan, kinds: tuple[Kind, ...]) -> Launcher:
+        for name, kind in zip(self.arg_names, kinds):
+            if kind.is_stand_in:
+                raise LaunchError(
+                    f"argument `{name}` of `{self.name}` is a dtype, which stands for an array only in `warmup`",
+                    fix="pass an array, or annotate the parameter with gl.constexpr",
+                )
+        plan.launch = plan.kernel._launcher(plan.gpu) if plan.gpu else plan.kernel._simulate
+        return plan.launch
+
+    def _common_place(self, kinds: tuple[Kind, ...]) -> Place | None:
+        found = [(name, place) for name, kind in zip(self.arg_names, kinds) for place in kind.places]
+        for name, place in found[1:]:
+            if place != found[0][1]:
+                raise LaunchError(
+                    f"the arrays passed to `{self.name}` are in different places",
+                    cause=f"`{name}` is on {place}, but `{found[0][0]}` is on {found[0][1]}",
+                    fix="put them all on one GPU, or all on the host to use the simulator",
+                )
+        return found[0][1] if found else None
+
+    def _compile(
+        self, signature: Mapping[str, Argument], target: Target, options: Options, compiler: Compiler, key: str | None
+    ) -> CompiledKernel:
+        location = Location(self.file, self.tree.lineno)
+        key = key and cache.key_of(key, compiler_version(), compiler.version())
+        if key and (kernel := CompiledKernel._load(key, target, compiler, location)):
+            return kernel
+        text = self._prepare(signature, target, options)
+        program = compiled.lower(text, compiler)
+        parameters = tuple(item for name, argument in signature.items() for item in parameters_of(name, argument))
+        kernel = CompiledKernel(text, compiled.metadata_of(program, parameters), compiler, location, program)
+        if key:
+            kernel._store(key)
+        return kernel
+
+    def _prepare(self, signature: Mapping[str, Argument], target: Target, options: Options) -> str:
+        from gluonlite import frontend, lowering
+
+        token = compiling_for.set(target)
+        try:
+            with compiled.python_stages:
+                kernel = frontend.build_kernel(self, signature, target, options)
+                if self._symbol is not None:
+                    constants = {name: item.value for name, item in signature.items() if isinstance(item, Constant)}
+                    kinds = {name: "constexpr" if name in constants else item for name, item in signature.items()}
+                    kernel.name = self._symbol(types.SimpleNamespace(constants=constants, signature=kinds))
+                return lowering.prepare(kernel)
+        finally:
+            compiling_for.reset(token)
+
+
+def _stream_handle(stream: Any) -> int:
+    """The raw handle of a torch or CuPy stream, or of anything with the `__cuda_stream__` protocol."""
+    if hasattr(stream, "__cuda_stream__"):
+        return stream.__cuda_stream__()[1]
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if not isinstance(handle, int) or handle < 0:
+        raise LaunchError(f"`stream` is {stream!r}", fix="pass a torch or CuPy stream, or a raw handle")
+    return handle
+
+
+def _stream_source(gpu: Gpu | None, sources: list[StreamSource]) -> StreamSource:
+    """The stream of the first array that has one. The launch waits for the streams of any other framework."""
+    if gpu is None:
+        return arrays.fixed_stream(0)
+    first, *others = dict.fromkeys(sources or [gpu.current_stream])
+
+    def after_the_others() -> int:
+        stream = first()
+        for other in {source() for source in others} - {stream}:
+            gpu.driver.synchronize(gpu.number, other)
+        return stream
+
+    return after_the_others if others else first
+
+
+def _first_array(arguments: tuple[Any, ...]) -> arrays.ArrayView | None:
+    return next((arrays.view(argument) for argument in arguments if arrays.is_array(argument)), None)
+
+
+@overload
+def jit(fn: Callable[..., Any]) -> GluonJITFunction: ...
+
+
+@overload
+def jit(
+    *,
+    version: Any = None,
+    repr: Callable[[Any], str] | None = None,
+    launch_metadata: Any = None,
+    do_not_specialize: Iterable[int | str] | None = None,
+    do_not_specialize_on_alignment: Iterable[int | str] | None = None,
+    debug: bool | None = None,
+    noinline: bool | None = None,
+) -> Callable[[Callable[..., Any]], GluonJITFunction]: ...
+
+
+def jit(fn: Callable[..., Any] | None = None, **settings: Any) -> Any:
+    """Make a function a kernel, which is compiled at its first launch with each kind of argument.
+
+    By default the integer 1 is compiled in, and so is whether an integer or an address is a multiple of 16.
+    `do_not_specialize` lists the parameters, by name or position, for which neither is done;
+    `do_not_specialize_on_alignment` turns off only the second. `debug` turns on device assertions. `repr` names the
+    compiled kernel, given an object whose `constants` are its constexprs. Changing `version` forces a recompile.
+    `noinline` and `launch_metadata` are accepted and have no effect.
+    """
+    return functools.partial(GluonJITFunction, **settings) if fn is None else GluonJITFunction(fn, **settings)

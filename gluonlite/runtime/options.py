@@ -1,0 +1,79 @@
+"""Checks the options and the grid of a launch."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from gluonlite.core.errors import LaunchError, OutOfResources, UnsupportedError
+from gluonlite.core.target import Options, Target
+
+SHARED_WITH_PARAMETERS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "waves_per_eu")
+"""A parameter with one of these names is a constexpr, and is the option too. Any other name hides its option."""
+
+_FIELDS = {field.name: field for field in dataclasses.fields(Options)}
+_NAMES = (*_FIELDS, "num_stages", "target", "stream")
+
+
+def default_of(name: str) -> Any:
+    """What a parameter that is also an option gets when the launch leaves it out."""
+    return _FIELDS[name].default if name in _FIELDS else 3
+
+
+def check_names(given: Iterable[str], kernel: str, parameters: Iterable[str]) -> None:
+    """Refuse a keyword that is neither a parameter nor an option."""
+    for name in given:
+        if name not in _NAMES:
+            close = difflib.get_close_matches(name, [*parameters, *_NAMES], 1)
+            raise LaunchError(
+                f"`{name}` is neither a parameter of `{kernel}` nor a launch option",
+                fix=f"did you mean `{close[0]}`?" if close else f"the options are {', '.join(_NAMES)}",
+            )
+
+
+def parse(given: Mapping[str, Any], target: Target) -> Options:
+    """The options that change the code. `num_stages` is not one: nothing is pipelined automatically."""
+    chosen: dict[str, Any] = {}
+    for name in _FIELDS.keys() & {name for name, value in given.items() if value is not None}:
+        if isinstance(_FIELDS[name].default, bool):
+            chosen[name] = bool(given[name])
+        elif hasattr(given[name], "__index__") and operator.index(given[name]) >= 0:
+            chosen[name] = operator.index(given[name])
+        else:
+            raise LaunchError(f"`{name}` is {given[name]!r}", fix="pass a whole number")
+    options = Options(**chosen)
+    for name, count in (("num_warps", options.num_warps), ("num_ctas", options.num_ctas)):
+        if count.bit_count() != 1:
+            raise LaunchError(f"`{name}` is {count}, which is not a power of two", fix="use 1, 2, 4, 8 and so on")
+    if options.num_warps * target.warp_size > target.max_threads:
+        raise OutOfResources(
+            f"num_warps={options.num_warps} is too many for {target.name}",
+            cause=f"a warp has {target.warp_size} threads, and a block at most {target.max_threads}",
+            fix=f"use at most {target.max_threads // target.warp_size} warps",
+        )
+    if options.num_ctas > target.max_ctas:
+        raise UnsupportedError(
+            f"num_ctas={options.num_ctas} is too many for {target.name}", fix=f"use at most {target.max_ctas}"
+        )
+    return options
+
+
+def extents(grid: Any, limits: tuple[int, int, int]) -> tuple[int, int, int]:
+    """The grid's three extents. An empty grid has a zero among them."""
+    try:
+        given = [operator.index(extent) for extent in grid]
+    except TypeError:
+        raise LaunchError(
+            f"the grid is {grid!r}", fix="pass a tuple of integers, such as `(blocks,)`, or a function that returns one"
+        ) from None
+    if len(given) > 3 or not all(0 <= extent <= limit for extent, limit in zip(given, limits)):
+        raise LaunchError(
+            f"the grid {tuple(given)} is out of range",
+            cause=f"a grid has up to three extents, from 0 to {limits}",
+            fix="fold the large dimension into the first axis, or loop over it in the kernel",
+        )
+    x, y, z = (*(given or [0]), 1, 1)[:3]
+    return x, y, z

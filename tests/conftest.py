@@ -1,0 +1,54 @@
+"""One suite, two executors: kernels run in the simulator by default, and on the GPU with `--gpu`."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+
+import pytest
+
+import gluonlite as gluon
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where this run's kernels execute. `target` is the name of what they compile for by default."""
+
+    is_gpu: bool
+    target: str
+
+    def put(self, array):
+        """A copy of a NumPy array that kernels can take."""
+        return gluon.to_device(array) if self.is_gpu else gluon.to_host(array)
+
+    def get(self, array):
+        """A NumPy copy of what kernels have left in an array."""
+        return gluon.to_host(array)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run kernels on the GPU instead of in the simulator")
+    parser.addoption("--target", help="the target that the simulator runs by default, such as sm_80 or gfx942")
+
+
+def pytest_configure(config):
+    if config.getoption("--gpu") and not gluon.device_info().is_gpu:
+        raise pytest.UsageError("--gpu needs a GPU; `python -m gluonlite info` says what is missing")
+    if config.getoption("--gpu") and config.getoption("--target"):
+        raise pytest.UsageError("--target is for the simulator; a GPU has its own")
+    os.environ["GLUONLITE_TARGET"] = config.getoption("--target") or "sm_90a"
+    if not hasattr(config, "workerinput"):  # xdist's workers inherit the directory.
+        folder = os.environ["GLUONLITE_CACHE_DIR"] = tempfile.mkdtemp(prefix="gluonlite-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not item.config.getoption("--gpu"):
+        pytest.skip("needs a GPU: run with --gpu")
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    if pytestconfig.getoption("--gpu"):
+        return Device(True, gluon.device_info().target.name)
+    return Device(False, os.environ["GLUONLITE_TARGET"])
