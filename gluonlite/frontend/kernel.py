@@ -1,0 +1,129 @@
+"""Compiles a kernel: makes its parameters, inlines every call, and puts each failure at the author's line."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import traceback
+from collections.abc import Mapping
+from contextvars import copy_context
+from typing import Any
+
+from gluonlite import ir
+from gluonlite import language as gl
+from gluonlite.core import signature
+from gluonlite.core.dtypes import dtype, int32, int64
+from gluonlite.core.errors import CompilationError, Error, refusal
+from gluonlite.core.function import JitFunction, inliner
+from gluonlite.core.location import Location
+from gluonlite.core.target import Options, Target
+from gluonlite.frontend.frame import Budget, Frame
+from gluonlite.frontend.statements import Statements
+from gluonlite.language._builtin import active_builder, builder, keeping_location
+from gluonlite.language._constexpr import Unwrapping, unwrap
+from gluonlite.language.nvidia.hopper.tma import TensorMap, tensor_descriptor
+
+MAX_CALL_DEPTH = 64
+"""How deep calls between jit functions may nest."""
+
+
+def build_kernel(
+    function: JitFunction, arguments: Mapping[str, signature.Argument], target: Target, options: Options
+) -> ir.Kernel:
+    """The tile IR of `function`, for these arguments. Any failure is a `CompilationError` at the kernel's line."""
+    kernel = ir.Kernel(function.name, target, options, Location(function.file, function.tree.lineno))
+    # The copy keeps the context variables that `_build` sets from outliving it.
+    copy_context().run(_build, function, arguments, ir.Builder(kernel))
+    return kernel
+
+
+def _build(function: JitFunction, arguments: Mapping[str, signature.Argument], kernel_builder: ir.Builder) -> None:
+    calls = _Calls()
+    active_builder.set(kernel_builder)
+    inliner.set(calls.inline)
+    try:
+        frame = Frame(function, None, calls.budget)
+        for name, argument in arguments.items():
+            frame.variables[name] = _parameter(name, argument)
+        Statements(frame, []).run(function.tree.body)
+    except RecursionError:
+        raise refusal(_too_deep("Python's stack ran out"), _shortened(kernel_builder.location)) from None
+    except Error as error:
+        raise refusal(error, _origin(error, kernel_builder.location)) from None
+    except Exception as error:
+        summary = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+        cause = "Python raised it while evaluating this at compile time"
+        location = _origin(error, kernel_builder.location)
+        fix = "correct the expression, or the constexpr arguments that lead to it"
+        raise CompilationError(summary, cause=cause, fix=fix, location=location) from error
+
+
+def _parameter(name: str, argument: signature.Argument) -> Any:
+    """What the kernel sees of an argument, after adding the IR parameters that carry it."""
+
+    def scalar(name: str, element: dtype, divisor: int = 1) -> gl.tensor:
+        return gl.tensor(builder().kernel.add_parameter(name, element, divisor), element)
+
+    if isinstance(argument, signature.Constant):
+        return unwrap(argument.value)
+    if isinstance(argument, signature.Scalar):
+        return scalar(name, argument.type, argument.divisor)
+    if isinstance(argument, signature.Group):
+        labels = [f".{field}" for field in argument.fields or ()] or [f"[{i}]" for i in range(len(argument.items))]
+        items = [_parameter(name + label, item) for label, item in zip(labels, argument.items)]
+        return gl.tuple(items, gl.tuple_type((), argument.fields))
+    map_type = ir.DescriptorType(argument.element, argument.block_shape, argument.layout)
+    tensor_map = TensorMap(builder().kernel.add_parameter(name, map_type), argument.element)
+    shape = [scalar(f"{name}.shape[{dim}]", int32) for dim in range(map_type.rank)]
+    strides = [scalar(f"{name}.strides[{dim}]", int64) for dim in range(map_type.rank)]
+    return tensor_descriptor(tensor_map, shape, strides)
+
+
+class _Calls:
+    """Inlines the calls of one kernel."""
+
+    def __init__(self) -> None:
+        self.budget = Budget()
+        self.depth = 0
+
+    def inline(self, function: JitFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.depth == MAX_CALL_DEPTH:
+            raise _too_deep(f"the call of `{function.name}` is inside {MAX_CALL_DEPTH} others")
+        bound = function.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        frame = Frame(function, builder().location, self.budget)
+        for name, value in bound.arguments.items():
+            starred = function.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
+            frame.variables[name] = gl.tuple(value) if starred else value
+        self.depth += 1
+        with keeping_location():
+            result = Statements(frame, []).run(function.tree.body)
+        self.depth -= 1
+        return result
+
+
+def _too_deep(cause: str) -> CompilationError:
+    fix = "end the recursion with a constexpr condition, since every call is inlined; or write a loop"
+    return CompilationError("calls nest too deeply", cause=cause, fix=fix)
+
+
+def _shortened(location: Location) -> Location:
+    """`location`, with each call that a recursion repeats shown once."""
+    places = dict.fromkeys((call.file, call.line, call.column, call.end_column) for call in location.stack())
+    shortened = None
+    for place in reversed(places):
+        shortened = Location(*place, shortened)
+    return shortened or location
+
+
+def _origin(error: Exception, location: Location) -> Location:
+    """The kernel's present line, and inside it the lines of the constexpr functions that `error` came through."""
+    inside: list[tuple[str, int]] = []
+    for (caller, _), (frame, line) in itertools.pairwise(traceback.walk_tb(error.__traceback__)):
+        if frame.f_code is _Calls.inline.__code__:
+            inside = []
+        elif caller.f_code is Unwrapping.__call__.__code__ and "gluonlite.language" not in frame.f_globals["__name__"]:
+            inside.append((frame.f_code.co_filename, line))
+    for file, line in inside:
+        location = Location(file, line, caller=location)
+    return _shortened(location)

@@ -1,0 +1,198 @@
+"""Loads, stores and atomics on global memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gluonlite.core import dtypes
+from gluonlite.core.dtypes import dtype, int8, pointer_type
+from gluonlite.core.errors import CompilationError
+from gluonlite.ir import ops
+from gluonlite.language._arithmetic import where
+from gluonlite.language._block_pointer import block_pointer
+from gluonlite.language._builtin import builtin, describe, emit, static
+from gluonlite.language._constexpr import unwrap
+from gluonlite.language._shapes import broadcast_all
+from gluonlite.language._tensor import apply, convert, literal, method, reinterpret_bits, shape_of, tensor, to_tensor
+
+
+@dataclass(frozen=True)
+class CachePolicy:
+    """A `cache_modifier` and an `eviction_policy` together, for `cache_policy=`."""
+
+    cache_modifier: str = "none"
+    eviction_policy: str = "evict_normal"
+
+    @property
+    def type(self) -> type:
+        """This class."""
+        return type(self)
+
+
+def cache_hints(cache_modifier: Any, eviction_policy: Any, cache_policy: CachePolicy | None) -> dict[str, str]:
+    """The `cache` and `eviction` attributes of a memory op."""
+    if cache_policy is not None:
+        if cache_modifier or eviction_policy or not isinstance(cache_policy, CachePolicy):
+            raise CompilationError(
+                "`cache_policy` must be a gl.CachePolicy, and takes the place of the other two hints",
+                fix="pass either it, or `cache_modifier` and `eviction_policy`",
+            )
+        cache_modifier, eviction_policy = unwrap(cache_policy.cache_modifier), unwrap(cache_policy.eviction_policy)
+        cache_modifier = "" if cache_modifier in ("none", "") else "." + cache_modifier.removeprefix(".")
+    cache, eviction = static(cache_modifier, "`cache_modifier`"), static(eviction_policy, "`eviction_policy`")
+    return {"cache": cache or "", "eviction": "" if eviction in (None, "evict_normal") else eviction}
+
+
+def pointee(pointer: Any, what: str, *, writes: bool = False) -> dtype:
+    """The type that `pointer` points to."""
+    if not (isinstance(pointer, tensor) and isinstance(pointer.dtype, pointer_type)):
+        fix = "pass an array for that parameter" if pointer is None else "add offsets to a pointer: `base + offsets`"
+        raise CompilationError(f"`{what}` needs a pointer, not {describe(pointer)}", fix=fix)
+    if writes and pointer.dtype.is_const():
+        raise CompilationError(f"`{what}` cannot write through a const pointer", fix="remove the `gl.const` annotation")
+    return pointer.dtype.element_ty
+
+
+def aligned(pointer: tensor, mask: Any, *values: tensor | None) -> list[Any]:
+    """The pointer, mask and values of a memory op in one shape. An absent or always true mask is None."""
+    mask = None if mask is None or literal(mask) else to_tensor(mask)
+    if mask is not None and not mask.dtype.is_bool():
+        raise CompilationError(f"a mask must be int1, not {mask.dtype}", fix="compare it, as in `mask != 0`")
+    operands = [pointer, mask, *values]
+    stretched = iter(broadcast_all(*(x for x in operands if x is not None)))
+    return [None if x is None else next(stretched) for x in operands]
+
+
+def _in_bytes(pointer: tensor, element: dtype) -> tuple[tensor, dtype]:
+    """An int1 is stored as a byte."""
+    return (reinterpret_bits(pointer, pointer_type(int8)), int8) if element.is_bool() else (pointer, element)
+
+
+def _check_target(what: str, pointer: tensor, *values: Any) -> None:
+    for value in values:
+        if not shape_of(pointer) and isinstance(value, tensor) and value.numel > 1:
+            raise CompilationError(
+                f"`{what}` has one address, but {describe(value)} to go with it", fix="add offsets to the pointer"
+            )
+
+
+def _no_block_options(boundary_check: Any, padding_option: Any = "") -> None:
+    if boundary_check or padding_option:
+        raise CompilationError("`boundary_check` and `padding_option` are for block pointers", fix="use `mask`")
+
+
+@builtin
+def load(
+    pointer: Any,
+    mask: Any = None,
+    other: Any = None,
+    boundary_check: Any = (),
+    padding_option: str = "",
+    cache_modifier: str | None = "",
+    eviction_policy: str | None = "",
+    volatile: bool = False,
+    *,
+    cache_policy: CachePolicy | None = None,
+) -> tensor:
+    """Reads global memory. Where `mask` is false nothing is read, and the result is `other`, or else zero.
+
+    A block pointer takes `boundary_check` (the dimensions to mask) and `padding_option` (`"zero"` or `"nan"`) instead.
+    """
+    if isinstance(pointer, block_pointer):
+        pointer, mask, other = pointer._for_load(mask, other, boundary_check, padding_option)
+    else:
+        _no_block_options(boundary_check, padding_option)
+    element = pointee(pointer, "load")
+    if mask is None and other is not None:
+        raise CompilationError("`other` is given without a `mask`", fix="pass a mask, or leave `other` out")
+    pointer, stored = _in_bytes(pointer, element)
+    pointer, mask, other = aligned(pointer, mask, None if other is None else convert(convert(other, element), stored))
+    hints = cache_hints(cache_modifier, eviction_policy, cache_policy)
+    fallback = None if mask is None else other
+    loaded = apply(ops.load, stored, pointer, mask, fallback, volatile=bool(static(volatile, "`volatile`")), **hints)
+    return convert(loaded, element)
+
+
+@method
+@builtin
+def store(
+    pointer: Any,
+    value: Any,
+    mask: Any = None,
+    boundary_check: Any = (),
+    cache_modifier: str | None = "",
+    eviction_policy: str | None = "",
+    *,
+    cache_policy: CachePolicy | None = None,
+) -> None:
+    """Writes `value`, converted to the pointer's element type, to global memory where `mask` is true."""
+    if isinstance(pointer, block_pointer):
+        pointer, mask = pointer._for_store(value, mask, boundary_check)
+    else:
+        _no_block_options(boundary_check)
+    element = pointee(pointer, "store", writes=True)
+    _check_target("store", pointer, value, mask)
+    pointer, stored = _in_bytes(pointer, element)
+    # A bool array holds whatever byte is stored to it, as in Gluon.
+    pointer, mask, value = aligned(pointer, mask, convert(value, stored))
+    emit(ops.store, pointer, value, mask, **cache_hints(cache_modifier, eviction_policy, cache_policy))
+
+
+def _order(sem: Any, scope: Any) -> dict[str, str]:
+    return {"sem": static(sem, "`sem`") or "acq_rel", "scope": static(scope, "`scope`") or "gpu"}
+
+
+def _float_extremum(kind: str, pointer: tensor, value: tensor, mask: tensor | None, order: dict[str, str]) -> tensor:
+    """Floats without a sign bit order as signed integers do, and those with one in reverse as unsigned integers."""
+    integers = {dtypes.float32: dtypes.int32, dtypes.float64: dtypes.int64}
+    if value.dtype not in integers:
+        raise CompilationError(f"there is no atomic {kind} on {value.dtype}", fix="use float32 or float64")
+    bits = reinterpret_bits(value, integers[value.dtype])
+    pointer = reinterpret_bits(pointer, pointer_type(bits.dtype))
+    negative = bits < 0
+    old = [
+        apply(ops.atomic, bits.dtype, pointer, bits, part if mask is None else part & mask, None, kind=form, **order)
+        for form, part in (("umin" if kind == "max" else "umax", negative), (kind, ~negative))
+    ]
+    return reinterpret_bits(where(negative, *old), value.dtype)
+
+
+def _atomic(kind: str, doc: str) -> Callable[..., tensor]:
+    name = f"atomic_{kind}"
+
+    def function(pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None) -> tensor:
+        element = pointee(pointer, name, writes=True)
+        _check_target(name, pointer, val, mask)
+        pointer, mask, val = aligned(pointer, mask, convert(val, element))
+        if kind in ("max", "min") and element.is_floating():
+            return _float_extremum(kind, pointer, val, mask, _order(sem, scope))
+        form = f"u{kind}" if kind in ("max", "min") and element.is_int_unsigned() else kind
+        return apply(ops.atomic, element, pointer, val, mask, None, kind=form, **_order(sem, scope))
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"""Atomically {doc}, where `mask` is true, and returns the old values.
+
+    `sem` is "acq_rel" (the default), "acquire", "release" or "relaxed". `scope` is "gpu" (the default), "cta" or "sys".
+    """
+    return method(builtin(function))
+
+
+atomic_add = _atomic("add", "adds `val` to memory")
+atomic_max = _atomic("max", "keeps the greater of memory and `val`")
+atomic_min = _atomic("min", "keeps the lesser of memory and `val`")
+atomic_and = _atomic("and", "ands `val` into memory")
+atomic_or = _atomic("or", "ors `val` into memory")
+atomic_xor = _atomic("xor", "xors `val` into memory")
+atomic_xchg = _atomic("xchg", "writes `val`")
+
+
+@method
+@builtin
+def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: str | None = None, scope: str | None = None) -> tensor:
+    """Atomically writes `val` where memory has the bits of `cmp`, and returns the old values."""
+    element = pointee(pointer, "atomic_cas", writes=True)
+    _check_target("atomic_cas", pointer, cmp, val)
+    pointer, _, cmp, val = aligned(pointer, None, convert(cmp, element), convert(val, element))
+    return apply(ops.atomic, element, pointer, val, None, cmp, kind="cas", **_order(sem, scope))

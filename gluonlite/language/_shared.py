@@ -1,0 +1,138 @@
+"""Shared memory: allocations, views, and transfers to and from registers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from gluonlite import ir, layouts
+from gluonlite.core.dtypes import dtype, int32
+from gluonlite.ir import ops
+from gluonlite.language import _constexpr
+from gluonlite.language._builtin import axis_index, builtin, element_type, emit, instance, static_int, static_ints
+from gluonlite.language._shapes import broadcast_all, chosen_layout
+from gluonlite.language._structure import Leaf
+from gluonlite.language._tensor import apply, integer, shape_of, tensor, to_tensor
+from gluonlite.language._types import extents, shared_memory_descriptor_type
+
+
+def shared_layout(layout: Any) -> Any:
+    """`layout`, which must be one for shared memory."""
+    return instance(layout, layouts.SharedLayout, "the layout", "a shared layout, such as gl.NVMMASharedLayout")
+
+
+def _shared_type(element: Any, shape: Any, layout: Any) -> ir.SharedType:
+    return ir.SharedType(element_type(element), static_ints(shape, "the shape"), shared_layout(layout))
+
+
+class shared_memory_descriptor(Leaf):
+    """A view of shared memory. The compiler frees an allocation after the last use of any view of it."""
+
+    _to_get_a_tensor = "read it into registers with `.load(layout)`"
+
+    @property
+    def type(self) -> shared_memory_descriptor_type:
+        """The view's type."""
+        return shared_memory_descriptor_type(self.dtype, shape_of(self), self.layout, self.handle.type.alloc_shape)
+
+    @property
+    def shape(self) -> _constexpr.tuple:
+        """The extents."""
+        return extents(shape_of(self))
+
+    @property
+    def rank(self) -> int:
+        """The number of dimensions."""
+        return len(shape_of(self))
+
+    @property
+    def numel(self) -> int:
+        """The number of elements."""
+        return math.prod(shape_of(self))
+
+    @property
+    def layout(self) -> Any:
+        """The shared layout. Dimensions in front of those it covers count whole tiles."""
+        return self.handle.type.layout
+
+    @property
+    def nbytes_per_cta(self) -> int:
+        """The bytes of the elements that one block of the cluster holds."""
+        return self.type.nbytes_per_cta
+
+    @builtin
+    def load(self, layout: Any) -> tensor:
+        """Reads the view into registers."""
+        return apply(ops.shared_load, self.dtype, self, layout=chosen_layout(layout))
+
+    @builtin
+    def store(self, value: Any) -> None:
+        """Writes a tensor of the view's shape and dtype."""
+        emit(ops.shared_store, self, to_tensor(value))
+
+    @builtin
+    def gather(self, indices: Any, axis: int) -> tensor:
+        """Reads the elements at `indices` along `axis`, in the layout of `indices`."""
+        indices = integer(indices, int32, "an index")
+        return apply(ops.shared_gather, self.dtype, self, indices, axis=axis_index(axis, self.rank))
+
+    @builtin
+    def scatter(self, values: Any, indices: Any, axis: int) -> None:
+        """Writes `values` to the places that `indices` gives along `axis`."""
+        operands = broadcast_all(to_tensor(values), integer(indices, int32, "an index"))
+        emit(ops.shared_scatter, self, *operands, axis=axis_index(axis, self.rank))
+
+    @builtin
+    def index(self, index: Any) -> shared_memory_descriptor:
+        """The view at one index, which may be a run-time value, of the first dimension."""
+        return self._with_handle(emit(ops.shared_index, self, integer(index, int32, "an index")))
+
+    @builtin
+    def slice(self, start: int, length: int, dim: int = 0) -> shared_memory_descriptor:
+        """The view of `length` indices from `start` along `dim`."""
+        start, length = static_int(start, "the start of a slice"), static_int(length, "the length of a slice")
+        dim = axis_index(dim, self.rank, "dim")
+        return self._with_handle(emit(ops.shared_slice, self, start=start, length=length, dim=dim))
+
+    @builtin
+    def permute(self, order: Sequence[int]) -> shared_memory_descriptor:
+        """The view with its dimensions reordered."""
+        return self._with_handle(emit(ops.shared_permute, self, order=static_ints(order, "the order")))
+
+    @builtin
+    def reshape(self, shape: Sequence[int]) -> shared_memory_descriptor:
+        """The same elements, in row-major order, in a new shape."""
+        return self._with_handle(emit(ops.shared_reshape, self, shape=static_ints(shape, "the shape")))
+
+    @builtin
+    def reinterpret(
+        self, dtype: dtype | None = None, shape: Any = None, layout: Any = None
+    ) -> shared_memory_descriptor:
+        """The same bytes with another dtype, shape or layout."""
+        element = self.dtype if dtype is None else dtype
+        type = _shared_type(element, shape_of(self) if shape is None else shape, layout or self.layout)
+        return shared_memory_descriptor(emit(ops.shared_reinterpret, self, type=type), element)
+
+    _reinterpret = reinterpret
+
+    @builtin
+    def _keep_alive(self) -> None:
+        """Keeps the allocation until here."""
+        emit(ops.keep_alive, self)
+
+
+@builtin
+def allocate_shared_memory(
+    element_ty: dtype, shape: Sequence[int], layout: Any, value: Any = None
+) -> shared_memory_descriptor:
+    """A new buffer in shared memory, holding `value` if that is given."""
+    buffer = shared_memory_descriptor(emit(ops.shared_alloc, type=_shared_type(element_ty, shape, layout)), element_ty)
+    if value is not None:
+        buffer.store(value)
+    return buffer
+
+
+def buffer_operand(value: Any, what: str) -> shared_memory_descriptor:
+    """`value`, which must be a view of shared memory."""
+    return instance(value, shared_memory_descriptor, what, "a shared memory descriptor")

@@ -1,0 +1,202 @@
+"""Run-time scalars and tensors, and conversion between their element types."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from gluonlite import ir
+from gluonlite.core.dtypes import dtype, float32, float64, int1, int64, uint64
+from gluonlite.core.errors import CompilationError
+from gluonlite.ir import ops
+from gluonlite.language import _constexpr
+from gluonlite.language._builtin import builder, builtin, describe, element_type, emit, one_of
+from gluonlite.language._constexpr import Function, unwrap
+from gluonlite.language._promotion import literal_type
+from gluonlite.language._structure import Leaf
+from gluonlite.language._types import distributed_type, extents
+
+
+class tensor(Leaf):
+    """A value in registers: a scalar that every thread has, or a tile that a layout deals out to the threads.
+
+    It has Python's arithmetic, and most of the language's functions as methods.
+    """
+
+    # The files that define the operators and methods attach them.
+    if TYPE_CHECKING:
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = Any  # type: Any
+        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __lshift__ = __rshift__ = __neg__ = Any  # type: Any
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __invert__ = __getitem__ = Any  # type: Any
+        __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = logical_and = logical_or = Any  # type: Any
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    @property
+    def type(self) -> Any:
+        """A scalar's dtype, or a tile's `distributed_type`."""
+        type = self.handle.type
+        return self.dtype if isinstance(type, dtype) else distributed_type(self.dtype, type.shape, type.layout)
+
+    @property
+    def shape(self) -> _constexpr.tuple:
+        """The extents. A scalar has none."""
+        return extents(shape_of(self))
+
+    @property
+    def numel(self) -> int:
+        """The number of elements."""
+        return _constexpr.Extent(math.prod(shape_of(self)))
+
+    @property
+    def T(self) -> tensor:
+        """The transpose of a matrix."""
+        return self.permute(1, 0)
+
+    def to(self, dtype: dtype, fp_downcast_rounding: str | None = None, bitcast: bool = False) -> tensor:
+        """The same as `gl.cast`."""
+        return cast(self, dtype, fp_downcast_rounding, bitcast)
+
+    def item(self) -> tensor:
+        """The only element, as a scalar."""
+        return tensor(emit(ops.item, self), self.dtype) if shape_of(self) else self
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(shape_of(self)) or ''}"
+
+    def __bool__(self) -> NoReturn:
+        raise CompilationError(
+            f"{describe(self)} has no truth value while compiling",
+            fix="branch on it inside a `@gluon.jit` function, or make it a `gl.constexpr`",
+        )
+
+    def __iter__(self) -> NoReturn:
+        raise CompilationError(f"cannot loop over or unpack {describe(self)}", fix="take it apart with `gl.split`")
+
+
+def method(function: Function) -> Function:
+    """Also makes `function` a method of tensors."""
+    setattr(tensor, function.__name__, function)
+    return function
+
+
+def shape_of(x: Leaf) -> tuple[int, ...]:
+    """The extents, as plain integers."""
+    return getattr(x.handle.type, "shape", ())
+
+
+def layout_of(x: Leaf) -> Any:
+    """The layout of a tile."""
+    return x.handle.type.layout
+
+
+def literal(value: Any) -> Any:
+    """`value` as a Python number, or None if it is not a compile-time number."""
+    if isinstance(value, bool | int | float):
+        return value
+    if isinstance(value, numbers.Real):  # NumPy's scalars.
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return None
+
+
+def constant(value: int | float, element: dtype) -> tensor:
+    """A scalar of the given type."""
+    if element.is_floating() and element != float64:
+        value = ctypes.c_float(value).value
+    return tensor(ops.constant(builder(), bool(value) if element.is_bool() else value, element), element)
+
+
+@builtin
+def to_tensor(x: Any) -> tensor:
+    """A run-time scalar with the value of a Python number. A tensor is returned as it is."""
+    if isinstance(x, tensor):
+        return x
+    if (number := literal(x)) is not None:
+        return constant(number, literal_type(number))
+    fix = getattr(x, "_to_get_a_tensor", "pass a tensor or a number")
+    raise CompilationError(f"expected a tensor or a number, not {describe(x)}", fix=fix)
+
+
+def apply(op: Callable[..., Any], element: dtype, /, *operands: Any, **attributes: Any) -> tensor:
+    """Appends an op whose result is a tensor of `element`."""
+    return tensor(emit(op, *operands, **attributes), element)
+
+
+def filled_like(x: tensor, value: int | float) -> tensor:
+    """A constant of the type of `x`."""
+    scalar = constant(value, x.dtype)
+    return apply(ops.splat, x.dtype, scalar, shape=shape_of(x), layout=layout_of(x)) if shape_of(x) else scalar
+
+
+def convert(value: Any, element: dtype, rounding: str = "rtne") -> tensor:
+    """A tensor or a Python number, with elements of another type."""
+    if (number := literal(unwrap(value))) is not None and rounding == "rtne":
+        if not isinstance(number, float) or element.is_floating():
+            return constant(number, element)
+    x = to_tensor(value)
+    source = x.dtype
+    if ir.signless(source) == ir.signless(element):
+        return tensor(x.handle, element)
+    if source.is_ptr() or element.is_ptr():
+        return _convert_pointer(x, element)
+    if source.is_fp8() != element.is_fp8() and (source.is_int() or element.is_int()):
+        return convert(convert(x, float32), element)
+    if element.is_bool():
+        compare, predicate = (ops.cmpf, "une") if source.is_floating() else (ops.cmpi, "ne")
+        return apply(compare, int1, x, filled_like(x, 0), predicate=predicate)
+    if source.is_int() and element.is_int() and not shape_of(x) and x.handle.constant is not None:
+        known = x.handle.constant
+        return constant(known % (1 << source.int_bitwidth) if source.is_int_unsigned() else known, element)
+    signed = not (source if source.is_int() else element).is_int_unsigned()
+    return apply(ops.cast, element, x, element=element, signed=signed, rounding=rounding)
+
+
+def _convert_pointer(x: tensor, element: dtype) -> tensor:
+    if x.dtype.is_floating() or element.is_floating():
+        raise CompilationError(f"cannot cast {x.dtype} to {element}", fix="a pointer converts to and from integers")
+    if x.dtype.is_int():
+        return reinterpret_bits(convert(x, int64), element)
+    return reinterpret_bits(x, element) if element.is_ptr() else convert(reinterpret_bits(x, uint64), element)
+
+
+def reinterpret_bits(x: tensor, element: dtype) -> tensor:
+    """The bits of `x` as another type of the same width."""
+    if ir.signless(x.dtype) == ir.signless(element):
+        return tensor(x.handle, element)
+    return apply(ops.bitcast, element, x, element=element)
+
+
+@method
+@builtin
+def cast(input: Any, dtype: dtype, fp_downcast_rounding: str | None = None, bitcast: bool = False) -> tensor:
+    """Converts each element to `dtype`; with `bitcast`, keeps its bits instead.
+
+    A narrower float is rounded to nearest even (`"rtne"`) or toward zero (`"rtz"`). Floats become integers by
+    truncation, and anything becomes int1 by `!= 0`.
+    """
+    x, element = to_tensor(input), element_type(dtype)
+    if bitcast:
+        return reinterpret_bits(x, element)
+    rounding = one_of(fp_downcast_rounding, (None, "rtne", "rtz"), "fp_downcast_rounding")
+    narrows = x.dtype.is_floating() and element.is_floating() and element.itemsize <= x.dtype.itemsize
+    if rounding is not None and not narrows:
+        raise CompilationError(
+            f"a cast from {x.dtype} to {element} has no rounding to choose", fix="leave out `fp_downcast_rounding`"
+        )
+    return convert(x, element, rounding or "rtne")
+
+
+def integer(value: Any, element: dtype, what: str) -> tensor:
+    """An integer operand, such as an index, in the type that an op needs."""
+    x = to_tensor(value)
+    if not x.dtype.is_int():
+        raise CompilationError(f"{what} must be an integer, not {x.dtype}", fix=f"convert it with `.to({element!r})`")
+    return convert(x, element)
+
+
+def predicate(value: Any) -> tensor | None:
+    """A `pred` operand: an int1, or None if it is always true."""
+    return None if value is None or literal(value) else convert(value, int1)

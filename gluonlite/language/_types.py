@@ -1,0 +1,158 @@
+"""The types of tensors and shared buffers, as kernels see them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from gluonlite import ir
+from gluonlite.core.dtypes import base_type, dtype, int8, int32, pointer_type
+from gluonlite.core.errors import CompilationError
+from gluonlite.core.function import parse_type
+from gluonlite.language._builtin import element_type, static_ints
+from gluonlite.language._constexpr import Extent, constexpr, constexpr_type, tuple, tuple_type, unwrap
+
+TRITON_MAX_TENSOR_NUMEL = 1 << 20
+"""The most elements a tensor may have."""
+
+pi32_t = pointer_type(int32)
+
+
+def extents(shape: Sequence[int]) -> tuple:
+    """A shape as kernels see it."""
+    return tuple(map(Extent, shape))
+
+
+def checked_shape(shape: Any) -> Sequence[int]:
+    """The extents of a new tensor, which must be positive and not too many."""
+    sizes = static_ints(shape, "the shape")
+    if min(sizes, default=1) < 1:
+        raise CompilationError(f"a tensor cannot have the shape {list(sizes)}", fix="make every extent positive")
+    if math.prod(sizes) > TRITON_MAX_TENSOR_NUMEL:
+        raise CompilationError(
+            f"a tensor of shape {list(sizes)} is too large",
+            cause=f"it has {math.prod(sizes):,} elements, and the limit is {TRITON_MAX_TENSOR_NUMEL:,}",
+            fix="use a smaller tile and a loop",
+        )
+    return sizes
+
+
+class const:
+    """Annotates a pointer parameter that the kernel only reads through."""
+
+
+class block_type(dtype):
+    """The type of a tile: its elements and shape."""
+
+    def __init__(self, element_ty: dtype, shape: Sequence[int]) -> None:
+        self.element_ty = element_type(unwrap(element_ty))
+        self.shape = extents(static_ints(unwrap(shape), "the shape"))
+        self.numel = math.prod(self.shape)
+        self.name = f"{self.element_ty}{self.shape}"
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    @property
+    def scalar(self) -> dtype:
+        """The element type."""
+        return self.element_ty
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of all the elements."""
+        return self.numel * self.element_ty.itemsize
+
+    def is_block(self) -> bool:
+        """True: this is the type of a tile."""
+        return True
+
+    def get_block_shapes(self) -> tuple:
+        """The shape."""
+        return self.shape
+
+    def with_element_ty(self, scalar_ty: dtype) -> block_type:
+        """The same type with other elements."""
+        return block_type(scalar_ty, self.shape)
+
+
+class distributed_type(block_type):
+    """The type of a tensor: its elements, its shape, and the layout that deals it out to threads."""
+
+    def __init__(self, element_ty: dtype, shape: Sequence[int], layout: Any) -> None:
+        super().__init__(element_ty, shape)
+        self.layout = unwrap(layout)
+
+    def __str__(self) -> str:
+        return f"{self.name} in {self.layout!r}"
+
+    def __eq__(self, other: Any) -> bool:
+        other = unwrap(other)
+        return isinstance(other, distributed_type) and (self.name, self.layout) == (other.name, other.layout)
+
+    __hash__ = dtype.__hash__
+
+    def with_element_ty(self, scalar_ty: dtype) -> distributed_type:
+        """The same type with other elements."""
+        return distributed_type(scalar_ty, self.shape, self.layout)
+
+
+class shared_memory_descriptor_type(base_type):
+    """The type of a view of shared memory. `alloc_shape` is its shape before any slicing."""
+
+    def __init__(self, element_ty: dtype, shape: Sequence[int], layout: Any, alloc_shape: Sequence[int]) -> None:
+        self.element_ty = element_type(unwrap(element_ty))
+        self.shape = extents(static_ints(unwrap(shape), "the shape"))
+        self.layout = unwrap(layout)
+        self.alloc_shape = extents(static_ints(unwrap(alloc_shape), "alloc_shape"))
+
+    def __repr__(self) -> str:
+        part = "" if self.shape == self.alloc_shape[-len(self.shape) :] else f" of {self.alloc_shape}"
+        return f"shared {self.element_ty}{self.shape}{part} in {self.layout!r}"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, shared_memory_descriptor_type) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.element_ty, self.shape, self.layout))
+
+    @property
+    def nbytes_per_cta(self) -> int:
+        """The bytes of the elements that one block of the cluster holds."""
+        where = ir.SharedType(self.element_ty, self.shape, self.layout, self.alloc_shape).placement
+        return math.prod(self.shape) * self.element_ty.itemsize >> sum(map(bool, where.block_columns))
+
+
+class function_type(base_type):
+    """The types of a function's results and parameters."""
+
+    def __init__(self, ret_types: Sequence[Any], param_types: Sequence[Any]) -> None:
+        self.ret_types = ret_types
+        self.param_types = param_types
+
+    def __repr__(self) -> str:
+        return f"fn ({self.param_types}) -> {self.ret_types}"
+
+
+class nv_tma_desc_type(pointer_type):
+    """The type of a pointer to the bytes of a TMA tensor map."""
+
+    def __init__(self, const: bool = True, address_space: int = 0) -> None:
+        super().__init__(int8, address_space, const)
+
+
+def str_to_ty(name: Any, c: Any = None) -> Any:
+    """The type that a signature spells as `name`: `fp32`, `*i64`, a tuple of such, or `constexpr` with the value `c`.
+
+    >>> str_to_ty("*fp16")
+    gl.pointer_type(gl.float16)
+    """
+    if not isinstance(name, str):
+        return tuple_type([str_to_ty(item, c) for item in name], getattr(name, "_fields", None))
+    if name == constexpr.__name__:
+        return constexpr_type(c)
+    named = nv_tma_desc_type() if name == "nvTmaDesc" else parse_type({"B": "bool"}.get(name, name))
+    if named is None:
+        raise CompilationError(f"there is no type {name!r}", fix="use a name such as 'fp32', 'i64', 'u8' or '*bf16'")
+    return named

@@ -1,0 +1,5 @@
+"""NVIDIA's instructions, a module for each generation of chip."""
+
+from gluonlite.language.nvidia import ampere, hopper
+
+__all__ = ["ampere", "hopper"]

@@ -1,0 +1,23 @@
+"""What Ampere added: asynchronous copies, mbarriers and `mma.sync`. Later chips have them too."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gluonlite.ir import ops
+from gluonlite.language._builtin import builtin, one_of
+from gluonlite.language._tensor import apply, tensor, to_tensor
+from gluonlite.language.nvidia.ampere import async_copy, mbarrier
+
+__all__ = ["async_copy", "mbarrier", "mma_v2"]
+
+
+@builtin
+def mma_v2(a: Any, b: Any, acc: Any, input_precision: str | None = None) -> tensor:
+    """`acc + a @ b` on the tensor cores. float32 operands are read as tf32.
+
+    `acc` is in an `NVMMADistributedLayout` of version 2, and `a` and `b` are in `DotOperandLayout`s of it.
+    """
+    one_of(input_precision and input_precision.lower(), (None, "tf32", "ieee"), "input_precision")
+    a, b, acc = to_tensor(a), to_tensor(b), to_tensor(acc)
+    return apply(ops.mma_v2, acc.dtype, a, b, acc, signed=[not x.dtype.is_int_unsigned() for x in (a, b)])

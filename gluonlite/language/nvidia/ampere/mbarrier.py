@@ -1,0 +1,51 @@
+"""Barriers in shared memory. One completes a phase when its count of arrivals, and any expected bytes, are in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gluonlite.core.dtypes import int32, int64
+from gluonlite.ir import ops
+from gluonlite.language._builtin import builtin, emit, static, static_int
+from gluonlite.language._program import num_ctas
+from gluonlite.language._shared import allocate_shared_memory, buffer_operand, shared_memory_descriptor
+from gluonlite.language._structure import leaves
+from gluonlite.language._tensor import integer, predicate
+from gluonlite.layouts import MBarrierLayout
+
+__all__ = ["MBarrierLayout", "allocate_mbarrier", "arrive", "init", "invalidate", "wait"]
+
+
+@builtin
+def allocate_mbarrier(batch: int | None = None, two_ctas: bool = False) -> shared_memory_descriptor:
+    """Shared memory for one mbarrier, or for `batch` of them. With `two_ctas`, each pair of blocks shares one."""
+    blocks = num_ctas()
+    layout = MBarrierLayout.multicta(blocks, bool(static(two_ctas, "`two_ctas`")))
+    stages = [] if batch is None else [static_int(batch, "`batch`")]
+    return allocate_shared_memory(int64, [*stages, blocks // 2 if two_ctas else blocks], layout)
+
+
+@builtin
+def init(mbarrier: shared_memory_descriptor, count: int) -> None:
+    """Starts phase 0, to end after `count` arrivals. A whole partition arrives as one."""
+    emit(ops.mbarrier_init, buffer_operand(mbarrier, "the mbarrier"), count=static_int(count, "`count`"))
+
+
+@builtin
+def invalidate(mbarrier: shared_memory_descriptor) -> None:
+    """Ends the mbarrier's life, so that its memory may hold something else."""
+    emit(ops.mbarrier_invalidate, buffer_operand(mbarrier, "the mbarrier"))
+
+
+@builtin
+def arrive(mbarrier: shared_memory_descriptor, *, pred: Any = True) -> None:
+    """Arrives once for the whole partition, if `pred` is true."""
+    emit(ops.mbarrier_arrive, buffer_operand(mbarrier, "the mbarrier"), predicate(pred))
+
+
+@builtin
+def wait(mbarrier: shared_memory_descriptor, phase: Any, pred: Any = True, deps: Sequence[Any] = ()) -> None:
+    """Waits, if `pred` is true, until the phase with the parity of `phase` is over. Keeps the buffers `deps` alive."""
+    barrier = buffer_operand(mbarrier, "the mbarrier")
+    emit(ops.mbarrier_wait, barrier, integer(phase, int32, "the phase"), predicate(pred), leaves(deps))

@@ -1,0 +1,12 @@
+"""Synchronising the blocks of a cluster."""
+
+from gluonlite.ir import ops
+from gluonlite.language._builtin import builtin, emit, static
+
+__all__ = ["barrier"]
+
+
+@builtin
+def barrier(relaxed: bool = False) -> None:
+    """Waits for every thread of every block in the cluster. A `relaxed` barrier orders no memory."""
+    emit(ops.cluster_barrier, relaxed=bool(static(relaxed, "`relaxed`")))

@@ -1,0 +1,38 @@
+"""Ampere's mbarriers, which on Hopper can also count bytes and be reached from other blocks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gluonlite.core.dtypes import int32
+from gluonlite.core.errors import CompilationError
+from gluonlite.ir import ops
+from gluonlite.language._builtin import builtin, emit, static, static_int
+from gluonlite.language._shared import buffer_operand, shared_memory_descriptor
+from gluonlite.language._tensor import integer, predicate
+from gluonlite.language.nvidia.ampere.mbarrier import MBarrierLayout, allocate_mbarrier, init, invalidate, wait
+
+__all__ = ["MBarrierLayout", "allocate_mbarrier", "arrive", "expect", "init", "invalidate", "wait"]
+
+
+@builtin
+def expect(
+    mbarrier: shared_memory_descriptor, bytes: Any = None, pred: Any = True, *, bytes_per_cta: Any = None
+) -> None:
+    """If `pred` is true, arrives once and makes the phase also wait for copies of that many bytes into this block.
+
+    The count may be a run-time value. `bytes_per_cta` is another name for `bytes`.
+    """
+    if (bytes is None) == (bytes_per_cta is None):
+        raise CompilationError(
+            "`expect` needs one count of bytes", fix="pass it as in `expect(bar, desc.block_type.nbytes)`"
+        )
+    size = integer(bytes_per_cta if bytes is None else bytes, int32, "the count of bytes")
+    emit(ops.mbarrier_expect, buffer_operand(mbarrier, "the mbarrier"), size, predicate(pred))
+
+
+@builtin
+def arrive(mbarrier: shared_memory_descriptor, *, count: int = 1, pred: Any = True, all_ctas: bool = False) -> None:
+    """If `pred` is true, arrives `count` times for the whole partition; with `all_ctas`, in every block of the cluster."""
+    attributes = {"count": static_int(count, "`count`"), "all_ctas": bool(static(all_ctas, "`all_ctas`"))}
+    emit(ops.mbarrier_arrive, buffer_operand(mbarrier, "the mbarrier"), predicate(pred), **attributes)
