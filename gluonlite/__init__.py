@@ -1,1 +1,83 @@
-"""gluonlite: a GPU kernel language with explicit layouts."""
+"""gluonlite: a GPU kernel language with explicit layouts, a small compiler and a CPU simulator.
+
+Programs begin with `import gluonlite as gluon` and `from gluonlite import language as gl`.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from gluonlite import backends, language, runtime, testing
+from gluonlite.core.arrays import ArrayView
+from gluonlite.core.arrays import view as array_view
+from gluonlite.core.errors import (
+    CompilationError,
+    DriverError,
+    Error,
+    KernelFault,
+    LaunchError,
+    LayoutError,
+    OutOfResources,
+    PerformanceWarning,
+    ToolchainError,
+    UnsupportedError,
+)
+from gluonlite.language._aggregate import aggregate
+from gluonlite.language._builtin import must_use_result
+from gluonlite.language._constexpr import cdiv, constexpr_function, next_power_of_2
+from gluonlite.runtime.autotune import Config, autotune, heuristics
+from gluonlite.runtime.compiled import CompiledKernel
+from gluonlite.runtime.devices import device_info
+from gluonlite.runtime.jit import GluonJITFunction, jit
+from gluonlite.runtime.memory import DeviceArray, empty, reinterpret, set_allocator, to_device, to_host
+
+if TYPE_CHECKING:
+    from gluonlite import nvidia, simulator
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArrayView",
+    "CompilationError",
+    "CompiledKernel",
+    "Config",
+    "DeviceArray",
+    "DriverError",
+    "Error",
+    "GluonJITFunction",
+    "KernelFault",
+    "LaunchError",
+    "LayoutError",
+    "OutOfResources",
+    "PerformanceWarning",
+    "ToolchainError",
+    "UnsupportedError",
+    "aggregate",
+    "array_view",
+    "autotune",
+    "backends",
+    "cdiv",
+    "constexpr_function",
+    "device_info",
+    "empty",
+    "heuristics",
+    "jit",
+    "language",
+    "must_use_result",
+    "next_power_of_2",
+    "nvidia",
+    "reinterpret",
+    "runtime",
+    "set_allocator",
+    "simulator",
+    "testing",
+    "to_device",
+    "to_host",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The subpackages that are slow to import load on first use."""
+    if name in ("amd", "kernels", "nvidia", "simulator"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,8 +6,21 @@ import tempfile
 from dataclasses import dataclass
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 import gluonlite as gluon
+
+# The same examples on every run; `--hypothesis-profile=long` searches further, at random.
+settings.register_profile(
+    "repeatable",
+    deadline=None,
+    derandomize=True,
+    database=None,
+    max_examples=50,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.register_profile("long", settings.get_profile("repeatable"), derandomize=False, max_examples=1000)
+settings.load_profile("repeatable")
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from gluonlite import backends
 from gluonlite.core import arrays
 from gluonlite.core.arrays import ArrayView
 from gluonlite.core.backend import Advice, Binary, Compiler, Launcher, Metadata
@@ -23,28 +24,47 @@ from gluonlite.runtime.fingerprint import compiler_version
 python_stages = threading.RLock()
 
 
-def lower(text: str, compiler: Compiler) -> Program:
-    """The program for prepared tile IR. Every kernel goes through its text, so the text always tells the truth."""
+def build(
+    prepare: Callable[[], str],
+    parameters: tuple[tuple[str, str], ...],
+    target: Target,
+    location: Location,
+    key: str | None = None,
+) -> CompiledKernel:
+    """The kernel that the disk holds under `key`, else the one whose tile IR `prepare` gives.
+
+    A new kernel is lowered at once, so that the author's mistakes are raised here.
+    """
+    compiler = backends.find_target(target)[0].compiler
+    key = key and cache.key_of(key, compiler_version(), compiler.version())
+    program = None
+    if key and (entry := cache.load(key)):
+        facts, text = entry[0], entry[1].decode()
+    else:
+        text = prepare()
+        program = _lower(text, compiler)
+        facts = {
+            "name": program.function.name,
+            "num_warps": program.options.num_warps,
+            "total_warps": program.total_warps,
+            "num_ctas": program.options.num_ctas,
+            "shared": program.shared_bytes,
+            "global_scratch_size": program.global_scratch_bytes,
+            "launch_pdl": program.options.launch_pdl,
+        }
+        if key:
+            cache.store(key, facts, text.encode())
+    if facts["global_scratch_size"]:
+        parameters += (("global_scratch", "P"),)
+    return CompiledKernel(text, Metadata(target=target, parameters=parameters, **facts), compiler, location, program)
+
+
+def _lower(text: str, compiler: Compiler) -> Program:
+    """Every kernel goes through its text, so the text always compiles to the same code."""
     from gluonlite.ir import mlir
 
     with python_stages:
         return compiler.lower(mlir.from_text(text))
-
-
-def metadata_of(program: Program, parameters: tuple[tuple[str, str], ...]) -> Metadata:
-    """What it takes to launch `program`, given the parameters that its arguments became."""
-    options, scratch_bytes = program.options, program.global_scratch_bytes
-    return Metadata(
-        name=program.function.name,
-        target=program.target,
-        num_warps=options.num_warps,
-        total_warps=program.total_warps,
-        num_ctas=options.num_ctas,
-        shared=program.shared_bytes,
-        global_scratch_size=scratch_bytes,
-        launch_pdl=options.launch_pdl,
-        parameters=parameters + (("global scratch", "P"),) * bool(scratch_bytes),
-    )
 
 
 class CompiledKernel:
@@ -55,7 +75,7 @@ class CompiledKernel:
     """
 
     def __init__(
-        self, text: str, metadata: Metadata, compiler: Compiler, location: Location, program: Program | None = None
+        self, text: str, metadata: Metadata, compiler: Compiler, location: Location, program: Program | None
     ) -> None:
         self.metadata = metadata
         self.name = metadata.name
@@ -97,24 +117,12 @@ class CompiledKernel:
         figures = {"registers": self.n_regs, "spills": self.n_spills, "shared bytes": self.metadata.shared}
         return figures | dict(self._assembled().resources)
 
-    def _store(self, key: str) -> None:
-        facts = {**vars(self.metadata), "target": None}
-        cache.store(key, facts, self._text.encode())
-
-    @staticmethod
-    def _load(key: str, target: Target, compiler: Compiler, location: Location) -> CompiledKernel | None:
-        if (entry := cache.load(key)) is None:
-            return None
-        facts, text = entry
-        facts |= {"target": target, "parameters": tuple(map(tuple, facts["parameters"]))}
-        return CompiledKernel(text.decode(), Metadata(**facts), compiler, location)
-
     def _key(self, *parts: str) -> str:
         return cache.key_of(compiler_version(), self._compiler.version(), self.metadata.target.name, self._text, *parts)
 
     def _lowered(self) -> Program:
         with self._lock:
-            self._program = self._program or lower(self._text, self._compiler)
+            self._program = self._program or _lower(self._text, self._compiler)
             return self._program
 
     def _emitted(self) -> str:

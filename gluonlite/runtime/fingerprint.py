@@ -22,13 +22,17 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from gluonlite.core.dtypes import dtype
 from gluonlite.core.function import JitFunction, SourceFunction
+from gluonlite.language._constexpr import constexpr
 
 Watch = tuple[Callable[[], Any], Any]
 """A fingerprint holds for as long as each of these functions still returns that very object."""
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, tuple}
-_CALLABLE_PARTS = {
+_CODE = (types.FunctionType, SourceFunction, staticmethod, classmethod, property)
+_PARTS: dict[type, tuple[str, ...]] = {
+    constexpr: ("value",),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     property: ("fget",),
@@ -49,9 +53,14 @@ def compiler_version() -> str:
     return digest.hexdigest()
 
 
+def _module_of(value: Any) -> str:
+    if isinstance(value, types.FunctionType):  # A decorator's wrapper claims the `__module__` of what it wraps.
+        return str(value.__globals__.get("__name__"))
+    return value.__name__ if isinstance(value, types.ModuleType) else str(getattr(value, "__module__", None))
+
+
 def _package_of(value: Any) -> str:
-    name = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
-    return str(name).partition(".")[0]
+    return _module_of(value).partition(".")[0]
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
@@ -69,10 +78,15 @@ def _globals_read(code: types.CodeType) -> set[str]:
 
 
 def _free_names(function: JitFunction) -> set[str]:
-    """The names that a jit function may read from outside. Bytecode lacks those in annotations and dead code."""
+    """The names that a jit function may read from outside. Bytecode lacks those in annotations and dead code.
+
+    Until a variable is assigned, its name still means an outer function, module or `gl.constexpr`.
+    """
     names = [node for statement in function.tree.body for node in ast.walk(statement) if isinstance(node, ast.Name)]
-    bound = {name.id for name in names if isinstance(name.ctx, ast.Store)} | set(function.signature.parameters)
-    return {name.id for name in names} - bound | _globals_read(inspect.unwrap(function.fn).__code__)
+    assigned, scope = {name.id for name in names if isinstance(name.ctx, ast.Store)}, function.scope()
+    hidden = {name for name in assigned if not (callable(scope.get(name)) or inspect.ismodule(scope.get(name)))}
+    hidden -= _globals_read(inspect.unwrap(function.fn).__code__)
+    return {name.id for name in names} - hidden - set(function.signature.parameters)
 
 
 class Fingerprint(pickle.Pickler):
@@ -122,8 +136,10 @@ class Fingerprint(pickle.Pickler):
             if _package_of(value) != "gluonlite" and _package_of(value) not in sys.stdlib_module_names:
                 self._modules[value] = set()
             return ("module", value.__name__)
-        if kind in _CALLABLE_PARTS:
-            return (kind, *(getattr(value, name) for name in _CALLABLE_PARTS[kind]))
+        if isinstance(value, dtype):
+            return (repr(value),)
+        if kind in _PARTS:
+            return (kind, *(getattr(value, name) for name in _PARTS[kind]))
         if kind in (set, frozenset):
             self._watch(functools.partial(frozenset(value).__eq__, value) if kind is set else None)
             return (kind, *sorted(value, key=repr))
@@ -153,7 +169,7 @@ class Fingerprint(pickle.Pickler):
         """Whether `value` is from an installed package that holds none of the kernels, so its version speaks for it."""
         package = _package_of(value)
         if package == "gluonlite":
-            return not value.__module__.startswith("gluonlite.kernels")
+            return not _module_of(value).startswith("gluonlite.kernels")
         file = getattr(sys.modules.get(package), "__file__", None) or ""
         installed = package in sys.stdlib_module_names or "site-packages" in file or "dist-packages" in file
         return installed and package not in self._homes
@@ -176,8 +192,8 @@ class Fingerprint(pickle.Pickler):
         defaults = fn.__defaults__, tuple((fn.__kwdefaults__ or {}).items())
         if self._is_library(fn):
             # Functions that one factory made share a name, so ours are told apart by what they close over.
-            ours = _package_of(fn) == "gluonlite"
-            return *self._library_name(fn), *(self._bindings(fn, fn.__code__.co_freevars, watch=False) if ours else ())
+            closure = fn.__code__.co_freevars if _package_of(fn) == "gluonlite" else ()
+            return *self._library_name(fn), vars(fn).get("__wrapped__"), *self._bindings(fn, closure, watch=False)
         self._attributes.update(_names_in(fn.__code__))
         return fn.__code__, defaults, *self._bindings(fn, _globals_read(fn.__code__) | set(fn.__code__.co_freevars))
 
@@ -205,7 +221,7 @@ class Fingerprint(pickle.Pickler):
             return self._library_name(cls)
         members = []
         for name, member in vars(cls).items():
-            is_code = isinstance(member, (types.FunctionType, SourceFunction, *_CALLABLE_PARTS))
+            is_code = isinstance(member, _CODE)
             if is_code or not ((name.endswith("_") and name.startswith("_")) or name in ("_abc_impl", "_annotations")):
                 self._watch(None if is_code else functools.partial(vars(cls).get, name))
                 members.append((name, member))

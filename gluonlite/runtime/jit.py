@@ -16,7 +16,7 @@ from typing import Any, overload
 
 from gluonlite.core import arrays
 from gluonlite.core.arrays import Place, StreamSource
-from gluonlite.core.backend import Compiler, Launcher
+from gluonlite.core.backend import Launcher
 from gluonlite.core.errors import Error, LaunchError
 from gluonlite.core.function import JitFunction
 from gluonlite.core.location import Location
@@ -28,7 +28,7 @@ from gluonlite.runtime.arguments import Kind, Missing, Readers, parameters_of
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import Gpu
 from gluonlite.runtime.driver import compiling_for
-from gluonlite.runtime.fingerprint import Fingerprint, Watch, compiler_version
+from gluonlite.runtime.fingerprint import Fingerprint, Watch
 
 Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 
@@ -156,7 +156,7 @@ class GluonJITFunction(JitFunction, Launchable):
                     plan = None
                     break
         if plan is None:
-            plan = self._plans[key] = self._plan(arguments, kinds, options, warmup)
+            plan = self._plans[key] = self._plan(kinds, options, warmup)
         if warmup:
             return plan.kernel
         launch = plan.launch or self._load(plan, kinds)
@@ -201,32 +201,24 @@ class GluonJITFunction(JitFunction, Launchable):
                 return LaunchError(f"argument `{name}` of `{self.name}` cannot be read", cause=repr(failure))
         return error if isinstance(error, Error) else LaunchError(f"bad options for `{self.name}`", cause=repr(error))
 
-    def _plan(self, arguments: tuple[Any, ...], kinds: tuple[Kind, ...], given: dict[str, Any], warmup: bool) -> Plan:
+    def _plan(self, kinds: tuple[Kind, ...], given: dict[str, Any], warmup: bool) -> Plan:
         launch_options.check_names(given, self.name, self.arg_names)
-        by_name = dict(zip(self.arg_names, arguments))
-        shared = {name: by_name[name] for name in launch_options.SHARED_WITH_PARAMETERS if name in by_name}
         place = self._common_place(kinds)
         gpu = devices.gpu_for(place, given.get("target"))
         backend, target = devices.choose_target(gpu, given.get("target"))
-        options = launch_options.parse({"debug": self._debug} | given | shared, target)
         signature = {name: kind.argument for name, kind in zip(self.arg_names, kinds)}
-        fingerprint = Fingerprint(self, tuple(signature.values()), self._version, self._symbol)
-        key = cache.key_of(fingerprint.digest, target.name, options)
-        if key not in self._kernels:
-            # The simulator needs the compiler's own objects, so the disk has nothing to offer it.
-            self._kernels[key] = self._compile(
-                signature, target, options, backend.compiler, key if gpu or warmup else None
-            )
+        # The simulator needs the compiler's own objects, so the disk has nothing to offer it.
+        kernel, watches = self._specialize(signature, given, target, use_disk=bool(gpu or warmup))
         if gpu and place and target.name in gpu.device.chips:
-            self._kernels[key]._meant_for = gpu
+            kernel._meant_for = gpu
         deciders = [devices.default_target_name] if gpu is None else [] if place else [gpu.driver.current_device]
         most_x, most_y, most_z = backend.compiler.max_grid
         return Plan(
-            self._kernels[key],
+            kernel,
             gpu,
-            fingerprint.watches + [(read, read()) for read in deciders],
+            watches + [(read, read()) for read in deciders],
             _stream_source(gpu, [source for kind in kinds for source in kind.streams]),
-            (most_x // options.num_ctas, most_y, most_z),
+            (most_x // kernel.metadata.num_ctas, most_y, most_z),
         )
 
     def _load(self, plan: Plan, kinds: tuple[Kind, ...]) -> Launcher:
@@ -250,20 +242,24 @@ class GluonJITFunction(JitFunction, Launchable):
                 )
         return found[0][1] if found else None
 
-    def _compile(
-        self, signature: Mapping[str, Argument], target: Target, options: Options, compiler: Compiler, key: str | None
-    ) -> CompiledKernel:
-        location = Location(self.file, self.tree.lineno)
-        key = key and cache.key_of(key, compiler_version(), compiler.version())
-        if key and (kernel := CompiledKernel._load(key, target, compiler, location)):
-            return kernel
-        text = self._prepare(signature, target, options)
-        program = compiled.lower(text, compiler)
-        parameters = tuple(item for name, argument in signature.items() for item in parameters_of(name, argument))
-        kernel = CompiledKernel(text, compiled.metadata_of(program, parameters), compiler, location, program)
-        if key:
-            kernel._store(key)
-        return kernel
+    def _specialize(
+        self, signature: Mapping[str, Argument], given: Mapping[str, Any], target: Target, use_disk: bool
+    ) -> tuple[CompiledKernel, list[Watch]]:
+        """The kernel for a signature and options, and what to watch to know that it is still the right one."""
+        constants = {name: item.value for name, item in signature.items() if isinstance(item, Constant)}
+        shared = {name: constants[name] for name in launch_options.SHARED_WITH_PARAMETERS if name in constants}
+        options = launch_options.parse({"debug": self._debug, **given, **shared}, target)
+        fingerprint = Fingerprint(self, tuple(signature.values()), self._version, self._symbol)
+        key = cache.key_of(fingerprint.digest, target.name, options)
+        if key not in self._kernels:
+            self._kernels[key] = compiled.build(
+                functools.partial(self._prepare, signature, target, options),
+                tuple(item for name, argument in signature.items() for item in parameters_of(name, argument)),
+                target,
+                Location(self.file, self.tree.lineno),
+                key if use_disk else None,
+            )
+        return self._kernels[key], fingerprint.watches
 
     def _prepare(self, signature: Mapping[str, Argument], target: Target, options: Options) -> str:
         from gluonlite import frontend, lowering

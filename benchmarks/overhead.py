@@ -1,0 +1,179 @@
+"""What gluonlite costs the host, beside Gluon on the same source: launching, compiling, and starting up.
+
+    python benchmarks/overhead.py [launch] [compile] [scaling] [start]
+
+It needs torch and Triton 3.6. `launch` and `start` also need a Hopper GPU.
+"""
+
+import argparse
+import compileall
+import importlib.util
+import itertools
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent))
+PACKAGES = {"gluonlite": "gluonlite", "Gluon": "triton.experimental.gluon"}
+BLOCKS = {"gemm": [[128, 64], [64, 256], [128, 256]], "attention": [[128, 128]] * 4}
+
+
+def load_kernels(contender, folder):
+    source = (HERE / "overhead_kernels.py").read_text(encoding="utf-8")
+    path = Path(folder, f"kernels_of_{contender}.py")
+    path.write_text(re.sub(r"(?m)^(import|from) gluonlite", rf"\1 {PACKAGES[contender]}", source), encoding="utf-8")
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    sys.modules[path.stem] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def bf16_layout(kernels):
+    return kernels.gl.NVMMASharedLayout(128, 16)
+
+
+def call_of(kernels, name, device, steps=0):
+    """The arguments and `num_warps` of one of the kernels."""
+    if name in ("add", "unrolled"):
+        x = torch.zeros(1024, device=device)
+        return ([x, x, x, 1024, 512] if name == "add" else [x, x, steps]), 4
+    shapes = [(512, 512)] * 3 if name == "gemm" else [(512, 128)] * 4
+    tensors = [torch.randn(shape, device=device, dtype=torch.bfloat16) for shape in shapes]
+    from_tensor, layout = kernels.TensorDescriptor.from_tensor, bf16_layout(kernels)
+    descriptors = [from_tensor(tensor, block, layout) for tensor, block in zip(tensors, BLOCKS[name])]
+    return [*descriptors, 3 if name == "gemm" else 1.4426950408889634 / 128**0.5], 8
+
+
+def to_cubin(contender, kernel, arguments, num_warps):
+    if contender == "gluonlite":
+        return kernel.warmup(*arguments, num_warps=num_warps, target="sm_90a").asm["cubin"]
+    # Gluon's warmup wants a GPU, so this takes the steps beneath it.
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.experimental.gluon._runtime import GluonASTSource
+    from triton.runtime.jit import mangle_type
+
+    pairs = list(zip(kernel.params, arguments))
+    signature = {item.name: "constexpr" if item.is_constexpr else mangle_type(value) for item, value in pairs}
+    constants = {item.name: value for item, value in pairs if item.is_constexpr}
+    aligned = {(item.num,): [["tt.divisibility", 16]] for item, value in pairs if isinstance(value, torch.Tensor)}
+    source = GluonASTSource(kernel, signature, constants, aligned)
+    return triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": num_warps}).asm["cubin"]
+
+
+def time_compile(contender, folder, name, steps):
+    """Seconds from source to cubin, in a process that has compiled one other, small kernel."""
+    kernels = load_kernels(contender, folder)
+    to_cubin(contender, kernels.add, *call_of(kernels, "add", "cpu"))
+    call = call_of(kernels, name, "cpu", int(steps))
+    began = time.perf_counter()
+    to_cubin(contender, getattr(kernels, name), *call)
+    return time.perf_counter() - began
+
+
+def time_start(contender, folder):
+    """Seconds from the import to the end of the GEMM's first launch, in a process where torch is running."""
+    torch.randn(8, device="cuda", dtype=torch.bfloat16).cpu()
+    began = time.perf_counter()
+    kernels = load_kernels(contender, folder)
+    (a, b, c, stages), num_warps = call_of(kernels, "gemm", "cuda")
+    kernels.gemm[(4, 2)](a, b, c, stages, num_warps=num_warps)
+    torch.cuda.synchronize()
+    elapsed = time.perf_counter() - began
+    torch.testing.assert_close(c.base, a.base @ b.base, rtol=2e-2, atol=2e-1)
+    return elapsed
+
+
+def in_new_process(function, contender, folder, *arguments):
+    """Call one of the two functions above, with both disk caches in `folder`."""
+    caches = {"GLUONLITE_CACHE_DIR": f"{folder}/gluonlite", "TRITON_CACHE_DIR": f"{folder}/triton"}
+    program = f"import overhead; print(overhead.{function.__name__}{(contender, folder, *arguments)!r})"
+    result = subprocess.run(
+        [sys.executable, "-c", program], cwd=HERE, env=os.environ | caches, stdout=subprocess.PIPE, check=True
+    )
+    return float(result.stdout.split()[-1])
+
+
+def cold_compile_s(name, steps=0, turns=3):
+    times = {contender: [] for contender in PACKAGES}
+    for _, contender in itertools.product(range(turns), PACKAGES):
+        with tempfile.TemporaryDirectory() as folder:
+            times[contender].append(in_new_process(time_compile, contender, folder, name, steps))
+    return times
+
+
+def report(what, times, unit):
+    ours, theirs = (statistics.median(times[contender]) for contender in PACKAGES)
+    print(f"{what:46} {ours:8.3g} {unit:2} {theirs:8.3g} {unit:2} {ours / theirs:8.2f}", flush=True)
+
+
+def launches(kernels):
+    """For each case, a function that launches once."""
+    x, layout = torch.zeros(1024, device="cuda"), bf16_layout(kernels)
+    rows = torch.zeros(20_000, 256, device="cuda", dtype=torch.bfloat16)
+    same = itertools.repeat(rows[:256]).__next__
+    # More views than gluonlite remembers tensor maps for, so that every map has to be encoded.
+    new = itertools.cycle([rows[first : first + 256] for first in range(16_000)]).__next__
+    add, wrapper = kernels.add, kernels.launch_with_descriptors
+    return {
+        "launch, 3 pointers": lambda: add[(2,)](x, x, x, 1024, BLOCK=512, num_warps=4),
+        "launch, 3 new descriptors": lambda: wrapper(same(), same(), same(), layout),
+        "launch, 3 new descriptors of unseen addresses": lambda: wrapper(new(), new(), new(), layout),
+    }
+
+
+def launch():
+    with tempfile.TemporaryDirectory() as folder:
+        cases = {contender: launches(load_kernels(contender, folder)) for contender in PACKAGES}
+        for what in cases["gluonlite"]:
+            runs = {contender: cases[contender][what] for contender in PACKAGES}
+            times = {contender: [] for contender in runs}
+            # Each turn is too short to fill the driver's queue, so the host never waits for the GPU.
+            for _, (contender, run) in itertools.product(range(21), runs.items()):
+                torch.cuda.synchronize()
+                began = time.perf_counter()
+                for _ in range(500):
+                    run()
+                times[contender].append((time.perf_counter() - began) / 500 * 1e6)
+            report(what, times, "µs")
+
+
+def compile():
+    for name in BLOCKS:
+        report(f"cold compile, {name}", cold_compile_s(name), "s")
+
+
+def scaling():
+    for steps in (20, 60, 200):
+        report(f"cold compile, {steps} unrolled steps", cold_compile_s("unrolled", steps, turns=1), "s")
+
+
+def start():
+    compileall.compile_dir(HERE.parent / "gluonlite", quiet=1)  # As installing it does.
+    with tempfile.TemporaryDirectory() as folder:
+        times = {
+            contender: [in_new_process(time_start, contender, folder) for _ in range(4)][1:] for contender in PACKAGES
+        }
+    report("import to first launch, warm cache", times, "s")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (launch, compile, scaling, start)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", help="default: all that this machine can run")
+    has_gpu = torch.cuda.is_available()
+    runnable = list(parts) if has_gpu else ["compile", "scaling"]
+    chosen = parser.parse_args().parts or runnable
+    if not set(chosen) <= set(runnable):
+        parser.error(f"this machine can run {', '.join(runnable)}")
+    print(f"{torch.cuda.get_device_name() if has_gpu else 'no GPU':46} {'gluonlite':>11} {'Gluon':>11} {'ratio':>8}")
+    for name in chosen:
+        parts[name]()
