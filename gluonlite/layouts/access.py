@@ -71,7 +71,7 @@ class Accessor:
     banks: str = "nvidia"
     store: bool = False
     round_size: int = 0
-    """If not 0, offsets this far apart belong to different rounds, which no instruction may mix."""
+    """Not 0 for the scratch of a conversion: offsets this far apart are in different rounds, which no step may mix."""
 
     def offset(self, number: int) -> int:
         return gf2.apply(self.columns, number)
@@ -120,6 +120,9 @@ class Accessor:
         # A vector's order must be the same in every thread.
         width = math.gcd(width, *map(self.offset, holding.threads))
         run = self._run(log2(width))
+        # In the author's tiles it is the same in every step too, as in Gluon: a swizzle's `vec` bounds the width.
+        while not self.round_size and any(self.offset(key) % (1 << len(run)) for key in holding.apart_from(run)):
+            run.pop()
         access_bytes = self.element_bytes << len(run)
         offsets = tuple(map(self.offset, holding.lanes + holding.warps))
         phase = bank_rule(self.banks, access_bytes, store=self.store).phase_in(holding.lanes)

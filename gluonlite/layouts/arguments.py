@@ -162,6 +162,14 @@ def extents(value: Any) -> Shape:
     return tuple(integers("shape", value, low=1))
 
 
+def coordinate(value: Any, shape: Collection[int]) -> Items[int]:
+    """The indices of one element of a tile."""
+    indices = integers("element", value, len(shape))
+    if any(index >= extent for index, extent in zip(indices, shape)):
+        raise invalid("element", list(indices), f"a coordinate within the shape {list(shape)}")
+    return indices
+
+
 @contextlib.contextmanager
 def rank_from(field: str) -> Iterator[None]:
     """Blames `field` too for lists of the wrong length, since it is what set the rank."""

@@ -40,8 +40,16 @@ _LOADS = {
 }
 
 
-def bank_rule(banks: str, access_bytes: int, *, store: bool) -> BankRule:
-    """The rule for a load or store of this many bytes in each lane."""
+def banks_for(banks: str | None, lanes: int) -> str:
+    """The name of the rules to use: `banks`, or by default those of the vendor whose warps have this many lanes."""
+    banks = arguments.plain(banks)
+    if banks is None:
+        return "cdna3" if lanes == 64 else "nvidia"
     if not isinstance(banks, str) or banks not in _LOADS:
         raise arguments.invalid("banks", banks, "one of " + ", ".join(map(repr, _LOADS)))
+    return banks
+
+
+def bank_rule(banks: str, access_bytes: int, *, store: bool) -> BankRule:
+    """The rule for a load or store of this many bytes in each lane."""
     return (_IN_ORDER if store else _LOADS[banks])[max(access_bytes, WORD_BYTES)]

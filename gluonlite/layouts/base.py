@@ -31,6 +31,26 @@ class Layout:
         """The bases for a tile of this shape, with each extent rounded up to a power of two."""
         return _to_linear(self, arguments.extents(shape))
 
+    def format_tensor_view(self, shape: Sequence[int]) -> str:
+        """A table with the `thread:register`, or the offset, of each element."""
+        from gluonlite.layouts.views import view
+
+        return str(view(self, shape))
+
+    def format_hardware_view(self, shape: Sequence[int]) -> str:
+        """A table with the element in each register, or at each offset."""
+        from gluonlite.layouts.views import view
+
+        return str(view(self, shape, hardware=True))
+
+    def _repr_svg_(self) -> str | None:
+        from gluonlite.layouts.views import view
+
+        try:
+            return view(self).svg()
+        except LayoutError:  # Too large to draw, or a placeholder: Jupyter then shows the `repr`.
+            return None
+
     def _linear(self, shape: Shape) -> LinearLayout:
         split = cluster_split(self.cga_layout, shape)
         return self._in_block(tuple(extent // pieces for extent, pieces in zip(shape, split.shape))) * split

@@ -12,7 +12,7 @@ from gluonlite.core.errors import LayoutError
 from gluonlite.layouts import arguments, gf2
 from gluonlite.layouts.access import Pattern, SharedAccess
 from gluonlite.layouts.arguments import Shape
-from gluonlite.layouts.banks import bank_rule
+from gluonlite.layouts.banks import banks_for
 from gluonlite.layouts.base import Layout
 from gluonlite.layouts.distribution import describe_difference, distributed_bases, registers
 from gluonlite.layouts.holding import Holding
@@ -105,7 +105,7 @@ def conversion_cost(
     shape: Sequence[int],
     element_bytes: int,
     *,
-    banks: str = "nvidia",
+    banks: str | None = None,
     matrix_load: bool = False,
     matrix_store: bool = False,
     max_scratch_bytes: int = SCRATCH_BYTES,
@@ -127,14 +127,14 @@ def plan_conversion(
     shape: Sequence[int],
     element_bytes: int,
     *,
-    banks: str = "nvidia",
+    banks: str | None = None,
     matrix_load: bool = False,
     matrix_store: bool = False,
     max_scratch_bytes: int = SCRATCH_BYTES,
 ) -> Conversion:
     """The cheapest way from one register layout to another: nothing, selects, shuffles or shared memory.
 
-    `banks` is "nvidia", "cdna3" or "cdna4". `matrix_load` and `matrix_store` allow `ldmatrix` and `stmatrix`.
+    `banks` is as for `bank_report`. `matrix_load` and `matrix_store` allow `ldmatrix` and `stmatrix`.
     Scratch stays within `max_scratch_bytes`, or one element for each thread if that is more.
     """
     return _plan(*_checked(src, dst, shape, element_bytes, banks, matrix_load, matrix_store, max_scratch_bytes))
@@ -150,12 +150,11 @@ class _Means:
 
 
 def _checked(
-    src: Layout, dst: Layout, shape: Sequence[int], size: int, banks: str, load: bool, store: bool, scratch: int
+    src: Layout, dst: Layout, shape: Sequence[int], size: int, banks: str | None, load: bool, store: bool, scratch: int
 ) -> tuple[Layout, Layout, Shape, _Means]:
     src, dst, shape = arguments.plain(src), arguments.plain(dst), arguments.extents(shape)
     size, scratch = arguments.element_size(size), arguments.integer("max_scratch_bytes", scratch, 1)
-    bank_rule(banks, size, store=False)
-    holdings(src, dst, shape)
+    banks = banks_for(banks, 1 << len(holdings(src, dst, shape)[0].lanes))
     return src, dst, shape, _Means(size, banks, bool(load), bool(store), 1 << scratch.bit_length() - 1)
 
 

@@ -48,6 +48,11 @@ class Holding:
         """The columns of lanes, warps and blocks."""
         return self.lanes + self.warps + self.blocks
 
+    def apart_from(self, run: Sequence[int]) -> tuple[int, ...]:
+        """A basis of the keys that are the smallest of their vector, where a vector spans the keys `run`."""
+        echelon = gf2.basis(run)
+        return gf2.basis(gf2.remainder(echelon, key) for key in self.registers)
+
     def suits_matrices(self, element_bytes: int) -> bool:
         """Whether `ldmatrix` and `stmatrix` are worth trying: elements fit a word, and 32 lanes hold different ones."""
         return element_bytes <= 4 and len(gf2.extension(self.registers, self.lanes)) == len(self.lanes) == 5

@@ -37,11 +37,10 @@ def _spelled(linear: LinearLayout, like: Layout, candidate: Layout | None = None
             pass
     if not isinstance(like, SharedLayout):
         return DistributedLinearLayout.from_linear(linear)
-    offsets, blocks = linear.bases["offset"], linear.bases["block"]
     if isinstance(like, PaddedSharedLayout):
-        return PaddedSharedLayout(like.interval_padding_pairs, offsets, blocks, linear.shape)
-    # A single element has no bases to give the rank, so it gets an unused offset.
-    return SharedLinearLayout(offsets if offsets or blocks else [[0] * linear.rank], blocks, like._alignment())
+        bases = linear.bases
+        return PaddedSharedLayout(like.interval_padding_pairs, bases["offset"], bases["block"], linear.shape)
+    return SharedLinearLayout.from_linear(linear, like._alignment())
 
 
 def _unresolved(layout: Layout) -> DistributedLayout:

@@ -241,6 +241,17 @@ class LinearLayout:
         result._columns = self._columns
         return result
 
+    def grid(self) -> str:
+        """A table with the first position that holds each element.
+
+        >>> print(LinearLayout(register=[(0, 1)], lane=[(0, 2), (1, 2)]).grid())
+        L0.r0  L0.r1  L1.r0  L1.r1
+        L3.r0  L3.r1  L2.r0  L2.r1
+        """
+        from gluonlite.layouts.views.text import first_positions
+
+        return first_positions(self)
+
     def _check_inputs(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self._columns:

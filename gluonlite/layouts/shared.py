@@ -204,6 +204,13 @@ class SharedLinearLayout(SharedLayout):
             alignment=arguments.power_of_two("alignment", self.alignment),
         )
 
+    @classmethod
+    def from_linear(cls, linear: LinearLayout, alignment: int = 16) -> SharedLinearLayout:
+        """The layout with the offset and block bases of `linear`."""
+        offsets, blocks = (linear.bases.get(name, ()) for name in ("offset", "block"))
+        # A single element has no bases to give the rank, so it gets an unused offset.
+        return cls(offsets if offsets or blocks else [[0] * linear.rank], blocks, alignment)
+
     @property
     def _bases(self) -> LinearLayout:
         return LinearLayout(offset=self.offset_bases, block=self.block_bases)

@@ -72,7 +72,7 @@ class _Form:
 
 
 def derive(writer: Side, reader: Side, element_bytes: int, banks: str, max_bytes: int | None = None) -> Staging:
-    """The cheapest staging of all that `writer` holds. With `max_bytes`, it goes in rounds no larger than that."""
+    """The cheapest staging of all that `writer` holds: a tile for the author, or scratch in rounds of `max_bytes`."""
     return _Search(writer, reader, element_bytes, banks, max_bytes).best()
 
 
@@ -106,10 +106,9 @@ class _Search:
         return run[: log2(VECTOR_BYTES // self.element_bytes)]
 
     def _vector(self, side: Side, low: tuple[int, ...]) -> _Form:
-        rule, lanes = bank_rule(self.banks, self.element_bytes << len(low), store=side.store), side.holding.lanes
-        return _Form(
-            low, side.holding.threads, tuple(gf2.apply(lanes, bits) for bits in rule.phase_in(lanes)), rule.banks
-        )
+        own, rule = side.holding, bank_rule(self.banks, self.element_bytes << len(low), store=side.store)
+        aligned = own.threads + (own.apart_from(low) if self.max_bytes is None else ())
+        return _Form(low, aligned, tuple(gf2.apply(own.lanes, bits) for bits in rule.phase_in(own.lanes)), rule.banks)
 
     def _matrices(self, side: Side, other: Holding) -> Iterator[_Form]:
         own = side.holding
@@ -161,8 +160,9 @@ class _Search:
         bits = max((vector.bit_length() for vector in everything), default=0)
         full = offsets + later
         columns = gf2.preimages(full + gf2.extension(full, gf2.units(bits)), gf2.units(bits))
-        writer = Accessor(source, columns, self.element_bytes, self.banks, True, 1 << len(offsets))
-        reader = Accessor(target, columns, self.element_bytes, self.banks, False, 1 << len(offsets))
+        size = 0 if self.max_bytes is None else 1 << len(offsets)
+        writer = Accessor(source, columns, self.element_bytes, self.banks, True, size)
+        reader = Accessor(target, columns, self.element_bytes, self.banks, False, size)
         patterns = writer.best(matrix=self.writer.matrix), reader.best(matrix=self.reader.matrix)
         return Staging(offsets, 1 << len(later), writer, patterns[0], reader, patterns[1])
 

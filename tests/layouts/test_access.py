@@ -54,15 +54,16 @@ def test_matrix_layouts(data, size, shape):
 @given(data=st.data(), size=st.sampled_from([2, 4, 1, 8]))
 def test_no_wider_vector_exists(data, size):
     shape = data.draw(strategies.shapes(max_elements=1024))
-    layout = data.draw(strategies.distributed_layouts(shape, 1))
+    layout = data.draw(strategies.distributed_layouts(shape, 1, mixed=False))
     shared = data.draw(strategies.shared_layouts(shape, size, padded=False))
     width = len(planned(layout, shared, shape, size, matrix=False).steps[0][1])
     tile = placement(shared, shape, size)
     threads = [{key: tile.offset(element) for key, element in held.items()} for held in contents(layout, shape)]
     by_offset = {offset: key for key, offset in threads[0].items()}
     wider = [by_offset.get(offset) for offset in range(2 * width)]
-    possible = None not in wider and all(t[key] % (2 * width) == i for t in threads for i, key in enumerate(wider))
-    assert width * size == 16 or not possible
+    if width * size < 16 and None not in wider and max(wider).bit_count() == width.bit_length():
+        firsts = [key for key in threads[0] if not key & max(wider)]
+        assert any(thread[key] % (2 * width) for thread in threads for key in firsts)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from gluonlite import layouts
-from gluonlite.layouts import LayoutError, NVMMASharedLayout, parse_layout, placement
+from gluonlite.layouts import LayoutError, NVMMASharedLayout, bank_report, parse_layout, placement
 from gluonlite.layouts.parsing import DTYPES
 from tests import oracles
 
@@ -63,6 +63,15 @@ def test_inference(op, count):
         return layout == expected["layout"] and dict(layout.to_linear(expected["shape"]).bases) == expected["bases"]
 
     assert_all([row for row in oracles.rows("inference") if row["op"] == op], count, agrees)
+
+
+def test_bank_conflicts():
+    """The oracle may undercount vectors under 4 bytes, and its 64-lane rows model no hardware."""
+    rows = [row for row in oracles.rows("bank_conflicts") if row["layout"].to_linear(row["shape"]).size("lane") == 32]
+    reports = [bank_report(row["layout"], row["shared"], row["shape"], DTYPES[row["dtype"]].itemsize) for row in rows]
+    pairs = [(report.vector_bytes, report.conflicts, row["conflicts"]) for report, row in zip(reports, rows)]
+    assert len(pairs) == 176
+    assert [pair for pair in pairs if pair[1] != pair[2]] == [(2, 3, 1)]
 
 
 def test_mfma_fragments():

@@ -1,0 +1,144 @@
+"""Bank conflicts between a register layout and a shared layout: how many, which lanes, and how to have none."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gluonlite.core.errors import LayoutError
+from gluonlite.layouts import arguments, gf2
+from gluonlite.layouts.access import Accessor
+from gluonlite.layouts.addresses import Placement, placement
+from gluonlite.layouts.banks import WORD_BYTES, BankRule, bank_rule, banks_for
+from gluonlite.layouts.base import Layout
+from gluonlite.layouts.conversion import holdings
+from gluonlite.layouts.distribution import distributed_bases
+from gluonlite.layouts.holding import Holding
+from gluonlite.layouts.linear import LinearLayout
+from gluonlite.layouts.shared import SharedLinearLayout
+from gluonlite.layouts.swizzle import Side, derive
+
+
+class Collision(NamedTuple):
+    """Lanes that are served together, but want different words from one bank. A wider access starts at that bank."""
+
+    bank: int
+    lanes: tuple[int, ...]
+    addresses: tuple[int, ...]
+    """For each lane, in bytes from the start of the tile."""
+
+
+@dataclass(frozen=True)
+class BankReport:
+    """The worst phase of a plain load or store. `str` gives it in words."""
+
+    conflicts: int
+    """The extra turns that the phase takes: 0 is conflict-free, 7 is eight-way."""
+    vector_bytes: int
+    """What each lane moves in one instruction."""
+    phase: tuple[int, ...]
+    """The lanes that are served together."""
+    collisions: tuple[Collision, ...]
+
+    def __str__(self) -> str:
+        verdict = f"{self.conflicts + 1}-way bank conflict" if self.conflicts else "no bank conflicts"
+        lines = [f"{verdict}: {self.vector_bytes} bytes a lane, {len(self.phase)} lanes at a time"]
+        lines += [f"bank {c.bank}: lanes {list(c.lanes)} at bytes {list(c.addresses)}" for c in self.collisions]
+        return "\n".join(lines)
+
+
+def bank_report(
+    layout: Layout,
+    shared: Layout,
+    shape: Sequence[int],
+    element_bytes: int,
+    *,
+    banks: str | None = None,
+    store: bool = False,
+) -> BankReport:
+    """Which lanes collide in which bank when `layout` loads from `shared`, or stores to it, with the widest vectors.
+
+    `banks` is "nvidia", "cdna3" or "cdna4". It defaults to "nvidia", or to "cdna3" for 64 lanes.
+
+    >>> from gluonlite.layouts import BlockedLayout, SwizzledSharedLayout
+    >>> rows = BlockedLayout([1, 4], [8, 4], [1, 1], [0, 1])
+    >>> print(bank_report(rows, SwizzledSharedLayout(1, 1, 1, [1, 0]), [8, 16], 4))
+    4-way bank conflict: 16 bytes a lane, 8 lanes at a time
+    bank 0: lanes [0, 2, 4, 6] at bytes [0, 128, 256, 384]
+    bank 16: lanes [1, 3, 5, 7] at bytes [64, 192, 320, 448]
+    """
+    linear, shape = distributed_bases(layout, shape), arguments.extents(shape)
+    tile, size = placement(shared, shape, element_bytes), arguments.element_size(element_bytes)
+    holding = Holding.of(linear, shape)
+    accessor = Accessor(holding, tile.columns, size, banks_for(banks, linear.size("lane")), store)
+    pattern = accessor.best(tile.vector_bytes)
+    width = size << len(pattern.group)
+    rule = bank_rule(accessor.banks, width, store=store)
+    lanes = gf2.span(rule.phase_in(holding.lanes))
+    offsets = [gf2.apply(pattern.thread_offsets, lane) for lane in lanes]
+
+    # With XOR alone every phase collides alike. Padding and packing add, so there a phase's start matters too: through
+    # the bits that its lanes change, and through those that move it by part of a word.
+    matter = 0
+    if tile.weights != tuple(size << bit for bit in range(len(tile.weights))):
+        for offset in offsets + [1 << bit for bit, weight in enumerate(tile.weights) if weight % WORD_BYTES]:
+            matter |= offset & -(width // size)
+    everything = (*holding.registers, *holding.threads)
+    alike = gf2.basis(offset & matter for offset in offsets)
+    starts = gf2.span(gf2.remainder(alike, tile.offset(column) & matter) for column in everything)
+    reports = (_phase(lanes, [start ^ offset for offset in offsets], tile, rule, width) for start in starts)
+    return max(reports, key=lambda report: report.conflicts)
+
+
+def _phase(lanes: Sequence[int], offsets: Sequence[int], tile: Placement, rule: BankRule, width: int) -> BankReport:
+    by_bank: dict[int, dict[int, int]] = {}
+    for lane, offset in zip(lanes, offsets):
+        address = tile.byte_of(offset)
+        by_bank.setdefault(address // WORD_BYTES % rule.banks, {})[lane] = address
+    turns = {bank: len({address // WORD_BYTES for address in users.values()}) for bank, users in by_bank.items()}
+    collisions = (
+        Collision(bank, tuple(users), tuple(users.values()))
+        for bank, users in sorted(by_bank.items())
+        if turns[bank] > 1
+    )
+    return BankReport(max(turns.values()) - 1, width, tuple(lanes), tuple(collisions))
+
+
+def bank_conflicts(
+    layout: Layout,
+    shared: Layout,
+    shape: Sequence[int],
+    element_bytes: int,
+    *,
+    banks: str | None = None,
+    store: bool = False,
+) -> int:
+    """The extra turns in the worst phase of a plain load or store: the `conflicts` of `bank_report`."""
+    return bank_report(layout, shared, shape, element_bytes, banks=banks, store=store).conflicts
+
+
+def best_shared_layout(
+    writer: Layout, reader: Layout, shape: Sequence[int], element_bytes: int, *, banks: str | None = None
+) -> SharedLinearLayout:
+    """A shared layout that `writer` stores to and `reader` loads from with wide vectors and no bank conflicts.
+
+    >>> from gluonlite.layouts import BlockedLayout
+    >>> rows, columns = BlockedLayout([1, 1], [1, 32], [1, 1], [1, 0]), BlockedLayout([1, 1], [32, 1], [1, 1], [0, 1])
+    >>> shared = best_shared_layout(rows, columns, [32, 32], 4)
+    >>> bank_conflicts(rows, shared, [32, 32], 4, store=True), bank_conflicts(columns, shared, [32, 32], 4)
+    (0, 0)
+    """
+    shape, size = arguments.extents(shape), arguments.element_size(element_bytes)
+    source, target = holdings(writer, reader, shape)
+    inside = source.registers + source.lanes + source.warps
+    split = [block for block in source.blocks if block]
+    if source.blocks != target.blocks or len(gf2.extension(inside, split)) < len(split):
+        raise LayoutError(
+            "the layouts do not split the tile over blocks alike, into separate pieces",
+            fix="give both layouts the same `cga_layout`",
+        )
+    sides = (Side(replace(end, blocks=()), end is source, matrix=False) for end in (source, target))
+    staging = derive(next(sides), next(sides), size, banks_for(banks, 1 << len(source.lanes)))
+    linear = LinearLayout.from_columns(arguments.rounded(shape), offset=staging.offsets, block=source.blocks)
+    return SharedLinearLayout.from_linear(linear)

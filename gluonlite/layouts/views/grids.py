@@ -1,0 +1,199 @@
+"""What a picture shows, apart from how it is drawn: a grid of labelled, coloured cells."""
+
+from __future__ import annotations
+
+import colorsys
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from gluonlite.core.errors import LayoutError
+from gluonlite.layouts import gf2
+from gluonlite.layouts.addresses import placement
+from gluonlite.layouts.arguments import Shape
+from gluonlite.layouts.banks import WORD_BYTES, bank_rule
+from gluonlite.layouts.base import Layout, SharedLayout
+from gluonlite.layouts.distributed import SliceLayout
+from gluonlite.layouts.distribution import distributed_bases
+from gluonlite.layouts.linear import THREAD_INPUTS
+from gluonlite.layouts.shared import NVMMASharedLayout, SwizzledSharedLayout
+from gluonlite.layouts.tiling import cluster_split
+
+MAX_CELLS = 16384
+"""The most cells in a picture."""
+_MAX_PLACES = 16 * MAX_CELLS
+_ROW = 32
+"""Cells in a row, where the tile does not say."""
+_NAMED = 4
+"""The most holders that a label spells out."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    label: str
+    colour: str
+    element: tuple[int, ...] | None = None
+    units: tuple[int, ...] = ()
+    """The threads that hold the element, or the banks that it lies in."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    legend: str
+    columns: Sequence[str]
+    rows: Sequence[tuple[str, Sequence[Cell]]]
+    units: Grid | None = None
+    """The threads or the banks, as a grid of their own."""
+
+
+def check_size(count: int, limit: int = MAX_CELLS) -> None:
+    """Refuses a picture that nobody could read."""
+    if count > limit:
+        raise LayoutError(
+            "the view is too large to read",
+            cause=f"it would have {count} entries, and the limit is {limit}",
+            fix="view a smaller shape, since the pattern repeats; or read the bases: `to_linear(shape)`, or --bases",
+        )
+
+
+def pattern_shape(layout: Layout) -> Shape:
+    """The shape of one repeat of a layout's pattern."""
+    if hasattr(layout, "shape"):
+        return tuple(layout.shape)
+    if isinstance(layout, SliceLayout):
+        whole = pattern_shape(layout.parent)
+        return whole[: layout.dim] + whole[layout.dim + 1 :]
+    shape = [1] * layout.rank
+    if isinstance(layout, SwizzledSharedLayout):
+        for dim, extent in zip(layout.order, (layout.vec * layout.max_phase, layout.per_phase * layout.max_phase)):
+            shape[dim] = max(8, extent)
+    elif isinstance(layout, NVMMASharedLayout):
+        inner, outer = (0, -1) if layout.transposed else (-1, 0)
+        shape[outer], shape[inner] = 8, max(16, layout.swizzle_byte_width) * 8 // layout.element_bitwidth
+    else:  # The pattern ends where a larger tile first needs more registers.
+        least = layout.to_linear(shape).size("register")
+        for dim in range(layout.rank):
+            while layout.to_linear([*shape[:dim], 2 * shape[dim], *shape[dim + 1 :]]).size("register") == least:
+                shape[dim] *= 2
+        return tuple(shape)
+    pieces = cluster_split(layout.cga_layout, (MAX_CELLS,) * layout.rank).shape
+    return tuple(extent * count for extent, count in zip(shape, pieces))
+
+
+def _colour(hue: float, lightness: float) -> str:
+    return "#" + "".join(f"{round(255 * part):02x}" for part in colorsys.hls_to_rgb(hue % 1, lightness, 0.75))
+
+
+def _thread_colour(thread: int, lanes: int, threads: int) -> str:
+    """A hue for each warp, darkening with the lane. A lone warp has the whole spectrum."""
+    warp, lane = divmod(thread, lanes)
+    if threads == lanes:
+        return _colour(0.58 + lane / lanes, 0.82)
+    return _colour(0.58 + 0.382 * warp, 0.92 - 0.2 * lane / lanes)
+
+
+def _coordinate(element: Sequence[int]) -> str:
+    return ",".join(map(str, element))
+
+
+def _wrapped(cells: Sequence[Cell], width: int, name: Callable[[int], str] = str) -> list[tuple[str, Sequence[Cell]]]:
+    return [(name(start), cells[start : start + width]) for start in range(0, len(cells), width)]
+
+
+def _grid(title: str, legend: str, rows: list[tuple[str, Sequence[Cell]]], units: Grid | None = None) -> Grid:
+    return Grid(title, legend, [str(column) for column in range(len(rows[0][1]))], rows, units)
+
+
+def _tile_rows(cells: Sequence[Cell], shape: Shape) -> list[tuple[str, Sequence[Cell]]]:
+    if len(shape) < 2:
+        return _wrapped(cells, _ROW)
+    return _wrapped(cells, shape[-1], lambda start: _coordinate((cells[start].element or ())[:-1]))
+
+
+def build(layout: Layout, shape: Shape, element_bytes: int | None, banks: str, *, hardware: bool) -> Grid:
+    """The picture of one layout."""
+    check_size(math.prod(shape))
+    title = f"{layout}, shape {list(shape)}"
+    if not isinstance(layout, SharedLayout):
+        return _distributed(title, layout, shape, hardware)
+    if element_bytes is None:
+        element_bytes = layout.element_bitwidth // 8 if isinstance(layout, NVMMASharedLayout) else WORD_BYTES
+    return _shared(title, layout, shape, element_bytes, bank_rule(banks, WORD_BYTES, store=False).banks, hardware)
+
+
+def _distributed(title: str, layout: Layout, shape: Shape, hardware: bool) -> Grid:
+    linear = distributed_bases(layout, shape)
+    lanes, warps, blocks = map(linear.size, THREAD_INPUTS)
+    threads = lanes * warps * blocks
+    check_size(threads, MAX_CELLS)
+    check_size(threads * linear.size("register"), _MAX_PLACES)
+    starts = gf2.combinations(linear.columns(*THREAD_INPUTS))
+    colours = [_thread_colour(thread, lanes, threads) for thread in range(threads)]
+    elements = {linear.flatten(element): element for element in itertools.product(*map(range, shape))}
+    keys: dict[int, int] = {}
+    for register, key in enumerate(gf2.combinations(linear.columns("register"))):
+        if key in elements:
+            keys.setdefault(key, register)
+
+    def warp_name(thread: int) -> str:
+        block, warp = divmod(thread // lanes, warps)
+        return f"block {block} " * (blocks > 1) + f"warp {warp}"
+
+    def place(thread: int, register: int) -> str:
+        return f"{warp_name(thread)} lane {thread % lanes} register {register}"
+
+    unit_cells = [Cell(f"T{thread}", colours[thread], units=(thread,)) for thread in range(threads)]
+    units = _grid("", "threads", _wrapped(unit_cells, lanes, warp_name))
+    if hardware:
+        check_size(threads * len(keys))
+        rows: list[tuple[str, Sequence[Cell]]] = []
+        for first, (key, register) in itertools.product(range(0, threads, lanes), keys.items()):
+            held = [(thread, elements[key ^ starts[thread]]) for thread in range(first, first + lanes)]
+            cells = [Cell(_coordinate(e), colours[t], e, (t,), place(t, register)) for t, e in held]
+            rows.append((f"{warp_name(first)} register {register}", cells))
+        return _grid(title, "element in each register, with a column for each lane", rows, units)
+
+    places: dict[int, list[tuple[int, int]]] = {number: [] for number in elements}
+    for thread, start in enumerate(starts):
+        for key, register in keys.items():
+            places[key ^ start].append((thread, register))
+    cells = []
+    for number, found in places.items():
+        more = len(found) - 1
+        label = "|".join(f"T{thread}:{register}" for thread, register in found[: _NAMED if more < _NAMED else 1])
+        detail = place(*found[0]) + f" and {more} more thread{'s' * (more > 1)}" * (more > 0)
+        holders = tuple(thread for thread, _ in found)
+        cells.append(
+            Cell(label + f"+{more}" * (more >= _NAMED), colours[holders[0]], elements[number], holders, detail)
+        )
+    legend = "thread:register of each element" + f"; {more + 1} threads hold each" * (more > 0)
+    return _grid(title, legend, _tile_rows(cells, shape), units)
+
+
+def _shared(title: str, layout: SharedLayout, shape: Shape, size: int, banks: int, hardware: bool) -> Grid:
+    tile, linear = placement(layout, shape, size), layout.to_linear(shape)
+    colours = [_colour(0.58 + bank / banks, 0.82) for bank in range(banks)]
+    units = _grid("", "banks", [("", [Cell(str(bank), colours[bank], units=(bank,)) for bank in range(banks)])])
+    block_bits = gf2.preimages(linear.columns(), gf2.units(linear.bits))
+    clustered, cells, slots = any(tile.block_columns), [], {}
+    for element in itertools.product(*map(range, shape)):
+        number = linear.flatten(element)
+        byte, block = tile.byte_of(tile.offset(number)), gf2.apply(block_bits, number) // linear.size("offset")
+        used = tuple(word % banks for word in range(byte // WORD_BYTES, -(-(byte + size) // WORD_BYTES)))
+        detail = f"block {block} " * clustered + f"byte {byte}, bank {' and '.join(map(str, used))}"
+        cells.append(Cell(f"B{block}:" * clustered + str(byte // size), colours[used[0]], element, used, detail))
+        slots[block, byte // size] = replace(cells[-1], label=_coordinate(element))
+    if not hardware:
+        return _grid(title, "block:" * clustered + "offset of each element", _tile_rows(cells, shape), units)
+
+    blocks, length = sorted({block for block, _ in slots}), tile.size_bytes // size
+    check_size(len(blocks) * length, 2 * MAX_CELLS)
+    rows: list[tuple[str, Sequence[Cell]]] = []
+    for block in blocks:
+        memory = [slots.get((block, offset), Cell(".", "#ffffff")) for offset in range(length)]
+        prefix = f"block {block} " * clustered
+        rows += [(prefix + name, row) for name, row in _wrapped(memory, banks * WORD_BYTES // size)]
+    return _grid(title, f"element at each offset; a row of {size}-byte elements spans the {banks} banks", rows, units)
