@@ -62,7 +62,7 @@ class SourceFunction:
     def __init__(self, fn: Callable[..., Any]) -> None:
         if not isinstance(fn, types.FunctionType) or fn.__name__ == "<lambda>":
             raise CompilationError(f"{fn!r} is not a function made by `def`", fix="put the decorator above a `def`")
-        functools.update_wrapper(self, fn)
+        functools.update_wrapper(self, fn)  # type: ignore[arg-type]
         self.fn = fn
         self.name = fn.__name__
         code = inspect.unwrap(fn).__code__

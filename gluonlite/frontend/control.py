@@ -176,7 +176,7 @@ class _Loop:
         return zip_values(carry, first, last, name), first
 
     def drop_unchanged(self, regions: Sequence[ir.Block], arguments: Sequence[list[ir.Value]]) -> None:
-        """Stops carrying what the body, the last region, hands on untouched: analyses then see the values themselves."""
+        """Stops carrying what the body, the last region, hands on untouched, so that analyses see those values."""
         changing = [i for i, handle in enumerate(self.yields) if handle is not arguments[-1][i]]
         outer = {each[i]: self.initial[i] for each in arguments for i in range(len(each)) if i not in changing}
         for region, each in zip(regions, arguments):

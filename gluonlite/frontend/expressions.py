@@ -212,7 +212,7 @@ class Expressions:
         return frozenset(static(item, "an item of a set") for item in self._items(node.elts))
 
     def _Dict(self, node: ast.Dict) -> dict[Any, Any]:
-        entries = {}
+        entries: dict[Any, Any] = {}
         for key, value in zip(node.keys, map(self.evaluate, node.values)):
             entries.update(value if key is None else {static(self.evaluate(key), "a key of a dict"): value})
         return entries
@@ -285,7 +285,8 @@ class Expressions:
 
     def call(self, node: ast.Call, function: Any) -> Any:
         """Calls `function` with the arguments of `node`."""
-        args, kwargs = self._items(node.args), {}
+        args = self._items(node.args)
+        kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             kwargs.update(value if keyword.arg is None else {keyword.arg: value})

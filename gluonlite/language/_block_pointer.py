@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import operator
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,9 +26,7 @@ def coalesced_layout(shape: Sequence[int], itemsize: int, order: Sequence[int] |
     lanes, warps, blocks = builder().target.warp_size, builder().num_warps, builder().options.num_ctas
     room = [extent & -extent for extent in shape]
     per_thread = [1] * len(shape)
-    per_thread[order[0]] = max(
-        1, min(16 // itemsize, room[order[0]], functools.reduce(operator.mul, room) // lanes // warps)
-    )
+    per_thread[order[0]] = max(1, min(16 // itemsize, room[order[0]], math.prod(room) // lanes // warps))
     room[order[0]] //= per_thread[order[0]]
     counts = []
     for left in (lanes, warps):
@@ -38,7 +35,8 @@ def coalesced_layout(shape: Sequence[int], itemsize: int, order: Sequence[int] |
             counts[-1][dim] = left if dim == order[-1] else min(left, room[dim])
             left //= counts[-1][dim]
             room[dim] = max(1, room[dim] // counts[-1][dim])
-    return layouts.BlockedLayout(per_thread, *counts, order, [[0] * len(shape)] * (blocks.bit_length() - 1))
+    shared_by_blocks = [[0] * len(shape)] * (blocks.bit_length() - 1)
+    return layouts.BlockedLayout(per_thread, counts[0], counts[1], order, shared_by_blocks)
 
 
 def _one_each(values: Any, rank: int, what: str) -> Sequence[Any]:

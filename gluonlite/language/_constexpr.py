@@ -28,7 +28,7 @@ class constexpr_type(base_type):
         return f"constexpr[{self.value!r}]"
 
 
-class constexpr:
+class Constexpr:
     """Marks a parameter, variable or field as known when compiling; called, it wraps such a value.
 
     A wrapped value acts as the value does.
@@ -66,6 +66,11 @@ class constexpr:
 
     def __class_getitem__(cls, _: Any) -> Any:
         return cls
+
+
+Constexpr.__name__ = Constexpr.__qualname__ = "constexpr"
+constexpr: Any = Constexpr
+"""Marks what is known when compiling. Type checkers see `Any`, so that `n: constexpr = 4` passes."""
 
 
 def _forward(name: str, function: Callable[..., Any], *, wrap: bool = False, reflected: bool = False) -> None:

@@ -12,7 +12,8 @@ from gluonlite.language._builtin import static_int
 
 class _Bounds:
     def __init__(self, arg1: Any, arg2: Any, step: Any) -> None:
-        self.start, self.end = (0, arg1) if arg2 is None else (arg1, arg2)
+        self.start: Any = 0 if arg2 is None else arg1
+        self.end = arg1 if arg2 is None else arg2
         self.step = 1 if step is None else step
         if isinstance(self.step, int) and self.step == 0:
             raise CompilationError("a loop's step cannot be 0", fix="use a positive or negative step")

@@ -90,6 +90,12 @@ def assume(cond: Any) -> None:
         emit(ops.assume, convert(cond, int1))
 
 
+@builtin
+def expect_zero(x: Any, mask: Any) -> Any:
+    """`x`, which the author expects to be zero, or too small to matter, where `mask` is true. Nothing is checked."""
+    return x
+
+
 def _hint(kind: str, input: Any, values: Any) -> Any:
     if literal(input) is not None:
         return input
@@ -100,7 +106,7 @@ def _hint(kind: str, input: Any, values: Any) -> Any:
 
 @builtin
 def multiple_of(input: Any, values: Any) -> Any:
-    """`input`, with a promise for each dimension: every run of consecutive values starts at a multiple of its number."""
+    """`input`, with a promise for each dimension: each run of consecutive values starts at a multiple of it."""
     return _hint("multiple_of", input, values)
 
 

@@ -38,8 +38,8 @@ def philox(seed: Any, c0: Any, c1: Any, c2: Any, c3: Any, n_rounds: int = 10) ->
     static_assert(to_tensor(seed).dtype.is_int(), "the seed must be an integer")
     key = cast(seed, uint64)
     word: constexpr = uint64 if c0.dtype.primitive_bitwidth == 64 else uint32
-    counters = [cast(counter, word, bitcast=True) for counter in (c0, c1, c2, c3)]
-    return philox_impl(*counters, cast(key, word), cast(key >> 32 if word == uint32 else 0, word), n_rounds)
+    c0, c1, c2, c3 = [cast(counter, word, bitcast=True) for counter in (c0, c1, c2, c3)]
+    return philox_impl(c0, c1, c2, c3, cast(key, word), cast(key >> 32 if word == uint32 else 0, word), n_rounds)
 
 
 @jit

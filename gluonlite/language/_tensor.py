@@ -133,9 +133,9 @@ def filled_like(x: tensor, value: int | float) -> tensor:
 
 def convert(value: Any, element: dtype, rounding: str = "rtne") -> tensor:
     """A tensor or a Python number, with elements of another type."""
-    if (number := literal(unwrap(value))) is not None and rounding == "rtne":
-        if not isinstance(number, float) or element.is_floating():
-            return constant(number, element)
+    number = literal(unwrap(value))
+    if number is not None and rounding == "rtne" and (element.is_floating() or math.isfinite(number)):
+        return constant(number, element)
     x = to_tensor(value)
     source = x.dtype
     if ir.signless(source) == ir.signless(element):

@@ -1,6 +1,7 @@
 """What Hopper added: TMA, warpgroup MMA, clusters and dependent launch."""
 
-from gluonlite.language.nvidia.ampere import async_copy, mma_v2
+from gluonlite.language._unsupported import unsupported
+from gluonlite.language.nvidia.ampere import CachePolicy, FractionalEvictionPolicy, async_copy, mma_v2
 from gluonlite.language.nvidia.hopper import cluster, mbarrier, named_barrier, tma
 from gluonlite.language.nvidia.hopper._ordering import fence_async_shared, gdc_launch_dependents, gdc_wait
 from gluonlite.language.nvidia.hopper._wgmma import (
@@ -11,8 +12,15 @@ from gluonlite.language.nvidia.hopper._wgmma import (
     warpgroup_mma_wait,
 )
 
+async_store = unsupported(
+    "async_store", "stores to another block's shared memory, which the compiler lacks", "use a multicast TMA load"
+)
+
 __all__ = [
+    "CachePolicy",
+    "FractionalEvictionPolicy",
     "async_copy",
+    "async_store",
     "cluster",
     "fence_async_shared",
     "gdc_launch_dependents",

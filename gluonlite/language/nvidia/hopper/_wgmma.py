@@ -28,7 +28,7 @@ class warpgroup_mma_accumulator_type(base_type):
 
 
 class warpgroup_mma_accumulator(Leaf, family=tensor):
-    """The result of an asynchronous `warpgroup_mma`. It can feed another, or become a tensor by `warpgroup_mma_wait`."""
+    """The result of an asynchronous `warpgroup_mma`. It feeds another, or `warpgroup_mma_wait` makes it a tensor."""
 
     _to_get_a_tensor = "wait for it first: `acc = warpgroup_mma_wait(0, deps=[acc])`"
 

@@ -33,6 +33,6 @@ def expect(
 
 @builtin
 def arrive(mbarrier: shared_memory_descriptor, *, count: int = 1, pred: Any = True, all_ctas: bool = False) -> None:
-    """If `pred` is true, arrives `count` times for the whole partition; with `all_ctas`, in every block of the cluster."""
+    """If `pred` is true, arrives `count` times for the partition; with `all_ctas`, in every block of the cluster."""
     attributes = {"count": static_int(count, "`count`"), "all_ctas": bool(static(all_ctas, "`all_ctas`"))}
     emit(ops.mbarrier_arrive, buffer_operand(mbarrier, "the mbarrier"), predicate(pred), **attributes)
