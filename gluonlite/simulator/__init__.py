@@ -1,12 +1,11 @@
-"""Runs a lowered kernel on the CPU and reports what would hang or corrupt a GPU."""
+"""Runs a lowered kernel on the CPU and reports what would hang or corrupt a GPU.
 
-from collections.abc import Sequence
-from typing import Any
+A launch on host arrays comes here by itself. `configure` changes how it runs and `profile` counts what it does.
+"""
 
-from gluonlite.core.program import Program
-from gluonlite.simulator.arguments import HostArray
+from gluonlite.simulator.arguments import HostArray as HostArray
+from gluonlite.simulator.counters import Counts, Profile, profile
+from gluonlite.simulator.scheduler import run as run
+from gluonlite.simulator.settings import configure
 
-
-def run(program: Program, models: Any, grid: tuple[int, int, int], arguments: Sequence[Any]) -> None:
-    """Run `program` over `grid` clusters."""
-    raise NotImplementedError("the interpreter is not written yet")
+__all__ = ["Counts", "Profile", "configure", "profile"]

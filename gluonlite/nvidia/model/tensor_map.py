@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from gluonlite.core.dtypes import dtype
+from gluonlite.core.errors import KernelFault, UnsupportedError
 from gluonlite.simulator.arguments import ByValue
+from gluonlite.simulator.values import U8, U16, named_dtype
+
+CHUNK = 16
+"""TMA and wgmma move shared memory, and swizzle it, in pieces of this many bytes."""
 
 # The card's 128 bytes are opaque, so the model has an encoding of its own. The fields and their values are those of
 # `tensormap.replace`.
@@ -49,3 +56,100 @@ class TensorMap(ByValue):
         fields["swizzle_mode"] = SWIZZLE_BYTES.index(self.swizzle_bytes)
         fields["fill_mode"] = self.fill_nan
         return fields.tobytes()
+
+
+def swizzled(addresses: np.ndarray, swizzle_bytes: int, first_line: int = 0) -> np.ndarray:
+    """Where shared memory holds these chunks: each one's place in its row is XORed with its 128-byte line's number."""
+    if not swizzle_bytes:
+        return addresses
+    return addresses ^ ((addresses >> 7) - first_line & swizzle_bytes // CHUNK - 1) << 4
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """The global side of one copy. It is cut into units of `width` bytes, in the order they have in shared memory."""
+
+    chunks: int
+    addresses: np.ndarray
+    """Of the units that lie inside the tensor."""
+    width: int = CHUNK
+    inside: np.ndarray | None = None
+    """Which units those are, unless all."""
+    element: np.dtype = U8
+    alignment: int = CHUNK
+    swizzle_bytes: int = 0
+    fill: int = 0
+    """The 16 bits that repeat outside the tensor."""
+
+    def shared_addresses(self, start: int) -> np.ndarray:
+        """Of each chunk."""
+        _require_multiple(start, self.alignment, "its address in shared memory", "pad or realign the buffer's stages")
+        return swizzled(start + CHUNK * np.arange(self.chunks), self.swizzle_bytes)
+
+    def filled(self, units: np.ndarray) -> np.ndarray:
+        """The chunks, given the units inside the tensor."""
+        if self.inside is not None:
+            whole = np.full(self.chunks * CHUNK // 2, self.fill, U16).view(U8).reshape(-1, self.width)
+            whole[self.inside], units = units, whole
+        return units.reshape(-1, CHUNK)
+
+    def clipped(self, chunks: np.ndarray) -> np.ndarray:
+        """The units inside the tensor, given the chunks."""
+        units = chunks.reshape(-1, self.width)
+        return units if self.inside is None else units[self.inside]
+
+    def chunks_inside(self) -> np.ndarray | slice:
+        return slice(None) if self.inside is None else self.inside.reshape(self.chunks, -1).any(axis=1)
+
+
+def _require_multiple(size_bytes: int, alignment: int, what: str, fix: str) -> None:
+    if size_bytes % alignment:
+        raise KernelFault(
+            "misaligned",
+            f"TMA needs {what} to be a multiple of {alignment} bytes",
+            cause=f"it is {size_bytes % alignment} bytes past one",
+            fix=fix,
+        )
+
+
+def run_of_bytes(address: int, size_bytes: int) -> Transfer:
+    """A plain bulk copy."""
+    _require_multiple(size_bytes, CHUNK, "a bulk copy's size", "copy whole 16-byte pieces")
+    return Transfer(size_bytes // CHUNK, address + np.arange(0, size_bytes, CHUNK))
+
+
+@lru_cache(maxsize=64)
+def _unpack(packed: bytes, rank: int) -> tuple[np.void, np.dtype, int]:
+    fields = np.frombuffer(packed, FIELDS)[0]
+    if fields["rank"] + 1 != rank or not fields["box_dim"][:rank].all() or fields["elemtype"] >= len(ELEMENTS):
+        raise KernelFault("uninitialized", f"this is no descriptor of rank {rank}", fix="make the descriptor first")
+    element, swizzle_bytes = named_dtype(ELEMENTS[fields["elemtype"]]), SWIZZLE_BYTES[fields["swizzle_mode"]]
+    row_bytes = int(fields["box_dim"][0]) * element.itemsize
+    _require_multiple(row_bytes, CHUNK, "a box's innermost extent", "widen the block")
+    if fields["interleave_layout"] or (fields["element_stride"][:rank] != 1).any() or swizzle_bytes not in (0, row_bytes):
+        what = "interleaving, element strides, or a box whose rows are not as wide as its swizzle"
+        raise UnsupportedError(f"the simulator has no model of a tensor map with {what}")
+    return fields, element, swizzle_bytes
+
+
+def box(packed: bytes, coordinates: tuple[int, ...], stores: bool) -> Transfer:
+    """The box of the `packed` tensor map that starts at `coordinates`, innermost first."""
+    rank = len(coordinates)
+    fields, element, swizzle_bytes = _unpack(packed, rank)
+    size, extents, shape = element.itemsize, fields["global_dim"][:rank].tolist(), fields["box_dim"][:rank].tolist()
+    fix = f"make the innermost coordinate, now {coordinates[0]}, a multiple of {CHUNK // size} elements"
+    _require_multiple(coordinates[0] * size, CHUNK, "the innermost offset", fix)
+    if stores and min(coordinates) < 0:
+        cause, fix = f"it starts at {list(coordinates[::-1])}", "only loads may start before the tensor"
+        raise KernelFault("out-of-bounds", "a TMA store cannot have a negative coordinate", cause=cause, fix=fix)
+    ragged = coordinates[0] + shape[0] > extents[0] and extents[0] * size % CHUNK
+    width = size if ragged else CHUNK
+    addresses, inside = np.array(int(fields["global_address"])), np.array(True)
+    for axis, stride in enumerate([size, *fields["global_stride"][: rank - 1].tolist()]):
+        indices = coordinates[axis] + np.arange(0, shape[axis], 1 if axis else width // size)
+        addresses = np.add.outer(indices * stride, addresses)
+        inside = np.logical_and.outer((indices >= 0) & (indices < extents[axis]), inside)
+    chosen = None if inside.all() else inside.ravel()
+    addresses = addresses.ravel() if chosen is None else addresses[inside]
+    chunks, fill = math.prod(shape) * size // CHUNK, 0x7FF7 if fields["fill_mode"] else 0
+    return Transfer(chunks, addresses, width, chosen, element, 128, swizzle_bytes, fill)

@@ -1,0 +1,33 @@
+"""Shared memory's 32 banks of 4 bytes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+_BANKS, _WORD_BYTES = 32, 4
+
+
+def conflicts(phases: np.ndarray, offsets: np.ndarray, width: int) -> int:
+    """The extra passes when the accesses with equal `phases` go together. Lanes that touch one word share a pass."""
+    words = (offsets[:, None] // _WORD_BYTES + np.arange(max(1, width // _WORD_BYTES))) % (1 << 22)
+    distinct = np.unique(phases[:, None] << 22 | words)
+    loads = np.bincount((distinct >> 22) * _BANKS + distinct % _BANKS, minlength=(phases.max() + 1) * _BANKS)
+    return int(np.maximum(loads.reshape(-1, _BANKS).max(axis=1) - 1, 0).sum())
+
+
+def phases_of(threads: np.ndarray, offsets: np.ndarray, width: int, writes: bool) -> np.ndarray:
+    """Which accesses go together: a warp's, or half or a quarter of them if each is 8 or 16 bytes wide.
+
+    A wide load serves twice as many lanes at once where, in the whole warp, neighbours at distance 1 or else at
+    distance 2 read the same address.
+    """
+    warps, lanes_per_phase = threads // 32, min(32, 128 // width)
+    if lanes_per_phase == 32 or writes:
+        return threads // lanes_per_phase
+    by_thread = np.full((warps.max() + 1) * 32, -1)
+    by_thread[threads] = offsets
+    paired = np.zeros(warps.max() + 1, bool)
+    for distance in (1, 2):
+        partners = by_thread[threads ^ distance]
+        paired |= np.bincount(warps, (partners != offsets) & (partners >= 0)) == 0
+    return threads // lanes_per_phase & ~paired[warps].astype(int)

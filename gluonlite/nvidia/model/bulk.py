@@ -1,0 +1,154 @@
+"""TMA: bulk copies of a tensor map's boxes, or of plain bytes. The bytes move at once; the clocks say when they count."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gluonlite.core.errors import KernelFault
+from gluonlite.nvidia.model import cp_async, mbarrier, tensor_map
+from gluonlite.nvidia.model.assembly import Instruction, model
+from gluonlite.nvidia.model.loads import REDUCTIONS, SHARED
+from gluonlite.nvidia.model.ptx import Address
+from gluonlite.nvidia.model.tensor_map import CHUNK, FIELDS, Transfer
+from gluonlite.simulator import counters, memory
+from gluonlite.simulator.access import LOAD, STORE, Kind, Scope, Site, lone_access
+from gluonlite.simulator.code import Register
+from gluonlite.simulator.memory import SECTOR_BYTES, Space
+from gluonlite.simulator.ordering import Queue
+from gluonlite.simulator.shared_memory import RANK_SHIFT
+from gluonlite.simulator.threads import Threads
+from gluonlite.simulator.values import S32, U8, U32, U64, Value
+
+READS, WRITES = Queue("bulk reads of shared memory"), Queue("bulk writes to global memory")
+
+FENCE = "fence_async_shared()"
+_LOAD = Kind("TMA load", True, remedy="wait on the load's mbarrier first, for the phase that it completes", fence=FENCE)
+_STORE = Kind("TMA store", False, remedy="call `tma.store_wait(n)` first, with few enough stores pending", fence=FENCE)
+_STORED = Kind("TMA store", True, remedy="a store wait only frees shared memory: use this data in a later launch")
+_WHOLE_MAP = np.arange(0, FIELDS.itemsize, CHUNK)
+
+Plan = Callable[..., Transfer]
+
+
+def _plan(op: Instruction, index: int, stores: bool) -> tuple[Plan, list[Register]]:
+    """How to work out the global side of a copy, and the operands that this needs. The address is operand `index`."""
+    if "tensor" not in op:
+        return lambda threads, warp, *numbers: tensor_map.run_of_bytes(*numbers), [op.address(index), op.read(2, U32)]
+    site, operand = op.code.site(replace(LOAD, noun="read of a descriptor")), op.operands[index]
+    assert isinstance(operand, Address)
+
+    def plan(threads: Threads, warp: int, place: int, *coordinates: int) -> Transfer:
+        packed = memory.read(Space.GLOBAL, threads.warp_access(site, warp), place + _WHOLE_MAP, CHUNK)
+        return tensor_map.box(packed.tobytes(), coordinates, stores)
+
+    return plan, [op.address(index), *(op.assembly.read(name, S32) for name in operand.coordinates)]
+
+
+def _count_sectors(site: Site, transfer: Transfer) -> None:
+    if counters.ACTIVE.get():
+        counters.count(site.note, "sectors", len(np.unique(transfer.addresses // SECTOR_BYTES)))
+
+
+_COPY = rf"tensor [1-5]d tile global {SHARED} mbarrier::complete_tx::bytes bulk_group multicast::cluster L2::cache_hint"
+
+
+@model("cp.async.bulk", modifiers=_COPY)
+def _copy(op: Instruction) -> None:
+    if op.spaces == [Space.GLOBAL, Space.SHARED]:
+        return _store(op)
+    if op.spaces != [Space.SHARED, Space.GLOBAL]:
+        raise op.unsupported()
+    (plan, operands), barrier_index = _plan(op, 1, stores=False), 2 if "tensor" in op else 3
+    receivers = op.read(barrier_index + 1, U32) if "multicast::cluster" in op else op.code.constant(0, U32)
+    writing, reading = op.code.site(_LOAD), op.code.site(replace(_LOAD, writes=False, fence=""))
+    signalling = op.code.site(replace(mbarrier.ARRIVE, noun="TMA load"))
+
+    def effect(threads: Threads, *values: Value) -> None:
+        for warp, target, place, mask, *numbers in threads.each(*values):
+            transfer, clock, rows = plan(threads, warp, *numbers), threads.ordering.clocks[warp], None
+            _count_sectors(reading, transfer)
+            ranks = [rank for rank in range(16) if mask >> rank & 1] if "multicast::cluster" in op else [None]
+            for rank in ranks:
+                barrier = mbarrier.use(threads, signalling, _in_block(place, rank), [warp])
+                barrier.start_copy(warp)
+                access = lone_access(reading, threads.block, clock, barrier.signal.agent, barrier.signal.time)
+                if rows is None:
+                    rows = transfer.filled(memory.read(Space.GLOBAL, access, transfer.addresses, transfer.width))
+                access.site = writing
+                memory.write(Space.SHARED, access, transfer.shared_addresses(_in_block(target, rank)), rows)
+                barrier.finish_copy(warp, rows.size)
+
+    return op.effect(effect, op.address(0), op.address(barrier_index), receivers, *operands)
+
+
+def _in_block(address: int, rank: int | None) -> int:
+    return address if rank is None else address % (1 << RANK_SHIFT) | rank << RANK_SHIFT
+
+
+@model("cp.reduce.async.bulk", modifiers=f"{_COPY} noftz add min max inc dec and or xor")
+def _store(op: Instruction) -> None:
+    if op.spaces != [Space.GLOBAL, Space.SHARED]:
+        raise op.unsupported()
+    (plan, operands), combine = _plan(op, 0, stores=True), REDUCTIONS.get(op.one_of(REDUCTIONS))
+    reading = op.code.site(_STORE)
+    writing = op.code.site(replace(_STORED, noun="TMA reduction", scope=Scope.DEVICE) if combine else _STORED)
+
+    def effect(threads: Threads, *values: Value) -> None:
+        for warp, source, *numbers in threads.each(*values):
+            transfer = plan(threads, warp, *numbers)
+            _count_sectors(writing, transfer)
+            rows = np.zeros((transfer.chunks, CHUNK), U8)
+            needed, access = transfer.chunks_inside(), threads.warp_access(reading, warp, READS)
+            rows[needed] = memory.read(Space.SHARED, access, transfer.shared_addresses(source)[needed], CHUNK)
+            rows, access = transfer.clipped(rows), threads.warp_access(writing, warp, WRITES)
+            if combine is None:
+                memory.write(Space.GLOBAL, access, transfer.addresses, rows)
+            else:
+                dtype = op.types[-1].item if op.types else transfer.element
+                memory.modify(Space.GLOBAL, access, transfer.addresses, combine, rows.view(dtype))
+
+    op.effect(effect, op.address(1), *operands)
+
+
+@model("cp.async.bulk.commit_group")
+def _commit(op: Instruction) -> None:
+    cp_async.commit(op, READS, WRITES)
+
+
+@model("cp.async.bulk.wait_group", modifiers="read")
+def _wait(op: Instruction) -> None:
+    cp_async.wait(op, op.immediate(0), *([READS] if "read" in op else [READS, WRITES]))
+
+
+@model("tensormap.replace.tile", modifiers=f"global {SHARED} b1024 {' '.join(FIELDS.names or ())}")
+def _replace_field(op: Instruction) -> None:
+    (dtype, offset, *_), site, space = FIELDS.fields[op.parts[3]], op.code.site(STORE), op.spaces[0]  # type: ignore[index]
+    offset += op.immediate(1) * dtype.base.itemsize if dtype.shape else 0
+
+    def effect(threads: Threads, address: Value, value: Value) -> None:
+        if op.parts[3] in ("global_address", "global_stride") and (threads.take(value) % CHUNK).any():
+            raise KernelFault(
+                "misaligned",
+                f"this descriptor's {'base' if op.parts[3] == 'global_address' else 'stride'} is not aligned",
+                cause=f"it is {int(threads.take(value).max()) % CHUNK} bytes past a multiple of {CHUNK}",
+                fix=f"TMA needs the base and every stride but the last to be multiples of {CHUNK} bytes",
+            )
+        rows = threads.take(value).astype(dtype.base)[:, None].view(U8)
+        memory.write(space, threads.access(site), memory.addresses_of(threads, address) + offset, rows)
+
+    op.effect(effect, op.address(0), op.read(len(op.operands) - 1, U64))
+
+
+@model("tensormap.cp_fenceproxy", modifiers=f"global {SHARED} tensormap::generic release cta cluster gpu sys sync aligned")
+def _publish_map(op: Instruction) -> None:
+    reading, writing = op.code.site(LOAD), op.code.site(STORE)
+
+    def effect(threads: Threads, target: Value, source: Value) -> None:
+        for warp, to, at in dict.fromkeys(threads.each(target, source)):
+            rows = memory.read(Space.SHARED, threads.warp_access(reading, warp), at + _WHOLE_MAP, CHUNK)
+            memory.write(Space.GLOBAL, threads.warp_access(writing, warp), to + _WHOLE_MAP, rows)
+
+    op.effect(effect, op.address(0), op.address(1))

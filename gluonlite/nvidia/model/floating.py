@@ -1,0 +1,164 @@
+"""Floating-point instructions, comparisons and conversions. An `.approx` gives the correctly rounded value."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gluonlite.nvidia.model.assembly import Instruction, Type, model
+from gluonlite.nvidia.model.integer import integer_arithmetic, lanewise
+from gluonlite.simulator import arithmetic
+from gluonlite.simulator.values import BOOL, F32, F64, U32, Value
+
+DIRECTIONS = {"rz": 0.0, "rm": -np.inf, "rp": np.inf}
+INTEGER_ROUNDINGS: dict[str, Callable[[Value], Value]] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "add": arithmetic.add_to_odd,
+    "sub": lambda a, b: arithmetic.add_to_odd(a, -b),
+    "mul": operator.mul,
+    "fma": lambda a, b, c: arithmetic.add_to_odd(a * b, c),
+    "div": operator.truediv,
+    "rcp": lambda a: 1 / a,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "ex2": np.exp2,
+    "lg2": np.log2,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+}
+"""On float64 operands, close enough to the exact result to round it to a narrower type."""
+_IN_OWN_TYPE: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "fma": arithmetic.fma,
+    "abs": np.abs,
+    "neg": operator.neg,
+    "min": arithmetic.minnum,
+    "max": arithmetic.maxnum,
+    "min.NaN": arithmetic.minimum,
+    "max.NaN": arithmetic.maximum,
+    "copysign": lambda sign, magnitude: np.copysign(magnitude, sign),
+}
+
+
+def flush(x: Value) -> Value:
+    """Subnormal numbers become zeros of the same sign."""
+    tiny = np.abs(x) < x.dtype.type({"float16": 2.0**-14, "float64": 2.0**-1022}.get(x.dtype.name, 2.0**-126))
+    return np.where(tiny, x * x.dtype.type(0), x) if tiny.any() else x
+
+
+def rounded(name: str, direction: str) -> Callable[..., Value]:
+    """The operation `name`, rounded to its operands' type in the `direction` that PTX calls so."""
+    if direction not in DIRECTIONS:
+        return _IN_OWN_TYPE.get(name) or arithmetic.in_double(FUNCTIONS[name])
+
+    def function(*operands: Value) -> Value:
+        # Negating twice gives an exact zero sum the sign it has when rounding down.
+        wide = [x.astype(F64) for x in operands]
+        exact = FUNCTIONS[name](*wide)
+        if direction == "rm" and name in ("add", "sub", "fma"):
+            exact = -FUNCTIONS[name](-wide[0], *wide[1:-1], -wide[-1])
+        return arithmetic.to_float(exact, operands[0].dtype, DIRECTIONS[direction])
+
+    return function
+
+
+def _clamped(op: Instruction, x: Value) -> Value:
+    zero = x.dtype.type(0)
+    if "sat" in op:
+        return np.where(x > zero, np.minimum(x, x.dtype.type(1)), zero)
+    return np.where(x <= zero, zero, x) if "relu" in op else x
+
+
+@model(*FUNCTIONS, "mad", "abs", "neg", "min", "max", "copysign", modifiers="r[nzmp] approx full ftz sat relu NaN lo hi wide")
+def _arithmetic(op: Instruction) -> None:
+    if not op.types[-1].is_float:
+        return integer_arithmetic(op)
+    direction = op.one_of(DIRECTIONS)
+    if direction and op.types[-1].item == F64:
+        raise op.unsupported()
+    name = op.parts[0].replace("mad", "fma") + ".NaN" * ("NaN" in op)
+    plain = function = rounded(name, direction)
+    if "ftz" in op:
+        function = lambda *operands: flush(plain(*map(flush, operands)))  # noqa: E731
+    if "sat" in op or "relu" in op:
+        return lanewise(op, lambda *operands: _clamped(op, function(*operands)))
+    return lanewise(op, function)
+
+
+_UNSIGNED_NAMES = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
+
+
+@model("setp", "set", modifiers="(eq|ne|lt|le|gt|ge)u? lo ls hi hs num nan and or xor ftz")
+def _compare(op: Instruction) -> None:
+    code, kind = op.code, op.types[-1]
+    name = next(part for part in op.parts[1:] if part != "ftz")
+    if kind.count > 1:
+        raise op.unsupported()
+    if kind.is_float:
+        key = {"num": "ord", "nan": "uno"}.get(name) or ("u" if name[-1] == "u" else "o") + name[:2]
+        compare = arithmetic.FLOAT_COMPARISONS[key]
+    else:
+        compare = getattr(operator, _UNSIGNED_NAMES.get(name, name))
+    a, b = (op.read(index, kind.item) for index in (1, 2))
+    if "ftz" in op:
+        a, b = (code.apply(flush, kind.item, x) for x in (a, b))
+    truth = code.apply(compare, BOOL, a, b)
+    results = [truth, code.apply(operator.invert, BOOL, truth)] if len(op.names(0)) > 1 else [truth]
+    if join := op.one_of(("and", "or", "xor")):
+        results = [code.apply(getattr(operator, f"__{join}__"), BOOL, x, op.read(3, BOOL)) for x in results]
+    if op.parts[0] == "set":
+        dtype, is_float = op.types[0].item, op.types[0].is_float
+        return op.compute(lambda x: x.astype(dtype) if is_float else -x.astype(dtype), dtype, results[0])
+    for target, result in zip(op.names(0), results, strict=True):
+        op.write(target, result)
+    return None
+
+
+def _to_tf32(op: Instruction, x: Value) -> Value:
+    bits = x.view(U32)
+    half = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[op.one_of(("rna", "rn", "rz"))]
+    return np.where(np.isfinite(x), bits + half & 0xFFFFE000, bits).view(F32)
+
+
+def _converted(op: Instruction, target: Type, source: Type, x: Value) -> Value:
+    dtype = target.item
+    if source.is_float:
+        x = x.astype(F64 if x.dtype == F64 else F32)
+        x = flush(x) if "ftz" in op else x
+    if rounding := op.one_of(INTEGER_ROUNDINGS):
+        x = INTEGER_ROUNDINGS[rounding](x)
+    if not target.is_float:
+        if source.is_float:
+            return arithmetic.to_integer(x, dtype)
+        if "sat" in op:
+            wanted, possible = np.iinfo(dtype), np.iinfo(x.dtype)
+            x = np.clip(x, max(wanted.min, possible.min), min(wanted.max, possible.max))
+        return x.astype(dtype)
+    if "satfinite" in op:
+        largest = _LARGEST[target.name.removesuffix("x2")]
+        x = np.clip(x, -largest, largest)
+    if target.name == "tf32":
+        return _clamped(op, _to_tf32(op, x))
+    x = _clamped(op, arithmetic.to_float(x, dtype, DIRECTIONS.get(op.one_of(DIRECTIONS))))
+    return flush(x) if "ftz" in op and dtype == F32 else x
+
+
+_LARGEST = {"e4m3": 448.0, "e5m2": 57344.0, "f16": 65504.0, "bf16": (2 - 2**-7) * 2**127, "tf32": (2 - 2**-10) * 2**127}
+
+
+@model("cvt", modifiers="r[nzmp]i? rna ftz sat satfinite relu")
+def _convert(op: Instruction) -> None:
+    code, (target, source) = op.code, op.types
+    # Of two source operands, the first goes to the upper half.
+    packed = [op.read(index, source.whole) for index in range(len(op.operands) - 1, 0, -1)]
+    convert = partial(_converted, op, target, source)
+    items = [code.apply(convert, target.item, item) for item in code.regroup(packed, source.item)]
+    (result,) = code.regroup(items, target.whole)
+    op.write(op.names(0)[0], result)

@@ -1,0 +1,128 @@
+"""Barriers and fences, and the instructions that change nothing a kernel can see."""
+
+from __future__ import annotations
+
+from gluonlite.core.errors import KernelFault
+from gluonlite.nvidia.model import mbarrier
+from gluonlite.nvidia.model.assembly import Instruction, model
+from gluonlite.nvidia.model.loads import CACHING, SHARED
+from gluonlite.simulator import barriers
+from gluonlite.simulator.barriers import Barrier
+from gluonlite.simulator.group import Stall
+from gluonlite.simulator.machine import Block, Cluster
+from gluonlite.simulator.threads import Threads
+from gluonlite.simulator.values import U32, Value
+
+_NAMED_BARRIERS = 16
+
+
+class _NamedBarriers(dict[int, Barrier]):
+    def __init__(self, block: Block) -> None:
+        self._block = block
+
+    def __missing__(self, number: int) -> Barrier:
+        block = self._block
+        if number >= _NAMED_BARRIERS:
+            fix = f"use a number below {_NAMED_BARRIERS}"
+            raise KernelFault("barrier-misuse", f"there is no barrier {number}", fix=fix)
+        barrier = self[number] = Barrier(f"barrier {number}", block.cluster.ordering, lambda: len(block.live_warps))
+        block.on_warps_ending.append(barrier.try_to_complete)
+        return barrier
+
+
+def _by_barrier(threads: Threads, number: Value, count: Value) -> dict[tuple[int, int], list[int]]:
+    if not (number.ndim or count.ndim):
+        return {(int(number), int(count)): threads.warps}
+    warps: dict[tuple[int, int], list[int]] = {}
+    for warp, own_number, own_count in dict.fromkeys(threads.each(number, count)):
+        warps.setdefault((own_number, own_count), []).append(warp)
+    return warps
+
+
+@model("bar", "barrier", modifiers="cta sync arrive aligned")
+def _barrier(op: Instruction) -> None:
+    note, name = op.code.note, str(op)
+
+    def arrive(threads: Threads, number: Value, count: Value) -> None:
+        threads.require_whole_warps(name)
+        for (own_number, own_count), warps in _by_barrier(threads, number, count).items():
+            if own_count % 32:
+                fix = "count whole warps: a multiple of 32"
+                raise KernelFault("barrier-misuse", f"this barrier counts {own_count} threads", fix=fix)
+            threads.block.state(_NamedBarriers)[own_number].arrive(threads, warps, own_count // 32 or None, note)
+
+    def wait(threads: Threads, number: Value, count: Value) -> Stall | None:
+        named = threads.block.state(_NamedBarriers)
+        return barriers.wait(threads, {named[key[0]]: w for key, w in _by_barrier(threads, number, count).items()})
+
+    for effect in [arrive] if "arrive" in op else [arrive, wait]:
+        op.effect(effect, op.read(0, U32), op.read(1, U32, 0))
+
+
+def _cluster_barrier(cluster: Cluster) -> Barrier:
+    barrier = Barrier("the cluster barrier", cluster.ordering, lambda: sum(len(b.live_warps) for b in cluster.blocks))
+    for block in cluster.blocks:
+        block.on_warps_ending.append(barrier.try_to_complete)
+    return barrier
+
+
+@model("barrier.cluster", modifiers="arrive wait release acquire relaxed aligned")
+def _barrier_of_cluster(op: Instruction) -> None:
+    note = op.code.note
+
+    def arrive(threads: Threads) -> None:
+        threads.block.cluster.state(_cluster_barrier).arrive(threads, threads.warps, None, note)
+
+    def wait(threads: Threads) -> Stall | None:
+        return barriers.wait(threads, {threads.block.cluster.state(_cluster_barrier): threads.warps})
+
+    op.effect(arrive if "arrive" in op else wait)
+
+
+@model("fence.proxy.async", modifiers=f"global {SHARED}")
+def _fence_proxy(op: Instruction) -> None:
+    def effect(threads: Threads) -> None:
+        threads.ordering.fence_proxy(threads.rows)
+        mbarrier.publish_initialisations(threads)
+
+    if "global" not in op:
+        op.effect(effect)
+
+
+@model("fence.mbarrier_init.release.cluster")
+def _fence_initialisation(op: Instruction) -> None:
+    op.effect(mbarrier.publish_initialisations)
+
+
+@model("fence", "membar", modifiers="sc acq_rel acquire release cta cluster gpu gl sys")
+def _fence(op: Instruction) -> None:
+    def effect(threads: Threads) -> None:
+        for warp in threads.warps:
+            threads.block.cluster.horizon.fence(warp)
+
+    op.effect(effect)
+
+
+@model("trap")
+def _trap(op: Instruction) -> None:
+    text = op.code.note.text
+
+    def effect(threads: Threads) -> None:
+        raise KernelFault("assertion", "the kernel ran `trap`", cause=text)
+
+    op.effect(effect)
+
+
+@model(
+    "bar.warp.sync",
+    "setmaxnreg",
+    "griddepcontrol",
+    "nanosleep",
+    "prefetch",
+    "cp.async.bulk.prefetch",
+    "fence.proxy.tensormap::generic",
+    modifiers=f"inc dec sync aligned wait launch_dependents tensormap tensor [1-5]d tile L[12] global param const "
+    f"acquire release cta cluster gpu sys {CACHING}",
+)
+def _nothing(op: Instruction) -> None:
+    """The lanes of a warp always run together here, launches never overlap, and there are no caches."""

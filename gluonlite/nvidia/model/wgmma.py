@@ -1,0 +1,184 @@
+"""Hopper's asynchronous warpgroup MMA. The product is made at once, and is in flight until a wait retires it."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from gluonlite.core.errors import KernelFault
+from gluonlite.nvidia.model import bulk, cp_async, mbarrier, mma
+from gluonlite.nvidia.model.assembly import Instruction, Type, model
+from gluonlite.nvidia.model.tensor_map import CHUNK, swizzled
+from gluonlite.simulator import counters, memory
+from gluonlite.simulator.access import Access, Kind, lone_access
+from gluonlite.simulator.group import Stall
+from gluonlite.simulator.machine import Block
+from gluonlite.simulator.memory import Space
+from gluonlite.simulator.ordering import Queue
+from gluonlite.simulator.shared_memory import RANK_SHIFT
+from gluonlite.simulator.threads import Threads
+from gluonlite.simulator.values import BOOL, U32, U64, InFlight, Ticket, Value, peek
+
+MMAS = Queue("wgmma")
+"""Every warp counts its own, and the first warp's agent stands for the warpgroup."""
+
+_REMEDY = "call `warpgroup_mma_wait` first, with few enough MMAs left outstanding"
+_READ = Kind("warpgroup MMA", writes=False, remedy=_REMEDY, fence=bulk.FENCE)
+_SWIZZLE_BYTES = (0, 128, 64, 32)
+
+
+@dataclass
+class _Issued:
+    time: int
+    ticket: Ticket
+    operand: list[tuple[int, Value]]
+    """The slots and values of an A that is in registers."""
+
+
+@dataclass
+class _Warp:
+    fenced: bool = False
+    pending: deque[_Issued] = field(default_factory=deque)
+    waits_before: list[int] = field(default_factory=list)
+    """For each of its MMAs, how many mbarrier waits the warp had passed."""
+
+
+def _warps(block: Block) -> dict[int, _Warp]:
+    return defaultdict(_Warp)
+
+
+def _leader(block: Block, warp: int) -> int:
+    return warp - (warp - block.first_warp) % 4
+
+
+@lru_cache(maxsize=1024)
+def _chunk_addresses(descriptor: int, extent: int, depth: int, size: int, transposed: bool) -> np.ndarray:
+    """Where an operand with `extent` rows (M or N) lies: [row, chunk along K], or [k, chunk of rows] if transposed."""
+    start, leading, stride = ((descriptor >> shift & 0x3FFF) * CHUNK for shift in (0, 16, 32))
+    swizzle_bytes = _SWIZZLE_BYTES[descriptor >> 62]
+    span = swizzle_bytes or CHUNK
+    lines, across = np.ogrid[: depth if transposed else extent, : (extent if transposed else depth) * size : CHUNK]
+    if transposed and not swizzle_bytes:
+        leading, stride = stride, leading
+    addresses = start + lines % 8 * span + lines // 8 * stride + across % span + across // span * leading
+    return swizzled(addresses, swizzle_bytes, descriptor >> 49 & 7)
+
+
+def _from_shared(access: Access, descriptor: int, extent: int, depth: int, kind: Type, transposed: bool) -> np.ndarray:
+    """The operand, indexed [row, k]."""
+    addresses = _chunk_addresses(descriptor, extent, depth, kind.item.itemsize, transposed)
+    chunks = memory.read(Space.SHARED, access, addresses.ravel() | access.block.rank << RANK_SHIFT, CHUNK)
+    matrix = mma.decode(chunks.reshape(len(addresses), -1), kind)
+    return matrix.T if transposed else matrix
+
+
+@model("wgmma.mma_async.sync.aligned", modifiers=r"m64n\d+k(8|16|32) satfinite")
+def _multiply(op: Instruction) -> None:
+    (_, columns, depth), (result, left, right), site = mma.shape_of(op), op.types, op.code.site(_READ)
+    held, in_registers = mma.register_type(result), isinstance(op.operands[1], tuple)
+    accumulator, a = op.read_all(0, held), op.read_all(1, U32 if in_registers else U64)
+    immediates = [op.immediate(index) for index in range(4, len(op.operands))]
+    sign, transposes = int(np.prod(np.array(immediates[:2], np.int32))), [0, 0, *immediates[2:]]
+    transpose_a, transpose_b = map(bool, transposes[-2:])
+    if len(accumulator) * 8 != columns * result.item.itemsize or depth * left.item.itemsize != 32:
+        raise op.unsupported(" with these operands")
+
+    def effect(threads: Threads, adds: Value, b: Value, *values: Value) -> list[InFlight]:
+        threads.require_whole_warps("wgmma.mma_async")
+        counters.count(site.note, "mmas", len(threads.warps))
+        block, ordering, warps = threads.block, threads.ordering, threads.warps
+        states, backlog, waits = block.state(_warps), ordering.backlog(MMAS), ordering.backlog(mbarrier.WAITS)
+        ticket = Ticket(_READ.noun, site.note.location, _REMEDY)
+        operand = [(register.slot, value) for register, value in zip(a, values, strict=False) if in_registers]
+        backlog.issued[threads.rows] += 1
+        for warp in warps:
+            if not states[warp].fenced and (in_registers or type(values[-1]) is not InFlight):
+                raise KernelFault("missing-fence", "no `wgmma.fence` comes between this MMA and the last wait")
+            states[warp].pending.append(_Issued(int(backlog.issued[warp]), ticket, operand))
+            states[warp].waits_before.append(int(waits.issued[warp]))
+        fragments = mma.left_matrix(threads.stack(values[:4]), left) if in_registers else None
+        descriptors_a, descriptors_b = threads.take(values[0])[::32], threads.take(b)[::32]
+        product = np.empty((len(warps), 16, columns), np.float32)
+        for leader in dict.fromkeys(_leader(block, warp) for warp in warps):
+            places = [place for place, warp in enumerate(warps) if 0 <= warp - leader < 4]
+            members, first = [warps[place] for place in places], places[0]
+            clock, agent = ordering.clocks[members].min(axis=0), backlog.first_agent + leader
+            access = lone_access(site, block, clock, agent, backlog.issued[members[0]])
+            matrix_b = _from_shared(access, int(descriptors_b[first]), columns, depth, right, transpose_b)
+            if fragments is None:
+                matrix_a = _from_shared(access, int(descriptors_a[first]), 64, depth, left, transpose_a)
+                strips = matrix_a.reshape(4, 16, depth)[[warp - leader for warp in members]]
+            else:
+                strips = fragments[places]
+            product[places] = (strips.reshape(-1, depth) @ matrix_b.T).reshape(-1, 16, columns)
+        previous = None
+        if adds.any():
+            previous = threads.rows_of([peek(value) for value in values[len(a) :]])
+            previous = previous if adds.all() else np.where(threads.take(adds), previous, 0)
+        rows = mma.accumulate(product if sign > 0 else -product, previous, result, "satfinite" in op)
+        return [InFlight(row, ticket) for row in rows]
+
+    op.effect(effect, op.read(3, BOOL), op.read(2, U64), *a, *accumulator, outputs=op.names(0), dtype=held)
+
+
+@model("wgmma.fence.sync.aligned")
+def _fence(op: Instruction) -> None:
+    def effect(threads: Threads) -> None:
+        for warp in threads.warps:
+            threads.block.state(_warps)[warp].fenced = True
+
+    op.effect(effect)
+
+
+@model("wgmma.commit_group.sync.aligned")
+def _commit(op: Instruction) -> None:
+    cp_async.commit(op, MMAS)
+
+
+def _check_operand_kept(threads: Threads, issued: _Issued) -> None:
+    """An MMA reads A's registers until it retires, so something must have held them until now."""
+    file = threads.group.file
+    lost = [value for slot, value in issued.operand if file[slot] is not value]
+    if not lost or threads.mask is not None or lost[0].size not in (1, threads.group.size):
+        return
+    held = {np.asarray(value).tobytes() for value in map(peek, file) if value is not None and value.dtype == U32}
+    if any(value.tobytes() not in held for value in lost):
+        raise KernelFault(
+            "race",
+            "the registers of an MMA's A operand were rewritten while it was in flight",
+            cause=f"A of the MMA at {issued.ticket.location} was computed again before this wait retired that MMA\n"
+            + issued.ticket.location.excerpt(),
+            fix="wait for the MMA before computing the next A, or keep the old A in a variable and pass it in `deps`",
+        )
+
+
+@model("wgmma.wait_group.sync.aligned")
+def _wait(op: Instruction) -> None:
+    allowed = op.immediate(0)
+
+    def effect(threads: Threads) -> Stall | None:
+        block, clocks = threads.block, threads.ordering.clocks
+        states, backlog, waits = block.state(_warps), *map(threads.ordering.backlog, (MMAS, mbarrier.WAITS))
+        times = {warp: backlog.awaited(warp, allowed) for warp in threads.warps}
+        teams = {warp: range(_leader(block, warp), _leader(block, warp) + 4) for warp in times}
+        if any(backlog.issued[teams[warp].start : teams[warp].stop].min() < time for warp, time in times.items()):
+            fix = "run every MMA in all four warps of a warpgroup"
+            return Stall(lambda: ("the other warps of its warpgroup to start the MMA", fix), secondary=True)
+        for warp, time in times.items():
+            state, agent = states[warp], backlog.first_agent + teams[warp].start
+            state.fenced = False
+            clocks[warp, agent] = max(clocks[warp, agent], time)
+            for other in teams[warp] if time else ():
+                agent = waits.first_agent + other
+                clocks[warp, agent] = max(clocks[warp, agent], states[other].waits_before[time - 1])
+            while state.pending and state.pending[0].time <= time:
+                issued = state.pending.popleft()
+                if not issued.ticket.retired and threads.group.launch.settings.checks:
+                    _check_operand_kept(threads, issued)
+                issued.ticket.retired = True
+        return None
+
+    op.effect(effect)

@@ -1,0 +1,153 @@
+"""Arithmetic as GPUs do it, where NumPy's own differs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gluonlite.simulator.values import BOOL, F32, F64, S8, SIGNED, U64, UNSIGNED, Value
+
+
+def signed(x: Value) -> Value:
+    return -x.astype(S8) if x.dtype == BOOL else x.view(SIGNED[x.itemsize])
+
+
+def bits(x: Value) -> Value:
+    return x.view(UNSIGNED[x.itemsize])
+
+
+def on_signed(function: Callable[..., Value]) -> Callable[..., Value]:
+    """`function` applied to the signed reading of unsigned operands."""
+    return lambda *operands: function(*map(signed, operands)).astype(operands[0].dtype)
+
+
+def in_double(function: Callable[..., Value]) -> Callable[..., Value]:
+    """`function` computed in float64 and rounded once to the first operand's type."""
+    return lambda *operands: function(*(x.astype(F64) for x in operands)).astype(operands[0].dtype)
+
+
+def divide_toward_zero(a: Value, b: Value) -> Value:
+    return (a - np.fmod(a, b)) // b
+
+
+def multiply_high(a: Value, b: Value) -> Value:
+    """The upper half of the full product, signed if the operands are."""
+    width = 8 * a.itemsize
+    return np.asarray(np.asarray(a).astype(object) * np.asarray(b).astype(object) >> width).astype(a.dtype)[()]
+
+
+def _two_sum(a: Value, b: Value) -> tuple[Value, Value]:
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def add_to_odd(a: Value, b: Value) -> Value:
+    """The float64 sum with its last bit set if it is inexact. Rounding that to a narrower type rounds only once."""
+    total, lost = _two_sum(a, b)
+    nudged = np.isfinite(lost) & (lost != 0) & (bits(total) & 1 == 0)
+    return np.where(nudged, np.nextafter(total, np.copysign(np.inf, lost)), total)
+
+
+def _halves(x: Value) -> tuple[Value, Value]:
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def fma(a: Value, b: Value, c: Value) -> Value:
+    """`a * b + c` without rounding the product."""
+    if a.dtype != F64:
+        return (a.astype(F64) * b.astype(F64) + c.astype(F64)).astype(a.dtype)
+    # Dekker's product gives the rounding error of `a * b` exactly, unless it overflows.
+    product, (a1, a2), (b1, b2) = a * b, _halves(a), _halves(b)
+    total, lost = _two_sum(product, c)
+    lost = lost + (((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2)
+    return np.where(np.isfinite(lost) & (lost != 0), total + lost, total)
+
+
+def _extremum(choose: np.ufunc, join_zeros: np.ufunc) -> Callable[[Value, Value], Value]:
+    def extremum(a: Value, b: Value) -> Value:
+        equal = a == b
+        if not equal.any():
+            return choose(a, b)
+        return np.where(equal, join_zeros(bits(a), bits(b)).view(a.dtype), choose(a, b))
+
+    return extremum
+
+
+# -0.0 is less than 0.0. The first two ignore a NaN; the last two return it.
+minnum, maxnum = _extremum(np.fmin, np.bitwise_or), _extremum(np.fmax, np.bitwise_and)
+minimum, maximum = _extremum(np.minimum, np.bitwise_or), _extremum(np.maximum, np.bitwise_and)
+
+
+def round_away(x: Value) -> Value:
+    """The nearest integer, with ties away from zero."""
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def to_integer(x: Value, dtype: np.dtype) -> Value:
+    """A float truncated and clamped to an integer type. NaN gives 0."""
+    limits, wide = np.iinfo(dtype), x.astype(F64)
+    inside = np.where(wide > limits.min, wide, np.where(np.isnan(wide), 0, limits.min)).astype(dtype)
+    return np.where(wide >= limits.max, dtype.type(limits.max), inside)
+
+
+def to_float(x: Value, dtype: np.dtype, toward: float | None = None) -> Value:
+    """A number rounded to a float type: to nearest, or else `toward` zero or an infinity."""
+    # A long double holds any 64-bit integer, and float32 holds any narrower float.
+    exact = x.astype(np.longdouble if x.dtype.kind in "iu" or x.dtype == F64 else F32)
+    if dtype.itemsize < 4 and exact.dtype != F32:
+        # Rounding to odd first keeps the second rounding right.
+        chopped = to_float(x, F32, 0.0)
+        exact = (bits(chopped) | (chopped != exact)).view(F32)
+    nearest = exact.astype(dtype)
+    if toward is None:
+        return nearest
+    rounded = nearest.astype(exact.dtype)
+    overshot = (rounded != exact) & ((rounded > exact) == (toward < exact))
+    return np.where(overshot, np.nextafter(nearest, dtype.type(toward)), nearest)
+
+
+def count_ones(x: Value) -> Value:
+    return np.bitwise_count(bits(x)).astype(x.dtype)
+
+
+def leading_zeros(x: Value) -> Value:
+    smeared = bits(x).astype(U64)
+    for shift in (1, 2, 4, 8, 16, 32):
+        smeared = smeared | smeared >> shift
+    return (8 * x.itemsize - np.bitwise_count(smeared)).astype(x.dtype)
+
+
+def trailing_zeros(x: Value) -> Value:
+    return count_ones(~x & (x - 1))
+
+
+def reverse_bits(x: Value) -> Value:
+    width = 8 * x.itemsize
+    return sum((bits(x) >> bit & 1) << width - 1 - bit for bit in range(width)).astype(x.dtype)  # type: ignore[union-attr]
+
+
+def unordered(a: Value, b: Value) -> Value:
+    return (a != a) | (b != b)
+
+
+FLOAT_COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
+    "oeq": lambda a, b: a == b,
+    "ogt": lambda a, b: a > b,
+    "oge": lambda a, b: a >= b,
+    "olt": lambda a, b: a < b,
+    "ole": lambda a, b: a <= b,
+    "one": lambda a, b: (a < b) | (a > b),
+    "ord": lambda a, b: ~unordered(a, b),
+    "ueq": lambda a, b: ~((a < b) | (a > b)),
+    "ugt": lambda a, b: ~(a <= b),
+    "uge": lambda a, b: ~(a < b),
+    "ult": lambda a, b: ~(a >= b),
+    "ule": lambda a, b: ~(a > b),
+    "une": lambda a, b: a != b,
+    "uno": unordered,
+}

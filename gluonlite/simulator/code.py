@@ -1,0 +1,258 @@
+"""A kernel prepared for running: blocks of small Python functions over a file of registers.
+
+The translator and the instruction models write it through a `Builder`, once for each program.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gluonlite.core.errors import UnsupportedError
+from gluonlite.core.program import Note, Program
+from gluonlite.simulator.access import Kind, Site
+from gluonlite.simulator.ordering import Queue
+from gluonlite.simulator.values import BOOL, UNSIGNED, InFlight, UseInFlight, Value, peek
+
+if TYPE_CHECKING:
+    from gluonlite.simulator.group import Group, Stall
+    from gluonlite.simulator.threads import Threads
+
+Step = Callable[[list[Value], "Group"], "Stall | None"]
+
+
+class Register(NamedTuple):
+    slot: int
+    dtype: np.dtype
+
+
+class Edge(NamedTuple):
+    """A branch to block `target`, which copies `sources` to that block's phis."""
+
+    target: int
+    sources: list[int]
+    phis: list[int]
+
+
+@dataclass
+class BasicBlock:
+    steps: list[Step] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    """One for each step, then one for the branch."""
+    edges: list[Edge] = field(default_factory=list)
+    selector: int | None = None
+    """The slot that says which edge to take. With no edges the threads return."""
+    exported: set[int] = field(default_factory=set)
+    """Slots set here and read elsewhere: threads that skip the block keep their old values of these."""
+
+
+class InstructionSet(ABC):
+    """A vendor's instructions. Each method that gets a `Builder` adds the steps that do what it names."""
+
+    queues: tuple[Queue, ...] = ()
+    signals_per_block: int = 0
+    """The most objects, such as mbarriers, on which asynchronous copies may complete."""
+    shared_start: int = 0
+    """The address of a block's first byte of shared memory."""
+
+    @abstractmethod
+    def call(self, code: Builder, name: str, operands: list[Register], result: list[np.dtype]) -> list[Register]:
+        """An intrinsic or a library function. Vectors and structures are flattened."""
+
+    @abstractmethod
+    def assembly(
+        self, code: Builder, text: str, constraints: str, operands: list[Register], results: list[np.dtype]
+    ) -> list[Register]:
+        """Inline assembly. Each vector is packed into one register."""
+
+    @abstractmethod
+    def bank_conflicts(self, threads: Threads, offsets: np.ndarray, width: int, writes: bool) -> int:
+        """The extra passes needed when each of `threads` touches `width` bytes of shared memory."""
+
+
+class Builder:
+    """Gathers the steps of one program.
+
+    What depends only on constants is computed at once. What depends only on the arguments and the thread's number
+    goes to the `prologue`, which runs once for a launch rather than once for a block.
+    """
+
+    note: Note
+
+    def __init__(self, program: Program, models: InstructionSet) -> None:
+        self.program = program
+        self.models = models
+        self.file: list[Value] = []
+        """Constants; other slots hold None."""
+        self.parameters: list[Register] = []
+        self.prologue: list[Step] = []
+        self.blocks: list[BasicBlock] = []
+        self.sites: list[Site] = []
+        self._homes: list[BasicBlock | None] = []
+        self._known: dict[Any, Any] = {}
+
+    def register(self, dtype: np.dtype, *, fixed: bool = False) -> Register:
+        """A new register, set in the current block or, if `fixed`, before any block runs."""
+        self.file.append(None)
+        self._homes.append(None if fixed else self.blocks[-1])
+        return Register(len(self.file) - 1, dtype)
+
+    def constant(self, number: Any, dtype: np.dtype) -> Register:
+        if dtype.kind in "iu":
+            number = int(number) % (1 << 8 * dtype.itemsize)
+            value = UNSIGNED[dtype.itemsize].type(number).view(dtype)
+        else:
+            value = dtype.type(number)
+        key = dtype, value.tobytes()
+        if key not in self._known:
+            self._known[key] = self.register(dtype, fixed=True)
+            self.file[-1] = value
+        return self._known[key]
+
+    def value_of(self, register: Register) -> Value | None:
+        """The register's value, if it is a constant."""
+        return self.file[register.slot]
+
+    def use(self, registers: Sequence[Register], block: BasicBlock | None = None) -> list[int]:
+        """The slots of `registers`, which `block` (by default the current one) is going to read."""
+        block = block or self.blocks[-1]
+        for slot, _ in registers:
+            home = self._homes[slot]
+            if home is not None and home is not block:
+                home.exported.add(slot)
+        return [slot for slot, _ in registers]
+
+    def add(self, step: Step) -> None:
+        self.blocks[-1].steps.append(step)
+        self.blocks[-1].notes.append(self.note)
+
+    def apply(self, function: Callable[..., Value], dtype: np.dtype, *operands: Register) -> Register:
+        """The result of a pure, elementwise function."""
+        slots = self.use(operands)
+        fixed = not any(self._homes[slot] for slot in slots)
+        if fixed and all(self.file[slot] is not None for slot in slots):
+            self._homes.append(None)
+            self.file.append(function(*(self.file[slot] for slot in slots))[()])
+            return Register(len(self.file) - 1, dtype)
+        result = self.register(dtype, fixed=fixed)
+        (self.prologue.append if fixed else self.add)(_pure_step(function, result.slot, slots))
+        return result
+
+    def ask(self, question: Callable[[Group], Value], dtype: np.dtype, *, fixed: bool) -> Register:
+        """A fact about the running threads. A `fixed` one is the same in every cluster."""
+        result = self.register(dtype, fixed=fixed)
+
+        def step(file: list[Value], group: Group) -> None:
+            file[result.slot] = np.asarray(question(group)).astype(dtype)[()]
+
+        (self.prologue.append if fixed else self.add)(step)
+        return result
+
+    def effect(
+        self,
+        function: Callable[..., Any],
+        operands: Sequence[Register] = (),
+        *,
+        guard: Register | None = None,
+        results: Sequence[Register] = (),
+    ) -> list[Register]:
+        """Call `function(threads, *operands)` for the running threads whose `guard` holds, if there are any.
+
+        It returns a row for each result, with an item for each of those threads. The other threads get the values of
+        `results`. A function with no results may return a `Stall` to be called again later.
+        """
+        slots, kept = self.use(operands), self.use(results)
+        guard_slot = None if guard is None else self.use([guard])[0]
+        made = [self.register(old.dtype) for old in results]
+        span = slice(made[0].slot, made[-1].slot + 1) if made else None
+
+        def step(file: list[Value], group: Group) -> Stall | None:
+            threads = group.running if guard_slot is None else group.running.where(file[guard_slot])
+            if span is None:
+                return None if threads is None else function(threads, *[file[slot] for slot in slots])
+            if threads is None:
+                file[span] = [file[slot] for slot in kept]
+                return None
+            rows = function(threads, *[file[slot] for slot in slots])
+            if threads.mask is not None:
+                rows = [threads.spread(row, file[slot]) for row, slot in zip(rows, kept, strict=True)]
+            assert len(rows) == len(kept)
+            file[span] = rows
+            return None
+
+        self.add(step)
+        return made
+
+    def site(self, kind: Kind) -> Site:
+        """The current line, as a place that makes accesses of this kind."""
+        key = kind, self.note.location, self.note.op, self.note.buffers
+        if key not in self._known:
+            self._known[key] = Site(len(self.sites), kind, self.note)
+            self.sites.append(self._known[key])
+        return self._known[key]
+
+    def unsupported(self, what: str, fix: str = "run this kernel on a GPU") -> UnsupportedError:
+        return UnsupportedError(f"the simulator has no model of {what}", fix=fix, location=self.note.location)
+
+    def reinterpret(self, register: Register, dtype: np.dtype) -> Register:
+        """The same bits as another type: the low ones if it is narrower, extended if it is wider."""
+        source = register.dtype
+        if source == dtype:
+            return register
+        if BOOL in (source, dtype):
+            return self.apply(lambda x: x.astype(dtype), dtype, register)
+        if source.itemsize == dtype.itemsize:
+            return self._move(lambda x: x.view(dtype), dtype, register)
+        start, end = source if source.kind == "i" else UNSIGNED[source.itemsize], UNSIGNED[dtype.itemsize]
+        return self._move(lambda x: x.view(start).astype(end).view(dtype), dtype, register)
+
+    def regroup(self, registers: Sequence[Register], dtype: np.dtype) -> list[Register]:
+        """The bits of equally wide `registers`, lowest first, cut into items of another type."""
+        old, new = registers[0].dtype.itemsize, dtype.itemsize
+        if old == new:
+            return [self.reinterpret(register, dtype) for register in registers]
+        source, target = UNSIGNED[old], UNSIGNED[new]
+
+        def piece(shift: int) -> Callable[[Value], Value]:
+            return lambda x: (x.view(source) >> shift).astype(target).view(dtype)
+
+        def join(*parts: Value) -> Value:
+            whole = parts[0].view(source).astype(target)
+            for index, part in enumerate(parts[1:], 1):
+                whole = whole | part.view(source).astype(target) << 8 * old * index
+            return whole.view(dtype)
+
+        if old > new:
+            return [self._move(piece(8 * at), dtype, register) for register in registers for at in range(0, old, new)]
+        count = new // old
+        return [self._move(join, dtype, *registers[at : at + count]) for at in range(0, len(registers), count)]
+
+    def _move(self, function: Callable[..., Value], dtype: np.dtype, *operands: Register) -> Register:
+        """Like `apply`, for a function that only renames bits, which is no use of a value in flight."""
+
+        def move(*values: Value) -> Value:
+            try:
+                return function(*values)
+            except UseInFlight as use:
+                return InFlight(function(*map(peek, values)), use.ticket)
+
+        return self.apply(move, dtype, *operands)
+
+
+def _pure_step(function: Callable[..., Value], result: int, slots: list[int]) -> Step:
+    a, b = slots[0], slots[-1]
+
+    def unary(file: list[Value], group: Group) -> None:
+        file[result] = function(file[a])
+
+    def binary(file: list[Value], group: Group) -> None:
+        file[result] = function(file[a], file[b])
+
+    def general(file: list[Value], group: Group) -> None:
+        file[result] = function(*[file[slot] for slot in slots])
+
+    return unary if len(slots) == 1 else binary if len(slots) == 2 else general

@@ -1,0 +1,188 @@
+"""Warps that run together, one instruction at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gluonlite.core.errors import Error, KernelFault
+from gluonlite.core.program import Note
+from gluonlite.simulator.threads import Threads
+from gluonlite.simulator.values import UseInFlight, Value, blend, peek
+
+if TYPE_CHECKING:
+    from gluonlite.simulator.code import BasicBlock, Edge
+    from gluonlite.simulator.machine import Block
+
+
+@dataclass
+class Stall:
+    """Why an instruction cannot finish yet."""
+
+    explain: Callable[[], tuple[str, str]]
+    """What it waits for, and the likely fix if that never comes."""
+    some_ready: bool = False
+    """Whether some of the warps could go on alone."""
+    secondary: bool = False
+    """Whether it only waits for other warps to get here, so that the cause of a deadlock is likely elsewhere."""
+
+
+class Group:
+    """Consecutive warps of a block, with a register file across their threads.
+
+    Threads that diverge wait at their basic blocks. The earliest block runs first, so they meet again.
+    """
+
+    def __init__(self, block: Block, warps: range) -> None:
+        self.block = block
+        self.warps = warps
+        self.launch = block.cluster.launch
+        self.warp_size = self.launch.program.target.warp_size
+        self.size = len(warps) * self.warp_size
+        self.rows = slice(block.first_warp + warps.start, block.first_warp + warps.stop)
+        self.agents = np.arange(self.rows.start, self.rows.stop)
+        self.file: list[Value] = []
+        self.running = self._everyone = Threads(self)
+        self.stall: Stall | None = None
+        self.done = False
+        self.polls: list[bytes] = []
+        """What this loop turn has seen of memory that other blocks or warps may change."""
+        self.spinning = False
+        """Whether the last loop turn saw just what the one before it did."""
+        self.stuck = False
+        """Whether it also left the loop's variables as they were."""
+        self._at = self._step = self._turns = 0
+        self._waiting: dict[int, np.ndarray] = {}
+        self._kept: dict[int, Value] = {}
+        self._last_turn: tuple[list[bytes], list[bytes]] = [], []
+
+    @property
+    def thread_numbers(self) -> np.ndarray:
+        return np.arange(self.size) + self.warps.start * self.warp_size
+
+    @property
+    def note(self) -> Note:
+        """About the instruction that runs next."""
+        return self.launch.code.blocks[self._at].notes[self._step]
+
+    def advance(self) -> bool:
+        """Run until the threads return, stall or spin. Says whether they got anywhere."""
+        blocks, file, start = self.launch.code.blocks, self.file, (self._at, self._step, self._turns)
+        self.stall, self.spinning, self.stuck = None, False, False
+        step = self._step
+        try:
+            while not (self.done or self.spinning):
+                block = blocks[self._at]
+                steps = block.steps
+                for step in range(self._step, len(steps)):
+                    stall = steps[step](file, self)
+                    if stall is not None:
+                        self._step, self.stall = step, stall
+                        return start != (self._at, step, self._turns)
+                step = len(steps)
+                self._leave(block)
+        except UseInFlight as use:
+            raise use.fault(block.notes[step].location) from None
+        except Error as error:
+            if not getattr(error, "placed", False):
+                error.location = block.notes[step].location
+            raise
+        return True
+
+    def _leave(self, block: BasicBlock) -> None:
+        file, mask, here = self.file, self.running.mask, self._at
+        choice = 0 if block.selector is None else file[block.selector]
+        if mask is None and block.edges and (block.selector is None or not choice.ndim):  # type: ignore[attr-defined]
+            self._follow(block.edges[int(choice)], None, here)
+            self._at, self._step = block.edges[int(choice)].target, 0
+            return
+        for slot, old in self._kept.items():
+            file[slot] = blend(mask, file[slot], old)  # type: ignore[arg-type]
+        running = np.ones(self.size, bool) if mask is None else mask
+        for index, edge in enumerate(block.edges):
+            takers = running & (choice == index)
+            if takers.any():
+                self._follow(edge, None if takers.all() else takers, here)
+                self._waiting[edge.target] = takers | self._waiting.get(edge.target, False)
+        if not block.edges:
+            self._finish(running)
+        if self._waiting:
+            self._enter(min(self._waiting))
+
+    def _enter(self, at: int) -> None:
+        mask = self._waiting.pop(at)
+        self._at, self._step = at, 0
+        if mask.all():
+            self.running, self._kept = self._everyone, {}
+        else:
+            self.running = Threads(self, mask)
+            self._kept = {slot: self.file[slot] for slot in self.launch.code.blocks[at].exported}
+
+    def _follow(self, edge: Edge, mask: np.ndarray | None, here: int) -> None:
+        file = self.file
+        values = [file[slot] for slot in edge.sources]
+        for slot, value in zip(edge.phis, values, strict=True):
+            file[slot] = value if mask is None else blend(mask, value, file[slot])
+        if edge.target <= here:
+            self._end_turn(values)
+
+    def _end_turn(self, carried: list[Value]) -> None:
+        self._turns += 1
+        if self.polls:
+            turn = self.polls, [peek(value).tobytes() for value in carried]
+            self.spinning, self.stuck = turn[0] == self._last_turn[0], turn == self._last_turn
+            self._last_turn, self.polls = turn, []
+            self._turns -= self.stuck
+        limit = self.launch.settings.loop_limit
+        if self._turns > limit:
+            raise KernelFault(
+                "deadlock",
+                "this loop does not seem to end",
+                cause=f"{self.block.describe(self.warps)} made {limit:,} loop turns, which is the simulator's limit",
+                fix="check the loop's condition; a wait on another block's flag must read it with an atomic\n"
+                "if the loop is just long, launch inside `with gluonlite.simulator.configure(loop_limit=...)`",
+            )
+
+    def _finish(self, returning: np.ndarray) -> None:
+        self.done = not self._waiting
+        left = np.logical_or.reduce([np.zeros(self.size, bool), *self._waiting.values()])
+        by_warp = len(self.warps), self.warp_size
+        ending = returning.reshape(by_warp).any(axis=1) & ~left.reshape(by_warp).any(axis=1)
+        self.block.end_warps(self.agents[ending].tolist())
+
+    @property
+    def divisible(self) -> bool:
+        """Whether running together holds back a warp that could go on alone."""
+        return len(self.warps) > 1 and (bool(self._waiting) or (self.stall is not None and self.stall.some_ready))
+
+    def divide(self) -> list[Group]:
+        """A group for each warp that has not returned."""
+        parts = []
+        for place, warp in enumerate(self.warps):
+            lanes = slice(place * self.warp_size, (place + 1) * self.warp_size)
+            part = Group(self.block, range(warp, warp + 1))
+            part.file = [_lanes_of(value, lanes) for value in self.file]
+            part._turns = self._turns
+            part._waiting = {at: mask[lanes] for at, mask in self._waiting.items() if mask[lanes].any()}
+            mask = self.running.mask
+            if mask is None or mask[lanes].any():
+                part._at, part._step = self._at, self._step
+                if mask is not None and not mask[lanes].all():
+                    part.running = Threads(part, mask[lanes])
+                    part._kept = {slot: _lanes_of(value, lanes) for slot, value in self._kept.items()}
+            elif part._waiting:
+                for slot, value in self._kept.items():
+                    part.file[slot] = _lanes_of(value, lanes)
+                part._enter(min(part._waiting))
+            else:
+                continue
+            parts.append(part)
+        return parts
+
+
+def _lanes_of(value: Value, lanes: slice) -> Value:
+    value = peek(value)
+    return value if value is None or not value.ndim else value[lanes]

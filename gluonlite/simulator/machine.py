@@ -1,0 +1,111 @@
+"""The state of a launch, of its clusters and of their blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from gluonlite.simulator.global_memory import GlobalMemory
+from gluonlite.simulator.ordering import Columns, Ordering
+from gluonlite.simulator.releases import Directory, Horizon
+from gluonlite.simulator.settings import Settings
+from gluonlite.simulator.shared_memory import SharedMemory
+
+if TYPE_CHECKING:
+    from gluonlite.simulator.code import Builder
+
+T = TypeVar("T")
+
+
+class Launch:
+    def __init__(self, code: Builder, grid: tuple[int, int, int], settings: Settings) -> None:
+        self.code = code
+        self.program = code.program
+        self.grid = grid
+        self.settings = settings
+        blocks, models = self.program.options.num_ctas, code.models
+        self.columns = Columns(blocks * self.program.total_warps, models.queues, blocks * models.signals_per_block)
+        self.directory = Directory()
+        self.memory = GlobalMemory(self)
+        self.scopes = np.array([site.kind.scope for site in code.sites], np.int8)
+        """By site."""
+
+    def program_id(self, cluster: int) -> tuple[int, int, int]:
+        x, y, _ = self.grid
+        return cluster % x, cluster // x % y, cluster // (x * y)
+
+    def describe_block(self, cluster: int, rank: int) -> str:
+        rank_of_grid = 3 if self.grid[2] > 1 else 2 if self.grid[1] > 1 else 1
+        program_id = self.program_id(cluster)
+        name = program_id[0] if rank_of_grid == 1 else program_id[:rank_of_grid]
+        return f"block {rank} of cluster {name}" if self.program.options.num_ctas > 1 else f"block {name}"
+
+    def describe(self, cluster: int, rank: int, warps: range) -> str:
+        """Such as "warps 4-7 (`producer`) of block 3"."""
+        text = f"warp {warps.start}" if len(warps) == 1 else f"warps {warps.start}-{warps.stop - 1}"
+        partitions = self.program.partitions
+        names = dict.fromkeys(f"`{partition.name}`" for partition in partitions if warps.start in partition.warps)
+        if len(partitions) > 1 and names:
+            text += f" ({' or '.join(names)})"
+        return f"{text} of {self.describe_block(cluster, rank)}"
+
+    def describe_agent(self, cluster: int, agent: int) -> str:
+        """Such as " by warp 1 of block 3", or nothing for an agent that is no warp's."""
+        warp = self.columns.warp_of(agent)
+        if warp is None:
+            return f" in {self.describe_block(cluster, 0)}" if self.program.options.num_ctas == 1 else ""
+        rank, warp = divmod(warp, self.program.total_warps)
+        return f" by {self.describe(cluster, rank, range(warp, warp + 1))}"
+
+
+class _Stateful:
+    """Holds whatever the instruction models keep."""
+
+    @cached_property
+    def _states(self) -> dict[Any, Any]:
+        return {}
+
+    def state(self, make: Callable[[Any], T]) -> T:
+        """`make(self)`, made on first use."""
+        if make not in self._states:
+            self._states[make] = make(self)
+        return self._states[make]
+
+
+class Cluster(_Stateful):
+    def __init__(self, launch: Launch, number: int) -> None:
+        self.launch = launch
+        self.number = number
+        self.ordering = Ordering(launch.columns)
+        self.horizon = Horizon(launch.directory, number, self.ordering)
+        self.blocks = [Block(self, rank) for rank in range(launch.program.options.num_ctas)]
+
+
+class Block(_Stateful):
+    def __init__(self, cluster: Cluster, rank: int) -> None:
+        self.cluster = cluster
+        self.rank = rank
+        count = cluster.launch.program.total_warps
+        self.first_warp = rank * count
+        self.warps = range(self.first_warp, self.first_warp + count)
+        """Numbered through the cluster."""
+        self.live_warps = set(self.warps)
+        self.on_warps_ending: list[Callable[[], None]] = []
+
+    @cached_property
+    def shared(self) -> SharedMemory:
+        return SharedMemory(self)
+
+    def describe(self, warps: range) -> str:
+        """Words for these of the block's warps, which are numbered within the block."""
+        return self.cluster.launch.describe(self.cluster.number, self.rank, warps)
+
+    def end_warps(self, warps: list[int]) -> None:
+        self.live_warps.difference_update(warps)
+        for react in self.on_warps_ending:
+            react()
+        if not self.live_warps and "shared" in vars(self):
+            self.shared.check_exit()

@@ -1,0 +1,173 @@
+"""Loads, stores and atomics on either address space, for the translator and the instruction models."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gluonlite.simulator import counters, shared_memory
+from gluonlite.simulator.access import Access, Site
+from gluonlite.simulator.shadow import WIDEST, Region
+from gluonlite.simulator.threads import Threads
+from gluonlite.simulator.values import S64, U8, Value
+
+SECTOR_BYTES = 32
+
+
+class Space(enum.Enum):
+    GLOBAL = enum.auto()
+    SHARED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Order:
+    """What an atomic access does for the accesses around it."""
+
+    acquires: bool = False
+    releases: bool = False
+
+
+def _resolve(
+    space: Space, access: Access, addresses: np.ndarray, width: int
+) -> Iterator[tuple[Region, np.ndarray | None, np.ndarray]]:
+    if space is Space.SHARED:
+        return shared_memory.resolve(access, addresses, width)
+    return access.block.cluster.launch.memory.resolve(access, addresses, width)
+
+
+def read(space: Space, access: Access, addresses: np.ndarray, width: int) -> np.ndarray:
+    """A row of `width` bytes for each of the int64 `addresses`."""
+    rows = np.empty((len(addresses), width), U8)
+    for region, chosen, offsets in _resolve(space, access, addresses, width) if len(addresses) else ():
+        if chosen is None:
+            return region.read(access, offsets, width)
+        rows[chosen] = region.read(access.part(chosen), offsets, width)
+    return rows
+
+
+def write(space: Space, access: Access, addresses: np.ndarray, rows: np.ndarray) -> None:
+    """Store a row of bytes at each address."""
+    for region, chosen, offsets in _resolve(space, access, addresses, rows.shape[1]) if len(addresses) else ():
+        if chosen is None:
+            region.write(access, offsets, rows)
+        else:
+            region.write(access.part(chosen), offsets, rows[chosen])
+
+
+def modify(
+    space: Space, access: Access, addresses: np.ndarray, change: Callable[..., np.ndarray], *operands: np.ndarray
+) -> np.ndarray:
+    """Replace each `old` row by `change(old, *operands)`, one address after another, and return the old rows."""
+    dtype, width = operands[0].dtype, operands[0].itemsize * operands[0].shape[1]
+    olds = np.empty_like(operands[0])
+    for region, chosen, offsets in _resolve(space, access, addresses, width) if len(addresses) else ():
+        places = np.arange(len(addresses)) if chosen is None else chosen.nonzero()[0]
+        part = access if chosen is None else access.part(chosen)
+        if space is Space.SHARED:
+            region.read(part, offsets, width)
+        # Addresses that repeat take turns on a copy, which is written back at the end.
+        units, unit_of = np.unique(offsets // width, return_inverse=True)
+        current = region.data.reshape(-1, width)[units].view(dtype)
+        by_unit = np.argsort(unit_of, kind="stable")
+        turns = np.arange(len(by_unit)) - np.searchsorted(unit_of[by_unit], unit_of[by_unit])
+        for turn in range(turns.max() + 1):
+            now = by_unit[turns == turn]
+            olds[places[now]] = old = current[unit_of[now]]
+            current[unit_of[now]] = change(old, *(operand[places[now]] for operand in operands))
+        region.write(part, offsets, current[unit_of].view(U8))
+    return olds
+
+
+def addresses_of(threads: Threads, address: Value) -> np.ndarray:
+    return threads.take(address).astype(S64)
+
+
+def tally(space: Space, threads: Threads, site: Site, addresses: np.ndarray, width: int) -> None:
+    """Count, for an open profile, an instruction in which each thread touches `width` bytes."""
+    if not counters.ACTIVE.get():
+        return
+    if space is Space.SHARED:
+        conflicts = threads.group.launch.code.models.bank_conflicts(threads, addresses, width, site.kind.writes)
+        counters.count(site.note, "bank_conflicts", conflicts)
+    else:
+        sectors = set(zip(threads.actors.tolist(), (addresses // SECTOR_BYTES).tolist(), strict=True))
+        counters.count(site.note, "sectors", len(sectors))
+
+
+def load(
+    space: Space, site: Site, dtype: np.dtype, count: int, order: Order | None = None
+) -> Callable[[Threads, Value], np.ndarray]:
+    """The effect in which each thread loads `count` items. With an `order` the load is atomic."""
+    size = dtype.itemsize * count
+    width = min(size, WIDEST)
+
+    def effect(threads: Threads, address: Value) -> np.ndarray:
+        addresses, access = addresses_of(threads, address), threads.access(site)
+        pieces = [read(space, access, addresses + at, width) for at in range(0, size, width)]
+        rows = pieces[0] if size == width else np.hstack(pieces)
+        tally(space, threads, site, addresses, width)
+        if order is not None:
+            _synchronise(space, threads, access, addresses, width, order, rows)
+        return np.ascontiguousarray(rows.view(dtype).T)
+
+    return effect
+
+
+def store(space: Space, site: Site, order: Order | None = None) -> Callable[..., None]:
+    """The effect in which each thread stores its values one after another."""
+
+    def effect(threads: Threads, address: Value, *values: Value) -> None:
+        addresses, access, rows = addresses_of(threads, address), threads.access(site), threads.stack(values).view(U8)
+        width = min(rows.shape[1], WIDEST)
+        for at in range(0, rows.shape[1], width):
+            write(space, access, addresses + at, rows[:, at : at + width])
+        tally(space, threads, site, addresses, width)
+        if order is not None:
+            _synchronise(space, threads, access, addresses, width, order, None)
+
+    return effect
+
+
+def atomic(
+    space: Space, site: Site, order: Order, change: Callable[..., np.ndarray], count: int, *, returns: bool
+) -> Callable[..., np.ndarray | None]:
+    """The effect of a read-modify-write on `count` items. Its values are those of each operand in turn."""
+
+    def effect(threads: Threads, address: Value, *values: Value) -> np.ndarray | None:
+        addresses, access = addresses_of(threads, address), threads.access(site)
+        operands: Sequence[np.ndarray] = [threads.stack(values[at : at + count]) for at in range(0, len(values), count)]
+        olds = modify(space, access, addresses, change, *operands)
+        if space is Space.GLOBAL:
+            tally(space, threads, site, addresses, olds[0].nbytes)
+        _synchronise(space, threads, access, addresses, olds[0].nbytes, order, olds)
+        return np.ascontiguousarray(olds.T) if returns else None
+
+    return effect
+
+
+def _synchronise(
+    space: Space,
+    threads: Threads,
+    access: Access,
+    addresses: np.ndarray,
+    width: int,
+    order: Order,
+    seen: np.ndarray | None,
+) -> None:
+    """Order the warps of an atomic access, which read `seen` if it reads, after and before other atomics."""
+    if seen is not None:
+        threads.group.polls.append(addresses.tobytes() + seen.tobytes())
+    if not threads.group.launch.settings.checks:
+        return
+    horizon, warps = threads.block.cluster.horizon, threads.actors + threads.group.rows.start
+    for region, chosen, offsets in _resolve(space, access, addresses, width):
+        owners = warps if chosen is None else warps[chosen]
+        for warp in dict.fromkeys(owners.tolist()):
+            own = offsets[owners == warp].tolist()
+            if seen is not None and region.releases:
+                horizon.observe(warp, region.releases, own, order.acquires)
+            if access.site.kind.writes:
+                horizon.publish(warp, region.releases, own, order.releases, seen is not None and not order.acquires)

@@ -1,0 +1,62 @@
+"""The user's choices about how launches are simulated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+from gluonlite.core.errors import LaunchError
+
+
+@dataclass(frozen=True)
+class Settings:
+    blocks: tuple[tuple[int, ...], ...] | None = None
+    loop_limit: int = 100_000
+    checks: bool = True
+    seed: int | None = None
+    progress: bool | None = None
+
+
+CURRENT: ContextVar[Settings] = ContextVar("simulator settings", default=Settings())  # noqa: B039 (frozen)
+
+
+@contextmanager
+def configure(
+    *,
+    blocks: Iterable[int | Sequence[int]] | None = None,
+    loop_limit: int | None = None,
+    checks: bool | None = None,
+    seed: int | None = None,
+    progress: bool | None = None,
+) -> Iterator[None]:
+    """Change how the launches inside a `with` statement are simulated. What is left out stays as it was.
+
+    Args:
+        blocks: Run only these program ids, each an `x`, `(x, y)` or `(x, y, z)`.
+        loop_limit: The most loop turns that a warp may make in one block. The default is 100,000.
+        checks: `False` skips the search for races, missing fences and uninitialized shared memory.
+        seed: Run blocks and single warps in a random order drawn from this seed.
+        progress: Whether a launch that takes over two seconds shows a bar. By default it does on a terminal.
+    """
+    if loop_limit is not None and not (isinstance(loop_limit, Integral) and loop_limit > 0):
+        raise LaunchError(f"loop_limit is {loop_limit!r}", fix="pass a positive integer")
+    if blocks is not None and not isinstance(blocks, Iterable):
+        raise LaunchError(f"blocks is {blocks!r}", fix="pass a list of program ids, such as [0] or [(2, 1)]")
+    chosen = None if blocks is None else tuple(dict.fromkeys(map(_program_id, blocks)))
+    given: dict[str, Any] = dict(blocks=chosen, loop_limit=loop_limit, checks=checks, seed=seed, progress=progress)
+    token = CURRENT.set(replace(CURRENT.get(), **{name: value for name, value in given.items() if value is not None}))
+    try:
+        yield
+    finally:
+        CURRENT.reset(token)
+
+
+def _program_id(block: Any) -> tuple[int, ...]:
+    axes = tuple(block) if isinstance(block, Iterable) else (block,)
+    if not 1 <= len(axes) <= 3 or not all(isinstance(axis, Integral) and int(axis) >= 0 for axis in axes):
+        raise LaunchError(f"{block!r} is not a program id", fix="give each block as x, (x, y) or (x, y, z)")
+    return (*map(int, axes), 0, 0)[:3]

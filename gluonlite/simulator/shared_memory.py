@@ -1,0 +1,181 @@
+"""One block's shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gluonlite.core.errors import KernelFault
+from gluonlite.core.program import Buffer
+from gluonlite.simulator.access import AGENT_MASK, SITE_BITS, SITE_MASK, TIME_SHIFT, Access, Scope, Site
+from gluonlite.simulator.shadow import WIDEST, Region, fault_at, mention
+
+if TYPE_CHECKING:
+    from gluonlite.simulator.machine import Block
+
+RANK_SHIFT = 24
+"""A shared address has its block's rank in the cluster above this bit."""
+
+
+def buffer_at(site: Site, offset: int) -> Buffer | None:
+    return next((b for b in site.note.buffers if b.offset <= offset < b.offset + b.size_bytes), None)
+
+
+def describe(site: Site, offset: int) -> str:
+    buffer = buffer_at(site, offset)
+    if buffer is None:
+        return f"byte {offset} of shared memory"
+    return f"element {(offset - buffer.offset) // buffer.element.itemsize} (in storage order) of `{buffer.name}`"
+
+
+def resolve(access: Access, addresses: np.ndarray, width: int) -> Iterator[tuple[Region, np.ndarray | None, np.ndarray]]:
+    """Check shared `addresses`, and give for each block they reach its memory, which addresses, and their offsets."""
+    ranks = addresses >> RANK_SHIFT
+    local = (ranks == access.block.rank).all()
+    for rank in [access.block.rank] if local else np.unique(ranks).tolist():
+        chosen = None if local else ranks == rank
+        memory = owner(access.block, rank).shared
+        offsets = (addresses if chosen is None else addresses[chosen]) - memory.start
+        memory.check_bounds(access.site, offsets, width)
+        yield memory, chosen, offsets
+
+
+def owner(block: Block, rank: int) -> Block:
+    """The block of that rank in the cluster of `block`, which must still be running."""
+    blocks = block.cluster.blocks
+    if not 0 <= rank < len(blocks):
+        raise KernelFault(
+            "out-of-bounds",
+            "this address is outside the shared memory of the cluster",
+            cause=f"it lies in block {rank} of {len(blocks)}",
+            fix="check the index into the buffer, and the rank of the block",
+        )
+    if not blocks[rank].live_warps:
+        raise KernelFault(
+            "race",
+            f"this reaches into the shared memory of block {rank} of the cluster, which has exited",
+            fix="end the kernel with a cluster barrier",
+        )
+    return blocks[rank]
+
+
+class SharedMemory(Region):
+    """Keeps the last read of every agent, so no race between two warps is missed."""
+
+    def __init__(self, block: Block) -> None:
+        launch = block.cluster.launch
+        self._size = launch.program.shared_bytes
+        # All ones is a NaN in every float type, so garbage shows even with the checks off.
+        super().__init__(launch, np.full(-(-self._size // WIDEST) * WIDEST, 0xFF, np.uint8), read_slots=0)
+        self._block = block
+        self.start = (block.rank << RANK_SHIFT) + launch.code.models.shared_start
+        self._slots = np.full(launch.columns.count, -1)
+        self._readers = np.zeros(0, np.int64)
+
+    def check_bounds(self, site: Site, offsets: np.ndarray, width: int) -> None:
+        low, high = int(offsets.min()), int(offsets.max()) + width
+        spans = [(b.offset, b.offset + b.size_bytes) for b in site.note.buffers] or [(0, self._size)]
+        if not any(start <= low and high <= end for start, end in spans):
+            start, end = next((span for span in spans if span[0] <= low < span[1]), spans[0])
+            offset = low if low < start else max(end, int(offsets[offsets + width > end].min()))
+            buffer = buffer_at(site, start)
+            name, size = (f"`{buffer.name}`", buffer.element.itemsize) if buffer else ("shared memory", 1)
+            raise KernelFault(
+                "out-of-bounds",
+                f"this {site.kind.noun} reaches outside {name}",
+                cause=f"it touches element {(offset - start) // size} "
+                f"(in storage order), and {name} has {(end - start) // size}"
+                + (f", allocated at {buffer.location}" if buffer else ""),
+                fix="check the index or slice of the buffer, and that it is as large as the tile",
+            )
+        if np.bitwise_or.reduce(offsets) & width - 1:
+            offset = int(offsets[offsets % width != 0][0])
+            raise KernelFault(
+                "misaligned",
+                f"this {width}-byte {site.kind.noun} is not aligned to {width} bytes",
+                cause=f"it starts at {describe(site, offset)}",
+                fix=f"start it at a multiple of {width} bytes",
+            )
+
+    def last_writer(self, offset: int) -> Site | None:
+        stamp = int(self._writes[offset // self._cell_bytes])
+        return self.launch.code.sites[stamp & SITE_MASK] if stamp else None
+
+    def _stamps(self, access: Access) -> np.ndarray:
+        return access.stamps(access.agents)
+
+    def _unordered(self, access: Access, stamps: np.ndarray) -> np.ndarray:
+        clocks = access.clocks[:, self.launch.columns.across_proxy] if access.site.kind.fence else access.clocks
+        if stamps.ndim == 3:
+            # The stamps of reads: each slot has one agent.
+            bad = stamps >= (clocks[:, self._readers].T + 1 << TIME_SHIFT)[:, access.actors, None]
+        else:
+            agents = stamps >> SITE_BITS & AGENT_MASK
+            if len(access.actors) > 1 or access.actors[0]:
+                agents += access.actors[:, None] * clocks.shape[1]
+            bad = stamps >> TIME_SHIFT > clocks.take(agents)
+        if access.site.kind.scope and bad.any():
+            bad &= ~self._atomic_with(access, stamps, Scope.BLOCK)
+        return bad
+
+    def _record_reads(self, access: Access, reads: np.ndarray, units: np.ndarray) -> None:
+        slots = self._slots[access.agents]
+        if slots.min() < 0:
+            new = access.agents[slots < 0]
+            self._slots[new] = len(self._readers) + np.arange(len(new))
+            self._readers = np.append(self._readers, new)
+            self._reads = np.concatenate([self._reads, np.zeros((len(new), self._reads.shape[1]), np.int64)])
+            slots, reads = self._slots[access.agents], self._reads.reshape(len(self._readers), *reads.shape[1:])
+        reads[slots[access.actors], units] = self._stamps(access)
+
+    def _check_written(self, access: Access, offsets: np.ndarray, writes: np.ndarray) -> None:
+        site = access.site
+        garbage = writes == 0
+        if site.note.buffers:
+            garbage |= site.strangers(self.launch.code.sites).take(writes & SITE_MASK)
+        if garbage.any():
+            index, cell = np.unravel_index(garbage.argmax(), garbage.shape)
+            offset = int(offsets[index] + cell * self._cell_bytes)
+            raise KernelFault(
+                "uninitialized",
+                f"this {site.kind.noun} reads shared memory that nothing has written",
+                cause=f"{describe(site, offset)} has had no store or copy since it was allocated",
+                fix="write the buffer first; if another partition or a copy fills it, wait for that",
+            )
+
+    def _fault(self, access: Access, index: int, offset: int, stamp: int) -> KernelFault:
+        site, earlier = access.site, self.launch.code.sites[stamp & SITE_MASK]
+        agent, what = stamp >> SITE_BITS & AGENT_MASK, describe(site, offset)
+        if buffer_at(earlier, offset) not in (None, buffer_at(site, offset)):
+            what += f", which shares its bytes with {describe(earlier, offset)}"
+        by = self.launch.describe_agent(self._block.cluster.number, agent)
+        if site.kind.fence and stamp >> TIME_SHIFT <= access.clocks[access.actor(index), agent]:
+            return KernelFault(
+                "missing-fence",
+                f"this {site.kind.noun} may overtake the {earlier.kind.noun} at {earlier.note.location}",
+                cause=f"both touch {what}, and no proxy fence lies between them\n"
+                f"the {earlier.kind.noun}{by} is at {mention(earlier)}",
+                fix=f"call `{site.kind.fence}` after line {earlier.note.location.line} and before line "
+                f"{site.note.location.line}, on every path",
+            )
+        fix = "order the two with an mbarrier that one side arrives on and the other waits for, or with `gl.barrier()`"
+        return self._race(access, index, what, earlier, by, fix)
+
+    def check_exit(self) -> None:
+        """The memory goes to another block now, so nothing may still be reading it."""
+        block = self._block
+        known = block.cluster.ordering.clocks[block.warps.start : block.warps.stop].max(axis=0)
+        for agent, reads in zip(self._readers.tolist(), self._reads, strict=True):
+            if agent in block.warps or (stamp := int(reads.max())) >> TIME_SHIFT <= known[agent]:
+                continue
+            site = self.launch.code.sites[stamp & SITE_MASK]
+            fault = KernelFault(
+                "race",
+                f"the block may exit while this {site.kind.noun} still uses its shared memory",
+                cause=f"nothing waits for the {site.kind.noun}{self.launch.describe_agent(block.cluster.number, agent)}"
+                f", which touches {describe(site, int(reads.argmax()) * self._cell_bytes)}",
+                fix=site.kind.remedy or "end the kernel with a cluster barrier",
+            )
+            raise fault_at(site, fault)

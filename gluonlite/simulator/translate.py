@@ -1,0 +1,285 @@
+"""Turns llvmlite's objects into steps.
+
+A vector or a structure becomes a list of registers, so building one or taking it apart costs nothing at run time.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gluonlite.core.errors import KernelFault
+from gluonlite.core.location import Location
+from gluonlite.core.program import Note, Program
+from gluonlite.simulator import memory, operations, watches
+from gluonlite.simulator.access import LOAD, SITE_MASK, STORE
+from gluonlite.simulator.arithmetic import signed
+from gluonlite.simulator.code import BasicBlock, Builder, Edge, InstructionSet, Register
+from gluonlite.simulator.memory import Space
+from gluonlite.simulator.shared_memory import RANK_SHIFT
+from gluonlite.simulator.threads import Threads
+from gluonlite.simulator.values import BOOL, F16, F32, F64, U8, U16, U32, U64, UNSIGNED, Value, named_dtype, select
+
+if TYPE_CHECKING:
+    from llvmlite import ir
+
+_SCALARS: dict[str, np.dtype] = dict(i1=BOOL, i8=U8, i16=U16, i32=U32, i64=U64, half=F16, float=F32, double=F64)
+_SHARED_SPACE = 3
+_KEPT_PROGRAMS = 16
+_prepared: dict[int, Builder] = {}
+
+
+def prepare(program: Program, models: InstructionSet) -> Builder:
+    """The steps of `program`. Those of the last few programs are kept."""
+    code = _prepared.pop(id(program), None) or _Translator(program, models).translate()
+    _prepared[id(program)] = code
+    for key in list(_prepared)[:-_KEPT_PROGRAMS]:
+        _prepared.pop(key, None)
+    return code
+
+
+class _Translator:
+    def __init__(self, program: Program, models: InstructionSet) -> None:
+        from llvmlite import ir
+
+        self._ir = ir
+        self._program = program
+        self.code = Builder(program, models)
+        self.code.note = next(iter(program.notes.values()), Note(Location(program.function.name, 1), ""))
+        self._values: dict[int, list[Register]] = {}
+        self._types: dict[int, tuple[ir.Type, list[np.dtype]]] = {}
+        self._private: set[int] = set()
+        """Pointers into an `alloca`. Only the arguments of a print live there, and the marker shows those."""
+
+    def translate(self) -> Builder:
+        code, function, notes = self.code, self._program.function, self._program.notes
+        for argument in function.args:
+            code.parameters.append(code.register(self._dtypes(argument.type)[0], fixed=True))
+            self._values[id(argument)] = code.parameters[-1:]
+        successors = []
+        for block in function.blocks:
+            code.blocks.append(BasicBlock())
+            for instruction in block.instructions[:-1]:
+                code.note = notes.get(instruction, code.note)
+                self._values[id(instruction)] = self._instruction(instruction)
+            code.note = notes.get(block.terminator, code.note)
+            successors.append(self._terminator(block.terminator))
+            code.blocks[-1].notes.append(code.note)
+        numbers = {id(block): number for number, block in enumerate(function.blocks)}
+        for block, prepared, targets in zip(function.blocks, code.blocks, successors, strict=True):
+            prepared.edges = [self._edge(block, prepared, target, numbers[id(target)]) for target in targets]
+        if len(code.sites) > SITE_MASK:
+            raise code.unsupported(f"a kernel that touches memory from over {SITE_MASK:,} places")
+        return code
+
+    def _edge(self, block: ir.Block, prepared: BasicBlock, target: ir.Block, number: int) -> Edge:
+        edge = Edge(number, [], [])
+        for phi in target.instructions:
+            if phi.opname != "phi":
+                break
+            value = next(value for value, source in phi.incomings if source is block)
+            edge.sources.extend(self.code.use(self._operand(value), prepared))
+            edge.phis.extend(register.slot for register in self._values[id(phi)])
+        # Edges blend into phis themselves.
+        self.code.blocks[number].exported.difference_update(edge.phis)
+        return edge
+
+    def _terminator(self, branch: Any) -> list[ir.Block]:
+        code = self.code
+        if branch.opname == "switch":
+            cases = [int(code.value_of(self._scalar(value))) for value, _ in branch.cases]  # type: ignore[arg-type]
+
+            def choose(x: Value) -> Value:
+                return sum(((x == case) * index for index, case in enumerate(cases, 1)), np.int64(0))
+
+            (code.blocks[-1].selector,) = code.use([code.apply(choose, U64, self._scalar(branch.value))])
+            return [branch.default, *(target for _, target in branch.cases)]
+        if branch.opname == "br" and len(branch.operands) == 3:
+            condition, if_true, if_false = branch.operands
+            (code.blocks[-1].selector,) = code.use(self._operand(condition))
+            return [if_false, if_true]
+        if branch.opname == "unreachable":
+            code.effect(_fail("this code was meant to be unreachable"))
+        return list(branch.operands) if branch.opname == "br" else []
+
+    def _dtypes(self, kind: Any) -> list[np.dtype]:
+        """The type of each scalar in `kind`."""
+        if id(kind) not in self._types:
+            self._types[id(kind)] = kind, list(self._flatten(kind))
+        return self._types[id(kind)][1]
+
+    def _flatten(self, kind: Any) -> Iterator[np.dtype]:
+        if isinstance(kind, self._ir.PointerType):
+            yield U64
+        elif hasattr(kind, "elements"):
+            for element in kind.elements:
+                yield from self._dtypes(element)
+        elif (name := str(kind)) == "bfloat":
+            yield named_dtype("bfloat16")
+        elif name in _SCALARS:
+            yield _SCALARS[name]
+        elif name != "void":
+            raise self.code.unsupported(f"the LLVM type `{name}`")
+
+    def _operand(self, value: Any) -> list[Register]:
+        known = self._values.get(id(value))
+        if known is not None:
+            return known
+        code, ir = self.code, self._ir
+        if isinstance(value, ir.GlobalVariable) and value.addrspace == _SHARED_SPACE:
+            start = code.models.shared_start
+            registers = [code.ask(lambda group: (group.block.rank << RANK_SHIFT) + start, U64, fixed=True)]
+            self._values[id(value)] = registers
+            return registers
+        if isinstance(value, ir.GlobalValue):
+            return [code.constant(0, U64)]
+        if not isinstance(value, ir.Constant):
+            raise code.unsupported(f"a use of `{value}` before its definition")
+        dtypes, constant = self._dtypes(value.type), value.constant
+        if isinstance(constant, list | tuple):
+            return [register for item in constant for register in self._operand(item)]
+        if constant is None or constant is ir.Undefined or constant in ("undef", "poison"):
+            return [code.constant(0, dtype) for dtype in dtypes]
+        if isinstance(constant, str):
+            return [self._spelt_constant(constant, dtypes[0])]
+        return [code.constant(constant & 1 if dtypes[0] == BOOL else constant, dtypes[0])]
+
+    def _spelt_constant(self, text: str, dtype: np.dtype) -> Register:
+        if text.startswith(("0xR", "0xH")):
+            return self.code.reinterpret(self.code.constant(int(text[3:], 16), U16), dtype)
+        if text.startswith("0x"):
+            return self.code.constant(np.uint64(int(text, 16)).view(F64), dtype)
+        raise self.code.unsupported(f"the constant expression `{text}`")
+
+    def _scalar(self, value: Any) -> Register:
+        return self._operand(value)[0]
+
+    def _map(self, function: operations.Function, dtypes: list[np.dtype], operands: Any) -> list[Register]:
+        lists = [self._operand(operand) for operand in operands]
+        return [
+            self.code.apply(function, dtype, *(registers[index % len(registers)] for registers in lists))
+            for index, dtype in enumerate(dtypes)
+        ]
+
+    def _instruction(self, instruction: Any) -> list[Register]:
+        code, name, operands = self.code, instruction.opname, instruction.operands
+        if name == "alloca" or (operands and name != "call" and id(operands[name == "store"]) in self._private):
+            if name == "load":
+                raise code.unsupported("a load from an `alloca`")
+            self._private.add(id(instruction))
+            return [code.constant(0, U64)]
+        dtypes = self._dtypes(instruction.type)
+        match name:
+            case "call":
+                return self._call(instruction, dtypes)
+            case "phi":
+                return [code.register(dtype) for dtype in dtypes]
+            case "extractvalue" | "insertvalue":
+                whole, start = self._operand(operands[0]), self._position(operands[0].type, instruction.indices)
+                if name == "extractvalue":
+                    return whole[start : start + len(dtypes)]
+                part = self._operand(operands[1])
+                return whole[:start] + part + whole[start + len(part) :]
+            case "extractelement" | "insertelement":
+                return self._element(name, self._operand(operands[0]), *map(self._scalar, operands[1:]))
+            case "shufflevector":
+                both = self._operand(operands[0]) + self._operand(operands[1])
+                return [both[index.constant] for index in operands[2].constant]
+            case "bitcast":
+                return code.regroup(self._operand(operands[0]), dtypes[0])
+            case "getelementptr":
+                return [self._offset(instruction)]
+            case "icmp" | "fcmp":
+                return self._map(operations.comparison(name, instruction.op), dtypes, operands)
+            case "load":
+                effect = memory.load(self._space(operands[0]), code.site(LOAD), dtypes[0], len(dtypes))
+                zeros = [code.constant(0, dtype) for dtype in dtypes]
+                return code.effect(effect, self._operand(operands[0]), results=zeros)
+            case "store":
+                effect_of_store = memory.store(self._space(operands[1]), code.site(STORE))
+                return code.effect(effect_of_store, self._operand(operands[1]) + self._operand(operands[0]))
+        function = dtypes and (operations.plain(name, dtypes[0]) or operations.cast(name, dtypes[0]))
+        if not function:
+            raise code.unsupported(f"the LLVM instruction `{name}`")
+        return self._map(function, dtypes, operands)
+
+    def _space(self, pointer: Any) -> Space:
+        return Space.SHARED if pointer.type.addrspace == _SHARED_SPACE else Space.GLOBAL
+
+    def _position(self, kind: Any, indices: list[int]) -> int:
+        """How many scalars of the aggregate `kind` come before the member at `indices`."""
+        position = 0
+        for index in indices:
+            members = kind.elements
+            flat = len(self._dtypes(kind)) == len(members)
+            position += index if flat else sum(len(self._dtypes(members[i])) for i in range(index))
+            kind = members[index]
+        return position
+
+    def _element(self, name: str, vector: list[Register], *operands: Register) -> list[Register]:
+        code, index = self.code, operands[-1]
+        if (known := code.value_of(index)) is not None:
+            at = int(known)
+            return [vector[at]] if name == "extractelement" else [*vector[:at], operands[0], *vector[at + 1 :]]
+        hits = [code.apply(operator.eq, BOOL, index, code.constant(at, index.dtype)) for at in range(len(vector))]
+        if name == "insertelement":
+            return [code.apply(select, x.dtype, hit, operands[0], x) for hit, x in zip(hits, vector, strict=True)]
+        chosen = vector[0]
+        for hit, item in zip(hits[1:], vector[1:], strict=True):
+            chosen = code.apply(select, item.dtype, hit, item, chosen)
+        return [chosen]
+
+    def _offset(self, instruction: Any) -> Register:
+        code, pointer, kind = self.code, self._scalar(instruction.pointer), instruction.source_etype
+        for depth, index in enumerate(instruction.indices):
+            kind = kind.element if depth else kind
+            size = code.constant(sum(dtype.itemsize for dtype in self._dtypes(kind)), U64)
+            step = code.apply(lambda index, size: signed(index).astype(U64) * size, U64, self._scalar(index), size)
+            pointer = code.apply(operator.add, U64, pointer, step)
+        return pointer
+
+    def _call(self, call: Any, dtypes: list[np.dtype]) -> list[Register]:
+        code, callee = self.code, call.callee
+        if isinstance(callee, self._ir.InlineAsm):
+            return self._assembly(call)
+        name = callee.name
+        if name == "llvm.donothing":
+            if code.note.watches or code.note.text or code.note.op == "gl.breakpoint":
+                held = [self._scalar(value) for watch in code.note.watches for value in watch.registers.values()]
+                code.effect(watches.marker(code.note), held)
+            return []
+        if name == "llvm.assume":
+            broken = code.apply(operator.invert, BOOL, self._scalar(call.args[0]))
+            return code.effect(_fail("this assumption is false", "correct or remove the `assume`"), guard=broken)
+        if name in ("llvm.trap", "__assertfail"):
+            return code.effect(_fail(f"assertion failed: {code.note.text}".rstrip(": ")))
+        if name == "vprintf":
+            return [code.constant(0, dtype) for dtype in dtypes]
+        if name.startswith("llvm.") and (function := operations.INTRINSICS.get(name.split(".")[1])):
+            return self._map(function, dtypes, call.args)
+        return code.models.call(code, name, [register for x in call.args for register in self._operand(x)], dtypes)
+
+    def _assembly(self, call: Any) -> list[Register]:
+        code = self.code
+        members = call.type.elements if isinstance(call.type, self._ir.LiteralStructType) else [call.type]
+        outputs = [dtypes for member in members if (dtypes := self._dtypes(member))]
+
+        def packed(dtypes: list[np.dtype]) -> np.dtype:
+            return dtypes[0] if len(dtypes) == 1 else UNSIGNED[dtypes[0].itemsize * len(dtypes)]
+
+        operands = [code.regroup(self._operand(x), packed(self._dtypes(x.type)))[0] for x in call.args]
+        results = code.models.assembly(code, call.callee.asm, call.callee.constraint, operands, [*map(packed, outputs)])
+        return [part for x, dtypes in zip(results, outputs, strict=True) for part in code.regroup([x], dtypes[0])]
+
+
+def _fail(summary: str, fix: str = "") -> Any:
+    def effect(threads: Threads) -> None:
+        thread = int(threads.group.thread_numbers[threads.index[0]])
+        warp, lane = divmod(thread, threads.group.warp_size)
+        cause = f"first in lane {lane} of {threads.block.describe(range(warp, warp + 1))}"
+        raise KernelFault("assertion", summary, cause=cause, fix=fix)
+
+    return effect

@@ -1,0 +1,104 @@
+"""What a register holds: a NumPy scalar if all threads agree, else an array with one item for each thread.
+
+LLVM's integers are held unsigned. The result of an instruction that is still running is an `InFlight`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from gluonlite.core.errors import KernelFault
+from gluonlite.core.location import Location
+
+Value = Any
+
+BOOL, U8, U16, U32, U64 = map(np.dtype, ("bool", "uint8", "uint16", "uint32", "uint64"))
+S8, S16, S32, S64 = map(np.dtype, ("int8", "int16", "int32", "int64"))
+F16, F32, F64 = map(np.dtype, ("float16", "float32", "float64"))
+UNSIGNED: dict[int, np.dtype] = {1: U8, 2: U16, 4: U32, 8: U64}
+SIGNED: dict[int, np.dtype] = {1: S8, 2: S16, 4: S32, 8: S64}
+
+
+@cache
+def named_dtype(name: str) -> np.dtype:
+    """NumPy's type of that name, or that of ml_dtypes, which is slow to import."""
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)
+
+
+@dataclass
+class Ticket:
+    """An asynchronous instruction that owns registers until a wait retires it."""
+
+    noun: str
+    location: Location
+    remedy: str
+    retired: bool = False
+
+
+class UseInFlight(Exception):
+    """Something looked at an `InFlight` too early."""
+
+    def __init__(self, ticket: Ticket) -> None:
+        self.ticket = ticket
+
+    def fault(self, location: Location) -> KernelFault:
+        ticket = self.ticket
+        return KernelFault(
+            "race",
+            f"this uses the result of a {ticket.noun} that is still in flight",
+            cause=f"no wait has retired the {ticket.noun} at {ticket.location}\n{ticket.location.excerpt()}",
+            fix=ticket.remedy,
+            location=location,
+        )
+
+
+class InFlight(NDArrayOperatorsMixin):
+    """A value that may be moved around, but acts as its array only once its ticket has retired."""
+
+    __slots__ = ("held", "ticket")
+
+    def __init__(self, held: np.ndarray, ticket: Ticket) -> None:
+        self.held = held
+        self.ticket = ticket
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        if not self.ticket.retired:
+            raise UseInFlight(self.ticket)
+        return np.array(self.held, dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **options: Any) -> Any:
+        return getattr(ufunc, method)(*(np.asarray(x) if type(x) is InFlight else x for x in inputs), **options)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__array__(), name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.__array__()[index]
+
+
+def peek(value: Value) -> Value:
+    """What `value` is or will be."""
+    return value.held if type(value) is InFlight else value
+
+
+def blend(mask: np.ndarray, new: Value, old: Value) -> Value:
+    """`new` for the threads in `mask` and `old` for the rest."""
+    if old is None or old is new:
+        return new
+    both = np.where(mask, peek(new), peek(old))
+    return InFlight(both, new.ticket) if type(new) is InFlight else both
+
+
+def select(condition: Value, chosen: Value, other: Value) -> Value:
+    if condition.ndim:
+        return np.where(condition, chosen, other)
+    return chosen if condition else other

@@ -1,0 +1,94 @@
+"""`device_print` and `breakpoint`: whole tensors, gathered from the threads that hold them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gluonlite.core.program import Note, Watch
+from gluonlite.simulator.machine import Block
+from gluonlite.simulator.threads import Threads
+from gluonlite.simulator.values import Value, named_dtype, peek
+
+
+class _Gatherings:
+    """A block's markers that some warps have passed and others have yet to."""
+
+    def __init__(self, block: Block) -> None:
+        self.visits: Counter[tuple[int, int]] = Counter()
+        self.open: dict[tuple[int, int], tuple[set[int], list[np.ndarray]]] = {}
+
+
+def _rounded(shape: tuple[int, ...]) -> list[int]:
+    return [1 << (extent - 1).bit_length() for extent in shape]
+
+
+def _dtype(watch: Watch) -> np.dtype:
+    return named_dtype(watch.element.array_name or f"uint{watch.element.primitive_bitwidth}")
+
+
+def _fill(flat: np.ndarray, watch: Watch, threads: Threads, values: list[Value]) -> None:
+    numbers = threads.group.thread_numbers[threads.index] - watch.warps.start * threads.group.warp_size
+    starts = np.zeros(threads.count, np.int64)
+    for bit, basis in enumerate(watch.thread_bases):
+        starts ^= (numbers >> bit & 1) * basis
+    for key, value in zip(watch.registers, values, strict=True):
+        held = threads.take(peek(value))
+        flat[starts ^ key] = held.view(flat.dtype) if held.itemsize == flat.itemsize else held
+
+
+def marker(note: Note) -> Callable[..., None]:
+    """The effect that shows the note's watches once all their warps have passed. It takes all their registers."""
+    watches = note.watches
+
+    def effect(threads: Threads, *values: Value) -> None:
+        block, first = threads.block, threads.block.first_warp
+        warps = watches[0].warps if watches else _partition(block, threads.warps[0] - first)
+        gatherings = block.state(_Gatherings)
+        gatherings.visits.update((id(effect), warp) for warp in threads.warps)
+        key = id(effect), gatherings.visits[id(effect), threads.warps[0]]
+        if key not in gatherings.open:
+            flats = [np.zeros(math.prod(_rounded(watch.shape)), _dtype(watch)) for watch in watches]
+            gatherings.open[key] = {first + warp for warp in warps}, flats
+        missing, flats = gatherings.open[key]
+        remaining = iter(values)
+        for watch, flat in zip(watches, flats, strict=True):
+            _fill(flat, watch, threads, [next(remaining) for _ in watch.registers])
+        missing.difference_update(threads.warps)
+        if not missing:
+            del gatherings.open[key]
+            tensors = [
+                (watch.name, flat.reshape(_rounded(watch.shape))[tuple(map(slice, watch.shape))])
+                for watch, flat in zip(watches, flats, strict=True)
+            ]
+            (_stop if note.op == "gl.breakpoint" else _print)(note, block, tensors)
+
+    return effect
+
+
+def _partition(block: Block, warp: int) -> range:
+    program = block.cluster.launch.program
+    return next((p.warps for p in program.partitions if warp in p.warps), range(program.total_warps))
+
+
+def _where(note: Note, block: Block) -> str:
+    return f"{note.location}: {block.cluster.launch.describe_block(block.cluster.number, block.rank)}:"
+
+
+def _print(note: Note, block: Block, tensors: list[tuple[str, Any]]) -> None:
+    parts = [_where(note, block), note.text.strip()]
+    for name, tensor in tensors:
+        label = f"{name} =" if name else ""
+        parts.append(f"{label}\n{tensor}\n" if tensor.ndim > 1 else f"{label} {tensor!s}".strip())
+    print(" ".join(filter(None, parts)).rstrip())
+
+
+def _stop(note: Note, block: Block, tensors: list[tuple[str, Any]]) -> None:
+    """Call `breakpoint()` from a frame that is at the kernel's line and has the kernel's variables."""
+    print(_where(note, block), "breakpoint")
+    source = "\n" * (note.location.line - 1) + "breakpoint()"
+    exec(compile(source, note.location.file, "exec").replace(co_name="kernel"), {"np": np}, dict(tensors))
