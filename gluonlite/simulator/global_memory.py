@@ -127,7 +127,9 @@ class GlobalMemory:
         window = self._windows[tag - 1]
         array = window.array
         if (address := window.outside(addresses, width)) is not None:
-            strides = "" if array.flags.c_contiguous else f" and strides {tuple(s // array.itemsize for s in array.strides)}"
+            strides = (
+                "" if array.flags.c_contiguous else f" and strides {tuple(s // array.itemsize for s in array.strides)}"
+            )
             cause = f"it touches {window.describe(address)}, and `{window.name}` has shape {array.shape}{strides}"
             fix = "mask the elements that lie outside, or check the offsets, the strides and the grid"
             raise fault("out-of-bounds", f"this {kind.noun} reaches outside `{window.name}`", cause, fix)

@@ -92,7 +92,9 @@ class _Scheduler:
             if any(index >= extent for index, extent in zip(block, launch.grid, strict=True)):
                 fix = "choose blocks inside the grid in `simulator.configure`"
                 raise LaunchError(f"block {block} is outside the grid {launch.grid}", fix=fix)
-        self.clusters: Sequence[int] = range(x * y * z) if blocks is None else [i + x * (j + y * k) for i, j, k in blocks]
+        self.clusters: Sequence[int] = (
+            range(x * y * z) if blocks is None else [i + x * (j + y * k) for i, j, k in blocks]
+        )
         if self._random is not None:
             self.clusters = self._random.sample(self.clusters, len(self.clusters))
 

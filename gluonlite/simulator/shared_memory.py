@@ -30,7 +30,9 @@ def describe(site: Site, offset: int) -> str:
     return f"element {(offset - buffer.offset) // buffer.element.itemsize} (in storage order) of `{buffer.name}`"
 
 
-def resolve(access: Access, addresses: np.ndarray, width: int) -> Iterator[tuple[Region, np.ndarray | None, np.ndarray]]:
+def resolve(
+    access: Access, addresses: np.ndarray, width: int
+) -> Iterator[tuple[Region, np.ndarray | None, np.ndarray]]:
     """Check shared `addresses`, and give for each block they reach its memory, which addresses, and their offsets."""
     ranks = addresses >> RANK_SHIFT
     local = (ranks == access.block.rank).all()

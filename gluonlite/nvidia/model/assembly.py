@@ -167,7 +167,11 @@ class Assembly:
         if re.fullmatch(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}", name):
             bits, spelt = (U32, F32) if len(name) == 10 else (U64, F64)
             value = bits.type(int(name[2:], 16)).view(spelt)
-            return code.constant(value, dtype) if dtype.kind == "f" else code.reinterpret(code.constant(value, spelt), dtype)
+            return (
+                code.constant(value, dtype)
+                if dtype.kind == "f"
+                else code.reinterpret(code.constant(value, spelt), dtype)
+            )
         if re.fullmatch(r"-?(0[xXbB][0-9a-fA-F]+|\d+)[uU]?", name):
             return code.constant(ptx.integer(name), dtype)
         if re.fullmatch(r"-?\d*\.?\d*([eE][-+]?\d+)?", name):

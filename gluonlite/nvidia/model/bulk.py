@@ -142,7 +142,9 @@ def _replace_field(op: Instruction) -> None:
     op.effect(effect, op.address(0), op.read(len(op.operands) - 1, U64))
 
 
-@model("tensormap.cp_fenceproxy", modifiers=f"global {SHARED} tensormap::generic release cta cluster gpu sys sync aligned")
+@model(
+    "tensormap.cp_fenceproxy", modifiers=f"global {SHARED} tensormap::generic release cta cluster gpu sys sync aligned"
+)
 def _publish_map(op: Instruction) -> None:
     reading, writing = op.code.site(LOAD), op.code.site(STORE)
 

@@ -14,7 +14,12 @@ from gluonlite.simulator import arithmetic
 from gluonlite.simulator.values import BOOL, F32, F64, U32, Value
 
 DIRECTIONS = {"rz": 0.0, "rm": -np.inf, "rp": np.inf}
-INTEGER_ROUNDINGS: dict[str, Callable[[Value], Value]] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+INTEGER_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
+    "rni": np.rint,
+    "rzi": np.trunc,
+    "rmi": np.floor,
+    "rpi": np.ceil,
+}
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "add": arithmetic.add_to_odd,
     "sub": lambda a, b: arithmetic.add_to_odd(a, -b),
@@ -76,7 +81,16 @@ def _clamped(op: Instruction, x: Value) -> Value:
     return np.where(x <= zero, zero, x) if "relu" in op else x
 
 
-@model(*FUNCTIONS, "mad", "abs", "neg", "min", "max", "copysign", modifiers="r[nzmp] approx full ftz sat relu NaN lo hi wide")
+@model(
+    *FUNCTIONS,
+    "mad",
+    "abs",
+    "neg",
+    "min",
+    "max",
+    "copysign",
+    modifiers="r[nzmp] approx full ftz sat relu NaN lo hi wide",
+)
 def _arithmetic(op: Instruction) -> None:
     if not op.types[-1].is_float:
         return integer_arithmetic(op)

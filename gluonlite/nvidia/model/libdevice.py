@@ -34,9 +34,9 @@ _erfc = _from_python(math.erfc)
 
 # By the float64 function's name. The float32 one ends in `f`.
 _REAL: dict[str, Function] = {
-    **{name: getattr(np, name) for name in "sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p".split()},
-    **{name: getattr(np, name) for name in "sqrt cbrt floor ceil trunc rint fabs fmod hypot copysign".split()},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in "sin cos tan sinh cosh tanh tan2".split()},
+    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"]},
+    **{name: getattr(np, name) for name in ["sqrt", "cbrt", "floor", "ceil", "trunc", "rint", "fabs", "fmod", "hypot", "copysign"]},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2"]},
     "pow": np.power,
     "powi": np.power,
     "exp10": lambda x: 10.0**x,
@@ -94,7 +94,10 @@ def _conversion(source: str, target: str, direction: str, dtype: np.dtype) -> Fu
     if dtype.kind == "f":
         toward, is_signed = floating.DIRECTIONS.get(direction), source in ("int", "ll")
         return lambda x: arithmetic.to_float(arithmetic.signed(x) if is_signed else x, dtype, toward)
-    to_whole, integer = floating.INTEGER_ROUNDINGS[f"{direction}i"], dtype if target[0] == "u" else SIGNED[dtype.itemsize]
+    to_whole, integer = (
+        floating.INTEGER_ROUNDINGS[f"{direction}i"],
+        dtype if target[0] == "u" else SIGNED[dtype.itemsize],
+    )
     return lambda x: arithmetic.to_integer(to_whole(x), integer)
 
 

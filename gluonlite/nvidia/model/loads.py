@@ -111,7 +111,9 @@ def _store_matrices(op: Instruction) -> None:
 @model("mapa", modifiers="shared::cluster")
 def _map_to_block(op: Instruction) -> None:
     dtype, low_bits = op.types[-1].item, (1 << RANK_SHIFT) - 1
-    op.compute(lambda address, rank: address & low_bits | rank << RANK_SHIFT, dtype, op.read(1, dtype), op.read(2, dtype))
+    op.compute(
+        lambda address, rank: address & low_bits | rank << RANK_SHIFT, dtype, op.read(1, dtype), op.read(2, dtype)
+    )
 
 
 @model("createpolicy", modifiers=f"fractional {CACHING}")

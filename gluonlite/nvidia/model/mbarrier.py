@@ -78,7 +78,9 @@ class MBarrier:
 
     def _state(self) -> str:
         now = self._current
-        text = f"it is in phase {self.phase} with {now.arrivals / self._scale:g} of {self._count / self._scale:g} arrivals"
+        text = (
+            f"it is in phase {self.phase} with {now.arrivals / self._scale:g} of {self._count / self._scale:g} arrivals"
+        )
         if now.expected_bytes or now.landed_bytes:
             text += f" and {now.landed_bytes} of {now.expected_bytes} expected bytes"
         return text

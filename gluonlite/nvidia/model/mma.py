@@ -32,7 +32,11 @@ def decode(packed: np.ndarray, kind: Type) -> np.ndarray:
     """The numbers whose bytes lie along the last axis. A tensor core ignores the low 13 bits of a tf32."""
     if kind.name == "tf32":
         return (packed.view(U32) & 0xFFFFE000).view(F32)
-    return packed.view(F64) if kind.item == F64 else _values_by_bits(kind.item).take(packed.view(UNSIGNED[kind.item.itemsize]))
+    return (
+        packed.view(F64)
+        if kind.item == F64
+        else _values_by_bits(kind.item).take(packed.view(UNSIGNED[kind.item.itemsize]))
+    )
 
 
 def left_matrix(registers: np.ndarray, kind: Type, halves: int = 2) -> np.ndarray:

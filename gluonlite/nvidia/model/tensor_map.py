@@ -20,13 +20,12 @@ CHUNK = 16
 # `tensormap.replace`.
 FIELDS = np.dtype(
     {
-        "names": "global_address global_stride global_dim box_dim element_stride "
-        "rank elemtype interleave_layout swizzle_mode fill_mode".split(),
+        "names": ["global_address", "global_stride", "global_dim", "box_dim", "element_stride", "rank", "elemtype", "interleave_layout", "swizzle_mode", "fill_mode"],
         "formats": ["u8", "5u8", "5u4", "5u4", "5u4", "u1", "u1", "u1", "u1", "u1"],
         "itemsize": 128,
     }
 )
-ELEMENTS = "uint8 uint16 uint32 int32 uint64 int64 float16 float32 float32 float64 bfloat16 float32 float32".split()
+ELEMENTS = ["uint8", "uint16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float32", "float64", "bfloat16", "float32", "float32"]
 SWIZZLE_BYTES = (0, 32, 64, 128)
 
 
@@ -126,7 +125,11 @@ def _unpack(packed: bytes, rank: int) -> tuple[np.void, np.dtype, int]:
     element, swizzle_bytes = named_dtype(ELEMENTS[fields["elemtype"]]), SWIZZLE_BYTES[fields["swizzle_mode"]]
     row_bytes = int(fields["box_dim"][0]) * element.itemsize
     _require_multiple(row_bytes, CHUNK, "a box's innermost extent", "widen the block")
-    if fields["interleave_layout"] or (fields["element_stride"][:rank] != 1).any() or swizzle_bytes not in (0, row_bytes):
+    if (
+        fields["interleave_layout"]
+        or (fields["element_stride"][:rank] != 1).any()
+        or swizzle_bytes not in (0, row_bytes)
+    ):
         what = "interleaving, element strides, or a box whose rows are not as wide as its swizzle"
         raise UnsupportedError(f"the simulator has no model of a tensor map with {what}")
     return fields, element, swizzle_bytes

@@ -54,7 +54,9 @@ def _across_members(threads: Threads, combine: np.ufunc, values: np.ndarray, mem
     """For each thread, `values` combined over the lanes of its warp that name the same `members`."""
     _, team = np.unique(threads.actors << 32 | threads.take(members), return_inverse=True)
     order = np.argsort(team, kind="stable")
-    return combine.reduceat(values[order], np.searchsorted(team[order], np.arange(team.max() + 1)), dtype=values.dtype)[team]
+    return combine.reduceat(values[order], np.searchsorted(team[order], np.arange(team.max() + 1)), dtype=values.dtype)[
+        team
+    ]
 
 
 @model("redux.sync", modifiers=" ".join(_COMBINERS))
