@@ -82,7 +82,9 @@ def _parse_type(text: str) -> Type:
         return _SCALARS[text]
     if text.startswith("!gl.ptr<"):
         return dtypes.pointer_type(_parse_type(text[8:-1]))  # type: ignore[arg-type]
-    match = re.fullmatch(rf"([^<]+)<((?:\d+x)+)([^,]+), (?:{{alloc = \[(.*?)\], layout = )?#gl.layout<{_STRING}>}}?>", text)
+    match = re.fullmatch(
+        rf"([^<]+)<((?:\d+x)+)([^,]+), (?:{{alloc = \[(.*?)\], layout = )?#gl.layout<{_STRING}>}}?>", text
+    )
     if match is None:
         raise ValueError(f"{text} is not a type of the tile IR")
     kind, extents, element, alloc, layout = match.groups()
@@ -157,7 +159,7 @@ class _Writer:
         return result
 
     def attributes(self, op: Op) -> str:
-        if op.name == "arith.constant":
+        if op.declaration is ops.literal:
             type, value = op.result.type, op["value"]
             if type.is_floating():
                 # Bits say infinities and NaNs too. A C cast, unlike `pack("f")`, overflows to infinity.
@@ -274,7 +276,9 @@ def to_text(kernel: Kernel) -> str:
     def shorten(match: re.Match[str]) -> str:
         return match[1] + aliases.setdefault(match[2], f"#layout{len(aliases)}") if match[1] else match[0]
 
-    text = re.sub(rf"{_STRING.replace('((', '(?:(')}|(?<![.\w])((?:tensor|memref)<[^\"#]*)(#gl.layout<\"[^\"]*\">)", shorten, text)
+    text = re.sub(
+        rf"{_STRING.replace('((', '(?:(')}|(?<![.\w])((?:tensor|memref)<[^\"#]*)(#gl.layout<\"[^\"]*\">)", shorten, text
+    )
     return "".join(f"{alias} = {layout}\n" for layout, alias in aliases.items()) + text
 
 

@@ -24,7 +24,8 @@ FLOAT_PREDICATES = ("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord", "u
 
 
 @declare("arith.constant")
-def _constant(b: Builder, *, value: int | float, type: dtype) -> Type:
+def literal(b: Builder, *, value: int | float, type: dtype) -> Type:
+    """An integer, float32 or float64. Use `constant`, which takes any dtype."""
     return type
 
 
@@ -34,10 +35,10 @@ def constant(b: Builder, value: int | float, type: dtype) -> Value:
         return bitcast(b, constant(b, value, dtypes.int64), element=type)
     if type.is_int():
         half = 0 if type.is_bool() else 1 << type.int_bitwidth - 1
-        return _constant(b, value=(int(value) + half) % (1 << type.int_bitwidth) - half, type=type)
+        return literal(b, value=(int(value) + half) % (1 << type.int_bitwidth) - half, type=type)
     if type in _WIDE_FLOATS:
-        return _constant(b, value=float(value), type=type)
-    return cast(b, _constant(b, value=float(value), type=dtypes.float32), element=type)
+        return literal(b, value=float(value), type=type)
+    return cast(b, literal(b, value=float(value), type=dtypes.float32), element=type)
 
 
 def _uniform(what: str, allowed: Sequence[dtype], first: Value, *others: Value) -> Type:

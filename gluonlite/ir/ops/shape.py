@@ -154,6 +154,34 @@ def split(b: Builder, x: Value) -> list[Type]:
     return [_derived(type, type.shape[:-1], layouts.split_layout) if type.rank > 1 else type.element] * 2
 
 
+@declare("gl.subtile")
+def subtile(b: Builder, x: Value, *, shape: Shape, offsets: tuple[int, ...]) -> Type:
+    """The part of `x` of this shape at these offsets. It is a choice of registers: no data moves."""
+    type = _tensor(x, "subtile")
+    steps = [1 << (extent - 1).bit_length() for extent in shape]
+    if not len(shape) == len(offsets) == type.rank or any(
+        extent < 1 or first % step or not 0 <= first <= whole - extent
+        for first, extent, step, whole in zip(offsets, shape, steps, type.shape)
+    ):
+        raise CompilationError(
+            f"a {type} tensor has no subtile of shape {list(shape)} at {list(offsets)}",
+            fix="stay inside the tensor, and start each dimension at a multiple of its extent's next power of two",
+        )
+    if not layouts.is_resolved(type.layout):
+        return TensorType(type.element, shape, layouts.AutoLayout())
+    bases = type.layout.to_linear(type.shape).bases
+    inside = {name: [v for v in vectors if all(map(int.__lt__, v, steps))] for name, vectors in bases.items()}
+    mixed = any(any(map(int.__mod__, v, steps)) for v in bases["register"] if v not in inside["register"])
+    if mixed or any(inside[name] != list(bases[name]) for name in ("lane", "warp", "block")):
+        raise CompilationError(
+            f"a subtile of shape {list(shape)} would cut through lanes or warps",
+            cause=f"in {type.layout!r}, some threads hold none of it",
+            fix="take a larger subtile, or convert to a layout that keeps this dimension in registers",
+        )
+    own = layouts.DistributedLinearLayout(*(inside[name] for name in ("register", "lane", "warp", "block")), steps)
+    return TensorType(type.element, shape, type.layout if layouts.same_distribution(type.layout, own, shape) else own)
+
+
 @declare("gl.unpack_fp4")
 def unpack_fp4(b: Builder, x: Value, *, axis: int) -> Type:
     """Doubles `axis` of an int8 tensor: each byte gives its low four bits, then its high four, as int8."""

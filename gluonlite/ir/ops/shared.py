@@ -177,7 +177,7 @@ def check_one_tile(buffer: Value) -> SharedType:
     return type
 
 
-def check_transfer(b: Builder, buffer: Value, tensor: Any) -> None:
+def check_transfer(b: Builder, buffer: Value, tensor: Any, fills: bool = True) -> None:
     """Checks that a tensor can be stored to, or loaded from, a view."""
     type = check_one_tile(buffer)
     if (type.element, type.shape) != (tensor.element, tensor.shape):
@@ -187,13 +187,14 @@ def check_transfer(b: Builder, buffer: Value, tensor: Any) -> None:
             fix="cast the tensor with `.to(...)`, or slice the buffer to its shape",
         )
     if b.options.num_ctas > 1 and layouts.is_resolved(tensor.layout):
-        check_same_blocks(type, tensor.layout.to_linear(tensor.shape).columns("block"))
+        check_same_blocks(type, tensor.layout.to_linear(tensor.shape).columns("block"), fills)
 
 
-def check_same_blocks(type: SharedType, block_columns: tuple[int, ...]) -> None:
+def check_same_blocks(type: SharedType, block_columns: tuple[int, ...], fills: bool = False) -> None:
+    """A block may read part of what it holds, but a store that `fills` the view must reach all of every copy."""
     columns = view_columns(type)
     wanted = tuple(layouts.gf2.apply(columns, column) for column in block_columns)
-    if any(held and held != want for held, want in zip(type.placement.block_columns, wanted)):
+    if any((held or fills) and held != want for held, want in zip(type.placement.block_columns, wanted)):
         raise UnsupportedError(
             "a block would need another block's shared memory",
             cause=f"{type.layout!r} splits the tile over the blocks differently from the registers",
@@ -205,7 +206,7 @@ def check_same_blocks(type: SharedType, block_columns: tuple[int, ...]) -> None:
 def shared_load(b: Builder, source: Value, *, layout: layouts.DistributedLayout) -> Type:
     type = TensorType(_view(source).element, source.type.shape, layout)
     checks.check_tensor(type, b.target.warp_size, b.num_warps, b.options.num_ctas)
-    check_transfer(b, source, type)
+    check_transfer(b, source, type, fills=False)
     return type
 
 

@@ -170,8 +170,11 @@ def _converted(op: Op, x: Facts) -> Facts | None:
     if op.declaration is ops.bitcast:
         if old == new:
             return x
-        return Facts(tuple(Runs(1, runs.constant, runs.divisor_at(1, _unit(op["x"]))) for runs in x.dims)) if {
-            old.is_floating(), new.is_floating()} == {False} else None
+        return (
+            Facts(tuple(Runs(1, runs.constant, runs.divisor_at(1, _unit(op["x"]))) for runs in x.dims))
+            if {old.is_floating(), new.is_floating()} == {False}
+            else None
+        )
     if not (old.is_int() and new.is_int()):
         return None
     if min(old.int_bitwidth, new.int_bitwidth) >= 32 and (op["signed"] or x.nonnegative):
@@ -179,7 +182,9 @@ def _converted(op: Op, x: Facts) -> Facts | None:
     # A run may wrap around, unless it is aligned and short.
     longest = 1 << max(min(old.int_bitwidth, new.int_bitwidth) - 2, 0)
     widens = new.int_bitwidth > old.int_bitwidth and not op["signed"]
-    return Facts(tuple(runs.cut(min(runs.divisor, longest)) if runs.contiguous > 1 else runs for runs in x.dims), widens)
+    return Facts(
+        tuple(runs.cut(min(runs.divisor, longest)) if runs.contiguous > 1 else runs for runs in x.dims), widens
+    )
 
 
 class _Analysis(dict[Value, Facts]):
@@ -194,7 +199,10 @@ class _Analysis(dict[Value, Facts]):
                 new = self[source]
                 if destination in self:
                     old, unit = self[destination], _unit(source)
-                    new = Facts(tuple(_meet(a, b, unit) for a, b in zip(old.dims, new.dims)), old.nonnegative and new.nonnegative)
+                    new = Facts(
+                        tuple(_meet(a, b, unit) for a, b in zip(old.dims, new.dims)),
+                        old.nonnegative and new.nonnegative,
+                    )
                 changed |= new != self.get(destination)
                 self[destination] = new
         return changed
@@ -222,7 +230,7 @@ class _Analysis(dict[Value, Facts]):
     def infer(self, op: Op) -> Facts | None:
         kind, result = op.declaration, op.result
         operands = [self[value] for value in op.operands]
-        if op.name == "arith.constant":
+        if op.declaration is ops.literal:
             return Facts((Runs(divisor=_factor(op["value"])),), op["value"] >= 0) if result.type.is_int() else None
         if kind in (ops.program_id, ops.num_programs):
             return Facts((Runs(),), True)

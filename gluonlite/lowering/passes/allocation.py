@@ -120,7 +120,12 @@ def allocate(kernel: Kernel, aliases: Aliases, in_flight: InFlight, scratch: Map
                 offset = max(offset, -(-(other.offset + other.size_bytes) // alignment[op]) * alignment[op])
         buffers[op] = _buffer(op, offset, sizes[op])
         if offset + sizes[op] > kernel.target.shared_bytes:
-            raise _too_large(kernel, [b for b in neighbours] + [_buffer(o, 0, sizes[o]) for o in sizes if o not in buffers and lives[o].meets(lives[op])], buffers[op])
+            raise _too_large(
+                kernel,
+                [b for b in neighbours]
+                + [_buffer(o, 0, sizes[o]) for o in sizes if o not in buffers and lives[o].meets(lives[op])],
+                buffers[op],
+            )
     return buffers
 
 
@@ -135,7 +140,9 @@ def _too_large(kernel: Kernel, others: list[Buffer], misfit: Buffer) -> OutOfRes
     rows = [f"{buffer.size_bytes:>7} bytes for {buffer.name}, at {buffer.location}" for buffer in live]
     return OutOfResources(
         f"out of shared memory: {kernel.target.name} has {kernel.target.shared_bytes} bytes for a block",
-        cause="\n".join([f"{misfit.name} would end at byte {misfit.offset + misfit.size_bytes}; live with it are", *rows]),
+        cause="\n".join(
+            [f"{misfit.name} would end at byte {misfit.offset + misfit.size_bytes}; live with it are", *rows]
+        ),
         fix="use fewer stages or smaller tiles, or finish with one buffer before allocating the next",
         location=live[0].location,
     )

@@ -137,7 +137,9 @@ class _ProxyFences(_Guards):
 
     def needs_guard(self, op: Op, state: State) -> bool:
         fills = (e for e in op.effects if isinstance(e, AsyncAccess) and e.async_proxy and e.writes)
-        return any(new.overlaps(old) for e in fills for new in self.memory.touches(op[e.operand], True, True) for old in state)
+        return any(
+            new.overlaps(old) for e in fills for new in self.memory.touches(op[e.operand], True, True) for old in state
+        )
 
     def after(self, op: Op, state: State) -> State:
         if _has(op, FencesProxy):

@@ -1,0 +1,88 @@
+"""What happens to a product before it is stored, and the strided kernel that serves where tiles cannot."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import gluonlite as gluon
+from gluonlite import ArrayView
+from gluonlite import language as gl
+from gluonlite.kernels._operands import has_aligned_rows, with_aligned_rows
+
+_ROWS, _COLUMNS = 16, 128
+
+
+class Finish(NamedTuple):
+    """A scale is None, a number, or a pointer with the stride (0 or 1) from one row's or column's to the next."""
+
+    row_scale: Any = None
+    column_scale: Any = None
+    epilogue: Any = None
+    arguments: Any = ()
+
+
+@gluon.jit
+def _scaled(x: Any, scale: Any, indices: Any) -> Any:
+    if isinstance(scale, tuple):
+        x *= gl.load(scale[0] + indices * scale[1])
+    elif scale is not None:
+        x *= scale
+    return x
+
+
+@gluon.jit
+def finished(x: Any, finish: Any, row: Any, column: Any, M: Any, N: Any) -> Any:
+    """The float32 tile `x` at (`row`, `column`), scaled and put through the epilogue."""
+    # Indices stop at the edge, so that nothing which loads by them needs a mask.
+    rows = gl.minimum(row + gl.arange(0, x.shape[0], gl.SliceLayout(1, x.type.layout)), M - 1)[:, None]
+    columns = gl.minimum(column + gl.arange(0, x.shape[1], gl.SliceLayout(0, x.type.layout)), N - 1)[None, :]
+    x = _scaled(_scaled(x, finish.row_scale, rows), finish.column_scale, columns)
+    if finish.epilogue is not None:
+        x = finish.epilogue(x, rows, columns, *finish.arguments)
+    return x
+
+
+@gluon.jit
+def _sum_kernel(
+    source: Any,
+    source_strides: Any,
+    out: Any,
+    out_strides: Any,
+    M: Any,
+    N: Any,
+    finish: Any,
+    PARTS: gl.constexpr,
+    layout: gl.constexpr,
+) -> None:
+    across, down = gl.cdiv(N, _COLUMNS), gl.cdiv(M, _ROWS)
+    tile = gl.program_id(0)
+    batch, row, column = (tile // across // down).to(gl.int64), tile // across % down * _ROWS, tile % across * _COLUMNS
+    rows = row + gl.arange(0, _ROWS, gl.SliceLayout(1, layout))[:, None]
+    columns = column + gl.arange(0, _COLUMNS, gl.SliceLayout(0, layout))[None, :]
+    inside = (rows < M) & (columns < N)
+    rows, columns = rows.to(gl.int64), columns.to(gl.int64)
+    source += rows * source_strides[1] + columns * source_strides[2]
+    total = gl.zeros([_ROWS, _COLUMNS], gl.float32, layout)
+    for part in gl.static_range(PARTS):
+        loaded = gl.load(source + (batch * PARTS + part) * source_strides[0], inside).to(gl.float32)
+        total = loaded if part == 0 else total + loaded
+    total = finished(total, finish, row, column, M, N)
+    gl.store(out + batch * out_strides[0] + rows * out_strides[1] + columns * out_strides[2], total, inside)
+
+
+def sum_into(out: ArrayView, source: ArrayView, parts: int, finish: Finish, target: Any) -> None:
+    """`out[b] = finish(sum of source[b * parts : (b + 1) * parts])`, in order, for any strides."""
+    batch, M, N = out.shape
+    lanes = target.warp_size
+    layout = gl.BlockedLayout([1, 8], [lanes // 16, 16], [4, 1], [1, 0])
+    grid = (batch * gluon.cdiv(M, _ROWS) * gluon.cdiv(N, _COLUMNS),)
+    _sum_kernel[grid](source, source.strides, out, out.strides, M, N, finish, parts, layout, target=target.name)
+
+
+def aligned(view: ArrayView, target: Any) -> ArrayView:
+    """A batch of matrices as it is if its rows are aligned, or else a copy that has them so."""
+    if has_aligned_rows(view):
+        return view
+    copy = with_aligned_rows(view.shape, view.dtype, view)
+    sum_into(copy, view, 1, Finish(), target)
+    return copy

@@ -1,0 +1,107 @@
+"""`matmul`: checks its arguments, and hands them to the kernel for the target."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import gluonlite as gluon
+from gluonlite import ArrayView
+from gluonlite import language as gl
+from gluonlite.kernels._finish import Finish, sum_into
+from gluonlite.kernels._operands import batched, expect_dtype, overlap, views, with_aligned_rows
+
+_HALVES = (gl.float16, gl.bfloat16)
+_BYTES = (gl.float8e4nv, gl.float8e5)
+_FAMILIES = {"sm_90a": "_hopper"}
+
+
+def kernels_for(target: Any, name: str) -> Any:
+    """The module that has the kernel `name` for a target."""
+    if target.name not in _FAMILIES:
+        raise gluon.UnsupportedError(
+            f"the library has no {name} kernel for {target.name}", fix=f"use one of {', '.join(_FAMILIES)}"
+        )
+    return importlib.import_module(f"gluonlite.kernels.{_FAMILIES[target.name]}.{name}")
+
+
+def _product_shape(a: ArrayView, b: ArrayView) -> tuple[int, ...]:
+    batches = {view.shape[0] for view in (a, b) if len(view.shape) == 3}
+    if {len(a.shape), len(b.shape)} - {2, 3} or a.shape[-1] != b.shape[-2] or len(batches - {1}) > 1:
+        raise gluon.LaunchError(
+            "the shapes of `a` and `b` do not make a matrix product",
+            cause=f"they are {a.shape} and {b.shape}",
+            fix="pass [M, K] and [K, N], either or both with one batch dimension in front",
+        )
+    return *(batches - {1} or batches), a.shape[-2], b.shape[-1]
+
+
+def _scale(name: str, scale: Any, count: int, a: ArrayView) -> Any:
+    if scale is None or isinstance(scale, numbers.Real):
+        return scale if scale is None else float(scale)
+    _, view = views(a=a, **{name: scale})
+    expect_dtype(name, view, [gl.float32])
+    strides = [stride for extent, stride in zip(view.shape, view.strides) if extent != 1]
+    if len(strides) > 1 or math.prod(view.shape) not in (1, count):
+        raise gluon.LaunchError(f"`{name}` must have 1 or {count} elements", cause=f"its shape is {view.shape}")
+    return view, sum(strides)
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    out: Any = None,
+    out_dtype: Any = None,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    fast_accum: bool = False,
+    epilogue: Any = None,
+    epilogue_args: Sequence[Any] = (),
+    target: str | None = None,
+) -> Any:
+    """`a @ b`, summed in float32. `a` is [M, K] and `b` is [K, N]; either may have a batch dimension in front.
+
+    The operands are both float16, both bfloat16, or float8_e4m3fn or float8_e5m2 in any mix. Any strides work.
+    Row-major or column-major operands whose rows start on multiples of 16 bytes are read in place; others are copied
+    first, and so is fp8 unless `a` is row-major and `b` column-major.
+
+    The result goes to `out`, or to a new row-major array of `out_dtype`: float16, bfloat16 or float32. That defaults to
+    the operands' type, and for fp8 to bfloat16. Equal inputs give equal bits.
+
+    `scale_a` and `scale_b` multiply the product. Each is a number, or a float32 array of one element, or of one for
+    each row of `a` or column of `b`. With `fast_accum`, fp8 products are summed in the tensor cores' short accumulator
+    alone; otherwise that is emptied into float32 after every 128 terms.
+
+    `epilogue` is a jit function `(x, rows, columns, *epilogue_args)` that returns what to store for the scaled
+    float32 tile `x`. `rows` is [m, 1] and `columns` is [1, n]; both stay inside the matrix, so loads need no mask.
+    """
+    left, right = views(a=a, b=b)
+    expect_dtype("a", left, _HALVES + _BYTES)
+    expect_dtype("b", right, _BYTES if left.dtype in _BYTES else [left.dtype])
+    shape = _product_shape(left, right)
+    if out is None:
+        out = gluon.empty(shape, out_dtype or (gl.bfloat16 if left.dtype in _BYTES else None), like=left)
+    _, result = views(a=left, out=out)
+    expect_dtype("out", result, (*_HALVES, gl.float32))
+    if result.shape != shape or any(extent > 1 and not stride for extent, stride in zip(shape, result.strides)):
+        cause = f"it has shape {result.shape} and strides {result.strides}"
+        raise gluon.LaunchError(f"`out` must have shape {shape}, and a place for each element", cause=cause)
+    scales = _scale("scale_a", scale_a, shape[-2], left), _scale("scale_b", scale_b, shape[-1], left)
+    finish, device = Finish(*scales, epilogue, tuple(epilogue_args)), gluon.device_info(left, target)
+    gemm = kernels_for(device.target, "gemm")
+    left, right, result = map(batched, (left, right, result))
+    if 0 in shape:
+        return out
+    if left.shape[-1] == 0:
+        sum_into(result, result, 0, finish, device.target)
+    elif overlap(result, left) or overlap(result, right):
+        apart = with_aligned_rows(result.shape, result.dtype, left)
+        gemm.multiply(left, right, apart, finish, fast_accum, device)
+        sum_into(result, apart, 1, Finish(), device.target)
+    else:
+        gemm.multiply(left, right, result, finish, fast_accum, device)
+    return out

@@ -1,0 +1,71 @@
+"""Checks and small views of the arrays that the library kernels are given."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import gluonlite as gluon
+from gluonlite import ArrayView
+
+
+def views(**arrays: Any) -> list[ArrayView]:
+    """The view of each array, after checking that they are all in one place."""
+    found = {name: gluon.array_view(array) for name, array in arrays.items()}
+    (first, model), *others = found.items()
+    for name, view in others:
+        if view.device.kind != model.device.kind:
+            raise gluon.LaunchError(
+                f"`{name}` is on {view.device}, but `{first}` is on {model.device}",
+                fix="put them all on one GPU, or all on the host to use the simulator",
+            )
+    return list(found.values())
+
+
+def expect_dtype(name: str, view: ArrayView, allowed: Iterable[Any]) -> None:
+    if view.dtype not in allowed:
+        wanted = " or ".join(element.array_name for element in allowed)
+        raise gluon.LaunchError(f"`{name}` must be {wanted}", cause=f"it is {view.dtype.array_name}", fix="convert it")
+
+
+def reshaped(view: ArrayView, shape: Sequence[int], strides: Sequence[int]) -> ArrayView:
+    return dataclasses.replace(view, shape=tuple(shape), strides=tuple(strides))
+
+
+def transposed(view: ArrayView) -> ArrayView:
+    """With the last two dimensions exchanged."""
+    return reshaped(view, *((*row[:-2], row[-1], row[-2]) for row in (view.shape, view.strides)))
+
+
+def batched(view: ArrayView) -> ArrayView:
+    """A matrix as a batch of one. A batch that repeats one matrix becomes that too."""
+    if len(view.shape) == 3 and (view.strides[0] or view.shape[0] < 2):
+        return view
+    return reshaped(view, (1, *view.shape[-2:]), (0, *view.strides[-2:]))
+
+
+def has_aligned_rows(view: ArrayView) -> bool:
+    """Whether each row is contiguous and starts on a multiple of 16 bytes, as TMA and wide loads need."""
+    steps = [stride * view.dtype.itemsize for extent, stride in zip(view.shape[:-1], view.strides) if extent > 1]
+    contiguous = view.strides[-1] == 1 or view.shape[-1] == 1
+    return contiguous and view.address % 16 == 0 and all(step > 0 and step % 16 == 0 for step in steps)
+
+
+def with_aligned_rows(shape: Sequence[int], dtype: Any, like: ArrayView) -> ArrayView:
+    """An uninitialised array whose rows are padded to a multiple of 16 bytes."""
+    step = 16 // dtype.itemsize
+    whole = gluon.array_view(gluon.empty((*shape[:-1], gluon.cdiv(shape[-1], step) * step), dtype, like=like))
+    return reshaped(whole, shape, whole.strides)
+
+
+def overlap(first: ArrayView, second: ArrayView) -> bool:
+    """Whether the bytes from the lowest to the highest of each have any in common."""
+
+    def ends(view: ArrayView) -> tuple[int, int]:
+        reaches = [(extent - 1) * stride * view.dtype.itemsize for extent, stride in zip(view.shape, view.strides)]
+        low = view.address + sum(min(reach, 0) for reach in reaches)
+        return low, low + sum(map(abs, reaches)) + view.dtype.itemsize
+
+    (low, high), (other_low, other_high) = ends(first), ends(second)
+    return low < other_high and other_low < high

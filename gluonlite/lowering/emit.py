@@ -1,0 +1,94 @@
+"""The driver: plans shared memory, places barriers, and emits one LLVM function."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+
+from llvmlite import ir
+
+import gluonlite.lowering.rules  # noqa: F401  (registers them)
+from gluonlite.core.errors import OutOfResources
+from gluonlite.core.program import Program
+from gluonlite.ir import Kernel, ops
+from gluonlite.lowering.code import Code
+from gluonlite.lowering.emitter import Emitter, blaming, rule_for
+from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.llvm_types import GLOBAL, I1, I8, VOID, Attributes
+from gluonlite.lowering.passes.aliases import Aliases
+from gluonlite.lowering.passes.allocation import allocate
+from gluonlite.lowering.passes.arrivals import plan_arrivals
+from gluonlite.lowering.passes.barriers import Memory, place_barriers
+from gluonlite.lowering.passes.dead_code import remove_dead_code
+from gluonlite.lowering.passes.in_flight import InFlight
+
+
+def _plan_memory(hardware: Hardware) -> Memory:
+    kernel, scratch = hardware.kernel, {}
+    for op in kernel.body.walk():
+        if op.declaration not in (ops.yield_, ops.condition) and (measure := rule_for(hardware, op).scratch):
+            with blaming(op):
+                if wanted := measure(hardware, op):
+                    scratch[op] = wanted
+    aliases, in_flight = Aliases(kernel), InFlight(kernel)
+    arrivals = plan_arrivals(kernel, aliases)
+    buffers = allocate(kernel, aliases, in_flight, scratch)
+    buffers |= {op: dataclasses.replace(buffers[op], arrival_scale=scale) for op, scale in arrivals.scale.items()}
+    return Memory(aliases, in_flight, arrivals, scratch, buffers)
+
+
+def _symbol(kernel: Kernel) -> str:
+    """A name that every assembler takes, and that is no keyword or library function of theirs."""
+    name = re.sub(r"[^A-Za-z0-9_]", lambda match: f"_{ord(match[0]):x}", kernel.name)
+    plain = re.fullmatch(r"[A-Za-z]\w*|_[A-Za-z]\w*", name) and name not in ("vprintf", "WARP_SZ", "shared_memory")
+    return name if plain else f"kernel_{name}"
+
+
+def _declare(hardware: Hardware) -> ir.Function:
+    module = ir.Module()
+    module.triple = hardware.triple
+    shared = ir.GlobalVariable(module, ir.ArrayType(I8, 0), "shared_memory", addrspace=3)
+    shared.linkage, shared.align = "external", 1024
+    parameters = [hardware.parameter(value.type) for value in hardware.kernel.body.arguments]
+    parameters += [(GLOBAL, [])] * bool(hardware.global_scratch_bytes)
+    function = ir.Function(module, ir.FunctionType(VOID, [type for type, _ in parameters]), _symbol(hardware.kernel))
+    function.calling_convention = hardware.calling_convention
+    function.attributes = Attributes(hardware.kernel_attributes())
+    for argument, (_, attributes) in zip(function.args, parameters):
+        argument.attributes = Attributes(attributes)
+    return function
+
+
+def lower(hardware: Hardware) -> Program:
+    """Lowers `hardware.kernel`, which must have been through `prepare`. The kernel is changed on the way."""
+    kernel, target = hardware.kernel, hardware.target
+    if hardware.total_warps * target.warp_size > target.max_threads:
+        raise OutOfResources(
+            f"a block cannot have {hardware.total_warps} warps",
+            cause=f"{target.name} allows {target.max_threads // target.warp_size}, workers included",
+            fix="use fewer warps",
+            location=kernel.location,
+        )
+    remove_dead_code(kernel.body)
+    memory = _plan_memory(hardware)
+    place_barriers(kernel, memory)
+    function = _declare(hardware)
+    hardware.code = code = Code(function)
+    cx = Emitter(hardware, code, memory)
+    for value, argument in zip(kernel.body.arguments, function.args):
+        cx.values[value] = {0: code.from_integer(argument, I1) if str(value.type) == "int1" else argument}
+    hardware.emit_body(cx)
+    code.sweep()
+    buffers = tuple(memory.buffers.values())
+    return Program(
+        function=function,
+        parameter_names=tuple(value.name for value in kernel.body.arguments),
+        target=target,
+        options=kernel.options,
+        total_warps=hardware.total_warps,
+        shared_bytes=max((buffer.offset + buffer.size_bytes for buffer in buffers), default=0),
+        buffers=buffers,
+        partitions=tuple(cx.partitions),
+        notes=code.notes,
+        global_scratch_bytes=hardware.global_scratch_bytes,
+    )

@@ -1,0 +1,193 @@
+"""What a lowering rule works with: the registers of each value, and the threads that run the op.
+
+A value's *registers* are a dict from key to LLVM value. For a tensor, a thread holds element `key ^ start` under
+`key`, where `start` depends on the thread (`layouts.registers`). So layouts that only order their registers differently
+are the same here, and an element that a thread holds twice is computed once. A scalar has the one key 0.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+
+from gluonlite import layouts
+from gluonlite.core.errors import Error, UnsupportedError, refusal
+from gluonlite.core.program import Note, Partition
+from gluonlite.ir import Block, Op, SharedType, TensorType, Type, Value, element_of, ops
+from gluonlite.layouts import LinearLayout, gf2
+from gluonlite.lowering.code import Code, Number, Predicate
+from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.line_info import LineInfo
+from gluonlite.lowering.llvm_types import llvm_type, stored_bits
+from gluonlite.lowering.passes.alignment import analyse_alignment
+from gluonlite.lowering.passes.barriers import Memory
+from gluonlite.lowering.registry import Rule, lowers
+
+Registers = dict[int, Any]
+
+
+@functools.lru_cache(maxsize=4096)
+def keys_of(type: Type) -> tuple[int, ...]:
+    """A shared view has its address under key 0 and, if it is part of a tile, the offset of its origin under 1."""
+    if isinstance(type, TensorType):
+        return layouts.registers(type.layout, type.shape)
+    return (0, 1) if isinstance(type, SharedType) and not type.is_whole else (0,)
+
+
+def linear_of(type: TensorType) -> LinearLayout:
+    return type.layout.to_linear(type.shape)
+
+
+def replica_bits(known: Sequence[int], columns: Sequence[int]) -> int:
+    """A mask of the columns that reach nothing new. Where those bits are all zero, each element has one holder."""
+    return sum(1 << bit for bit, column in enumerate(columns) if gf2.contains([*known, *columns[:bit]], column))
+
+
+def rule_for(hardware: Hardware, op: Op) -> Rule:
+    rule = hardware.rules.get(op.declaration) or lowers.get(op.declaration)
+    if rule is None:
+        raise UnsupportedError(f"{op.name} is not supported on {hardware.target.name}", location=op.location)
+    return rule
+
+
+@contextmanager
+def blaming(op: Op) -> Iterator[None]:
+    """An error with no line of the kernel's gets that of `op`."""
+    try:
+        yield
+    except Error as error:
+        inner = (inner.location for region in op.regions for inner in region.walk())
+        raise error if error.location in inner else refusal(error, op.location) from None
+
+
+class Emitter:
+    def __init__(self, hardware: Hardware, code: Code, memory: Memory) -> None:
+        self.hardware, self.code, self.memory = hardware, code, memory
+        self.kernel, self.target = hardware.kernel, hardware.target
+        self.facts = analyse_alignment(self.kernel)
+        self.values: dict[Value, Registers] = {}
+        self.partition = Partition(self.kernel.name, range(self.kernel.options.num_warps))
+        self.partitions = [self.partition]
+        self._lines = LineInfo(code.function, self.kernel.location)
+        self.annotate(Note(self.kernel.location, "gl.kernel"))
+
+    # Values
+
+    def __getitem__(self, value: Value) -> Registers:
+        return self.values[value]
+
+    def scalar(self, value: Value | None) -> Any:
+        """None for an absent operand."""
+        return None if value is None else self.values[value][0]
+
+    def number(self, value: Value) -> Number:
+        return self.scalar(value) if value.constant is None else value.constant
+
+    def flatten(self, values: Sequence[Value]) -> list[ir.Value]:
+        """Registers in a row, to cross a branch. Narrow elements stay packed, as the instructions that use them want."""
+        flat: list[ir.Value] = []
+        for value in values:
+            own = [self.code.i32(self[value][key]) for key in keys_of(value.type)]
+            flat += self.code.pack(own) if _per_word(value.type) > 1 else own
+        return flat
+
+    def unflatten(self, values: Sequence[Value], flat: Sequence[ir.Value]) -> list[Registers]:
+        """The inverse of `flatten`, for values of the same types."""
+        remaining, result = iter(flat), []
+        for value in values:
+            keys, count = keys_of(value.type), _per_word(value.type)
+            own = [next(remaining) for _ in keys[::count]]
+            result.append(dict(zip(keys, self.code.unpack(own, llvm_type(value.type.element)) if count > 1 else own)))
+        return result
+
+    # Threads
+
+    @property
+    def thread(self) -> Number:
+        """This thread's number within its partition."""
+        return self.code.plus(self.hardware.thread_in_block(), -self.partition.warps.start * self.target.warp_size)
+
+    @property
+    def warp_in_block(self) -> ir.Value:
+        lane_bits = self.target.warp_size.bit_length() - 1
+        return self.code.once(
+            "warp", lambda: self.hardware.uniform(self.code.shift(self.hardware.thread_in_block(), -lane_bits))
+        )
+
+    @property
+    def warp(self) -> Number:
+        """This warp's number within its partition."""
+        return self.code.plus(self.warp_in_block, -self.partition.warps.start) if len(self.partition.warps) > 1 else 0
+
+    def by_thread(self, columns: Sequence[int]) -> Number:
+        """The XOR of the columns that this thread selects: first those for lane bits, then warp, then block."""
+        count = (len(self.partition.warps) * self.target.warp_size).bit_length() - 1
+        own = self.code.linear(columns[:count], self.thread)
+        if any(columns[count:]):
+            return self.code.flip(own, self.code.linear(columns[count:], self.hardware.block_in_cluster()))
+        return own
+
+    def thread_bits_clear(self, mask: int) -> Predicate:
+        """Whether this thread has none of these bits, counted as in `by_thread`."""
+        return self.code.equal(self.by_thread([mask & 1 << bit for bit in range(mask.bit_length())]), 0)
+
+    def thread_columns(self, type: Type) -> tuple[int, ...]:
+        """The columns for `by_thread` that give a thread's first element. Every thread holds a scalar."""
+        if isinstance(type, TensorType):
+            return linear_of(type).columns("lane", "warp", "block")
+        threads = len(self.partition.warps) * self.target.warp_size * self.kernel.options.num_ctas
+        return (0,) * (threads.bit_length() - 1)
+
+    def owns(self, type: Type) -> Predicate:
+        """True in exactly one of the threads that hold each element."""
+        registers = linear_of(type).columns("register") if isinstance(type, TensorType) else ()
+        return self.thread_bits_clear(replica_bits(registers, self.thread_columns(type)))
+
+    def barrier(self) -> None:
+        self.hardware.barrier(self.partition)
+
+    # Ops
+
+    def address_of(self, op: Op) -> Number:
+        """Where the buffer of a `shared_alloc`, or the scratch of another op, starts."""
+        return self.code.plus(self.hardware.shared_base(), self.memory.buffers[op].offset)
+
+    def annotate(self, note: Note) -> None:
+        self.code.note, self.code.debug_metadata = note, self._lines.at(note.location)
+
+    def run(self, block: Block, arguments: Sequence[Registers] = ()) -> None:
+        """Lowers a block, up to its terminator. What it yields is `self[value]` afterwards."""
+        self.values.update(zip(block.arguments, arguments))
+        outer = self.code.note
+        for op in block.ops:
+            if op.declaration not in (ops.yield_, ops.condition):
+                self.emit(op)
+        assert outer is not None
+        self.annotate(outer)
+
+    def emit(self, op: Op) -> None:
+        owners = (
+            self.memory.aliases.owners(tuple(op.operands)) | {op} if op.effects or op in self.memory.scratch else ()
+        )
+        buffers = sorted((self.memory.buffers[o] for o in owners if o in self.memory.buffers), key=lambda b: b.offset)
+        self.annotate(Note(op.location, op.name, tuple(buffers)))
+        with blaming(op):
+            results = rule_for(self.hardware, op).emit(self, op)
+        for value, result in zip(op.results, results if isinstance(results, list) else [results]):
+            self.values[value] = result if isinstance(result, dict) else {0: result}
+
+    def call(self, region: Block, *arguments: ir.Value) -> list[ir.Value]:
+        """Applies a region on scalars, such as the combiner of a reduction."""
+        self.run(region, [{0: argument} for argument in arguments])
+        return [self.scalar(value) for value in region.yielded]
+
+
+def _per_word(type: Type) -> int:
+    if not isinstance(type, TensorType) or type.element.is_int1():
+        return 1
+    count = 32 // stored_bits(llvm_type(element_of(type)))
+    return count if count > 1 and len(keys_of(type)) % count == 0 else 1

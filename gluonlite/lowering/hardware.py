@@ -1,0 +1,113 @@
+"""What vendor-neutral lowering needs from a back end."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from llvmlite import ir
+
+from gluonlite.ir import Kernel, Op, Type
+from gluonlite.lowering.code import Code, Number, Predicate
+from gluonlite.lowering.llvm_types import I8, llvm_type
+from gluonlite.lowering.registry import Rules
+
+if TYPE_CHECKING:
+    from gluonlite.core.program import Partition
+    from gluonlite.lowering.emitter import Emitter
+
+Words = list[ir.Value]
+"""Data as `Code.pack` gives it."""
+
+
+class Hardware(ABC):
+    """One is made for each kernel. Shared addresses are i32 values that count bytes from `shared_base`."""
+
+    triple: ClassVar[str]
+    calling_convention: ClassVar[str]
+    rules: ClassVar[Rules]
+    """For the vendor's own ops. They take precedence over the common ones."""
+    matrix_load = False
+    matrix_store = False
+    """Whether `load_shared` and `store_shared` take the matrix kinds of `layouts.SharedAccess`."""
+    code: Code
+    """Set before any instruction is asked for."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.target = kernel.target
+        self.total_warps = kernel.options.num_warps
+        self.global_scratch_bytes = 0
+
+    # The kernel as a whole
+
+    def parameter(self, type: Type) -> tuple[ir.Type, list[str]]:
+        """The LLVM type and attributes of a parameter."""
+        return I8 if type.is_int1() else llvm_type(type), []  # type: ignore[union-attr, arg-type]
+
+    @abstractmethod
+    def kernel_attributes(self) -> list[str]: ...
+
+    def emit_body(self, cx: Emitter) -> None:
+        cx.run(self.kernel.body)
+        self.code.ret_void()
+
+    # Where a thread is
+
+    @abstractmethod
+    def thread_in_block(self) -> ir.Value: ...
+
+    @abstractmethod
+    def program_id(self, axis: int) -> ir.Value: ...
+
+    @abstractmethod
+    def num_programs(self, axis: int) -> ir.Value: ...
+
+    def block_in_cluster(self) -> Number:
+        return 0
+
+    @abstractmethod
+    def uniform(self, value: ir.Value) -> ir.Value:
+        """An i32 that is the same in every lane, in a form that lets the assembler see so."""
+
+    # Between threads
+
+    @abstractmethod
+    def barrier(self, partition: Partition) -> None: ...
+
+    @abstractmethod
+    def warp_barrier(self) -> None:
+        """Orders the memory accesses of a warp's lanes."""
+
+    @abstractmethod
+    def shuffle(self, word: ir.Value, lane: Number) -> ir.Value:
+        """The i32 that `lane` has."""
+
+    @abstractmethod
+    def shuffle_xor(self, word: ir.Value, mask: int) -> ir.Value:
+        """The i32 of the lane whose number differs from this one's by `mask`."""
+
+    # Memory. A size is 1, 2, 4, 8 or 16 bytes, and the address is a multiple of it.
+
+    @abstractmethod
+    def load_global(self, op: Op, pointer: ir.Value, otherwise: Words, mask: Predicate) -> Words:
+        """As much as `otherwise` holds. `op` has the cache hints."""
+
+    @abstractmethod
+    def store_global(self, op: Op, pointer: ir.Value, words: Words, mask: Predicate) -> None: ...
+
+    @abstractmethod
+    def shared_base(self) -> Number: ...
+
+    @abstractmethod
+    def load_shared(self, address: Number, size_bytes: int, kind: str = "vector") -> Words: ...
+
+    @abstractmethod
+    def store_shared(self, address: Number, words: Words, mask: Predicate = None, kind: str = "vector") -> None: ...
+
+    # Arithmetic
+
+    @abstractmethod
+    def math(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
+        """exp, exp2, log, log2, sin, cos, erf, rsqrt, sqrt, divf or remf, on float or double."""

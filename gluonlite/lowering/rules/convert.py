@@ -1,0 +1,79 @@
+"""`convert_layout`: carries out the plan that `layouts.plan_conversion` makes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gluonlite.core.errors import CompilationError
+from gluonlite.ir import Op, ops
+from gluonlite.layouts.conversion import Conversion, plan_conversion
+from gluonlite.layouts.shuffles import Exchange, Swap
+from gluonlite.lowering.emitter import Emitter, Registers, keys_of
+from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.llvm_types import llvm_type
+from gluonlite.lowering.passes.allocation import Scratch
+from gluonlite.lowering.registry import lowers
+from gluonlite.lowering.shared_tile import SharedTile
+
+
+def _plan(hardware: Hardware, op: Op) -> Conversion:
+    old, new = op["x"].type, op.result.type
+    means = {"matrix_load": hardware.matrix_load, "matrix_store": hardware.matrix_store}
+    plan = plan_conversion(
+        old.layout, new.layout, old.shape, old.element.itemsize, banks=hardware.target.banks, **means
+    )
+    if op["assert_trivial"] and plan.kind not in ("nothing", "registers"):
+        raise CompilationError(
+            "this conversion is not trivial: it moves data between threads",
+            cause=plan.cost.reason,
+            fix="drop `assert_trivial`, or choose layouts that keep each element in its thread",
+        )
+    return plan
+
+
+def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
+    plan = _plan(hardware, op)
+    return Scratch(plan.scratch_bytes, plan.block_barrier) if plan.kind == "shared" else None
+
+
+def _swapped(cx: Emitter, registers: Registers, swaps: Sequence[Swap]) -> Registers:
+    for mask, step in ((swap.thread_mask, swap.key_xor) for swap in swaps):
+        stays = cx.code.equal(cx.by_thread([mask >> bit & 1 for bit in range(mask.bit_length())]), 0)
+        registers = {key: cx.code.op("select", stays, own, registers[key ^ step]) for key, own in registers.items()}
+    return registers
+
+
+def _within_warps(cx: Emitter, exchange: Exchange, source: Registers) -> Registers:
+    source = _swapped(cx, source, exchange.before)
+    result = {new: source[old] for new, old in exchange.kept}
+    for shuffle in exchange.shuffles:
+        lane = cx.code.flip(cx.by_thread(exchange.source_lanes), shuffle.lane_xor)
+        values = cx.code.exchange(
+            [source[key] for key in shuffle.sent], lambda word, lane=lane: cx.hardware.shuffle(word, lane)
+        )  # type: ignore[misc]
+        result.update(zip(shuffle.received, values))
+    return _swapped(cx, result, exchange.after)
+
+
+def _through_scratch(cx: Emitter, op: Op, plan: Conversion) -> Registers:
+    element, result = op.result.type.element, {}
+    tile = SharedTile.dense(cx, cx.address_of(op), element.itemsize, plan.scratch_bytes)
+    barrier = cx.barrier if plan.block_barrier else cx.hardware.warp_barrier
+    for index, part in enumerate(plan.rounds):
+        if index:
+            barrier()
+        for turn, access in part.stores:
+            tile.write(access, cx[op["x"]], cx.code.equal(cx.by_thread(plan.writer_turns), turn))
+        barrier()
+        result |= tile.read(part.load, llvm_type(element))
+    return result
+
+
+@lowers(ops.convert_layout, scratch=_scratch)
+def _convert(cx: Emitter, op: Op) -> Registers:
+    plan, registers = _plan(cx.hardware, op), cx[op["x"]]
+    if plan.kind == "shared":
+        registers = _through_scratch(cx, op, plan)
+    elif plan.exchange is not None:
+        registers = _within_warps(cx, plan.exchange, registers)
+    return {key: registers[key] for key in keys_of(op.result.type)}

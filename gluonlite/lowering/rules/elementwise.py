@@ -1,0 +1,155 @@
+"""Arithmetic: one instruction for each register, or for each pair of 16-bit floats."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from gluonlite.ir import Op, Value, element_of, ops
+from gluonlite.lowering.emitter import Emitter, Registers, keys_of
+from gluonlite.lowering.llvm_types import BF16, F16, I1, I32, I64, llvm_type
+from gluonlite.lowering.registry import lowers
+
+_INSTRUCTIONS = {
+    ops.addi: "add",
+    ops.subi: "sub",
+    ops.muli: "mul",
+    ops.divsi: "sdiv",
+    ops.divui: "udiv",
+    ops.remsi: "srem",
+    ops.remui: "urem",
+    ops.andi: "and_",
+    ops.ori: "or_",
+    ops.xori: "xor",
+    ops.shli: "shl",
+    ops.shrsi: "ashr",
+    ops.shrui: "lshr",
+    ops.select: "select",
+    ops.div_rn: "fdiv",
+}
+_FUSABLE = {ops.addf: "fadd", ops.subf: "fsub", ops.mulf: "fmul", ops.negf: "fneg"}
+_INTRINSICS = {
+    ops.minsi: "llvm.smin",
+    ops.minui: "llvm.umin",
+    ops.maxsi: "llvm.smax",
+    ops.maxui: "llvm.umax",
+    ops.minnumf: "llvm.minnum",
+    ops.maxnumf: "llvm.maxnum",
+    ops.minimumf: "llvm.minimum",
+    ops.maximumf: "llvm.maximum",
+    ops.absf: "llvm.fabs",
+    ops.floor: "llvm.floor",
+    ops.ceil: "llvm.ceil",
+    ops.sqrt_rn: "llvm.sqrt",
+    ops.fma: "llvm.fma",
+}
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+
+
+def each(cx: Emitter, operands: Sequence[Value], apply: Callable[..., Any]) -> Registers:
+    """Applies a function to the operands' values under each key."""
+    registers = [cx[operand] for operand in operands]
+    return {key: apply(*(own[key] for own in registers)) for key in keys_of(operands[0].type)}
+
+
+def _packed(cx: Emitter, op: Op, apply: Callable[..., ir.Value]) -> Registers:
+    """`each`, but two at a time where the elements are 16-bit floats."""
+    code, keys, type = cx.code, keys_of(op.result.type), llvm_type(element_of(op.result.type))
+    if type not in (F16, BF16) or len(keys) % 2:
+        return each(cx, op.operands, apply)
+    vectors = (
+        [code.op("bitcast", word, ir.VectorType(type, 2)) for word in code.pack([cx[operand][key] for key in keys])]
+        for operand in op.operands
+    )
+    words = [code.op("bitcast", apply(*pairs), I32) for pairs in zip(*vectors)]
+    return dict(zip(keys, code.unpack(words, type)))
+
+
+@lowers(ops.literal)
+def _constant(cx: Emitter, op: Op) -> ir.Value:
+    type = llvm_type(op.result.type)
+    return cx.code.constant(type, int(op["value"]) & 1 if type == I1 else op["value"])
+
+
+@lowers(*_INSTRUCTIONS)
+def _instruction(cx: Emitter, op: Op) -> Registers:
+    return each(cx, op.operands, lambda *x: cx.code.op(_INSTRUCTIONS[op.declaration], *x))
+
+
+@lowers(*_FUSABLE)
+def _fusable(cx: Emitter, op: Op) -> Registers:
+    flags = ("contract",) * cx.kernel.options.enable_fp_fusion
+    return _packed(cx, op, lambda *x: cx.code.op(_FUSABLE[op.declaration], *x, flags=flags))
+
+
+@lowers(*_INTRINSICS)
+def _intrinsic(cx: Emitter, op: Op) -> Registers:
+    return _packed(cx, op, lambda *x: cx.code.overloaded(_INTRINSICS[op.declaration], *x))
+
+
+@lowers(ops.exp, ops.exp2, ops.log, ops.log2, ops.sin, ops.cos, ops.erf, ops.rsqrt, ops.sqrt, ops.divf, ops.remf)
+def _math(cx: Emitter, op: Op) -> Registers:
+    return each(cx, op.operands, lambda *x: cx.hardware.math(op.name.partition(".")[2], x))
+
+
+@lowers(ops.absi)
+def _absi(cx: Emitter, op: Op) -> Registers:
+    return each(cx, op.operands, lambda x: cx.code.overloaded("llvm.abs", x, cx.code.constant(I1, 0)))
+
+
+@lowers(ops.umulhi)
+def _umulhi(cx: Emitter, op: Op) -> Registers:
+    code = cx.code
+
+    def high(x: ir.Value, y: ir.Value) -> ir.Value:
+        def upper(value: ir.Value) -> ir.Value:
+            return code.op("lshr", value, code.constant(I64, 32))
+
+        def lower(value: ir.Value) -> ir.Value:
+            return code.op("and_", value, code.constant(I64, 0xFFFFFFFF))
+
+        if x.type == I32:
+            return code.op("trunc", upper(code.op("mul", code.op("zext", x, I64), code.op("zext", y, I64))), I32)
+        first = code.op("add", code.op("mul", upper(x), lower(y)), upper(code.op("mul", lower(x), lower(y))))
+        second = code.op("add", code.op("mul", lower(x), upper(y)), lower(first))
+        return code.op("add", code.op("add", code.op("mul", upper(x), upper(y)), upper(first)), upper(second))
+
+    return each(cx, op.operands, high)
+
+
+@lowers(ops.cmpi, ops.cmpf)
+def _compare(cx: Emitter, op: Op) -> Registers:
+    predicate = op["predicate"]
+    if op.declaration is ops.cmpi:
+        name = "icmp_signed" if predicate[0] == "s" else "icmp_unsigned"
+    else:
+        name = "fcmp_ordered" if predicate[0] == "o" else "fcmp_unordered"
+    symbol = _COMPARISONS.get(predicate[-2:], predicate)
+    return each(cx, op.operands, lambda x, y: cx.code.op(name, symbol, x, y))
+
+
+@lowers(ops.add_pointer)
+def _add_pointer(cx: Emitter, op: Op) -> Registers:
+    element = ir.IntType(8 * element_of(op.result.type).element_ty.itemsize)  # type: ignore[attr-defined]
+    return each(cx, op.operands, lambda pointer, offset: cx.code.op("advance", pointer, offset, element))
+
+
+@lowers(ops.hint, ops.set_auto_layout, ops.expand_dims, ops.reshape)
+def _unchanged(cx: Emitter, op: Op) -> Registers:
+    """Every element keeps its number, and so its key."""
+    return cx[op["x"]]
+
+
+@lowers(ops.map_)
+def _map(cx: Emitter, op: Op) -> list[Registers]:
+    keys, pack = keys_of(op.operands[0].type), op["pack"]
+    results: list[Registers] = [{} for _ in op.results]
+    for first in range(0, len(keys), pack):
+        # A last group that is short repeats its final element.
+        group = [keys[min(first + index, len(keys) - 1)] for index in range(pack)]
+        values = cx.call(op.regions[0], *(cx[operand][key] for operand in op.operands for key in group))
+        for index, result in enumerate(results):
+            result.update(reversed(list(zip(group, values[index * pack :]))))
+    return results

@@ -1,0 +1,65 @@
+"""Loads and stores of global memory, as wide as the layout and what is known of the addresses allow."""
+
+from __future__ import annotations
+
+from gluonlite.ir import Op, TensorType, Value, element_of, ops
+from gluonlite.layouts import gf2
+from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
+from gluonlite.lowering.llvm_types import llvm_type
+from gluonlite.lowering.registry import lowers
+from gluonlite.lowering.shared_tile import reach
+
+
+def vector_steps(
+    cx: Emitter, addresses: Value, mask: Value | None, element_bytes: int, max_bytes: int = 16
+) -> list[int]:
+    """For each doubling of the widest access, the XOR that leads from a key to the next ones in memory."""
+    if not isinstance(addresses.type, TensorType):
+        return []
+    linear, best = linear_of(addresses.type), []
+    taken = reach(cx.thread_columns(addresses.type))
+    for dim in range(linear.rank):
+        length = min(cx.facts[addresses].vector(dim, element_bytes), max_bytes // element_bytes)
+        if mask is not None:
+            length = min(length, cx.facts[mask].dims[dim].constant)
+        steps: list[int] = []
+        for bit in range(length.bit_length() - 1):
+            step = linear.flatten(1 << bit if other == dim else 0 for other in range(linear.rank))
+            if step & taken or not gf2.contains(linear.columns("register"), step):
+                break
+            steps.append(step)
+        best = max(best, steps, key=len)
+    return best
+
+
+def vectors(keys: tuple[int, ...], steps: list[int]) -> list[list[int]]:
+    """The keys in groups, each in the order of memory."""
+    within, bits = gf2.combinations(steps), reach(steps)
+    return [[first | step for step in within] for first in keys if not first & bits]
+
+
+def _vectors_of(cx: Emitter, op: Op) -> list[list[int]]:
+    pointer = op["pointer"]
+    element_bytes = element_of(pointer.type).element_ty.itemsize  # type: ignore[attr-defined]
+    return vectors(keys_of(pointer.type), vector_steps(cx, pointer, op["mask"], element_bytes))
+
+
+@lowers(ops.load)
+def _load(cx: Emitter, op: Op) -> Registers:
+    code, type, registers = cx.code, llvm_type(element_of(op.result.type)), {}
+    for keys in _vectors_of(cx, op):
+        otherwise = [cx[op["other"]][key] if op["other"] else code.constant(type, None) for key in keys]
+        mask = op["mask"] and cx[op["mask"]][keys[0]]
+        words = cx.hardware.load_global(op, cx[op["pointer"]][keys[0]], code.pack(otherwise), mask)
+        registers.update(zip(keys, code.unpack(words, type)))
+    return registers
+
+
+@lowers(ops.store)
+def _store(cx: Emitter, op: Op) -> None:
+    code, owner = cx.code, cx.owns(op["pointer"].type)
+    for keys in _vectors_of(cx, op):
+        mask = code.all_of(owner, op["mask"] and cx[op["mask"]][keys[0]])
+        cx.hardware.store_global(
+            op, cx[op["pointer"]][keys[0]], code.pack([cx[op["value"]][key] for key in keys]), mask
+        )

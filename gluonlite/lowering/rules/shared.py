@@ -1,0 +1,60 @@
+"""Shared buffers, their views, and whole-tile loads and stores."""
+
+from __future__ import annotations
+
+from gluonlite.ir import Op, ops
+from gluonlite.layouts.linear import flatten
+from gluonlite.lowering.code import Number
+from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
+from gluonlite.lowering.llvm_types import llvm_type
+from gluonlite.lowering.registry import lowers
+from gluonlite.lowering.shared_tile import SharedTile
+
+
+@lowers(ops.shared_alloc)
+def _alloc(cx: Emitter, op: Op) -> Registers:
+    return {0: cx.address_of(op)}
+
+
+def _advanced(cx: Emitter, op: Op, dim: int, index: Number) -> Registers:
+    """The source view, moved to `index` along `dim`."""
+    code, type, registers = cx.code, op["source"].type, dict(cx[op["source"]])
+    if dim < type.stage_rank:
+        registers[0] = code.plus(registers[0], code.times(index, type.stride_bytes(dim)))
+    elif type.shape[dim] > 1:
+        tile, shape = SharedTile.of(cx, op["source"]), [1 << (extent - 1).bit_length() for extent in type.shape]
+        unit = flatten(shape, [int(other == dim) for other in range(type.rank)])
+        columns = [tile.offset(unit << bit) for bit in range(shape[dim].bit_length() - 1)]
+        registers[1] = code.flip(tile.origin, code.linear(columns, index))
+    return registers
+
+
+@lowers(ops.shared_index)
+def _index(cx: Emitter, op: Op) -> Registers:
+    return _advanced(cx, op, 0, cx.number(op["index"]))
+
+
+@lowers(ops.shared_slice)
+def _slice(cx: Emitter, op: Op) -> Registers:
+    return _advanced(cx, op, op["dim"], op["start"])
+
+
+@lowers(ops.shared_permute, ops.shared_reshape, ops.shared_reinterpret)
+def _same_bytes(cx: Emitter, op: Op) -> Registers:
+    return cx[op["source"]]
+
+
+@lowers(ops.shared_load)
+def _load(cx: Emitter, op: Op) -> Registers:
+    type = op.result.type
+    return SharedTile.of(cx, op["source"]).load(linear_of(type), keys_of(type), llvm_type(type.element))
+
+
+@lowers(ops.shared_store)
+def _store(cx: Emitter, op: Op) -> None:
+    SharedTile.of(cx, op["destination"]).store(linear_of(op["value"].type), cx[op["value"]])
+
+
+@lowers(ops.keep_alive)
+def _keep_alive(cx: Emitter, op: Op) -> None:
+    """It has done its work by being a use."""

@@ -1,0 +1,132 @@
+"""Addresses in a tile of shared memory, and moving registers in and out of one."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from llvmlite import ir
+
+from gluonlite.ir import Value, ops
+from gluonlite.layouts import LinearLayout, gf2
+from gluonlite.layouts.access import SharedAccess, plan_shared_access
+from gluonlite.lowering.code import Number, Predicate
+from gluonlite.lowering.emitter import Emitter, Registers, replica_bits
+
+
+def reach(columns: Iterable[int]) -> int:
+    """Every bit that some XOR of the columns can set."""
+    return functools.reduce(operator.or_, columns, 0)
+
+
+@dataclass(frozen=True)
+class SharedTile:
+    """An element's number gives an offset by XOR of `columns`, and an offset gives bytes by adding `weights`.
+
+    Every offset is XORed with `origin`, which is how a slice finds its place in a swizzled tile.
+    """
+
+    cx: Emitter
+    base: Number
+    element_bytes: int
+    columns: tuple[int, ...]
+    weights: tuple[int, ...]
+    vector_bytes: int = 16
+    origin: Number = 0
+    origin_bits: int = 0
+    """The bits that `origin` may have."""
+
+    @staticmethod
+    def of(cx: Emitter, view: Value) -> SharedTile:
+        """The tile of a view, with elements numbered as in the view."""
+        type, registers = view.type, cx[view]
+        where, inside = type.placement, ops.view_columns(type)
+        origin = registers.get(1, 0)
+        outside = (column for bit, column in enumerate(where.columns) if 1 << bit not in inside)
+        columns = tuple(map(where.offset, inside))
+        origin_bits = origin if isinstance(origin, int) else reach(outside)
+        return SharedTile(
+            cx, registers[0], type.element.itemsize, columns, where.weights, where.vector_bytes, origin, origin_bits
+        )
+
+    @staticmethod
+    def dense(cx: Emitter, base: Number, element_bytes: int, size_bytes: int) -> SharedTile:
+        """Elements in order, as scratch has them."""
+        units = gf2.units((size_bytes // element_bytes - 1).bit_length())
+        return SharedTile(cx, base, element_bytes, units, tuple(element_bytes * unit for unit in units))
+
+    def moved(self, offset: Number, bits: int) -> SharedTile:
+        """The same tile, with `offset`, which has at most these `bits`, XORed into every offset."""
+        return replace(self, origin=self.cx.code.flip(self.origin, offset), origin_bits=self.origin_bits | bits)
+
+    def offset(self, number: int) -> int:
+        return gf2.apply(self.columns, number)
+
+    def byte_of(self, offset: int) -> int:
+        return sum(weight for bit, weight in enumerate(self.weights) if offset >> bit & 1)
+
+    def split_address(self, offset: int) -> tuple[Number, int]:
+        """The address of `offset` as a value that many offsets share, and bytes to add to it."""
+        code = self.cx.code
+        if isinstance(self.origin, int):
+            return self.base, self.byte_of(offset ^ self.origin)
+        # Only the bits that the origin may have need an XOR at run time.
+        mixed = code.flip(self.origin, offset & self.origin_bits)
+        fields: dict[int, list[int]] = {}
+        for bit, weight in enumerate(self.weights):
+            if self.origin_bits >> bit & 1:
+                lowest = next((low for low in fields if self.weights[low] << bit - low == weight), bit)
+                fields.setdefault(lowest, []).append(bit)
+        address = self.base
+        for lowest, bits in fields.items():
+            field = mixed if len(fields) == 1 else code.bits(mixed, sum(1 << bit for bit in bits))
+            weight = self.weights[lowest]
+            scaled = (
+                code.times(code.shift(field, -lowest), weight)
+                if weight % (1 << lowest)
+                else code.times(field, weight >> lowest)
+            )
+            address = code.plus(address, scaled)
+        return address, self.byte_of(offset & ~self.origin_bits)
+
+    def address(self, offset: int = 0) -> Number:
+        return self.cx.code.plus(*self.split_address(offset))
+
+    def by_thread(self, offsets: Sequence[int]) -> SharedTile:
+        """The tile as each thread sees it, given the offset for each bit of its number."""
+        return self.moved(self.cx.by_thread(offsets), reach(offsets))
+
+    def plan(self, linear: LinearLayout, keys: Sequence[int], matrix: bool) -> SharedAccess:
+        limits = {"max_bytes": self.vector_bytes, "fixed_bits": self.origin_bits}
+        return plan_shared_access(linear, tuple(keys), self.columns, self.element_bytes, matrix=matrix, **limits)
+
+    def read(self, access: SharedAccess, type: ir.Type) -> Registers:
+        cx, own, registers = self.cx, self.by_thread(access.thread_offsets + access.block_offsets), {}
+        for offset, keys in access.steps:
+            words = cx.hardware.load_shared(own.address(offset), len(keys) * self.element_bytes, access.kind)
+            registers.update(zip(keys, cx.code.unpack(words, type)))
+        return registers
+
+    def write(self, access: SharedAccess, registers: Registers, mask: Predicate) -> None:
+        cx, own = self.cx, self.by_thread(access.thread_offsets + access.block_offsets)
+        for offset, keys in access.steps:
+            cx.hardware.store_shared(
+                own.address(offset), cx.code.pack([registers[key] for key in keys]), mask, access.kind
+            )
+
+    def load(self, linear: LinearLayout, keys: Sequence[int], type: ir.Type) -> Registers:
+        return self.read(self.plan(linear, keys, self.cx.hardware.matrix_load), type)
+
+    def store(self, linear: LinearLayout, registers: Registers) -> None:
+        access = self.plan(linear, sorted(registers), self.cx.hardware.matrix_store)
+        self.write(access, registers, writer(self.cx, linear))
+
+
+def writer(cx: Emitter, linear: LinearLayout) -> Predicate:
+    """True in one of the warps that hold each element. Lanes that write the same value to one place do no harm."""
+    lanes = linear.columns("lane")
+    return cx.thread_bits_clear(
+        replica_bits([*linear.columns("register"), *lanes], linear.columns("warp")) << len(lanes)
+    )

@@ -1,0 +1,150 @@
+"""The hardware interface, in PTX."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from gluonlite.core.program import Partition
+from gluonlite.ir import DescriptorType, Kernel, Op, Type
+from gluonlite.lowering.code import Number, Predicate
+from gluonlite.lowering.emitter import Emitter
+from gluonlite.lowering.hardware import Hardware, Words
+from gluonlite.lowering.llvm_types import F32, GENERIC, I8, I16, I32
+from gluonlite.nvidia.lowering import partitions
+from gluonlite.nvidia.lowering.ptx import lowers, ptx
+
+_APPROXIMATE = {
+    "exp2": "ex2.approx.ftz.f32",
+    "rsqrt": "rsqrt.approx.ftz.f32",
+    "sqrt": "sqrt.approx.ftz.f32",
+    "divf": "div.full.f32",
+}
+
+
+def _shape(size_bytes: int) -> str:
+    """The suffix of a load or store."""
+    return f".v{size_bytes // 4}.b32" if size_bytes > 4 else f".b{size_bytes * 8}"
+
+
+def _size(words: Words) -> int:
+    return sum(word.type.width for word in words) // 8
+
+
+def _matrices(kind: str, count: int) -> str:
+    return f".sync.aligned.m8n8.x{count}{'.trans' if kind == 'matrix_transposed' else ''}.shared.b16"
+
+
+def _hints(op: Op) -> str:
+    """PTX takes a cache operator or an eviction priority, not both, and neither on a volatile access."""
+    if op.attributes.get("volatile"):
+        return ".volatile.global"
+    return ".global" + (op["cache"] or (op["eviction"] and f".L1::{op['eviction']}"))
+
+
+class NvidiaHardware(Hardware):
+    triple = "nvptx64-nvidia-cuda"
+    calling_convention = "ptx_kernel"
+    rules = lowers
+    matrix_load = True
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        self.matrix_store = "wgmma" in self.target.features
+        self.workers = partitions.Workers(kernel)
+        self.total_warps = self.workers.total_warps
+
+    def parameter(self, type: Type) -> tuple[ir.Type, list[str]]:
+        if isinstance(type, DescriptorType):
+            return GENERIC, ["byval([128 x i8])", "align 64", '"nvvm.grid_constant"']
+        return super().parameter(type)
+
+    def kernel_attributes(self) -> list[str]:
+        clusters = self.kernel.options.num_ctas
+        wanted = {
+            "reqntid": self.total_warps * 32,
+            "maxnreg": self.workers.at_launch,
+            "cluster_dim": clusters * (clusters > 1),
+        }
+        return [f'"nvvm.{name}"="{value}"' for name, value in wanted.items() if value]
+
+    def emit_body(self, cx: Emitter) -> None:
+        if self.workers.sites:
+            self.workers.emit_kernel(cx)
+        else:
+            super().emit_body(cx)
+
+    def _register(self, name: str) -> ir.Value:
+        return self.code.function_of(f"llvm.nvvm.read.ptx.sreg.{name}", I32)
+
+    def thread_in_block(self) -> ir.Value:
+        return self._register("tid.x")
+
+    def program_id(self, axis: int) -> ir.Value:
+        return self._register(f"{'clusterid' if self.kernel.options.num_ctas > 1 else 'ctaid'}.{'xyz'[axis]}")
+
+    def num_programs(self, axis: int) -> ir.Value:
+        return self._register(f"{'nclusterid' if self.kernel.options.num_ctas > 1 else 'nctaid'}.{'xyz'[axis]}")
+
+    def block_in_cluster(self) -> Number:
+        return self._register("cluster.ctarank") if self.kernel.options.num_ctas > 1 else 0
+
+    def uniform(self, value: ir.Value) -> ir.Value:
+        return self.shuffle(value, 0)
+
+    def barrier(self, partition: Partition) -> None:
+        if len(partition.warps) == 1:
+            self.warp_barrier()
+        else:
+            ptx(self.code, "bar.sync {}, {}", self.workers.barrier_of(partition), len(partition.warps) * 32)
+
+    def warp_barrier(self) -> None:
+        ptx(self.code, "bar.warp.sync -1")
+
+    def shuffle(self, word: ir.Value, lane: Number) -> ir.Value:
+        return ptx(self.code, "shfl.sync.idx.b32 {out}, {}, {}, 31, -1", word, lane, results=[I32])[0]
+
+    def shuffle_xor(self, word: ir.Value, mask: int) -> ir.Value:
+        return ptx(self.code, "shfl.sync.bfly.b32 {out}, {}, {}, 31, -1", word, mask, results=[I32])[0]
+
+    def _widened(self, words: Words) -> Words:
+        """PTX has no 8-bit registers."""
+        return [self.code.op("zext", word, I16) if word.type == I8 else word for word in words]
+
+    def _narrowed(self, words: Words, size_bytes: int) -> Words:
+        return [self.code.op("trunc", words[0], I8)] if size_bytes == 1 else words
+
+    def load_global(self, op: Op, pointer: ir.Value, otherwise: Words, mask: Predicate) -> Words:
+        size, before = _size(otherwise), self._widened(otherwise)
+        results = before if mask is not None else [word.type for word in before]
+        words = ptx(self.code, "ld{} {{{out}}}, [{}]", _hints(op) + _shape(size), pointer, results=results, when=mask)
+        return self._narrowed(words, size)
+
+    def store_global(self, op: Op, pointer: ir.Value, words: Words, mask: Predicate) -> None:
+        ptx(self.code, "st{} [{}], {{{}}}", _hints(op) + _shape(_size(words)), pointer, self._widened(words), when=mask)
+
+    def shared_base(self) -> Number:
+        return self.code.op("ptrtoint", self.code.module.get_global("shared_memory"), I32)
+
+    def load_shared(self, address: Number, size_bytes: int, kind: str = "vector") -> Words:
+        results = [I32] * (size_bytes // 4) or [I16]
+        name = "ld.shared" + _shape(size_bytes) if kind == "vector" else "ldmatrix" + _matrices(kind, len(results))
+        return self._narrowed(ptx(self.code, "{} {{{out}}}, [{}]", name, address, results=results), size_bytes)
+
+    def store_shared(self, address: Number, words: Words, mask: Predicate = None, kind: str = "vector") -> None:
+        name = "st.shared" + _shape(_size(words)) if kind == "vector" else "stmatrix" + _matrices(kind, len(words))
+        ptx(self.code, "{} [{}], {{{}}}", name, address, self._widened(words), when=mask)
+
+    def math(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
+        code, type = self.code, arguments[0].type
+        if type == F32 and name == "exp":
+            return self.math("exp2", [code.op("fmul", arguments[0], code.constant(F32, math.log2(math.e)))])
+        if type == F32 and name in _APPROXIMATE:
+            return ptx(code, "{} {out}, {}", _APPROXIMATE[name], list(arguments), results=[F32], pure=True)[0]
+        if name == "divf":
+            return code.op("fdiv", *arguments)
+        if name == "sqrt":
+            return code.overloaded("llvm.sqrt", *arguments)
+        return code.function_of(f"__nv_{'fmod' if name == 'remf' else name}{'f' * (type == F32)}", type, *arguments)

@@ -1,0 +1,120 @@
+"""The 64-bit descriptors by which wgmma reads shared memory, derived from where the tile really has its elements.
+
+The formulas are the canonical layouts of the PTX ISA's "Shared Memory Matrix Layout". `outer` is the row of A or the
+column of B, and `depth` counts along K.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from gluonlite.core.errors import CompilationError
+from gluonlite.ir import Value
+from gluonlite.layouts import gf2
+from gluonlite.layouts.linear import flatten
+from gluonlite.lowering.emitter import Emitter
+from gluonlite.lowering.llvm_types import I64
+from gluonlite.lowering.shared_tile import SharedTile, reach
+from gluonlite.nvidia.swizzle import SWIZZLES, lies_as
+
+_MODE_BITS = {0: 0, 128: 1, 64: 2, 32: 3}
+
+
+class _Format(NamedTuple):
+    transposed: bool
+    """Whether `outer` is the dimension that is contiguous."""
+    width: int
+    leading_bytes: int
+    stride_bytes: int
+    size: int
+
+    def byte_of(self, index: Sequence[int]) -> int:
+        (outer, depth), row = index, self.width or 16
+        along, across = (outer, depth) if self.transposed else (depth, outer)
+        next_row, next_eight = self.leading_bytes, self.stride_bytes
+        if self.transposed and not self.width:
+            next_row, next_eight = next_eight, next_row
+        along *= self.size
+        return along % row + along // row * next_row + across % 8 * row + across // 8 * next_eight
+
+    def bits(self) -> int:
+        return _MODE_BITS[self.width] << 62 | self.stride_bytes >> 4 << 32 | max(self.leading_bytes >> 4, 1) << 16
+
+
+def _candidates(byte_at: Callable[[Sequence[int]], int], extents: Sequence[int], size: int) -> list[_Format]:
+    def distance(dim: int, index: int) -> int:
+        return byte_at([index * (dim == 0), index * (dim == 1)]) - byte_at([0, 0]) if index < extents[dim] else 0
+
+    formats = []
+    for transposed in (False, True)[: 2 if size == 2 else 1]:
+        for width in SWIZZLES:
+            steps = distance(int(not transposed), (width or 16) // size), distance(int(transposed), 8)
+            if all(step >= 0 and step % 16 == 0 for step in steps):
+                formats.append(_Format(transposed, width, *(steps[::-1] if transposed and not width else steps), size))
+    return formats
+
+
+class MatrixOperand:
+    """An operand of wgmma in shared memory.
+
+    `outer_dim` is 0 for A and 1 for B. An instruction reads `extents` (outer, depth) from one of `origins`, moved along
+    `outer` by the XOR of `by_warp` and `by_block` over the bits of the warp's and the block's number.
+    """
+
+    def __init__(
+        self,
+        cx: Emitter,
+        view: Value,
+        outer_dim: int,
+        extents: tuple[int, int],
+        origins: Sequence[tuple[int, int]],
+        by_warp: Sequence[int],
+        by_block: Sequence[int],
+    ) -> None:
+        self._code, tile = cx.code, SharedTile.of(cx, view)
+        shape = [1 << (extent - 1).bit_length() for extent in view.type.shape]
+
+        def offset(index: Sequence[int]) -> int:
+            return tile.offset(flatten(shape, index[::-1] if outer_dim else index))
+
+        self._offset = offset
+        warps, blocks = ([offset([step, 0]) for step in steps] for steps in (by_warp, by_block))
+        known = tile.origin if isinstance(tile.origin, int) else 0
+        unknown = (
+            [] if isinstance(tile.origin, int) else [u for u in gf2.units(len(tile.weights)) if u & tile.origin_bits]
+        )
+
+        def byte_at(moved: int) -> Callable[[Sequence[int]], int]:
+            return lambda index: tile.byte_of(known ^ moved ^ offset(index))
+
+        def fits(format: _Format) -> bool:
+            places = [(0, origin) for origin in origins] + [(moved, (0, 0)) for moved in {*warps, *blocks, *unknown}]
+            return all(
+                byte_at(moved)(origin) % 16 == 0
+                and lies_as(byte_at(moved), origin, extents, format.byte_of, format.width)
+                for moved, origin in places
+            )
+
+        format = next(filter(fits, _candidates(byte_at(0), extents, tile.element_bytes)), None)
+        if format is None:
+            raise CompilationError(
+                f"wgmma cannot read {view.describe('operand ' + 'ab'[outer_dim])} in its layout",
+                cause=f"the layout is {view.type.layout!r}; wgmma needs rows of 16, 32, 64 or 128 bytes in its own swizzle"
+                + ("" if tile.element_bytes == 2 else f", and for {view.type.element} they must run along K"),
+                fix="use `NVMMASharedLayout.get_default_for(shape, dtype)`"
+                + ("" if tile.element_bytes == 2 else "; allocate b as [N, K] and pass `b.permute((1, 0))`"),
+            )
+        self.transposed, self._bits = format.transposed, format.bits()
+        own = cx.code.linear(warps, cx.warp) if any(warps) else 0
+        own = cx.code.flip(own, cx.code.linear(blocks, cx.hardware.block_in_cluster()))
+        self._tile = tile.moved(own, reach([*warps, *blocks]))
+
+    def descriptor(self, origin: tuple[int, int]) -> ir.Value:
+        code = self._code
+        shared, extra = self._tile.split_address(self._offset(origin))
+        field = code.op("zext", code.i32(code.bits(code.shift(shared, -4), 0x3FFF)), I64)
+        first = code.op("or_", field, code.constant(I64, self._bits - (self._bits >> 63 << 64)))
+        return code.op("add", first, code.constant(I64, extra >> 4)) if extra else first

@@ -1,0 +1,72 @@
+"""Writes inline PTX, numbering the operands and choosing their register classes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from gluonlite.lowering.code import Code, Predicate
+from gluonlite.lowering.llvm_types import F32, F64, I1, I64, stored_bits
+from gluonlite.lowering.registry import Rules
+
+lowers = Rules()
+"""NVIDIA's own rules."""
+
+
+def _constraint(type: ir.Type) -> str:
+    special = {I1: "b", F32: "f", F64: "d"}
+    return special.get(type) or {16: "h", 32: "r", 64: "l"}[stored_bits(type)]
+
+
+def ptx(
+    code: Code,
+    template: str,
+    *operands: Any,
+    results: Sequence[Any] = (),
+    when: Predicate = None,
+    pure: bool = False,
+) -> list[ir.Value]:
+    """One instruction. In `template`, `{out}` is the results and each `{}` an operand.
+
+    An operand is an LLVM value, an int or string to write as it is, or a list of those to write with commas. A result
+    is a type, or a value that the register holds beforehand.
+
+        ptx(code, "ld.shared.v2.b32 {{{out}}}, [{}]", address, results=[I32, I32])
+    """
+    types = [result if isinstance(result, ir.Type) else result.type for result in results]
+    constraints = ["=" + _constraint(type) for type in types]
+    arguments = []
+    for index, result in enumerate(results):
+        if not isinstance(result, ir.Type):
+            arguments.append(result)
+            constraints.append(str(index))
+
+    def spell(operand: Any) -> str:
+        if isinstance(operand, list):
+            return ", ".join(map(spell, operand))
+        if isinstance(operand, int | str):
+            return str(operand)
+        arguments.append(operand)
+        constraints.append(_constraint(operand.type))
+        return f"${len(constraints) - 1}"
+
+    text = template.format(*map(spell, operands), out=", ".join(f"${index}" for index in range(len(results))))
+    if when is not None:
+        text = f"@{spell(when)} {text}"
+    if text and not text.startswith("{"):
+        text += ";"
+    return code.assembly(text, ",".join(constraints), arguments, types, pure=pure)
+
+
+def elected(code: Code) -> ir.Value:
+    """True in one lane of the warp, always the same. The assembler knows so, and keeps its operands uniform."""
+    return ptx(code, "elect.sync _|{out}, -1", results=[I1])[0]
+
+
+def l2_policy(code: Code, eviction: str) -> ir.Value | None:
+    """The operand of `.L2::cache_hint`."""
+    if eviction in ("", "evict_normal"):
+        return None
+    return ptx(code, f"createpolicy.fractional.L2::{eviction}.b64 {{out}}, 1.0", results=[I64], pure=True)[0]

@@ -1,0 +1,135 @@
+"""mbarriers, fences, and barriers beyond one partition."""
+
+from __future__ import annotations
+
+from gluonlite.core.errors import CompilationError
+from gluonlite.ir import Op, ops
+from gluonlite.lowering.code import Number, Predicate
+from gluonlite.lowering.emitter import Emitter
+from gluonlite.lowering.llvm_types import I32
+from gluonlite.lowering.shared_tile import SharedTile
+from gluonlite.nvidia.lowering.partitions import cluster_barrier, workers_of
+from gluonlite.nvidia.lowering.ptx import elected, lowers, ptx
+
+
+def _is_hopper(cx: Emitter) -> bool:
+    return "tma" in cx.target.features
+
+
+def _one_lane(cx: Emitter) -> Predicate:
+    return elected(cx.code) if _is_hopper(cx) else cx.thread_bits_clear(31)
+
+
+def leader(cx: Emitter, op: Op) -> Predicate:
+    """True in the one thread that acts for the partition, if the op's own predicate holds."""
+    return cx.code.all_of(cx.scalar(op.inputs.get("predicate")), cx.code.equal(cx.warp, 0), _one_lane(cx))  # type: ignore[arg-type]
+
+
+def barrier_address(cx: Emitter, op: Op) -> Number:
+    return SharedTile.of(cx, op["barrier"]).address()
+
+
+def _scale(cx: Emitter, op: Op) -> int:
+    return max(cx.memory.arrivals.scale.get(owner, 1) for owner in cx.memory.aliases.owners(op["barrier"]))
+
+
+def _holds_barrier(cx: Emitter, op: Op) -> Predicate:
+    """An mbarrier that blocks share lives in the lowest of them."""
+    return cx.code.equal(cx.code.bits(cx.hardware.block_in_cluster(), ops.sharing_mask(op["barrier"].type)), 0)
+
+
+def _destination(cx: Emitter, op: Op, block: Number | None = None) -> tuple[str, Number]:
+    """The state space and address to arrive at: in `block`, or else in the block that holds the mbarrier."""
+    address, shared_by = barrier_address(cx, op), ops.sharing_mask(op["barrier"].type)
+    if block is None and not shared_by:
+        return ".shared::cta" if _is_hopper(cx) else ".shared", address
+    block = cx.code.bits(cx.hardware.block_in_cluster(), ~shared_by) if block is None else block
+    (remote,) = ptx(cx.code, "mapa.shared::cluster.u32 {out}, {}, {}", address, block, results=[I32], pure=True)
+    return ".shared::cluster", remote
+
+
+def _arrive(cx: Emitter, space: str, address: Number, count: int, when: Predicate) -> None:
+    if _is_hopper(cx):
+        ptx(cx.code, "mbarrier.arrive{}.b64 _, [{}], {}", space, address, count, when=when)
+    else:  # before sm_90 an arrival that may complete the phase cannot carry a count
+        for _ in range(count):
+            ptx(cx.code, "mbarrier.arrive.shared.b64 _, [{}]", address, when=when)
+
+
+@lowers(ops.mbarrier_init)
+def _init(cx: Emitter, op: Op) -> None:
+    count = op["count"] * _scale(cx, op) << ops.sharing_mask(op["barrier"].type).bit_count()
+    if count > ops.MAX_MBARRIER_COUNT:
+        raise CompilationError(
+            f"an mbarrier cannot count {count} arrivals from the blocks that share it", fix="use fewer"
+        )
+    when = leader(cx, op)
+    ptx(cx.code, "mbarrier.init.shared.b64 [{}], {}", barrier_address(cx, op), count, when=when)
+    if _is_hopper(cx):
+        ptx(cx.code, "fence.mbarrier_init.release.cluster")
+
+
+@lowers(ops.mbarrier_invalidate)
+def _invalidate(cx: Emitter, op: Op) -> None:
+    ptx(cx.code, "mbarrier.inval.shared.b64 [{}]", barrier_address(cx, op), when=leader(cx, op))
+
+
+@lowers(ops.mbarrier_expect)
+def _expect(cx: Emitter, op: Op) -> None:
+    (space, address), size, when = _destination(cx, op), cx.number(op["size_bytes"]), leader(cx, op)
+    if _scale(cx, op) == 1:
+        ptx(cx.code, "mbarrier.arrive.expect_tx{}.b64 _, [{}], {}", space, address, size, when=when)
+    else:
+        ptx(cx.code, "mbarrier.expect_tx{}.b64 [{}], {}", space, address, size, when=when)
+        _arrive(cx, space, address, _scale(cx, op), when)
+
+
+@lowers(ops.mbarrier_arrive)
+def _arrive_for_partition(cx: Emitter, op: Op) -> None:
+    code, count, warp, block = cx.code, op["count"] * _scale(cx, op), None, None
+    if op in cx.memory.arrivals.by_warp:
+        cx.hardware.warp_barrier()
+        count //= len(cx.partition.warps)
+    else:
+        warp = code.equal(cx.warp, 0)
+    if op["all_ctas"] and cx.kernel.options.num_ctas > 1:  # a lane for each block
+        cx.hardware.warp_barrier()
+        block = code.bits(cx.thread, cx.kernel.options.num_ctas - 1)
+        lane = cx.thread_bits_clear(32 - cx.kernel.options.num_ctas)
+    else:
+        lane = _one_lane(cx)
+    _arrive(cx, *_destination(cx, op, block), count, code.all_of(cx.scalar(op["predicate"]), warp, lane))
+
+
+@lowers(ops.mbarrier_wait)
+def _wait(cx: Emitter, op: Op) -> None:
+    code = cx.code
+    test = "try_wait.parity.shared::cta" if _is_hopper(cx) else "test_wait.parity.shared"
+    with code.only_if(code.all_of(cx.scalar(op["predicate"]), _holds_barrier(cx, op))):
+        text = "{{ .reg .pred done; again: mbarrier.{}.b64 done, [{}], {}; @!done bra.uni again; }}"
+        ptx(code, text, test, barrier_address(cx, op), code.i32(code.bits(cx.number(op["phase"]), 1)))
+
+
+@lowers(ops.fence_async_shared)
+def _fence(cx: Emitter, op: Op) -> None:
+    ptx(cx.code, "fence.proxy.async.shared::{}", "cluster" if op["cluster"] else "cta")
+
+
+@lowers(ops.cluster_barrier)
+def _cluster_barrier(cx: Emitter, op: Op) -> None:
+    if cx.kernel.options.num_ctas == 1:
+        cx.barrier()
+    else:
+        workers_of(cx.hardware).wake_for_cluster_barrier(cx)
+        cluster_barrier(cx, op["relaxed"])
+
+
+@lowers(ops.named_barrier)
+def _named_barrier(cx: Emitter, op: Op) -> None:
+    number = workers_of(cx.hardware).barrier_of((op["name"],))
+    ptx(cx.code, "bar.{} {}, {}", "sync" if op["wait"] else "arrive", number, op["num_warps"] * 32)
+
+
+@lowers(ops.grid_dependency_wait, ops.launch_dependents)
+def _grid_dependency(cx: Emitter, op: Op) -> None:
+    ptx(cx.code, "griddepcontrol.{}", "wait" if op.declaration is ops.grid_dependency_wait else "launch_dependents")

@@ -1,0 +1,174 @@
+"""Hopper's warpgroup MMA.
+
+In one instruction a warp has 16 rows of the accumulator. A thread's registers are two neighbouring columns, then the
+same eight rows down, then all that again for each further eight columns (PTX ISA, "Register Fragments"). Tiles are
+found by those coordinates, so any layout that puts the same elements in the same threads will do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from gluonlite import layouts
+from gluonlite.core.dtypes import dtype
+from gluonlite.core.errors import CompilationError
+from gluonlite.ir import Op, SharedType, TensorType, Value, ops
+from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
+from gluonlite.lowering.llvm_types import F32, I1, llvm_type
+from gluonlite.nvidia.lowering.matrix_descriptor import MatrixOperand
+from gluonlite.nvidia.lowering.ptx import lowers, ptx
+
+_NAMES = {"fp16": "f16", "bf16": "bf16", "fp32": "tf32", "fp8e4nv": "e4m3", "fp8e5": "e5m2"}
+_ACCUMULATOR_NAMES = {"fp16": "f16", "fp32": "f32", "int32": "s32"}
+
+
+def operand_name(element: dtype, signed: bool) -> str:
+    """What PTX calls the type of an MMA operand."""
+    return _NAMES.get(element.name) or ("s8" if signed else "u8")
+
+
+def _to_hardware(cx: Emitter, values: Sequence[ir.Value]) -> list[ir.Value]:
+    return list(values) if values[0].type == F32 else cx.code.pack(values)
+
+
+def _from_hardware(cx: Emitter, registers: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
+    return list(registers) if type == F32 else cx.code.unpack(registers, type)
+
+
+def _fragment(cx: Emitter, a: Value, row: int, depth: int) -> list[ir.Value]:
+    """The four words of A for one instruction."""
+    linear, width = linear_of(a.type), 4 // a.type.element.itemsize
+    corners = [(row + down, depth + across) for across in (0, 4 * width) for down in (0, 8)]
+    return cx.code.pack([cx[a][linear.flatten((r, k + step))] for r, k in corners for step in range(width)])
+
+
+def _check_fragments(a: Value, accumulator: TensorType) -> None:
+    wanted = layouts.DotOperandLayout(0, accumulator.layout, 4 // a.type.element.itemsize)
+    if not layouts.same_distribution(a.type.layout, wanted, a.type.shape):
+        raise CompilationError(
+            f"{a.describe('operand a')} is not in the layout that wgmma reads from registers",
+            cause=layouts.describe_difference(a.type.layout, wanted, a.type.shape, ("its layout", "wgmma")),
+            fix=f"convert it to DotOperandLayout(0, <the accumulator's layout>, k_width={wanted.k_width})",
+        )
+
+
+class _Product:
+    """One `gl.wgmma`, cut into instructions."""
+
+    def __init__(self, cx: Emitter, op: Op) -> None:
+        self.cx, self.op = cx, op
+        a, b, type = op["a"], op["b"], op["accumulator"].type
+        self.linear = linear = linear_of(type)
+        _, self.n, self.k = type.layout.instr_shape  # type: ignore[attr-defined]
+        self.depths = range(0, a.type.shape[1], self.k)
+        corners = (linear.unflatten(key) for key in keys_of(type))
+        self.tiles = sorted((row, column) for row, column in corners if row % 16 == 0 and column % self.n == 0)
+        self.a: Any = None
+        if isinstance(a.type, SharedType):
+            self.a = self._in_shared(a, 0, 64)
+        else:
+            _check_fragments(a, type)
+        self.b = self._in_shared(b, 1, self.n)
+        names = ".".join(operand_name(x.type.element, signed) for x, signed in zip((a, b), op["signed"]))
+        self.name = (
+            f"wgmma.mma_async.sync.aligned.m64n{self.n}k{self.k}.{_ACCUMULATOR_NAMES[type.element.name]}.{names}"
+        )
+        self.flags = [] if type.element.is_int() else [1, 1]  # neither operand is negated
+        if a.type.element.itemsize == 2:
+            self.flags += [int(operand.transposed) for operand in (self.a, self.b) if operand]
+
+    def _in_shared(self, view: Value, dim: int, extent: int) -> MatrixOperand:
+        bases, shape = self.linear.bases, view.type.layout.to_linear(view.type.tile_shape).shape[-2:]
+        # The hardware itself gives each of a warpgroup's four warps its rows.
+        by_warp = [basis[dim] * (bit >= 2) for bit, basis in enumerate(bases["warp"])]
+        by_block = [basis[dim] for basis in bases["block"]]
+        padded = [1 << (e - 1).bit_length() for e in view.type.shape] if view.type.shape != shape else shape
+        ops.check_same_blocks(view.type, tuple(step * (1 if dim else padded[1]) for step in by_block))
+        origins = [(outer, depth) for outer in {tile[dim] for tile in self.tiles} for depth in self.depths]
+        return MatrixOperand(self.cx, view, dim, (extent, self.k), origins, by_warp, by_block)
+
+    def keys(self, row: int, column: int) -> list[int]:
+        return [
+            self.linear.flatten((row + down, column + across + step))
+            for across in range(0, self.n, 8)
+            for down in (0, 8)
+            for step in (0, 1)
+        ]
+
+    def start(self, accumulator: Registers, adds: ir.Value, depths: Sequence[int]) -> Registers:
+        """Issues one group. `adds` says whether the first instruction of each tile adds to the accumulator."""
+        cx, code = self.cx, self.cx.code
+        keys = {tile: self.keys(*tile) for tile in self.tiles}
+        held = {tile: _to_hardware(cx, [accumulator[key] for key in keys[tile]]) for tile in self.tiles}
+        lefts = {
+            (row, depth): self.a.descriptor((row, depth)) if self.a else _fragment(cx, self.op["a"], row, depth)
+            for row in sorted({row for row, _ in self.tiles})
+            for depth in depths
+        }
+        # Nothing that writes these registers may come after the fence, so LLVM must finish with them before it.
+        held = {tile: _pinned(cx, registers) for tile, registers in held.items()}
+        if not self.a:
+            lefts = {origin: _pinned(cx, words) for origin, words in lefts.items()}
+            code.once(("read by", self.op), list).extend(word for words in lefts.values() for word in words)
+        ptx(code, "wgmma.fence.sync.aligned")
+        template = f"{self.name} {{{{{{out}}}}}}, {'{}' if self.a else '{{{}}}'}, {{}}, {{}}"
+        for depth in depths:
+            for row, column in self.tiles:
+                flags = [adds if depth == depths[0] else code.constant(I1, 1), *self.flags]
+                right = self.b.descriptor((column, depth))
+                held[row, column] = ptx(code, template, lefts[row, depth], right, flags, results=held[row, column])
+        ptx(code, "wgmma.commit_group.sync.aligned")
+        type = accumulator[0].type
+        return {
+            key: value for tile in self.tiles for key, value in zip(keys[tile], _from_hardware(cx, held[tile], type))
+        }
+
+
+def _pinned(cx: Emitter, registers: Sequence[ir.Value]) -> list[ir.Value]:
+    return ptx(cx.code, "", results=registers)
+
+
+@lowers(ops.wgmma)
+def _wgmma(cx: Emitter, op: Op) -> Registers:
+    code, product, accumulator = cx.code, _Product(cx, op), cx[op["accumulator"]]
+    adds = cx.scalar(op["use_accumulator"]) or code.constant(I1, 1)
+    steps = op["imprecise_depth"] // product.k
+    if not (op["a"].type.element.is_fp8() and 0 < op["imprecise_depth"] <= product.depths.stop):
+        return product.start(accumulator, adds, product.depths)
+    zero = code.constant(accumulator[0].type, None)
+    accumulator = {key: code.op("select", adds, value, zero) for key, value in accumulator.items()}
+    for first in range(0, len(product.depths), max(steps, 1)):
+        part = product.start(
+            dict.fromkeys(accumulator, zero), code.constant(I1, 0), product.depths[first : first + max(steps, 1)]
+        )
+        (part,) = _wait(cx, 0, [part])
+        accumulator = {key: code.op("fadd", value, part[key]) for key, value in accumulator.items()}
+    return accumulator
+
+
+def _wait(cx: Emitter, pending: int, tensors: Sequence[Registers]) -> list[Registers]:
+    """The tensors pass through the wait, so that nothing can read them before it."""
+    held = [_to_hardware(cx, [tensor[key] for key in sorted(tensor)]) for tensor in tensors]
+    after = iter(ptx(cx.code, "wgmma.wait_group.sync.aligned {}", pending, results=[r for own in held for r in own]))
+    return [
+        dict(zip(sorted(tensor), _from_hardware(cx, [next(after) for _ in own], tensor[0].type)))
+        for tensor, own in zip(tensors, held)
+    ]
+
+
+@lowers(ops.wgmma_wait)
+def _wgmma_wait(cx: Emitter, op: Op) -> list[Registers]:
+    def is_tied(value: Value) -> bool:
+        type = value.type
+        return isinstance(type, TensorType) and len(keys_of(type)) % 4 == 0 and llvm_type(type.element) != I1
+
+    tied = [value for value in op["deps"] if is_tied(value)]
+    results = dict(zip(tied, _wait(cx, op["pending"], [cx[value] for value in tied])))
+    # Register operands stay in use until here, or LLVM would give their registers to other values.
+    for started in cx.memory.in_flight.retired.get(op, ()):
+        if started.access.operand == "a" and (words := cx.code.once(("read by", started.op), list)):
+            ptx(cx.code, "/* {} */", words)
+    return [results.get(value) or cx[value] for value in op["deps"]]
