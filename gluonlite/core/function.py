@@ -103,6 +103,12 @@ class SourceFunction:
             )
         return ast.increment_lineno(tree, self.first_line - 1 - nested)
 
+    @functools.cached_property
+    def assigned_names(self) -> frozenset[str]:
+        """The names that the function assigns anywhere."""
+        nodes = ast.walk(self.tree)
+        return frozenset(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+
     def scope(self) -> Mapping[str, Any]:
         """The names that the function sees now: its closure, then its globals, then Python's builtins."""
         fn = inspect.unwrap(self.fn)

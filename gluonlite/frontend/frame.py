@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import linecache
 import os
 from collections.abc import Callable
@@ -92,9 +93,15 @@ class Frame:
                 self.at(node)
                 raise CompilationError(value.summary, cause=value.cause, fix=value.fix)
             return value.compute() if isinstance(value, Deferred) else value
+        own = name in self.function.assigned_names
         if name in self._outer:
-            return self._outer[name]
+            # A variable hides the host's data from the start, as in Python, so that the cache need not watch that.
+            value = self._outer[name]
+            if not own or callable(value) or inspect.ismodule(value):
+                return value
         self.at(node)
+        if own:
+            raise CompilationError(f"`{name}` is read before it is assigned", fix="assign it first, on every path")
         fix = suggestion(name, [*self.variables, *self._outer]) or "assign it first, or pass it as an argument"
         raise CompilationError(f"`{name}` is not defined", fix=fix)
 

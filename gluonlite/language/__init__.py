@@ -33,7 +33,7 @@ from gluonlite.language._random import (
 from gluonlite.language._reductions import argmax, argmin, cumprod, cumsum, max, min, reduce_or, sum, xor_sum
 from gluonlite.language._shapes import (
     arange, broadcast, broadcast_to, convert_layout, expand_dims, full, full_like, join, permute, ravel, reshape,
-    set_auto_layout, split, trans, view, zeros, zeros_like,
+    set_auto_layout, split, subtile, trans, view, zeros, zeros_like,
 )  # fmt: skip
 from gluonlite.language._shared import allocate_shared_memory, shared_memory_descriptor
 from gluonlite.language._library import cat, cdiv, flip, fp4_to_fp, interleave, sigmoid, softmax, sort, swizzle2d
@@ -74,7 +74,8 @@ __all__ = [
     "pointer_type", "program_id", "rand", "rand4x", "randint", "randint4x", "randn", "randn4x", "range", "ravel",
     "reduce", "reduce_or", "reshape", "rsqrt", "set_auto_layout", "shared_memory_descriptor",
     "shared_memory_descriptor_type", "sigmoid", "sin", "softmax", "sort", "split", "sqrt", "sqrt_rn", "static_assert",
-    "static_print", "static_range", "store", "str_to_ty", "sub", "sum", "swizzle2d", "tensor", "thread_barrier",
-    "to_linear_layout", "to_tensor", "trans", "tuple", "tuple_type", "uint8", "uint16", "uint32", "uint64",
-    "uint_to_uniform_float", "umulhi", "view", "void", "warp_specialize", "where", "xor_sum", "zeros", "zeros_like",
+    "static_print", "static_range", "store", "str_to_ty", "sub", "subtile", "sum", "swizzle2d", "tensor",
+    "thread_barrier", "to_linear_layout", "to_tensor", "trans", "tuple", "tuple_type", "uint8", "uint16", "uint32",
+    "uint64", "uint_to_uniform_float", "umulhi", "view", "void", "warp_specialize", "where", "xor_sum", "zeros",
+    "zeros_like",
 ]  # fmt: skip

@@ -232,6 +232,13 @@ def trans(input: Any, *dims: Any) -> tensor:
 
 
 @builtin
+def subtile(source: Any, shape: Sequence[int], offsets: Sequence[int]) -> tensor:
+    """The part of a tensor that has `shape` and starts at `offsets`. It must be some of each thread's registers."""
+    x = to_tensor(source)
+    return apply(ops.subtile, x.dtype, x, shape=checked_shape(shape), offsets=static_ints(offsets, "`offsets`"))
+
+
+@builtin
 def join(a: Any, b: Any) -> tensor:
     """Stacks two tensors along a new last dimension of extent 2, which each thread holds whole."""
     x, y = to_tensor(a), to_tensor(b)
