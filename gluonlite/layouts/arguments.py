@@ -50,15 +50,25 @@ class Items(tuple[T, ...]):
 
 def plain(value: Any) -> Any:
     """`value` without the `constexpr` wrappers that it has inside a kernel."""
-    while hasattr(type(value), "__index__") and hasattr(value, "value"):
+    while type(value).__name__ == "constexpr":  # The language builds on layouts, so its class is known by name.
         value = value.value
     return value
 
 
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlist = self.maxtuple = 24
+        self.maxother = 200
+
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to print a very long integer.
+        return repr(x) if x.bit_length() <= 64 else f"a number of {x.bit_length()} bits"
+
+
 def invalid(field: str, value: Any, wanted: str, fix: str = "") -> LayoutError:
     """The error for a field whose value is not what it must be."""
-    huge = isinstance(value, int) and abs(value) > 1 << 64
-    shown = f"a number of {value.bit_length()} bits" if huge else reprlib.repr(value)
+    shown = _Brief().repr(value)
     return LayoutError(f"`{field}` must be {wanted}", cause=f"got {shown}", fix=fix or f"make `{field}` {wanted}")
 
 

@@ -74,10 +74,11 @@ class LinearLayout:
     def from_columns(cls, shape: Sequence[int], **columns: Iterable[int]) -> LinearLayout:
         """The layout whose bases are these element numbers."""
         layout = cls(shape)
-        layout._columns = {name: tuple(group) for name, group in columns.items()}
+        layout._columns = {name: arguments.sequence(name, group) for name, group in columns.items()}
+        size = 1 << layout.bits
         for name, group in layout._columns.items():
-            if any(column >> layout.bits for column in group):
-                raise arguments.invalid(name, list(group), f"a list of element numbers below {1 << layout.bits}")
+            if not all(isinstance(column, int) and 0 <= column < size for column in group):
+                raise arguments.invalid(name, list(group), f"a list of element numbers below {size}")
         return layout
 
     @property

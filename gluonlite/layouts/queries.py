@@ -70,8 +70,8 @@ class GlobalAccess:
 
     def __str__(self) -> str:
         return (
-            f"{self.instructions} instructions of {self.vector_bytes} bytes a lane; "
-            f"each touches {self.sectors} sectors, where {self.ideal_sectors} could do"
+            f"{self.instructions} x {self.vector_bytes} bytes a lane; "
+            f"sectors for each: {self.sectors}, at best {self.ideal_sectors}"
         )
 
 
@@ -84,7 +84,7 @@ def global_access(
 
     >>> from gluonlite.layouts import BlockedLayout
     >>> print(global_access(BlockedLayout([1, 8], [32, 1], [1, 1], [1, 0]), [32, 64], 2))
-    8 instructions of 16 bytes a lane; each touches 32 sectors, where 16 could do
+    8 x 16 bytes a lane; sectors for each: 32, at best 16
     """
     linear, shape = distributed_bases(layout, shape), arguments.extents(shape)
     size, holding = arguments.element_size(element_bytes), Holding.of(linear, shape)

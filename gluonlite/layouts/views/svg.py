@@ -34,7 +34,7 @@ def _drawn(grid: Grid, captions: bool) -> tuple[str, int, int]:
     """One grid's elements, width and height."""
     left = round(_LETTER * max(len(name) for name, _ in grid.rows)) + 6
     letters = max(len(grid.columns[-1]), *(len(cell.label) for _, cells in grid.rows for cell in cells))
-    step = max(_CELL, round(_LETTER * letters) + 6)
+    step = max(_CELL, round(_LETTER * letters) + 9)
     width = left + step * len(grid.columns)
     lines = [*textwrap.wrap(grid.title, max(72, int(width / _LETTER))), grid.legend] if captions else []
     parts = [_text(0, _LINE * (i + 1) - 4, line) for i, line in enumerate(lines)]
