@@ -1,0 +1,78 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+import gluonlite as gluon
+from gluonlite import language as gl
+from tests.runtime.support import add
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__ = array.__dlpack__
+
+
+@pytest.mark.parametrize("pick", [lambda a: a, lambda a: a.T, lambda a: a[1:, ::2], lambda a: a[::-1, 3], lambda a: a[:0]])
+def test_a_view_has_numpys_elements(device, pick):
+    array = np.arange(24, dtype=np.int16).reshape(4, 6)
+    picked = pick(device.put(array))
+    np.testing.assert_array_equal(device.get(picked), pick(array), strict=True)
+    if picked.size:
+        assert gluon.array_view(picked).strides == tuple(stride // 2 for stride in pick(array).strides)
+
+
+def test_copies_keep_the_order_of_dimensions_and_share_nothing():
+    array = np.arange(6, dtype=np.float32).astype(ml_dtypes.bfloat16).reshape(2, 3).T
+    copy, expected = gluon.to_device(array), array.copy()
+    array[...] = 0
+    assert gluon.array_view(copy).strides == (1, 3)
+    np.testing.assert_array_equal(gluon.to_host(copy), expected, strict=True)
+
+
+def test_empty_follows_its_model(device):
+    model = device.put(np.zeros(3, np.float16))
+    made = gluon.empty((2, 5), gl.bfloat16, like=model)
+    assert (type(made), made.shape, made.dtype) == (type(model), (2, 5), ml_dtypes.bfloat16)
+    assert gluon.empty(7, like=model).dtype == np.float16
+    assert gluon.device_info(made).is_gpu == device.is_gpu
+
+
+def test_reinterpret_changes_only_the_type(device):
+    bits = device.put(np.array([1.5, 2.0], np.float32).view(np.int32))
+    floats = gluon.reinterpret(bits, gl.float32)
+    add[(1,)](floats, floats, floats, 2)
+    assert device.get(bits).view(np.float32).tolist() == [3, 4]
+    with pytest.raises(gluon.LaunchError, match="take 4 and 2 bytes"):
+        gluon.reinterpret(bits, gl.float16)
+
+
+def test_dlpack_arrays_are_used_in_place():
+    array = np.arange(8, dtype=np.uint16)
+    wrapped = OnlyDLPack(array[2:])
+    add[(1,)](wrapped, wrapped, wrapped, 6)
+    assert array.tolist() == [0, 1, 4, 6, 8, 10, 12, 14]
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "bool", "int64", "uint8"])
+def test_torch_and_its_dlpack_capsule_agree(name):
+    torch = pytest.importorskip("torch")
+    tensor = torch.zeros(4, 6, dtype=getattr(torch, name)).T[1:]
+    assert gluon.array_view(OnlyDLPack(tensor)) == gluon.array_view(tensor)
+    assert gluon.array_view(tensor).dtype.array_name == name
+
+
+def test_torch_tensors_are_used_in_place(device):
+    torch = pytest.importorskip("torch")
+    x = torch.nn.Parameter(torch.arange(100, dtype=torch.bfloat16, device="cuda" if device.is_gpu else "cpu"))
+    out = gluon.empty(100, like=x)
+    add[(1,)](x, x, out, 100)
+    assert torch.equal(out, x + x)
+    with pytest.raises(gluon.LaunchError, match="argument `y` .* on meta"):
+        add[(1,)](x, x.to("meta"), out, 100)
+
+
+def test_a_read_only_array_is_not_written():
+    array = np.ones(4, np.float32)
+    array.flags.writeable = False
+    with pytest.raises(gluon.Error, match="read-only"):
+        add[(1,)](array, array, array, 4)
