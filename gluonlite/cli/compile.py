@@ -93,7 +93,9 @@ def _from_python(source: str, assignments: list[str], target: str | None) -> Com
     path = _existing(file or name).resolve()
     sys.path.insert(0, str(path.parent))
     scope = runpy.run_path(str(path), run_name=path.stem)
-    kernels = {name: getattr(value, "_kernel", value) for name, value in scope.items() if isinstance(value, Launchable)}
+    kernels: dict[str, Any] = {
+        name: getattr(value, "_kernel", value) for name, value in scope.items() if isinstance(value, Launchable)
+    }
     if name not in kernels:
         raise Error(
             f"{path.name} has no kernel {name!r}", fix=f"name one of {', '.join(kernels) or 'its jit functions'}"

@@ -93,7 +93,9 @@ def _check_tensor(itemsize: int, shape: _Extents, strides: _Extents, block_rank:
         )
     if not all(hasattr(value, "__index__") for value in shape + strides):
         raise LaunchError(
-            "the descriptor's shape and strides must be integers", cause=f"they are {shape} and {strides}", fix="use `//` for `/`, or `int()`"
+            "the descriptor's shape and strides must be integers",
+            cause=f"they are {shape} and {strides}",
+            fix="use `//` for `/`, or `int()`",
         )
     if not all(0 < extent < 2**31 for extent in shape):
         raise LaunchError(

@@ -43,7 +43,9 @@ def start(*arguments, cwd=ROOT, **environment):
     search = os.pathsep.join(filter(None, [str(ROOT), str(environment.pop("PYTHONPATH", ""))]))
     environment = os.environ | {name: str(value) for name, value in environment.items()} | {"PYTHONPATH": search}
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.Popen(command, cwd=cwd, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return subprocess.Popen(
+        command, cwd=cwd, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
 
 
 def finish(process, status=0):

@@ -12,7 +12,9 @@ class OnlyDLPack:
         self.__dlpack__ = array.__dlpack__
 
 
-@pytest.mark.parametrize("pick", [lambda a: a, lambda a: a.T, lambda a: a[1:, ::2], lambda a: a[::-1, 3], lambda a: a[:0]])
+@pytest.mark.parametrize(
+    "pick", [lambda a: a, lambda a: a.T, lambda a: a[1:, ::2], lambda a: a[::-1, 3], lambda a: a[:0]]
+)
 def test_a_view_has_numpys_elements(device, pick):
     array = np.arange(24, dtype=np.int16).reshape(4, 6)
     picked = pick(device.put(array))

@@ -146,7 +146,9 @@ def test_a_value_that_cannot_be_read_is_never_taken_from_disk(tmp_path, compiles
 
 
 def fresh_cubin(**options):
-    return gluon.jit(add.fn).warmup(gl.float32, gl.float32, gl.float32, 7, **{"target": "sm_90a"} | options).asm["cubin"]
+    return (
+        gluon.jit(add.fn).warmup(gl.float32, gl.float32, gl.float32, 7, **{"target": "sm_90a"} | options).asm["cubin"]
+    )
 
 
 def test_options_and_versions_are_in_the_key(compiles, monkeypatch):

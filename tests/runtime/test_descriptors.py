@@ -43,14 +43,21 @@ def test_a_block_is_copied_and_padded_with_zeros(device, shape, block, dtype):
     array = (np.arange(np.prod(shape)) % 250 + 1).astype(dtype).reshape(shape)
     layout = gl.NVMMASharedLayout.get_default_for(block, gluon.array_view(array).dtype)
     expected = np.pad(array, [(0, whole - part) for whole, part in zip(block, shape)])
-    np.testing.assert_array_equal(copied(device, TensorDescriptor.from_tensor(device.put(array), block, layout)), expected)
+    np.testing.assert_array_equal(
+        copied(device, TensorDescriptor.from_tensor(device.put(array), block, layout)), expected
+    )
 
 
 def test_fields_may_change_between_launches(device):
     array = np.arange(64, dtype=np.float32).reshape(8, 8)
     descriptor = TensorDescriptor(device.put(array), [8, 8], [8, 1], [8, 4], PLAIN)
     np.testing.assert_array_equal(copied(device, descriptor), array[:, :4])
-    descriptor.base, descriptor.padding, descriptor.block_shape[1], descriptor.shape[1] = device.put(-array), "nan", 8, 4
+    descriptor.base, descriptor.padding, descriptor.block_shape[1], descriptor.shape[1] = (
+        device.put(-array),
+        "nan",
+        8,
+        4,
+    )
     np.testing.assert_array_equal(copied(device, descriptor), np.where(np.arange(8) < 4, -array, np.nan))
 
 

@@ -65,7 +65,13 @@ def test_a_float_too_large_for_float32_is_infinite(device):
 
 @pytest.mark.parametrize(
     ("annotation", "value", "expected"),
-    [(gl.float64, 0.1, 0.1), (gl.float16, 0.1, np.float16(0.1)), (gl.bfloat16, 3.0, 3), (gl.uint8, 255, 255), (gl.int64, 1, 1)],
+    [
+        (gl.float64, 0.1, 0.1),
+        (gl.float16, 0.1, np.float16(0.1)),
+        (gl.bfloat16, 3.0, 3),
+        (gl.uint8, 255, 255),
+        (gl.int64, 1, 1),
+    ],
 )
 def test_an_annotation_overrides_the_type(device, annotation, value, expected):
     @gluon.jit
@@ -123,7 +129,9 @@ def test_a_parameter_named_num_warps_is_the_option_too(device):
     assert stored(device, warps, np.int32, target=3, num_stages=2) == 443
 
 
-@pytest.mark.parametrize(("grid", "count"), [((3,), 3), ([2, 3], 6), ((2, np.int64(2), 3), 12), ((0,), 0), ((4, 0), 0), ((), 0)])
+@pytest.mark.parametrize(
+    ("grid", "count"), [((3,), 3), ([2, 3], 6), ((2, np.int64(2), 3), 12), ((0,), 0), ((4, 0), 0), ((), 0)]
+)
 def test_every_block_of_the_grid_runs(device, grid, count):
     @gluon.jit
     def tally(out):
@@ -190,7 +198,7 @@ def test_repr_names_the_compiled_kernel():
 
 
 def test_names_need_not_be_ascii(device, tmp_path):
-    scope = load(tmp_path / "größe \"1\".py", "@gluon.jit\ndef größe(aus, δ, type):\n\tgl.store(aus, δ + type)\n")
+    scope = load(tmp_path / 'größe "1".py', "@gluon.jit\ndef größe(aus, δ, type):\n\tgl.store(aus, δ + type)\n")
     assert stored(device, scope["größe"], np.int32, δ=2, type=3) == 5
     assert scope["größe"].warmup(np.int32, 2, 3, target="sm_90a").n_regs > 0
 
