@@ -55,7 +55,7 @@ class ArrayView:
 
 def is_array(value: Any) -> bool:
     """Whether `view` knows how to read `value`, or the instances of a class."""
-    return any(hasattr(value, name) for name in ("_array_view", "__dlpack__", "__cuda_array_interface__"))
+    return hasattr(value, "_array_view") or hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
 def derives_from(cls: type, module: str, name: str) -> bool:

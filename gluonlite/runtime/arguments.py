@@ -126,6 +126,7 @@ class Readers(dict[type, Reader]):
         self._declared = parameter.type
         self._by_value = by_value
         self._divisor = _DIVISOR if by_value and by_alignment else 1
+        self._pointers: dict[tuple[str, Place, StreamSource | None, bool], Kind] = {}
 
     def __missing__(self, cls: type) -> Reader:
         if cls is Missing:
@@ -167,7 +168,10 @@ class Readers(dict[type, Reader]):
             )
         view = arrays.view(value)
         values.append(view if view.device == HOST else view.address)
-        return _kind(self._pointer(view.dtype, view.address), devices.place_of(view), view.stream)
+        key = view.dtype.name, devices.place_of(view), view.stream, not view.address % _DIVISOR
+        if key not in self._pointers:
+            self._pointers[key] = _kind(self._pointer(view.dtype, view.address), key[1], view.stream)
+        return self._pointers[key]
 
     def _torch_reader(self) -> Reader:
         known: dict[tuple[Any, int, bool], Kind] = {}

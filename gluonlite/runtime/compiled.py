@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import gc
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -20,8 +22,23 @@ from gluonlite.runtime import cache
 from gluonlite.runtime.devices import Gpu
 from gluonlite.runtime.fingerprint import compiler_version
 
-# The stages that are written in Python cannot run in parallel anyway. LLVM and the assembler run outside this lock.
-python_stages = threading.RLock()
+_python_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def _python_stages() -> Iterator[None]:
+    """Surrounds the stages that are written in Python. LLVM and the assembler run outside, in parallel.
+
+    They make objects by the hundred thousand, each batch of which would have the collector walk the whole heap.
+    """
+    with _python_lock:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def build(
@@ -41,8 +58,9 @@ def build(
     if key and (entry := cache.load(key)):
         facts, text = entry[0], entry[1].decode()
     else:
-        text = prepare()
-        program = _lower(text, compiler)
+        with _python_stages():
+            text = prepare()
+            program = _lower(text, compiler)
         facts = {
             "name": program.function.name,
             "num_warps": program.options.num_warps,
@@ -63,7 +81,7 @@ def _lower(text: str, compiler: Compiler) -> Program:
     """Every kernel goes through its text, so the text always compiles to the same code."""
     from gluonlite.ir import mlir
 
-    with python_stages:
+    with _python_stages():
         return compiler.lower(mlir.from_text(text))
 
 

@@ -266,15 +266,13 @@ class GluonJITFunction(JitFunction, Launchable):
 
         token = compiling_for.set(target)
         try:
-            with compiled.python_stages:
-                kernel = frontend.build_kernel(self, signature, target, options)
-                if self._symbol is not None:
-                    constants = {name: item.value for name, item in signature.items() if isinstance(item, Constant)}
-                    kinds = {name: "constexpr" if name in constants else item for name, item in signature.items()}
-                    kernel.name = self._symbol(types.SimpleNamespace(constants=constants, signature=kinds))
-                return lowering.prepare(kernel)
+            kernel = frontend.build_kernel(self, signature, target, options)
         finally:
             compiling_for.reset(token)
+        if self._symbol is not None:
+            constants = {name: item.value for name, item in signature.items() if isinstance(item, Constant)}
+            kernel.name = self._symbol(types.SimpleNamespace(constants=constants))
+        return lowering.prepare(kernel)
 
 
 def _stream_handle(stream: Any) -> int:

@@ -69,7 +69,7 @@ def test_torch_tensors_are_used_in_place(device):
     out = gluon.empty(100, like=x)
     add[(1,)](x, x, out, 100)
     assert torch.equal(out, x + x)
-    with pytest.raises(gluon.LaunchError, match="argument `y` .* on meta"):
+    with pytest.raises(gluon.LaunchError, match=r"argument `y` .* on meta"):
         add[(1,)](x, x.to("meta"), out, 100)
 
 

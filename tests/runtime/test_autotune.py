@@ -69,7 +69,7 @@ def test_warmup_compiles_every_configuration(compiles):
 def test_mistakes_are_named():
     with pytest.raises(gluon.LaunchError, match="no parameter 'm'"):
         gluon.autotune(configs(1), key=["m"])(report)
-    with pytest.raises(gluon.LaunchError, match="above `@gluon.jit`"):
+    with pytest.raises(gluon.LaunchError, match=r"above `@gluon\.jit`"):
         gluon.autotune(configs(1), key=[])(report.fn)
     with pytest.raises(gluon.LaunchError, match="passes KIB, which autotune chooses"):
         launch(gluon.autotune(configs(1), key=[])(report), KIB=2)

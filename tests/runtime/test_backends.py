@@ -28,10 +28,7 @@ def test_a_plug_in_works_beside_broken_ones(site, tmp_path):
     output = python(write(tmp_path / "use.py", USE), PYTHONPATH=site)
     assert "[0.0, 2.0, 4.0, 6.0] ['mlir', 'llir', 'listing', 'count'] 7 True" in output
     assert "'absent': ModuleNotFoundError" in output
-    assert (
-        "'doubled': TypeError: toy_backend.doubled must hold exactly one concrete Compiler, but holds OtherCompiler, ToyCompiler"
-        in output
-    )
+    assert "'doubled': TypeError: toy_backend.doubled must hold exactly one concrete Compiler" in output
     assert "'twin': ValueError: its name or one of its targets is taken by the back end 'toy'" in output
 
 

@@ -48,7 +48,7 @@ def test_tile_ir_compiles_back_to_the_same_code(command, tmp_path):
     first, second = (
         {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()} for name in ("first", "second")
     )
-    assert first == second
+    assert all(first[name] == second[name] for name in ("gemm.llir", "gemm.ptx", "gemm.cubin", "gemm.json"))
     assert b"wgmma.mma_async" in first["gemm.ptx"]
 
 

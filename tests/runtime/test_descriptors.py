@@ -102,7 +102,7 @@ def test_a_bad_descriptor_is_refused_where_it_is_made(make, message):
     ("descriptor", "message"),
     [
         (TensorDescriptor.from_tensor(A, [8, 2], PLAIN), "16"),
-        (TensorDescriptor.from_tensor(A, [8, 8], None), "NVMMASharedLayout"),
+        (TensorDescriptor.from_tensor(A, [8, 8], None), "must be a shared layout"),
         (TensorDescriptor.from_tensor(A.view(np.int32), [8, 8], PLAIN, "nan"), "cannot be padded with 'nan'"),
     ],
 )
