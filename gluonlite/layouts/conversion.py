@@ -250,7 +250,7 @@ def _trip_cost(trip: _Trip, reason: str) -> ConversionCost:
         store_instruction=instruction(staging.store, "stmatrix"),
         load_instruction=instruction(staging.load, "ldmatrix"),
         wavefronts=staging.wavefronts,
-        bank_conflicts=max(staging.store.ways, staging.load.ways) - 1,
+        bank_conflicts=staging.ways - 1,
         rounds=staging.rounds,
         scratch_bytes=size << len(staging.offsets),
         block_barriers=0 if trip.private else 2 * staging.rounds - 1,

@@ -27,8 +27,18 @@ def units(count: int) -> tuple[int, ...]:
 def remainder(echelon: Iterable[int], vector: int) -> int:
     """The smallest vector that differs from `vector` by a member of a span. `echelon` is that span's `basis`."""
     for member in echelon:
-        vector = min(vector, vector ^ member)
+        if vector ^ member < vector:
+            vector ^= member
     return vector
+
+
+def _echelon(vectors: Iterable[int]) -> list[int]:
+    """A basis in which no member has the top bit of an earlier one. That is all that `remainder` needs."""
+    found: list[int] = []
+    for vector in vectors:
+        if vector := remainder(found, vector):
+            found.append(vector)
+    return found
 
 
 def basis(vectors: Iterable[int]) -> tuple[int, ...]:
@@ -37,16 +47,12 @@ def basis(vectors: Iterable[int]) -> tuple[int, ...]:
     >>> basis([3, 1, 2, 12, 0])
     (1, 2, 12)
     """
-    found: list[int] = []
-    for vector in vectors:
-        if vector := remainder(found, vector):
-            found = [min(member, member ^ vector) for member in found] + [vector]
-    return tuple(sorted(found))
+    return tuple(_echelon(sorted(_echelon(vectors))))
 
 
 def rank(vectors: Iterable[int]) -> int:
     """How many of the vectors are independent."""
-    return len(basis(vectors))
+    return len(_echelon(vectors))
 
 
 def combinations(columns: Iterable[int]) -> list[int]:
@@ -68,13 +74,13 @@ def span(vectors: Iterable[int]) -> tuple[int, ...]:
 
 def contains(vectors: Iterable[int], *members: int) -> bool:
     """Whether every member is in the span of `vectors`."""
-    echelon = basis(vectors)
+    echelon = _echelon(vectors)
     return not any(remainder(echelon, member) for member in members)
 
 
-def _graph(columns: Sequence[int]) -> tuple[int, ...]:
-    """The basis of all pairs (image, input), with the image in the high bits so that it is eliminated first."""
-    return basis(column << len(columns) | 1 << bit for bit, column in enumerate(columns))
+def _graph(columns: Sequence[int]) -> list[int]:
+    """A basis of all pairs (image, input), with the image in the high bits so that it is eliminated first."""
+    return _echelon(column << len(columns) | 1 << bit for bit, column in enumerate(columns))
 
 
 def solve(columns: Sequence[int], target: int) -> int | None:
@@ -101,7 +107,7 @@ def kernel(columns: Sequence[int]) -> tuple[int, ...]:
     >>> kernel([1, 0, 1])
     (2, 5)
     """
-    return tuple(pair for pair in _graph(columns) if not pair >> len(columns))
+    return basis(pair for pair in _graph(columns) if not pair >> len(columns))
 
 
 def intersection(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...]:
@@ -115,7 +121,7 @@ def extension(known: Iterable[int], candidates: Iterable[int]) -> tuple[int, ...
     >>> extension([3], [1, 2, 4])
     (1, 4)
     """
-    echelon, chosen = list(basis(known)), []
+    echelon, chosen = _echelon(known), []
     for candidate in candidates:
         if new := remainder(echelon, candidate):
             echelon.append(new)

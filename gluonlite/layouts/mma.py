@@ -103,6 +103,8 @@ class AMDMFMALayout(DistributedLayout):
             warps_per_cta=_checked_warps(self.warps_per_cta, (2, 3)),
             element_bitwidth=32 if bits is None else arguments.choice("element_bitwidth", bits, (32, 64)),
         )
+        if shape[:2] == [64, 4] and not self.transposed:
+            raise arguments.invalid("transposed", False, "True for an `instr_shape` of 64 x 4")
         with arguments.rank_from("warps_per_cta"):
             tiles = [1] * self.rank if tiles is None else tiles
             self._set(

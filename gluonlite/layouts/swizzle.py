@@ -42,6 +42,10 @@ class Staging:
     load: Pattern
 
     @property
+    def ways(self) -> int:
+        return max(self.store.ways, self.load.ways)
+
+    @property
     def store_passes(self) -> int:
         """How often a warp issues each store: more than once if its lanes write in different rounds."""
         lanes = self.writer.holding.lanes
@@ -86,17 +90,17 @@ class _Search:
 
     def best(self) -> Staging:
         """Lets each side in turn dictate the first offsets, and the other make the most of them."""
-        pairs = []
+        found = []
         for leader, follower in ((self.writer, self.reader), (self.reader, self.writer)):
+            for form in self._matrices(leader, follower.holding):
+                found.append(self._arrange(form, self._following(follower, form), leader))
             run = self._widest_run(leader.holding, follower.holding)
-            vectors = (self._vector(leader, run[:width]) for width in range(len(run), -1, -1))
-            for form in (*self._matrices(leader, follower.holding), *vectors):
-                pairs.append((form, self._following(follower, form), leader))
-        found = (self._arrange(*pair) for pair in pairs)
-        return min(
-            filter(None, found),
-            key=lambda s: (s.store.ways * s.load.ways, s.wavefronts, s.instructions, s.rounds),
-        )
+            for width in range(len(run), -1, -1):
+                form = self._vector(leader, run[:width])
+                found.append(staging := self._arrange(form, self._following(follower, form), leader))
+                if staging and staging.ways == staging.store_passes == 1:
+                    break
+        return min(filter(None, found), key=lambda each: (each.ways, each.wavefronts, each.instructions, each.rounds))
 
     def _widest_run(self, own: Holding, other: Holding) -> tuple[int, ...]:
         """Registers for the widest vector, starting with those that the other side can put in a vector too."""
@@ -182,16 +186,19 @@ class _Search:
         in_word = max(1, WORD_BYTES // self.element_bytes)
         phases = [gf2.intersection(space, form.phase + low[: log2(in_word)]) for form in forms]
 
-        def at_risk(position: int) -> list[tuple[int, ...]]:
+        def at_risk(position: int) -> list[int]:
+            """The sides for which this offset bit does not pick the bank."""
             address = self.element_bytes << position
-            return [phase for phase, form in zip(phases, forms) if not WORD_BYTES <= address < WORD_BYTES * form.banks]
+            return [side for side, form in enumerate(forms) if not WORD_BYTES <= address < WORD_BYTES * form.banks]
 
-        chosen: dict[int, int] = {}
+        # Echelons of what is chosen so far: with each side's phase, and last by itself.
+        spans, chosen = [*map(list, phases), []], {}
         for position in sorted(range(len(low), len(low + space)), key=lambda p: (len(at_risk(p)), p), reverse=True):
-            taken = tuple(chosen.values())
-            spans = [span for phase in at_risk(position) if gf2.rank(span := taken + phase) < len(space)] or [taken]
-            a, b = (gf2.extension(span, reversed(space))[0] for span in (spans[0], spans[-1]))
-            chosen[position] = next(v for v in (a, b, a ^ b) if not any(gf2.contains(span, v) for span in spans))
+            avoid = [spans[side] for side in at_risk(position) if len(spans[side]) < len(space)] or spans[-1:]
+            a, b = (next(v for v in reversed(space) if gf2.remainder(span, v)) for span in (avoid[0], avoid[-1]))
+            chosen[position] = next(v for v in (a, b, a ^ b) if all(gf2.remainder(span, v) for span in avoid))
+            for span in spans:
+                span += filter(None, [gf2.remainder(span, chosen[position])])
         return tuple(chosen[position] for position in sorted(chosen))
 
 
