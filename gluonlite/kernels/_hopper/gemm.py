@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import math
 from typing import Any
 
 from gluonlite import ArrayView, cdiv
@@ -12,26 +10,10 @@ from gluonlite.kernels._finish import Finish, aligned, sum_into
 from gluonlite.kernels._hopper import gemm_kernel, gemm_tiling
 from gluonlite.kernels._hopper.gemm_tiling import STEP_BYTES, Tiling
 from gluonlite.kernels._operands import has_aligned_rows, transposed, with_aligned_rows
-from gluonlite.nvidia.hopper import TensorDescriptor
+from gluonlite.kernels._hopper.tiles import describe
 
 _BAND_ROWS = 2048
 """Tiles that run at the same time then cover about a square, which needs the least of `a` and `b` in L2."""
-
-
-@functools.cache
-def _layouts(tile: tuple[int, int], element_bytes: int, split: tuple[int, int], cluster: int) -> tuple[Any, Any]:
-    """The layout of a block's `tile`, with and without a batch dimension. `split` says how a cluster divides it."""
-    swizzle, blocks = math.gcd(128, tile[1] * element_bytes), [split] * (cluster - 1)
-    return (
-        gl.NVMMASharedLayout(swizzle, 8 * element_bytes, 3, cga_layout=[[0, *basis] for basis in blocks]),
-        gl.NVMMASharedLayout(swizzle, 8 * element_bytes, 2, cga_layout=blocks),
-    )
-
-
-def _describe(view: ArrayView, tile: tuple[int, int], split: tuple[int, int], cluster: int) -> tuple[Any, Any]:
-    with_batch, layout = _layouts(tile, view.dtype.itemsize, split, cluster)
-    block = [1, *(extent * (cluster if is_split else 1) for extent, is_split in zip(tile, split))]
-    return TensorDescriptor.from_tensor(view, block, with_batch), layout
 
 
 def _operand(view: ArrayView, outer: int, is_split: bool, cluster: int, target: Any) -> tuple[Any, Any, bool]:
@@ -39,8 +21,8 @@ def _operand(view: ArrayView, outer: int, is_split: bool, cluster: int, target: 
     depth = STEP_BYTES // view.dtype.itemsize
     # wgmma can read 16-bit tiles either way round.
     if view.dtype.itemsize == 2 and not has_aligned_rows(view) and abs(view.strides[1]) <= abs(view.strides[2]):
-        return *_describe(aligned(transposed(view), target), (depth, outer), (0, int(is_split)), cluster), False
-    return *_describe(aligned(view, target), (outer, depth), (int(is_split), 0), cluster), True
+        return *describe(aligned(transposed(view), target), (depth, outer), (0, int(is_split)), cluster), False
+    return *describe(aligned(view, target), (outer, depth), (int(is_split), 0), cluster), True
 
 
 def multiply(
@@ -68,7 +50,7 @@ def multiply(
     left, left_layout, left_along_k = _operand(a, tiling.rows, True, tiling.cluster, target)
     right, right_layout, right_along_k = _operand(transposed(b), tiling.columns, False, tiling.cluster, target)
     panel = tiling.rows, gemm_tiling.panel_columns(tiling.columns, dtype.itemsize)
-    result, result_layout = _describe(written, panel, (1, 0), tiling.cluster)
+    result, result_layout = describe(written, panel, (1, 0), tiling.cluster)
     rows = tiling.rows * tiling.cluster
     count = batch * tiling.parts * cdiv(M, rows) * cdiv(N, tiling.columns)
     compiled = gemm_kernel.gemm[(min(count, device.multiprocessors // tiling.cluster),)](

@@ -7,11 +7,10 @@ import math
 from dataclasses import dataclass
 
 from gluonlite import cdiv
+from gluonlite.kernels._hopper.tiles import stages_that_fit
 
 STEP_BYTES = 128
 """How much of K a stage holds: one row of the widest swizzle."""
-_MOST_STAGES = 8
-_BARRIER_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -37,8 +36,8 @@ def panel_columns(columns: int, out_bytes: int) -> int:
 def fitted(rows: int, columns: int, out_bytes: int, shared_bytes: int, **choices: int) -> Tiling:
     """The tiling with as many stages as shared memory holds."""
     staging = choices.get("out_buffers", 2) * rows * panel_columns(columns, out_bytes) * out_bytes
-    stages = (shared_bytes - staging - _BARRIER_BYTES) // ((rows + columns) * STEP_BYTES)
-    return Tiling(rows, columns, stages=min(stages, _MOST_STAGES), **choices)  # type: ignore[arg-type]
+    stages = stages_that_fit(shared_bytes - staging, (rows + columns) * STEP_BYTES)
+    return Tiling(rows, columns, stages=stages, **choices)  # type: ignore[arg-type]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,0 +1,95 @@
+"""`attention`: checks its arguments, and hands them to the kernel for the target."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import gluonlite as gluon
+from gluonlite import ArrayView
+from gluonlite import language as gl
+from gluonlite.kernels._finish import Finish, sum_into
+from gluonlite.kernels._matmul import kernels_for
+from gluonlite.kernels._operands import expect_dtype, has_aligned_rows, reshaped, views, with_aligned_rows
+
+_DIMS = (64, 128, 256)
+
+
+def _check_shapes(q: ArrayView, k: ArrayView, v: ArrayView) -> None:
+    cause = f"q is {q.shape}, k is {k.shape} and v is {v.shape}"
+    if len(q.shape) != 4 or len(k.shape) != 4 or k.shape != v.shape or q.shape[::3] != k.shape[::3]:
+        fix = "pass q as [batch, heads, queries, dim], and k and v as [batch, key heads, keys, dim]"
+        raise gluon.LaunchError("the shapes of `q`, `k` and `v` do not match", cause=cause, fix=fix)
+    if q.shape[1] and (not k.shape[1] or q.shape[1] % k.shape[1]):
+        fix = "give each head of keys the same number of query heads"
+        raise gluon.LaunchError("the heads of `q` are not a multiple of those of `k`", cause=cause, fix=fix)
+    if q.shape[3] not in _DIMS:
+        fix = "pad the last dimension with zeros, and pass the `scale` of the true one"
+        raise gluon.LaunchError(f"the head dimension must be one of {_DIMS}", cause=cause, fix=fix)
+
+
+def _batch_item(view: ArrayView, index: int) -> ArrayView:
+    address = view.address + index * view.strides[0] * view.dtype.itemsize
+    return dataclasses.replace(view, address=address, shape=view.shape[1:], strides=view.strides[1:])
+
+
+def _aligned(view: ArrayView, target: Any) -> ArrayView:
+    if has_aligned_rows(view):
+        return view
+    copy = with_aligned_rows(view.shape, view.dtype, view)
+    for index in range(view.shape[0]):
+        sum_into(_batch_item(copy, index), _batch_item(view, index), 1, Finish(), target)
+    return copy
+
+
+@gluon.jit
+def _filled(x: Any, rows: Any, columns: Any, value: Any) -> Any:
+    return x + value
+
+
+def _fill(view: ArrayView, value: float, target: Any) -> None:
+    """For a new array, which is dense."""
+    flat = reshaped(view, (1, 1, math.prod(view.shape)), (0, 0, 1))
+    sum_into(flat, flat, 0, Finish(epilogue=_filled, arguments=(value,)), target)
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    return_lse: bool = False,
+    target: str | None = None,
+) -> Any:
+    """`softmax(scale * q @ k.T) @ v` for each head, as torch's `scaled_dot_product_attention` computes it.
+
+    `q` is [batch, heads, queries, dim], and `k` and `v` are [batch, key heads, keys, dim], all float16 or all bfloat16.
+    `dim` is 64, 128 or 256. With fewer key heads, each serves that many neighbouring query heads. Any strides work;
+    an operand is copied first unless its rows are contiguous and start on multiples of 16 bytes.
+
+    With `causal`, query `i` sees keys 0 to `i`. `scale` defaults to `1 / sqrt(dim)`. The result is a new row-major
+    array like `q`. With `return_lse`, it comes in a pair with the natural log of each row's sum of exponentials, as
+    float32 [batch, heads, queries]. Equal inputs give equal bits.
+    """
+    operands = queries, keys, _ = views(q=q, k=k, v=v)
+    expect_dtype("q", queries, (gl.float16, gl.bfloat16))
+    for name, view in zip("kv", operands[1:]):
+        expect_dtype(name, view, [queries.dtype])
+    _check_shapes(*operands)
+    scale = 1 / math.sqrt(queries.shape[3]) if scale is None else float(scale)
+    device = gluon.device_info(queries, target)
+    kernel = kernels_for(device.target, "attention")
+    out = gluon.empty(queries.shape, like=queries)
+    lse = gluon.empty(queries.shape[:3], gl.float32, like=queries) if return_lse else None
+    results = gluon.array_view(out), None if lse is None else gluon.array_view(lse)
+    if 0 in queries.shape:
+        pass
+    elif keys.shape[2] == 0:
+        for result, value in zip(filter(None, results), (0.0, -math.inf)):
+            _fill(result, value, device.target)
+    else:
+        kernel.attend(*(_aligned(view, device.target) for view in operands), *results, bool(causal), scale, device)
+    return (out, lse) if return_lse else out
