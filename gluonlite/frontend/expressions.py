@@ -107,6 +107,8 @@ class Expressions:
             if leaves(left) or leaves(right):
                 unsupported("`in` on run-time values", "compare with `==`, and combine the results with `|`")
             return (left in right) == isinstance(op, ast.In)
+        if not isinstance(op, ast.Eq | ast.NotEq):  # An accumulator or a buffer is told how to become a tensor.
+            left, right = (gl.to_tensor(x) if isinstance(x, Leaf) else x for x in (left, right))
         if is_sequence(left) and is_sequence(right):  # A list and a tuple are one kind of thing here.
             left, right = gl.tuple(left), gl.tuple(right)
         return plain(_OPERATORS[type(op)](left, right))
@@ -334,7 +336,8 @@ def _attribute(owner: Any, name: str, *default: Any) -> Any:
     if isinstance(owner, int | float) and (name in ("dtype", "shape") or hasattr(gl.tensor, name)):
         return getattr(gl.to_tensor(owner), name)
     subject = f"`{owner.__name__}`" if inspect.ismodule(owner) else describe(owner)
-    fix = suggestion(name, dir(owner)) or "check the name against docs/language.md"
+    fix = getattr(owner, "_to_get_a_tensor", "") if isinstance(owner, Leaf) and hasattr(gl.tensor, name) else ""
+    fix = fix or suggestion(name, dir(owner)) or "check the name against docs/language.md"
     raise CompilationError(f"{subject} has no attribute `{name}`", fix=fix)
 
 

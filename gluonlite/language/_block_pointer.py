@@ -12,12 +12,23 @@ from gluonlite.core.errors import CompilationError
 from gluonlite.core.function import base_value
 from gluonlite.ir import ops
 from gluonlite.language import _constexpr
-from gluonlite.language._builtin import axis_index, builder, builtin, describe, instance, one_of, static_ints
+from gluonlite.language._builtin import (
+    axis_index,
+    builder,
+    builtin,
+    describe,
+    instance,
+    must_use_result,
+    one_of,
+    static_ints,
+)
 from gluonlite.language._constexpr import is_sequence
 from gluonlite.language._shapes import indices_along, zeros
 from gluonlite.language._structure import with_parts
 from gluonlite.language._tensor import convert, integer, layout_of, method, shape_of, tensor, to_tensor
 from gluonlite.language._types import block_type, checked_shape
+
+_returns_the_moved_pointer = must_use_result("it leaves its argument as it was, and returns a new block pointer")
 
 
 def coalesced_layout(shape: Sequence[int], itemsize: int, order: Sequence[int] | None = None) -> Any:
@@ -66,6 +77,7 @@ class block_pointer(base_value):
     def __repr__(self) -> str:
         return str(self.type)
 
+    @_returns_the_moved_pointer
     def advance(self, offsets: Any) -> block_pointer:
         """The same as `gl.advance`."""
         return advance(self, offsets)
@@ -119,6 +131,7 @@ def make_block_ptr(
 
 
 @method
+@_returns_the_moved_pointer
 @builtin
 def advance(base: block_pointer, offsets: Any) -> block_pointer:
     """A block pointer whose window has moved by `offsets` elements."""
@@ -126,6 +139,3 @@ def advance(base: block_pointer, offsets: Any) -> block_pointer:
     steps = _one_each(offsets, len(base.offsets), "offsets")
     moved = (old + integer(step, int32, "an offset") for old, step in zip(base.offsets, steps))
     return with_parts(base, {"offsets": _constexpr.tuple(moved)})
-
-
-advance._must_use_result = "it returns a new block pointer"  # type: ignore[attr-defined]

@@ -62,8 +62,9 @@ def uint_to_uniform_float(x: Any) -> tensor:
     """Random 32-bit or 64-bit integers as float32 that are uniform on [0, 1)."""
     bits: constexpr = x.dtype.primitive_bitwidth
     signed = cast(x, int64 if bits == 64 else int32, bitcast=True)
-    # The scale is the float32 just below 2**-(bits - 1), so the result stays below 1.
-    return cast(where(signed < 0, ~signed, signed), float32) * ((1 - 2.0**-24) / 2.0 ** (bits - 1))
+    # The scale falls short of 2**-(bits - 1), by as many units in the last place as Triton's, so that 1 never comes.
+    scale: constexpr = (1 - bits // 32 * 2.0**-24) / 2.0 ** (bits - 1)
+    return cast(where(signed < 0, ~signed, signed), float32) * scale
 
 
 @jit

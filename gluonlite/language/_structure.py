@@ -21,6 +21,7 @@ class Leaf(base_value):
 
     _family: ClassVar[type]
     """Classes of one family may stand in for each other where control flow joins."""
+    _to_get_a_tensor = "pass a tensor or a number"
 
     def __init_subclass__(cls, family: type | None = None) -> None:
         cls._family = family or cls

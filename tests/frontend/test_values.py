@@ -1,0 +1,217 @@
+"""Constexprs, calls, tuples and aggregates."""
+
+import collections
+import copy
+import enum
+import types
+
+import numpy as np
+import pytest
+
+import gluonlite as gluon
+from gluonlite import language as gl
+from tests.language.support import check, trace
+
+SCALE = gl.constexpr(3)
+OFFSET = 10
+Point = collections.namedtuple("Point", ["count", "index"])
+
+
+class Mode(enum.Enum):
+    PLAIN = 1
+    DOUBLE = 2
+
+
+def gives(device, fn, value, *expected):
+    check(device, lambda x: [gl.to_tensor(y) for y in fn(x)], [np.int32(value)], [np.int32(each) for each in expected])
+
+
+def test_globals_closures_and_constexpr_functions(device):
+    settings = types.SimpleNamespace(mode=Mode.DOUBLE, sizes=[4, 8])
+
+    @gluon.constexpr_function
+    def largest(shape, floor=SCALE):
+        return max(*shape, floor)
+
+    @gluon.jit
+    def kernel(x):
+        big: gl.constexpr = largest([2] + settings.sizes)
+        doubled = x * settings.mode.value if settings.mode == Mode.DOUBLE else x
+        return (
+            x * SCALE + OFFSET,
+            doubled,
+            big.value,
+            gluon.next_power_of_2(big + 1),
+            gluon.cdiv(x, 2),
+            big.to(gl.int32),
+        )
+
+    gives(device, kernel, 5, 25, 10, 8, 16, 3, 8)
+    assert largest([1]) == 3
+
+
+def test_calls(device):
+    @gluon.jit
+    def weigh(x, *others, weight: gl.constexpr = 2, bias=None):
+        for other in others:
+            x += other
+        return x * weight if bias is None else x * weight + bias
+
+    @gluon.jit
+    def power(x, n: gl.constexpr):
+        return 1 if n == 0 else x * power(x, n - 1)
+
+    @gluon.jit
+    def apply(fn: gl.constexpr, arguments):
+        return fn(*arguments, **{"weight": 10})
+
+    @gluon.jit
+    def kernel(x):
+        return weigh(x), weigh(x, 1, x, bias=x), apply(weigh, (x, 2)), power(x, 4), power(x // x, 40)
+
+    gives(device, kernel, 3, 6, 17, 50, 81, 1)
+
+
+def test_run_time_division_truncates_and_constexpr_division_floors(device):
+    @gluon.jit
+    def kernel(x):
+        assigned = -7
+        return x // 2, x % 2, assigned // 2, -7 // 2, -7 % 2
+
+    gives(device, kernel, -7, -3, -1, -3, -4, 1)
+
+
+def test_named_tuples(device):
+    @gluon.jit
+    def kernel(out, given):
+        point = Point(count=given.index, index=given.count)
+        for _ in range(3):
+            point = Point(point.count + 1, point[1])
+        gl.store(out, point.count * 100 + point.index)
+
+    out = device.put(np.zeros(1, np.int32))
+    kernel[(1,)](out, Point(1, 20))
+    assert device.get(out) == [2301]
+
+
+@gluon.aggregate
+class Counter:
+    index: gl.tensor
+    phase: gl.tensor
+    size: gl.constexpr
+
+    @gluon.constexpr_function
+    def __init__(self, index, phase, size):
+        self.index = index
+        self.phase = phase
+        self.size = gl.constexpr(size)
+
+    @gluon.jit
+    def create(size: gl.constexpr):
+        return Counter(gl.to_tensor(0), gl.to_tensor(0), size)
+
+    @gluon.must_use_result
+    @gluon.jit
+    def next(self):
+        wraps = self.index + 1 == self.size
+        return Counter(0 if wraps else self.index + 1, self.phase ^ wraps, self.size)
+
+    @gluon.constexpr_function
+    def bytes(self):
+        return self.size * 8
+
+
+@gluon.aggregate
+class Base:
+    counter: "Counter"
+    step: gl.constexpr = 2
+
+    @staticmethod
+    @gluon.jit
+    def name():
+        return "base"
+
+    @property
+    @gluon.jit
+    def position(self):
+        return self.counter.index * self.step
+
+
+@gluon.aggregate
+class Derived(Base):
+    extra: gl.tuple
+
+    @gluon.jit
+    def __getitem__(self, i):
+        return self.extra[i]
+
+
+def test_aggregates(device):
+    @gluon.jit
+    def kernel(n):
+        state = Derived(Counter.create(3), extra=(n, n + 1))
+        for i in range(n):
+            if i != 1:
+                state = gl.aggregate_replace(state, counter=state.counter.next())
+        gl.static_assert(isinstance(state, Base) and state.name() == "base" and state.counter.size.value == 3)
+        return state.counter.index, state.counter.phase, state.position, state[1], state.counter.bytes()
+
+    gives(device, kernel, 6, 2, 1, 4, 7, 24)
+
+
+def test_an_aggregate_of_constexprs_is_made_on_the_host_or_by_a_jit_constructor(device):
+    @gluon.aggregate
+    class Config:
+        block: gl.constexpr
+        half: gl.constexpr
+
+        @gluon.jit
+        def __init__(self, block):
+            self.block = block
+            self.half = block // 2
+
+    @gluon.aggregate
+    class Sizes:
+        rows: gl.constexpr
+
+    sizes = Sizes(16)
+
+    @gluon.jit
+    def kernel(x):
+        return (len([0] * Config(sizes.rows).half) + x,)
+
+    gives(device, kernel, 1, 9)
+
+
+def test_types_can_be_asked_about():
+    @gluon.jit
+    def kernel(pointer):
+        layout: gl.constexpr = gl.BlockedLayout([1], [32], [4], [0])
+        x = gl.load(pointer + gl.arange(0, 128, layout))
+        gl.static_assert(pointer.dtype.element_ty is gl.float32 and pointer.dtype.is_ptr() and x.dtype.is_fp32())
+        gl.static_assert(x.type == gl.distributed_type(gl.float32, [128], layout) and x.type.layout == layout)
+        gl.static_assert(x.type != gl.distributed_type(gl.float32, [128], gl.AutoLayout()) and x.type.is_block())
+        gl.static_assert(x.shape == [128] == x.type.get_block_shapes() and x.shape[0].value == x.numel == 128)
+        gl.static_assert(x.type.nbytes == 512 and x.type.with_element_ty(gl.int8).nbytes == 128)
+        gl.static_assert(isinstance(x, gl.tensor) and not isinstance(x, gl.constexpr) and isinstance(3, gl.constexpr))
+        gl.static_assert((x, 3).type == gl.tuple_type([x.type, (3).type]) and isinstance(x.shape, (list, int)))
+        gl.static_assert(getattr(x, "absent", 4) == 4 and hasattr(x, "dtype") and layout.type.value == layout)
+        gl.store(pointer, 0)
+
+    assert trace(kernel).body.ops[-1].name == "gl.store"
+    assert gl.str_to_ty(("*ki32", "constexpr"), 4) == gl.tuple_type(
+        [gl.pointer_type(gl.int32, const=True), gl.constexpr(4).type]
+    )
+    assert (gl.str_to_ty("*i32"), gl.str_to_ty("nvTmaDesc")) == (gl.pi32_t, gl.nv_tma_desc_type())
+    assert gl.function_type([gl.int8], [gl.void]).ret_types == [gl.int8]
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: (x + 2, 2 - x, x * x, x / 2, 20 // x, x % 4, 2**x, x << 1, x >> 1, x & 3, 8 | x, x ^ 1, -x, ~x),
+        lambda x: (x < 7, x >= 7, x == 6, x != 6, bool(x), [0, 1, 2, 3, 4, 5, 9][x], hash(x), f"{x:02d}"),
+    ],
+)
+def test_a_wrapped_constexpr_acts_as_its_value(fn):
+    assert fn(copy.deepcopy(gl.constexpr(6))) == fn(6)
