@@ -33,6 +33,10 @@ def bessel_i(n, x):
     return integral(lambda t: np.exp(x * np.cos(t)) * np.cos(n * t), math.pi) / math.pi
 
 
+def permuted_bytes(word, selector):
+    return sum((word >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i for i in range(4))
+
+
 def quantile(p):
     return NormalDist().inv_cdf(p)
 
@@ -47,7 +51,8 @@ REAL = {
     "exp10": lambda x: 10**x, "tgamma": math.gamma, "rcbrt": lambda x: x ** (-1 / 3), "rsqrt": lambda x: x**-0.5,
     "rsqrt_rn": lambda x: x**-0.5, "rcp64h": lambda x: 1 / x, "divide": operator.truediv, "scalbn": math.ldexp,
     "logb": lambda x: math.frexp(x)[1] - 1, "ilogb": lambda x: math.frexp(x)[1] - 1, "fdim": lambda x, y: max(x - y, 0),
-    **dict.fromkeys(["nearbyint", "rint", "llrint", "round", "llround"], round), "saturate": lambda x: min(max(x, 0), 1),
+    **dict.fromkeys(["nearbyint", "rint", "llrint", "round", "llround"], round),
+    "saturate": lambda x: min(max(x, 0), 1),
     **dict.fromkeys(["norm3d", "norm4d"], math.hypot), "fma": lambda x, y, z: x * y + z,
     **dict.fromkeys(["rhypot", "rnorm3d", "rnorm4d"], lambda *x: 1 / math.hypot(*x)),
     **dict.fromkeys(["finite", "isfinited"], math.isfinite), "signbit": lambda x: x < 0,
@@ -58,14 +63,15 @@ INTEGER = {
     "clz": lambda w, x: w - (x % 2**w).bit_length(), "brev": lambda w, x: int(f"{x % 2**w:0{w}b}"[::-1], 2),
     "hadd": lambda w, x, y: x + y >> 1, "rhadd": lambda w, x, y: x + y + 1 >> 1, "mulhi": lambda w, x, y: x * y >> w,
     "mul24": lambda w, x, y: x * y, "sad": lambda w, x, y, z: abs(x - y) + z,
-    "byte_perm": lambda w, x, y, s: sum((y << 32 | x % 2**32) >> 8 * (s >> 4 * i & 7) << 8 * i & 255 << 8 * i for i in range(4)),
+    "byte_perm": lambda w, x, y, s: permuted_bytes(y << 32 | x % 2**32, s),
 }  # fmt: skip
 EXACT = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv, "rcp": lambda x: 1 / x,
     "fma": lambda x, y, z: x * y + z, "sqrt": lambda x: Fraction(math.isqrt(int(x * 4**200)), 2**200),
 }  # fmt: skip
 TO_INTEGER = {"n": round, "z": math.trunc, "u": math.ceil, "d": math.floor}
-SIGNED = r"abs|ceil|floor|trunc|.*(round|rint|2int_.*|2ll_.*)|nearbyint|signbit|copysign|saturatef|(add|sub|mul|div|fma|double2float)_r."
+SIGNED = r"abs|ceil|floor|trunc|.*(round|rint|2int_.*|2ll_.*)|nearbyint|signbit|copysign|saturatef"
+SIGNED += r"|(add|sub|mul|div|fma|double2float)_r."
 
 
 def rounded(exact, mode, dtype):
