@@ -10,12 +10,20 @@ from typing import Any
 from llvmlite import ir
 
 from gluonlite.core.program import Note
-from gluonlite.lowering.llvm_types import I1, I8, I32, I64, VOID, mangled, stored_bits
+from gluonlite.lowering.llvm_types import GENERIC, I1, I8, I32, I64, VOID, mangled, stored_bits
 
 Number = Any
 """An i32: a Python int while it is known, else an LLVM value."""
 Predicate = Any
 """An i1, or None for true."""
+
+
+class _Assembly(ir.InlineAsm):
+    """llvmlite writes the text between quotes as it is, so a quote or a backslash in it would end up as IR."""
+
+    def descr(self, buffer: list[str]) -> None:
+        text = "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in self.asm.encode())
+        buffer.append(f'asm {"sideeffect " * self.side_effect}"{text}", "{self.constraint}"\n')
 
 
 class Code(ir.IRBuilder):
@@ -28,6 +36,8 @@ class Code(ir.IRBuilder):
         self._known: dict[Any, Any] = {}
         self._constants: dict[Any, ir.Constant] = {}
         self._unpacked: dict[int, tuple[ir.Value, int]] = {}
+        self._texts: dict[str, ir.Value] = {}
+        self._locals: dict[ir.Type, ir.Value] = {}
         self._pure: set[ir.Instruction] = set()
 
     def _insert(self, instruction: ir.Instruction) -> None:
@@ -45,6 +55,26 @@ class Code(ir.IRBuilder):
 
     def i32(self, number: Number) -> ir.Value:
         return self.constant(I32, number) if isinstance(number, int) else number
+
+    def string(self, text: str) -> ir.Value:
+        """A pointer to constant, zero-terminated text."""
+        if text not in self._texts:
+            data = bytearray(text.encode(errors="replace") + b"\0")
+            type = ir.ArrayType(I8, len(data))
+            variable = self._texts[text] = ir.GlobalVariable(self.module, type, f"$text{len(self._texts)}")
+            variable.linkage, variable.global_constant, variable.initializer = "private", True, ir.Constant(type, data)
+            variable.type = GENERIC
+        return self._texts[text]
+
+    def local(self, type: ir.Type) -> ir.Value:
+        """A pointer to memory of this thread's own. All uses of one type share it."""
+        if type not in self._locals:
+            here = self.block
+            self.position_at_start(self.function.entry_basic_block)
+            slot = self._locals[type] = self.alloca(type)
+            slot.type = GENERIC
+            self.position_at_end(here)
+        return self._locals[type]
 
     def once(self, key: Any, make: Callable[[], Any]) -> Any:
         """What `make` gave for this key earlier on every path to here, or else a new one."""
@@ -98,9 +128,7 @@ class Code(ir.IRBuilder):
 
         def make() -> ir.Value:
             type = ir.FunctionType(result, [argument.type for argument in arguments])
-            return self.call(
-                ir.InlineAsm(type, text, constraints, not pure), arguments, attrs=["convergent"] * (not pure)
-            )
+            return self.call(_Assembly(type, text, constraints, not pure), arguments, attrs=["convergent"] * (not pure))
 
         call = self._pure_call((text, constraints, *map(id, arguments)), make) if pure else make()
         return [call] if len(results) == 1 else [self.op("extract_value", call, i) for i in range(len(results))]
@@ -152,6 +180,10 @@ class Code(ir.IRBuilder):
             if predicate is not None:
                 result = predicate if result is None else self.op("and_", result, predicate)
         return result
+
+    def either(self, condition: Predicate, x: ir.Value, y: ir.Value) -> ir.Value:
+        """`x` where the condition holds, else `y`."""
+        return x if condition is None or x is y else self.op("select", condition, x, y)
 
     # Words: how values travel through memory and between lanes
 
@@ -266,6 +298,18 @@ class Code(ir.IRBuilder):
             yield
         self.branch(after)
         self.start(after)
+
+    def until(self, initial: ir.Value, step: Callable[[ir.Value], tuple[ir.Value, ir.Value]]) -> ir.Value:
+        """A loop whose `step` takes a value, and gives the next one and whether that is the last."""
+        head, after, before = self.new_block(), self.new_block(), self.block
+        self.branch(head)
+        self.start(head)
+        (current,) = self.join(([initial], before))
+        following, done = step(current)
+        current.add_incoming(following, self.block)
+        self.cbranch(done, after, head)
+        self.start(after)
+        return following
 
     def sweep(self) -> None:
         """Drops the pure instructions that nothing uses, such as the address of each element of a vector."""

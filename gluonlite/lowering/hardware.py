@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from llvmlite import ir
 
-from gluonlite.ir import Kernel, Op, Type
+from gluonlite.core.dtypes import dtype, int1
+from gluonlite.core.location import Location
+from gluonlite.ir import Kernel, Op, Type, Value, element_of
 from gluonlite.lowering.code import Code, Number, Predicate
-from gluonlite.lowering.llvm_types import I8, llvm_type
+from gluonlite.lowering.llvm_types import I8, llvm_type, mangled
 from gluonlite.lowering.registry import Rules
 
 if TYPE_CHECKING:
@@ -44,7 +47,12 @@ class Hardware(ABC):
 
     def parameter(self, type: Type) -> tuple[ir.Type, list[str]]:
         """The LLVM type and attributes of a parameter."""
-        return I8 if type.is_int1() else llvm_type(type), []  # type: ignore[union-attr, arg-type]
+        return I8 if type == int1 else llvm_type(element_of(type)), []
+
+    @functools.cached_property
+    def used(self) -> frozenset[Value]:
+        """The values that some op reads."""
+        return frozenset(value for op in self.kernel.body.walk() for value in op.operands)
 
     @abstractmethod
     def kernel_attributes(self) -> list[str]: ...
@@ -97,6 +105,16 @@ class Hardware(ABC):
     @abstractmethod
     def store_global(self, op: Op, pointer: ir.Value, words: Words, mask: Predicate) -> None: ...
 
+    def atomic_bytes(self, op: Op) -> int:
+        """How much one instruction of this `gl.atomic` can cover. Less than an element counts as one."""
+        return 1
+
+    @abstractmethod
+    def atomic_global(
+        self, op: Op, pointer: ir.Value, values: Sequence[ir.Value], expected: ir.Value | None, mask: Predicate
+    ) -> list[ir.Value]:
+        """The old values of consecutive elements, or zeros where masked off. `op` has the kind, sem and scope."""
+
     @abstractmethod
     def shared_base(self) -> Number: ...
 
@@ -106,8 +124,39 @@ class Hardware(ABC):
     @abstractmethod
     def store_shared(self, address: Number, words: Words, mask: Predicate = None, kind: str = "vector") -> None: ...
 
+    @abstractmethod
+    def increment_shared(self, address: Number, mask: Predicate) -> None:
+        """Atomically adds one to an i32."""
+
     # Arithmetic
 
     @abstractmethod
     def math(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
         """exp, exp2, log, log2, sin, cos, erf, rsqrt, sqrt, divf or remf, on float or double."""
+
+    @abstractmethod
+    def library_function(self, symbol: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
+        """The function that NVIDIA's libdevice calls `symbol`."""
+
+    def convert_floats(self, values: Sequence[ir.Value], old: dtype, new: dtype, rounding: str) -> Words | None:
+        """Any number of values cast as `ops.cast` says, or None if the chip has no instruction for exactly this."""
+        return None
+
+    def float_to_integer(self, value: ir.Value, type: ir.Type, signed: bool) -> ir.Value:
+        """A half, float or double as an i32 or i64: truncated, clamped to the range, and 0 for a NaN."""
+        name = f"llvm.fpto{'s' if signed else 'u'}i.sat.{mangled(type)}.{mangled(value.type)}"
+        return self.code.function_of(name, type, value)
+
+    @abstractmethod
+    def register_type(self, constraint: str, bits: int) -> ir.Type | None:
+        """The type in which a class of inline assembly, such as `r`, takes an operand of this width, if it exists."""
+
+    # Debugging. The simulator passes over these, and acts on the marker that comes before them.
+
+    @abstractmethod
+    def print_line(self, format: str, arguments: Sequence[ir.Value]) -> None:
+        """C's `printf`, in each thread that gets here. The arguments are i32, i64 or double."""
+
+    @abstractmethod
+    def fail(self, message: str, location: Location) -> None:
+        """Stops the launch, because an assertion is false in this thread."""

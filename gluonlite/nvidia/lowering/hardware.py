@@ -7,13 +7,15 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
+from gluonlite.core.dtypes import dtype
+from gluonlite.core.location import Location
 from gluonlite.core.program import Partition
 from gluonlite.ir import DescriptorType, Kernel, Op, Type
 from gluonlite.lowering.code import Number, Predicate
 from gluonlite.lowering.emitter import Emitter
 from gluonlite.lowering.hardware import Hardware, Words
-from gluonlite.lowering.llvm_types import F32, GENERIC, I8, I16, I32
-from gluonlite.nvidia.lowering import partitions
+from gluonlite.lowering.llvm_types import F32, F64, GENERIC, I1, I8, I16, I32, I64, VOID
+from gluonlite.nvidia.lowering import atomics, casts, partitions
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
 
 _APPROXIMATE = {
@@ -22,6 +24,7 @@ _APPROXIMATE = {
     "sqrt": "sqrt.approx.ftz.f32",
     "divf": "div.full.f32",
 }
+_REGISTERS = {"b": I1, "c": I16, "h": I16, "r": I32, "l": I64, "N": I64, "f": F32, "d": F64}
 
 
 def _shape(size_bytes: int) -> str:
@@ -125,6 +128,14 @@ class NvidiaHardware(Hardware):
     def store_global(self, op: Op, pointer: ir.Value, words: Words, mask: Predicate) -> None:
         ptx(self.code, "st{} [{}], {{{}}}", _hints(op) + _shape(_size(words)), pointer, self._widened(words), when=mask)
 
+    def atomic_bytes(self, op: Op) -> int:
+        return atomics.widest(op, self.target)
+
+    def atomic_global(
+        self, op: Op, pointer: ir.Value, values: Sequence[ir.Value], expected: ir.Value | None, mask: Predicate
+    ) -> list[ir.Value]:
+        return atomics.emit(self, op, pointer, values, expected, mask)
+
     def shared_base(self) -> Number:
         return self.code.op("ptrtoint", self.code.module.get_global("shared_memory"), I32)
 
@@ -137,6 +148,9 @@ class NvidiaHardware(Hardware):
         name = "st.shared" + _shape(_size(words)) if kind == "vector" else "stmatrix" + _matrices(kind, len(words))
         ptx(self.code, "{} [{}], {{{}}}", name, address, self._widened(words), when=mask)
 
+    def increment_shared(self, address: Number, mask: Predicate) -> None:
+        ptx(self.code, "red.relaxed.cta.shared.add.u32 [{}], 1", address, when=mask)
+
     def math(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
         code, type = self.code, arguments[0].type
         if type == F32 and name == "exp":
@@ -148,3 +162,29 @@ class NvidiaHardware(Hardware):
         if name == "sqrt":
             return code.overloaded("llvm.sqrt", *arguments)
         return code.function_of(f"__nv_{'fmod' if name == 'remf' else name}{'f' * (type == F32)}", type, *arguments)
+
+    def library_function(self, symbol: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
+        return self.code.function_of(symbol, result, *arguments)
+
+    def convert_floats(self, values: Sequence[ir.Value], old: dtype, new: dtype, rounding: str) -> Words | None:
+        return casts.between_floats(self.code, self.target, values, old, new, rounding)
+
+    def float_to_integer(self, value: ir.Value, type: ir.Type, signed: bool) -> ir.Value:
+        return casts.to_integer(self.code, value, type, signed)
+
+    def register_type(self, constraint: str, bits: int) -> ir.Type | None:
+        return _REGISTERS.get(constraint)
+
+    def print_line(self, format: str, arguments: Sequence[ir.Value]) -> None:
+        code = self.code
+        # vprintf reads its arguments from memory, each aligned to its size, as a structure has them.
+        record = ir.LiteralStructType([argument.type for argument in arguments])
+        slot = code.local(record)
+        for index, argument in enumerate(arguments):
+            code.store(argument, code.gep(slot, [code.i32(0), code.i32(index)], source_etype=record))
+        code.external("vprintf", I32, [code.string(format), slot])
+
+    def fail(self, message: str, location: Location) -> None:
+        code = self.code
+        where = [code.string(str(location.file)), code.i32(location.line), code.string(self.kernel.name)]
+        code.external("__assertfail", VOID, [code.string(message), *where, code.constant(I64, 1)])
