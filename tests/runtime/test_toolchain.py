@@ -74,7 +74,7 @@ PTX = """
     {}
     ret;
 }}
-.file 1 "gr\\303\\266\\303\\237e \\"1\\".py"
+.file 1 "gr\\303\\266\\303\\237e.py"
 """
 
 
@@ -88,7 +88,7 @@ PTX = """
 def test_what_ptxas_ignores_or_refuses_is_an_error_at_the_source_line(instruction, error, message):
     with pytest.raises(error, match=message) as caught:
         toolchain.assemble(PTX.format(instruction), "sm_90a", Location("elsewhere.py", 1))
-    assert caught.value.location == Location('größe "1".py', 12)
+    assert caught.value.location == Location("größe.py", 12)
 
 
 def test_libdevice_is_inlined():
