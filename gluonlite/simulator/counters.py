@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import astuple, dataclass, fields
 
+import numpy as np
+
 from gluonlite.core.program import Note
 
 
@@ -63,6 +65,14 @@ def profile() -> Iterator[Profile]:
         yield gathered
     finally:
         ACTIVE.reset(token)
+
+
+def bank_conflicts(phases: np.ndarray, offsets: np.ndarray, width: int, banks: int) -> int:
+    """The extra passes when accesses with equal `phases` go together. A bank gives one 4-byte word in each pass."""
+    words = (offsets[:, None] // 4 + np.arange(max(1, width // 4))) % (1 << 22)
+    distinct = np.unique(phases[:, None] << 22 | words)
+    loads = np.bincount((distinct >> 22) * banks + distinct % banks, minlength=(phases.max() + 1) * banks)
+    return int(np.maximum(loads.reshape(-1, banks).max(axis=1) - 1, 0).sum())
 
 
 def count(note: Note, what: str, amount: int) -> None:

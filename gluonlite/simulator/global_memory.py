@@ -151,7 +151,7 @@ class _GlobalRegion(Region):
         self.base = windows[0].low // WIDEST * WIDEST
         size = -(-(max(window.high for window in windows) - self.base) // WIDEST) * WIDEST
         # Rounding takes in a few bytes of the neighbours, which the bounds check keeps every access from.
-        data = np.frombuffer((ctypes.c_uint8 * size).from_address(self.base), np.uint8)
+        data = np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(self.base)), np.uint8)
         super().__init__(launch, data, read_slots=2)
         self._constant = not any(window.array.flags.writeable for window in windows)
 

@@ -94,8 +94,8 @@ class Group:
 
     def _leave(self, block: BasicBlock) -> None:
         file, mask, here = self.file, self.running.mask, self._at
-        choice = 0 if block.selector is None else file[block.selector]
-        if mask is None and block.edges and (block.selector is None or not choice.ndim):  # type: ignore[attr-defined]
+        choice: Value = 0 if block.selector is None else file[block.selector]
+        if mask is None and block.edges and (block.selector is None or not choice.ndim):
             self._follow(block.edges[int(choice)], None, here)
             self._at, self._step = block.edges[int(choice)].target, 0
             return

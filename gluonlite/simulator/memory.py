@@ -148,6 +148,12 @@ def atomic(
     return effect
 
 
+def fence(threads: Threads) -> None:
+    """The effect of a fence that acquires what relaxed loads saw, and lets later relaxed stores release."""
+    for warp in threads.warps:
+        threads.block.cluster.horizon.fence(warp)
+
+
 def _synchronise(
     space: Space,
     threads: Threads,

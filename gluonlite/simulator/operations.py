@@ -81,6 +81,20 @@ def _to_float(x: Value, dtype: np.dtype) -> Value:
     return x.astype(dtype) if direct else arithmetic.to_float(x, dtype)
 
 
+ATOMICS: dict[str, Function] = {
+    **{name: _PLAIN[name] for name in ("add", "sub", "and", "or", "xor", "fadd", "fsub")},
+    "xchg": lambda old, new: new,
+    "min": on_signed(np.minimum),
+    "max": on_signed(np.maximum),
+    "umin": np.minimum,
+    "umax": np.maximum,
+    "fmin": arithmetic.minnum,
+    "fmax": arithmetic.maxnum,
+    "cmpxchg": lambda old, expected, new: np.where(old == expected, new, old),
+}
+"""The new value, by the operation of an `atomicrmw`."""
+
+
 def _funnel_left(high: Value, low: Value, shift: Value) -> Value:
     width = 8 * high.itemsize
     return high << shift % width | low >> width - shift % width

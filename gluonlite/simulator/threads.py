@@ -70,7 +70,7 @@ class Threads:
 
     def rows_of(self, values: Sequence[Value]) -> np.ndarray:
         """An array indexed by value, then by thread."""
-        whole = self.mask is None and all([type(value) is np.ndarray and value.ndim for value in values])
+        whole = self.mask is None and all(type(value) is np.ndarray and value.ndim for value in values)
         return np.array(values if whole else [self.take(value) for value in values])
 
     def spread(self, row: Value, others: Value) -> Value:

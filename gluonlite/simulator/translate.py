@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,10 +16,10 @@ from gluonlite.core.errors import KernelFault
 from gluonlite.core.location import Location
 from gluonlite.core.program import Note, Program
 from gluonlite.simulator import memory, operations, watches
-from gluonlite.simulator.access import LOAD, SITE_MASK, STORE
+from gluonlite.simulator.access import LOAD, SITE_MASK, STORE, Kind, Scope
 from gluonlite.simulator.arithmetic import signed
 from gluonlite.simulator.code import BasicBlock, Builder, Edge, InstructionSet, Register
-from gluonlite.simulator.memory import Space
+from gluonlite.simulator.memory import Order, Space
 from gluonlite.simulator.shared_memory import RANK_SHIFT
 from gluonlite.simulator.threads import Threads
 from gluonlite.simulator.values import BOOL, F16, F32, F64, U8, U16, U32, U64, UNSIGNED, Value, named_dtype, select
@@ -26,8 +27,19 @@ from gluonlite.simulator.values import BOOL, F16, F32, F64, U8, U16, U32, U64, U
 if TYPE_CHECKING:
     from llvmlite import ir
 
-_SCALARS: dict[str, np.dtype] = dict(i1=BOOL, i8=U8, i16=U16, i32=U32, i64=U64, half=F16, float=F32, double=F64)
+_SCALARS: dict[str, np.dtype] = {
+    "i1": BOOL,
+    "i8": U8,
+    "i16": U16,
+    "i32": U32,
+    "i64": U64,
+    "half": F16,
+    "float": F32,
+    "double": F64,
+}
 _SHARED_SPACE = 3
+_SCOPES = {"wavefront": Scope.BLOCK, "workgroup": Scope.BLOCK, "agent": Scope.DEVICE, None: Scope.DEVICE}
+_BOTH_WAYS = ("acq_rel", "seq_cst")
 _KEPT_PROGRAMS = 16
 _prepared: dict[int, Builder] = {}
 
@@ -194,20 +206,35 @@ class _Translator:
                 return [self._offset(instruction)]
             case "icmp" | "fcmp":
                 return self._map(operations.comparison(name, instruction.op), dtypes, operands)
-            case "load":
-                effect = memory.load(self._space(operands[0]), code.site(LOAD), dtypes[0], len(dtypes))
-                zeros = [code.constant(0, dtype) for dtype in dtypes]
-                return code.effect(effect, self._operand(operands[0]), results=zeros)
-            case "store":
-                effect_of_store = memory.store(self._space(operands[1]), code.site(STORE))
-                return code.effect(effect_of_store, self._operand(operands[1]) + self._operand(operands[0]))
+            case "load" | "store" | "load atomic" | "store atomic" | "atomicrmw" | "cmpxchg":
+                return self._access(instruction, dtypes)
+            case "fence":
+                return code.effect(memory.fence) if _SCOPES[instruction.targetscope] == Scope.DEVICE else []
         function = dtypes and (operations.plain(name, dtypes[0]) or operations.cast(name, dtypes[0]))
         if not function:
             raise code.unsupported(f"the LLVM instruction `{name}`")
         return self._map(function, dtypes, operands)
 
-    def _space(self, pointer: Any) -> Space:
-        return Space.SHARED if pointer.type.addrspace == _SHARED_SPACE else Space.GLOBAL
+    def _access(self, instruction: Any, dtypes: list[np.dtype]) -> list[Register]:
+        code, name = self.code, instruction.opname.split()[0]
+        pointer, *operands = instruction.operands[:: -1 if name == "store" else 1]
+        values = [register for operand in (pointer, *operands) for register in self._operand(operand)]
+        space = Space.SHARED if pointer.type.addrspace == _SHARED_SPACE else Space.GLOBAL
+        ordering = getattr(instruction, "ordering", "monotonic" if getattr(instruction, "volatile", False) else None)
+        order = ordering and Order(ordering in ("acquire", *_BOTH_WAYS), ordering in ("release", *_BOTH_WAYS))
+        scope = _SCOPES[getattr(instruction, "scope", None)] if order else Scope.NONE
+        if name == "store":
+            return code.effect(memory.store(space, code.site(replace(STORE, scope=scope)), order), values)
+        zeros = [code.constant(0, dtype) for dtype in dtypes[: -1 if name == "cmpxchg" else None]]
+        if name == "load":
+            site = code.site(replace(LOAD, scope=scope))
+            return code.effect(memory.load(space, site, dtypes[0], len(dtypes), order), values, results=zeros)
+        change = operations.ATOMICS.get(operation := getattr(instruction, "operation", name))
+        if change is None:
+            raise code.unsupported(f"the LLVM instruction `atomicrmw {operation}`")
+        site = code.site(Kind("atomic", writes=True, scope=scope))
+        old = code.effect(memory.atomic(space, site, order, change, len(zeros), returns=True), values, results=zeros)
+        return [*old, code.apply(operator.eq, BOOL, old[0], values[1])] if name == "cmpxchg" else old
 
     def _position(self, kind: Any, indices: list[int]) -> int:
         """How many scalars of the aggregate `kind` come before the member at `indices`."""
@@ -246,6 +273,8 @@ class _Translator:
         if isinstance(callee, self._ir.InlineAsm):
             return self._assembly(call)
         name = callee.name
+        if name in ("llvm.trap", "__assertfail") or (name, code.note.op) == ("llvm.donothing", "gl.assert"):
+            return code.effect(_fail(f"assertion failed: {code.note.text}".rstrip(": ")))
         if name == "llvm.donothing":
             if code.note.watches or code.note.text or code.note.op == "gl.breakpoint":
                 held = [self._scalar(value) for watch in code.note.watches for value in watch.registers.values()]
@@ -254,8 +283,6 @@ class _Translator:
         if name == "llvm.assume":
             broken = code.apply(operator.invert, BOOL, self._scalar(call.args[0]))
             return code.effect(_fail("this assumption is false", "correct or remove the `assume`"), guard=broken)
-        if name in ("llvm.trap", "__assertfail"):
-            return code.effect(_fail(f"assertion failed: {code.note.text}".rstrip(": ")))
         if name == "vprintf":
             return [code.constant(0, dtype) for dtype in dtypes]
         if name.startswith("llvm.") and (function := operations.INTRINSICS.get(name.split(".")[1])):

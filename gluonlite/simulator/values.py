@@ -94,7 +94,7 @@ def blend(mask: np.ndarray, new: Value, old: Value) -> Value:
     """`new` for the threads in `mask` and `old` for the rest."""
     if old is None or old is new:
         return new
-    both = np.where(mask, peek(new), peek(old))
+    both: Value = np.where(mask, peek(new), peek(old))
     return InFlight(both, new.ticket) if type(new) is InFlight else both
 
 

@@ -4,15 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-_BANKS, _WORD_BYTES = 32, 4
-
-
-def conflicts(phases: np.ndarray, offsets: np.ndarray, width: int) -> int:
-    """The extra passes when the accesses with equal `phases` go together. Lanes that touch one word share a pass."""
-    words = (offsets[:, None] // _WORD_BYTES + np.arange(max(1, width // _WORD_BYTES))) % (1 << 22)
-    distinct = np.unique(phases[:, None] << 22 | words)
-    loads = np.bincount((distinct >> 22) * _BANKS + distinct % _BANKS, minlength=(phases.max() + 1) * _BANKS)
-    return int(np.maximum(loads.reshape(-1, _BANKS).max(axis=1) - 1, 0).sum())
+BANKS = 32
 
 
 def phases_of(threads: np.ndarray, offsets: np.ndarray, width: int, writes: bool) -> np.ndarray:

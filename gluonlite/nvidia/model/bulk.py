@@ -1,4 +1,4 @@
-"""TMA: bulk copies of a tensor map's boxes, or of plain bytes. The bytes move at once; the clocks say when they count."""
+"""TMA: copies of a tensor map's boxes, or of plain bytes. The bytes move at once; the clocks say when they count."""
 
 from __future__ import annotations
 

@@ -19,6 +19,7 @@ from gluonlite.nvidia.model import (  # noqa: F401 (importing a module registers
     wgmma,
 )
 from gluonlite.nvidia.model.assembly import Assembly
+from gluonlite.simulator import counters
 from gluonlite.simulator.code import Builder, InstructionSet, Register
 from gluonlite.simulator.threads import Threads
 
@@ -43,7 +44,9 @@ class _Nvidia(InstructionSet):
         return Assembly(code, constraints, operands, results).translate(text)
 
     def bank_conflicts(self, threads: Threads, offsets: np.ndarray, width: int, writes: bool) -> int:
-        return banks.conflicts(banks.phases_of(threads.index, offsets, width, writes), offsets, width)
+        return counters.bank_conflicts(
+            banks.phases_of(threads.index, offsets, width, writes), offsets, width, banks.BANKS
+        )
 
 
 INSTRUCTIONS = _Nvidia()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
@@ -94,13 +94,18 @@ def _funnel_shift(op: Instruction) -> None:
     _on_words(op, shift)
 
 
+def permute(a: Value, b: Value, selector: Value) -> Value:
+    """Each 4 bits of `selector` choose a byte of `a` and `b`, or with their top bit set, its sign."""
+    both, result = b.astype(U64) << 32 | a, U32.type(0)
+    for place in range(4):
+        chosen = (both >> 8 * (selector >> 4 * place & 7)).astype(U32) & 0xFF
+        result = result | select(selector >> 4 * place & 8 != 0, (chosen >> 7) * 0xFF, chosen) << 8 * place
+    return result
+
+
 @model("prmt")
 def _permute(op: Instruction) -> None:
-    def byte(both: Value, selector: Value, place: int) -> Value:
-        chosen = (both >> 8 * (selector >> 4 * place & 7)).astype(U32) & 0xFF
-        return select(selector >> 4 * place & 8 != 0, (chosen >> 7) * 0xFF, chosen) << 8 * place
-
-    _on_words(op, lambda a, b, c: reduce(operator.or_, map(partial(byte, b.astype(U64) << 32 | a, c), range(4))))
+    _on_words(op, permute)
 
 
 @model("lop3")

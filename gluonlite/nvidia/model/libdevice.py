@@ -1,76 +1,30 @@
-"""NVIDIA's math library. Each function is computed in float64 and rounded once, so the card may differ by its ulps."""
+"""NVIDIA's math library. A real function gives the correctly rounded value, so the card may differ by its own ulps."""
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable
-from statistics import NormalDist
 
 import numpy as np
 
-from gluonlite.nvidia.model import floating
-from gluonlite.simulator import arithmetic
+from gluonlite.nvidia.model import floating, integer
+from gluonlite.simulator import arithmetic, math_library
 from gluonlite.simulator.code import Builder, Register
-from gluonlite.simulator.values import F64, SIGNED, U32, U64, Value
+from gluonlite.simulator.values import F64, S64, SIGNED, U32, U64, Value
 
 Function = Callable[..., Value]
 
 
-def _from_python(function: Callable[..., float], at_pole: Callable[..., float] = lambda *_: math.nan) -> Function:
-    def guarded(*operands: float) -> float:
-        try:
-            return function(*operands)
-        except OverflowError:
-            return math.inf
-        except ValueError:
-            return at_pole(*operands)
-
-    return np.vectorize(guarded, otypes=[F64])
-
-
-_normal_quantile = _from_python(NormalDist().inv_cdf, lambda p: {0: -math.inf, 1: math.inf}.get(p, math.nan))
-_erfc = _from_python(math.erfc)
-
-# By the float64 function's name. The float32 one ends in `f`.
-_REAL: dict[str, Function] = {
-    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"]},
-    **{name: getattr(np, name) for name in ["sqrt", "cbrt", "floor", "ceil", "trunc", "rint", "fabs", "fmod", "hypot", "copysign"]},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2"]},
-    "pow": np.power,
-    "powi": np.power,
-    "exp10": lambda x: 10.0**x,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "rcbrt": lambda x: 1 / np.cbrt(x),
-    "rhypot": lambda x, y: 1 / np.hypot(x, y),
-    "sinpi": lambda x: np.sin(np.pi * (x - np.rint(x))) * (1 - 2 * (np.rint(x) % 2)),
-    "cospi": lambda x: np.sin(np.pi * (0.5 - np.abs(x - np.rint(x)))) * (1 - 2 * (np.rint(x) % 2)),
-    "nearbyint": np.rint,
-    "llrint": np.rint,
-    "round": arithmetic.round_away,
-    "llround": arithmetic.round_away,
-    "fmin": arithmetic.minnum,
-    "fmax": arithmetic.maxnum,
-    "fdim": lambda x, y: np.where(x <= y, 0.0, x - y),
-    "fdivide": np.divide,
-    "saturate": lambda x: np.where(x > 0, np.minimum(x, 1), 0.0),
-    "ldexp": lambda x, n: np.ldexp(x, n.astype(np.int32)),
-    "scalbn": lambda x, n: np.ldexp(x, n.astype(np.int32)),
-    "logb": lambda x: np.where(np.isfinite(x) & (x != 0), np.frexp(x)[1] - 1, np.log2(np.abs(x))),
-    "remainder": _from_python(math.remainder),
-    "erf": _from_python(math.erf),
-    "erfc": _erfc,
-    "erfinv": lambda x: np.where(np.abs(x) < 1e-5, x * math.sqrt(math.pi) / 2, _normal_quantile((x + 1) / 2) / 2**0.5),
-    "erfcinv": lambda x: -_normal_quantile(x / 2) / 2**0.5,
-    "normcdf": lambda x: _erfc(-x / 2**0.5) / 2,
-    "normcdfinv": _normal_quantile,
-    "lgamma": _from_python(math.lgamma, lambda x: math.inf),
-    "tgamma": _from_python(math.gamma, lambda x: math.copysign(math.inf, x) if x == 0 else math.nan),
-    **dict.fromkeys(("isnan", "isnand"), np.isnan),
-    **dict.fromkeys(("isinf", "isinfd"), np.isinf),
-    **dict.fromkeys(("finite", "isfinited"), np.isfinite),
-    **dict.fromkeys(("signbit", "signbitd"), np.signbit),
+_ON_INTEGERS: dict[str, Function] = {
+    "hadd": lambda a, b: a + b >> 1,
+    "rhadd": lambda a, b: a + b + 1 >> 1,
+    "sad": lambda a, b, c: np.abs(a - b) + c,
 }
+
+
+def _widened(function: Function, sign: str) -> Function:
+    return lambda *operands: function(*((x if sign == "u" else arithmetic.signed(x)).astype(S64) for x in operands))
+
 
 # These take their operands as they come.
 _EXACT: dict[str, Function] = {
@@ -83,6 +37,11 @@ _EXACT: dict[str, Function] = {
     **dict.fromkeys(("ffs", "ffsll"), lambda x: (arithmetic.trailing_zeros(x) + 1) * (x != 0)),
     **dict.fromkeys(("mulhi", "mul64hi"), arithmetic.on_signed(arithmetic.multiply_high)),
     **dict.fromkeys(("umulhi", "umul64hi"), arithmetic.multiply_high),
+    **{f"{sign}{name}": _widened(function, sign) for sign in ("", "u") for name, function in _ON_INTEGERS.items()},
+    "mul24": arithmetic.on_signed(lambda a, b: (a << 8 >> 8) * (b << 8 >> 8)),
+    "umul24": lambda a, b: (a & 0xFFFFFF) * (b & 0xFFFFFF),
+    "byte_perm": lambda a, b, selector: integer.permute(a, b, selector & 0x7777),
+    "rcp64h": lambda x: ((1 / (x.view(U64) >> 32 << 32).view(F64)).view(U64) >> 32 << 32).view(F64),
     "double2hiint": lambda x: x.view(U64) >> 32,
     "double2loint": lambda x: x.view(U64).astype(U32),
     "hiloint2double": lambda high, low: (high.astype(U64) << 32 | low).view(F64),
@@ -94,11 +53,11 @@ def _conversion(source: str, target: str, direction: str, dtype: np.dtype) -> Fu
     if dtype.kind == "f":
         toward, is_signed = floating.DIRECTIONS.get(direction), source in ("int", "ll")
         return lambda x: arithmetic.to_float(arithmetic.signed(x) if is_signed else x, dtype, toward)
-    to_whole, integer = (
+    to_whole, whole = (
         floating.INTEGER_ROUNDINGS[f"{direction}i"],
         dtype if target[0] == "u" else SIGNED[dtype.itemsize],
     )
-    return lambda x: arithmetic.to_integer(to_whole(x), integer)
+    return lambda x: arithmetic.to_integer(to_whole(x), whole)
 
 
 def _function(name: str, dtype: np.dtype) -> Function | None:
@@ -111,16 +70,7 @@ def _function(name: str, dtype: np.dtype) -> Function | None:
     if match := re.fullmatch(r"(?:[fd](add|sub|mul|div|rcp|sqrt|rsqrt)|(fma)f(?:_ieee)?)_(r[nzdu])", name):
         possible = dtype != F64 or match[3] == "rn"
         return floating.rounded(match[1] or match[2], _DIRECTIONS[match[3]]) if possible else None
-    name = name.removeprefix("fast_")
-    real = _REAL.get(name) or _REAL.get(name.removesuffix("f"))
-    if real is None:
-        return None
-
-    def function(*operands: Value) -> Value:
-        result = real(*((arithmetic.signed(x) if x.dtype.kind == "u" else x).astype(F64) for x in operands))
-        return result if dtype.kind == "f" else arithmetic.to_integer(result, SIGNED[dtype.itemsize])
-
-    return function
+    return math_library.function(name.removeprefix("fast_"), dtype)
 
 
 def call(code: Builder, name: str, operands: list[Register], dtype: np.dtype) -> Register:

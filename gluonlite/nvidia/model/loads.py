@@ -79,7 +79,8 @@ def _matrix_rows(threads: Threads, site: Site, address: Value, count: int) -> tu
     pointing = threads.lanes < 8 * count
     addresses = memory.addresses_of(threads, address)[pointing]
     if counters.ACTIVE.get():
-        counters.count(site.note, "bank_conflicts", banks.conflicts(np.arange(len(addresses)) // 8, addresses, 16))
+        conflicts = counters.bank_conflicts(np.arange(len(addresses)) // 8, addresses, 16, banks.BANKS)
+        counters.count(site.note, "bank_conflicts", conflicts)
     return threads.access(site).part(pointing), addresses
 
 

@@ -102,8 +102,9 @@ class MBarrier:
         self._enter_phase(warp, "arrival")
         now = self._current
         if now.arrivals + arrivals > self._count or now.expected_bytes + expected_bytes > _LIMIT:
+            excess = "arrivals than its count" if now.arrivals + arrivals > self._count else "bytes than it can count"
             raise self._misuse(
-                f"{self.name} gets more {'bytes than it can count' if expected_bytes > _LIMIT else 'arrivals than its count'}",
+                f"{self.name} gets more {excess}",
                 f"{self._state()}, and this adds {arrivals / self._scale:g} and {expected_bytes} bytes",
                 "give `mbarrier.init` the number of arrivals in a phase; each `expect` is one of them",
             )
@@ -158,7 +159,7 @@ class MBarrier:
         if self._checks and (clocks[warps] < self._before_last.needs).any():
             raise self._misuse(
                 f"this wait may pass two phases early on {self.name}",
-                f"it waits for phase {self.phase - 1}, and nothing makes it come after the end of phase {self.phase - 2}"
+                f"it waits for phase {self.phase - 1}, and nothing orders it after the end of phase {self.phase - 2}"
                 "; until then the same parity means the phase before that",
                 "wait for every phase in turn, flipping the parity each time",
             )
@@ -206,7 +207,7 @@ def _look_up(threads: Threads, site: Site, address: int) -> MBarrier:
         raise KernelFault(
             "uninitialized",
             f"this {site.kind.noun} uses an mbarrier that is not initialised",
-            cause=f"{shared_memory.describe(site, offset)} has had no init, or has been invalidated or overwritten since",
+            cause=f"{shared_memory.describe(site, offset)} has had no init, or was invalidated or overwritten since",
             fix="call `mbarrier.init` on it first",
         )
     return barrier

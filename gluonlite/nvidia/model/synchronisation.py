@@ -6,7 +6,7 @@ from gluonlite.core.errors import KernelFault
 from gluonlite.nvidia.model import mbarrier
 from gluonlite.nvidia.model.assembly import Instruction, model
 from gluonlite.nvidia.model.loads import CACHING, SHARED
-from gluonlite.simulator import barriers
+from gluonlite.simulator import barriers, memory
 from gluonlite.simulator.barriers import Barrier
 from gluonlite.simulator.group import Stall
 from gluonlite.simulator.machine import Block, Cluster
@@ -96,11 +96,7 @@ def _fence_initialisation(op: Instruction) -> None:
 
 @model("fence", "membar", modifiers="sc acq_rel acquire release cta cluster gpu gl sys")
 def _fence(op: Instruction) -> None:
-    def effect(threads: Threads) -> None:
-        for warp in threads.warps:
-            threads.block.cluster.horizon.fence(warp)
-
-    op.effect(effect)
+    op.effect(memory.fence)
 
 
 @model("trap")

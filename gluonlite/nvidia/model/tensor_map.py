@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +19,26 @@ CHUNK = 16
 
 # The card's 128 bytes are opaque, so the model has an encoding of its own. The fields and their values are those of
 # `tensormap.replace`.
-FIELDS = np.dtype(
-    {
-        "names": ["global_address", "global_stride", "global_dim", "box_dim", "element_stride", "rank", "elemtype", "interleave_layout", "swizzle_mode", "fill_mode"],
-        "formats": ["u8", "5u8", "5u4", "5u4", "5u4", "u1", "u1", "u1", "u1", "u1"],
-        "itemsize": 128,
-    }
+_FORMATS = {
+    "global_address": "u8",
+    "global_stride": "5u8",
+    **dict.fromkeys(("global_dim", "box_dim", "element_stride"), "5u4"),
+    **dict.fromkeys(("rank", "elemtype", "interleave_layout", "swizzle_mode", "fill_mode"), "u1"),
+}
+FIELDS = np.dtype({"names": list(_FORMATS), "formats": list(_FORMATS.values()), "itemsize": 128})
+ELEMENTS = (
+    "uint8",
+    "uint16",
+    "uint32",
+    "int32",
+    "uint64",
+    "int64",
+    "float16",
+    "float32",
+    "float32",
+    "float64",
+    "bfloat16",
 )
-ELEMENTS = ["uint8", "uint16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float32", "float64", "bfloat16", "float32", "float32"]
 SWIZZLE_BYTES = (0, 32, 64, 128)
 
 
@@ -97,7 +110,7 @@ class Transfer:
         units = chunks.reshape(-1, self.width)
         return units if self.inside is None else units[self.inside]
 
-    def chunks_inside(self) -> np.ndarray | slice:
+    def chunks_inside(self) -> Any:
         return slice(None) if self.inside is None else self.inside.reshape(self.chunks, -1).any(axis=1)
 
 
