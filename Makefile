@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint environment clean
+.PHONY: demo test lint check-install environment clean
 
 demo: .venv/demo.stamp
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,21 @@ lint: environment
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# Installs a wheel, then the last commit, into a clean environment with no extras, and runs the demo outside the checkout.
+check-install: environment
+	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
+	git clone --quiet . "$$folder/clone"; \
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir "$$folder" "$$folder/clone"; \
+	$(PYTHON) -m venv "$$folder/env"; cp examples/demo.py "$$folder"; cd "$$folder"; \
+	for source in gluonlite-*.whl "git+file://$$folder/clone"; do \
+	    env/bin/pip install --quiet "$$source"; \
+	    env/bin/gluonlite info; \
+	    GLUONLITE_CACHE_DIR=cache env/bin/python demo.py; \
+	    grep --quiet wgmma build/*.ptx; \
+	    test -f env/lib/*/site-packages/gluonlite/py.typed; \
+	    env/bin/pip uninstall --quiet --yes gluonlite; rm -r build cache; \
+	done
 
 environment: .venv/dev.stamp
 

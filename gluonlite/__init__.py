@@ -28,11 +28,11 @@ from gluonlite.language._constexpr import cdiv, constexpr_function, next_power_o
 from gluonlite.runtime.autotune import Config, autotune, heuristics
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import device_info
-from gluonlite.runtime.jit import GluonJITFunction, jit
+from gluonlite.runtime.jit import GluonJITFunction, jit, record_launches
 from gluonlite.runtime.memory import DeviceArray, empty, reinterpret, set_allocator, to_device, to_host
 
 if TYPE_CHECKING:
-    from gluonlite import nvidia, simulator
+    from gluonlite import kernels, nvidia, simulator
 
 __version__ = "0.1.0"
 
@@ -62,10 +62,12 @@ __all__ = [
     "empty",
     "heuristics",
     "jit",
+    "kernels",
     "language",
     "must_use_result",
     "next_power_of_2",
     "nvidia",
+    "record_launches",
     "reinterpret",
     "runtime",
     "set_allocator",

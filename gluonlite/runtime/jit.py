@@ -6,11 +6,12 @@ plan, or something that the kernel reads has been rebound, does it do more than 
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -34,6 +35,7 @@ Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 
 _EMPTY = inspect.Parameter.empty
 _PADDING = {1: (1, 1), 2: (1,), 3: ()}
+_records: dict[int, list[CompiledKernel]] = {}
 
 
 @dataclass(slots=True)
@@ -178,6 +180,9 @@ class GluonJITFunction(JitFunction, Launchable):
             scratch = memory.scratch(size_bytes, stream, plan.gpu, _first_array(arguments))
             values.append(scratch.address)
         launch(x, y, z, stream, values)
+        if _records:
+            for record in tuple(_records.values()):
+                record.append(plan.kernel)
         return plan.kernel
 
     def _explain(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exception:
@@ -302,6 +307,20 @@ def _stream_source(gpu: Gpu | None, sources: list[StreamSource]) -> StreamSource
 
 def _first_array(arguments: tuple[Any, ...]) -> arrays.ArrayView | None:
     return next((arrays.view(argument) for argument in arguments if arrays.is_array(argument)), None)
+
+
+@contextlib.contextmanager
+def record_launches() -> Iterator[list[CompiledKernel]]:
+    """Gives a list that gains the compiled kernel of every launch inside the `with`, from any thread.
+
+    This is how to see the code behind a function such as `kernels.matmul`.
+    """
+    record: list[CompiledKernel] = []
+    _records[id(record)] = record
+    try:
+        yield record
+    finally:
+        del _records[id(record)]
 
 
 @overload

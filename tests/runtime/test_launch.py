@@ -192,6 +192,15 @@ def test_threads_share_one_kernel(device):
         assert list(pool.map(work, range(0, 400, 100))) == [list(range(n, n + 20)) for n in range(0, 400, 100)]
 
 
+def test_launches_are_recorded_only_inside_the_block():
+    with gluon.record_launches() as outer:
+        first = put[(1,)](X, 2.0)
+        with gluon.record_launches() as inner:
+            second = put[(1,)](X, 2)
+    put[(1,)](X, 2)
+    assert (outer, inner) == ([first, second], [second])
+
+
 def test_repr_names_the_compiled_kernel():
     named = gluon.jit(add.fn, repr=lambda specialization: f"add_{specialization.constants['BLOCK']}")
     assert ".entry add_256(" in named.warmup(X, X, X, 4, 256, target="sm_90a").asm["ptx"]
