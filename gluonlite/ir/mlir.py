@@ -11,6 +11,8 @@ import dataclasses
 import functools
 import re
 import struct
+import sys
+import types
 from collections.abc import Sequence
 from typing import Any
 
@@ -121,31 +123,32 @@ class _Writer:
         return self.names.setdefault(value, f"%{len(self.names)}")
 
     def kernel(self, kernel: Kernel) -> str:
+        where = f"loc({_location_text(kernel.location)})"
         parameters = ", ".join(
             f"{self.define(value)}: {_type_text(value.type)} {_attribute({'gl.name': value.name, 'gl.divisor': divisor})}"
+            f" {where}"
             for value, divisor in zip(kernel.body.arguments, kernel.divisors)
         )
         facts = {"gl.target": dataclasses.asdict(kernel.target), "gl.options": dataclasses.asdict(kernel.options)}
         self.lines.append(f"func.func @{_quote(kernel.name)}({parameters}) attributes {_attribute(facts)} {{")
         for op in kernel.body.ops:
             self.op(op, "")
-        return "\n".join([*self.lines, "return", f"}} loc({_location_text(kernel.location)})"])
+        return "\n".join(["module {", *self.lines, f"return {where}", *[f"}} {where}"] * 2])
 
     def op(self, op: Op, parent: str) -> None:
         name = "scf.yield" if op.declaration is ops.yield_ and parent.startswith("scf.") else op.name
-        operands = op.operands
+        operands, location = op.operands, _location_text(op.location)
         if op.declaration.keeps_layout and not name.startswith("gl."):
             operands = [self.in_layout_of(op, value) for value in operands]
         results = ", ".join(map(self.define, op.results))
         self.lines.append(f'{results}{" = " if results else ""}"{name}"({", ".join(self.names[v] for v in operands)})')
         for index, region in enumerate(op.regions):
-            arguments = ", ".join(f"{self.define(value)}: {_type_text(value.type)}" for value in region.arguments)
+            arguments = ", ".join(f"{self.define(value)}: {_type_text(value.type)} loc({location})" for value in region.arguments)
             self.lines.append(f"{', ' if index else '('}{{ ^bb0({arguments}):")
             for inner in region.ops:
                 self.op(inner, name)
             self.lines.append("})" if region is op.regions[-1] else "}")
         taken, given = (", ".join(_type_text(value.type) for value in values) for values in (operands, op.results))
-        location = _location_text(op.location)
         if any(value.name for value in op.results):
             location = f"{_quote(chr(10).join(value.name for value in op.results))}({location})"
         self.lines.append(f"{self.attributes(op)} : ({taken}) -> ({given}) loc({location})")
@@ -247,6 +250,8 @@ def _bindings() -> tuple[Any, Any, Any]:
     from jaxlib.mlir import ir, passmanager
     from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 
+    # The bindings look for a Python module of each dialect, and would try to import a missing one for every op.
+    sys.modules["jaxlib.mlir.dialects.gl"] = types.ModuleType("gl")
     registry = ir.DialectRegistry()
     _jax_mlir_ext.register_dialects(registry)
     return ir, passmanager, registry

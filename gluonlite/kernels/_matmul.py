@@ -87,7 +87,8 @@ def matmul(
         out = gluon.empty(shape, out_dtype or (gl.bfloat16 if left.dtype in _BYTES else None), like=left)
     _, result = views(a=left, out=out)
     expect_dtype("out", result, (*_HALVES, gl.float32))
-    if result.shape != shape or any(extent > 1 and not stride for extent, stride in zip(shape, result.strides)):
+    repeats = 0 not in shape and any(extent > 1 and not stride for extent, stride in zip(shape, result.strides))
+    if result.shape != shape or repeats:
         cause = f"it has shape {result.shape} and strides {result.strides}"
         raise gluon.LaunchError(f"`out` must have shape {shape}, and a place for each element", cause=cause)
     scales = _scale("scale_a", scale_a, shape[-2], left), _scale("scale_b", scale_b, shape[-1], left)

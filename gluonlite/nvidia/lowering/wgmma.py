@@ -170,5 +170,5 @@ def _wgmma_wait(cx: Emitter, op: Op) -> list[Registers]:
     # Register operands stay in use until here, or LLVM would give their registers to other values.
     for started in cx.memory.in_flight.retired.get(op, ()):
         if started.access.operand == "a" and (words := cx.code.once(("read by", started.op), list)):
-            ptx(cx.code, "/* {} */", words)
+            ptx(cx.code, "", results=words)
     return [results.get(value) or cx[value] for value in op["deps"]]
