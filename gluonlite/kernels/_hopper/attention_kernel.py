@@ -80,14 +80,14 @@ def _produce(q: Any, k: Any, v: Any, queries: Any, blocks: Any, problem: Any) ->
     tile, turn, owed = 0, 0, (0, 0, 0)
     while problem.number(tile) < problem.tiles:
         batch, head, row, count = problem.locate(tile)
-        stage, barrier = queries.ring.acquire(tile, CONSUMERS * q.nbytes_per_cta)
-        for index in gl.static_range(CONSUMERS):
-            corner = [batch, head, row + index * q.block_shape[2], 0]
-            tma.async_load(q, corner, barrier, queries.stages.index(stage).index(index))
-        head //= problem.group
         for block in range(count - 1, -1, -1):  # the blocks that need a mask come first
-            place = (batch, head, block * problem.tiling.columns)
+            place = (batch, head // problem.group, block * problem.tiling.columns)
             turn = _load_block(k, blocks, turn, place)
+            if block == count - 1:
+                stage, barrier = queries.ring.acquire(tile, CONSUMERS * q.nbytes_per_cta)
+                for index in gl.static_range(CONSUMERS):
+                    corner = [batch, head, row + index * q.block_shape[2], 0]
+                    tma.async_load(q, corner, barrier, queries.stages.index(stage).index(index))
             if turn > 1:
                 turn = _load_block(v, blocks, turn, owed)
             owed = place
@@ -149,7 +149,7 @@ class Consumer:
 
     @gluon.jit
     def block(self, turn: Any) -> Any:
-        return self.blocks.stages.index(self.blocks.ring.wait(turn))
+        return self.blocks.stages.index(self.blocks.ring.stage(turn))
 
     @gluon.jit
     def start_scores(self, q: Any, turn: Any) -> Any:
@@ -190,11 +190,14 @@ class Consumer:
         """Adds the pending weights' block to the total, and gives the softmax of the next block."""
         pending, total, adds = state
         scores = self.start_scores(q, turn)
+        self.blocks.ring.wait(turn + 1)
         total = hopper.warpgroup_mma(pending, self.block(turn + 1), total, use_acc=adds, is_async=True)
         self.pass_turn()
         scores = hopper.warpgroup_mma_wait(1, [scores])
         self.blocks.ring.release(turn)
         weights, peak, factor = self.softmax(scores, peak, row, block, MASK)
+        # Waiting here for the next step's block also stops the assembler from moving the softmax below the MMA's wait.
+        self.blocks.ring.wait(turn + 2)
         total, weights = hopper.warpgroup_mma_wait(0, [total, weights])
         self.blocks.ring.release(turn + 1)
         return total, weights, peak, factor
@@ -228,6 +231,7 @@ def _consume(self: Any, out: Any, lse: Any) -> None:
     tile, turn = 0, 1
     batch, head, row, count = problem.locate(tile)
     q = self.take_queries(tile)
+    self.blocks.ring.wait(gl.to_tensor(0))
     scores = self.start_scores(q, gl.to_tensor(0))
     self.pass_turn()
     scores = hopper.warpgroup_mma_wait(0, [scores])
@@ -292,5 +296,5 @@ def attention(
         [(_consume, (Consumer(*channels, problem, index), out, lse)) for index in range(CONSUMERS)]  # type: ignore[call-arg]
         + [(_produce, (q, k, v, *channels, problem))],
         [4] * (CONSUMERS - 1) + [1],
-        [240, 24] if CONSUMERS == 2 else [160, 160, 32],
+        [232, 40] if CONSUMERS == 2 else [160, 160, 32],
     )
