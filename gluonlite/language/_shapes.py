@@ -23,6 +23,7 @@ from gluonlite.language._builtin import (
 )
 from gluonlite.language._constexpr import is_sequence
 from gluonlite.language._promotion import common_type, holds
+from gluonlite.language._structure import Leaf
 from gluonlite.language._tensor import apply, convert, layout_of, literal, method, shape_of, tensor, to_tensor
 from gluonlite.language._types import checked_shape
 
@@ -68,7 +69,7 @@ def zeros(shape: Sequence[int], dtype: dtype, layout: Any = None) -> tensor:
 @builtin
 def full_like(input: Any, value: Any, shape: Any = None, dtype: dtype | None = None, layout: Any = None) -> tensor:
     """A tensor that has `value` everywhere, with the shape, dtype and layout of `input` unless they are given."""
-    x = to_tensor(input)
+    x = input if isinstance(input, Leaf) else to_tensor(input)
     layout = layout_of(x) if layout is None and shape_of(x) else layout
     return full(shape_of(x) if shape is None else shape, value, dtype or x.dtype, layout)
 

@@ -9,12 +9,11 @@ from typing import Any
 from gluonlite import ir, layouts
 from gluonlite.core.dtypes import dtype, int32
 from gluonlite.ir import ops
-from gluonlite.language import _constexpr
 from gluonlite.language._builtin import axis_index, builtin, element_type, emit, instance, static_int, static_ints
 from gluonlite.language._shapes import broadcast_all, chosen_layout
 from gluonlite.language._structure import Leaf
 from gluonlite.language._tensor import apply, integer, shape_of, tensor, to_tensor
-from gluonlite.language._types import extents, shared_memory_descriptor_type
+from gluonlite.language._types import shared_memory_descriptor_type
 
 
 def shared_layout(layout: Any) -> Any:
@@ -37,9 +36,9 @@ class shared_memory_descriptor(Leaf):
         return shared_memory_descriptor_type(self.dtype, shape_of(self), self.layout, self.handle.type.alloc_shape)
 
     @property
-    def shape(self) -> _constexpr.tuple:
+    def shape(self) -> list[int]:
         """The extents."""
-        return extents(shape_of(self))
+        return list(shape_of(self))
 
     @property
     def rank(self) -> int:
