@@ -237,6 +237,7 @@ def _consume(self: Any, out: Any, lse: Any) -> None:
     scores = hopper.warpgroup_mma_wait(0, [scores])
     self.blocks.ring.release(gl.to_tensor(0))
     weights, peak, _ = self.softmax(scores, lowest, row, count - 1, True)
+    self.blocks.ring.wait(turn)
     sums, pending = _lane_sums(weights), self.operand(weights, total)
 
     while problem.number(tile) < problem.tiles:

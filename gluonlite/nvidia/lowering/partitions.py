@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from gluonlite.core.errors import OutOfResources
@@ -17,6 +18,7 @@ from gluonlite.lowering.emitter import Emitter, Registers, keys_of
 from gluonlite.lowering.hardware import Hardware
 from gluonlite.lowering.llvm_types import I32, stored_bits
 from gluonlite.lowering.passes.allocation import Scratch
+from gluonlite.lowering.passes.dataflow import LOOPS, walk_with_warps
 from gluonlite.nvidia.lowering import budgets
 from gluonlite.nvidia.lowering.budgets import GROUP_WARPS
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
@@ -128,24 +130,45 @@ class Workers:
 
     # The workers
 
-    def _emit_workers(self, cx: Emitter, parameters: dict[Value, Registers]) -> None:
+    def _next_command(self, cx: Emitter) -> Any:
+        """Sleeps until there is a site to run or the kernel ends, and takes part in cluster barriers meanwhile."""
         code = cx.code
-        self._trade(cx, self.at_launch, budgets.FEWEST)
-        head, work, done = code.new_block(), code.new_block(), code.new_block()
+        head, joins, done = code.new_block(), code.new_block(), code.new_block()
         code.branch(head)
         code.start(head)
         self._meet(cx)
         command = cx.hardware.uniform(cx.hardware.load_shared(self._mailbox(cx), 4)[0])
-        code.cbranch(code.equal(command, _EXIT), done, work)
-        code.start(work)
-        cases: list[tuple[Any, Callable[[], None]]] = []
         if self._wakes_for_cluster:
-            cases.append((code.equal(command, _CLUSTER_BARRIER), lambda: cluster_barrier(cx, relaxed=False)))
-        for number, site in enumerate(self.sites, _FIRST_SITE):
-            cases.append((code.equal(command, number), lambda site=site: self._emit_groups(cx, site, parameters)))  # type: ignore[misc]
-        _one_of(cx, cases)
+            code.cbranch(code.equal(command, _CLUSTER_BARRIER), joins, done)
+            code.start(joins)
+            cluster_barrier(cx, relaxed=False)
+            code.branch(head)
+            code.start(done)
+        return command
+
+    def _emit_workers(self, cx: Emitter, parameters: dict[Value, Registers]) -> None:
+        """The sites come in the order of the source, and in a loop only if one of them does.
+
+        LLVM would move a worker's invariants out of that loop, to where it has the fewest registers.
+        """
+        code = cx.code
+        self._trade(cx, self.at_launch, budgets.FEWEST)
+        first, head, done = self._next_command(cx), code.new_block(), code.new_block()
+        entry = [first], code.block
         code.branch(head)
-        code.start(done)
+        code.start(head)
+        (command,) = (awaited,) = code.join(entry)
+
+        def run(site: Op) -> list[Any]:
+            self._emit_groups(cx, site, parameters)
+            return [self._next_command(cx)]
+
+        for number, site in enumerate(self.sites, _FIRST_SITE):
+            (command,) = code.choose(code.equal(command, number), partial(run, site), partial(list, [command]))
+        if any(op in self.sites and any(o.declaration in LOOPS for o in around) for op, _, around in walk_with_warps(self.kernel)):
+            awaited.add_incoming(command, code.block)
+            code.cbranch(code.equal(command, _EXIT), done, head)
+            code.start(done)
         code.ret_void()
 
     def _emit_groups(self, cx: Emitter, site: Op, parameters: dict[Value, Registers]) -> None:
@@ -158,7 +181,7 @@ class Workers:
             self._trade(cx, budgets.FEWEST, budget)
             inside = sorted((w.stop, index) for index, w in enumerate(self.sites[site], 1) if w.start in warps)
             cases = [
-                (below(stop), lambda index=index: self._emit_worker(cx, site, index, parameters))
+                (below(stop), partial(self._emit_worker, cx, site, index, parameters))
                 for stop, index in inside
             ]
             _one_of(cx, cases + [(None, lambda: None)] * (not inside or inside[-1][0] < warps.stop))
@@ -169,7 +192,7 @@ class Workers:
         cases, first = [], self.own
         for budget, groups in itertools.groupby(self._budgets(site)[1]):
             warps = range(first, first := first + GROUP_WARPS * len(list(groups)))
-            cases.append((below(warps.stop), lambda warps=warps, budget=budget: run(warps, budget)))
+            cases.append((below(warps.stop), partial(run, warps, budget)))
         _one_of(cx, cases)
 
     def _emit_worker(self, cx: Emitter, site: Op, index: int, parameters: dict[Value, Registers]) -> None:
