@@ -47,13 +47,8 @@ def configure(
     if blocks is not None and not isinstance(blocks, Iterable):
         raise LaunchError(f"blocks is {blocks!r}", fix="pass a list of program ids, such as [0] or [(2, 1)]")
     chosen = None if blocks is None else tuple(dict.fromkeys(map(_program_id, blocks)))
-    given: dict[str, Any] = {
-        "blocks": chosen,
-        "loop_limit": loop_limit,
-        "checks": checks,
-        "seed": seed,
-        "progress": progress,
-    }
+    given: dict[str, Any] = {"blocks": chosen, "loop_limit": loop_limit, "checks": checks}
+    given |= {"seed": seed, "progress": progress}
     token = CURRENT.set(replace(CURRENT.get(), **{name: value for name, value in given.items() if value is not None}))
     try:
         yield

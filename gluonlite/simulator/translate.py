@@ -22,21 +22,13 @@ from gluonlite.simulator.code import BasicBlock, Builder, Edge, InstructionSet, 
 from gluonlite.simulator.memory import Order, Space
 from gluonlite.simulator.shared_memory import RANK_SHIFT
 from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import BOOL, F16, F32, F64, U8, U16, U32, U64, UNSIGNED, Value, named_dtype, select
+from gluonlite.simulator.values import BOOL, F16, F32, F64, U16, U64, UNSIGNED, Value, named_dtype, select
 
 if TYPE_CHECKING:
     from llvmlite import ir
 
-_SCALARS: dict[str, np.dtype] = {
-    "i1": BOOL,
-    "i8": U8,
-    "i16": U16,
-    "i32": U32,
-    "i64": U64,
-    "half": F16,
-    "float": F32,
-    "double": F64,
-}
+_SCALARS: dict[str, np.dtype] = {"i1": BOOL, "half": F16, "float": F32, "double": F64}
+_SCALARS |= {f"i{8 * size}": dtype for size, dtype in UNSIGNED.items()}
 _SHARED_SPACE = 3
 _SCOPES = {"wavefront": Scope.BLOCK, "workgroup": Scope.BLOCK, "agent": Scope.DEVICE, None: Scope.DEVICE}
 _BOTH_WAYS = ("acq_rel", "seq_cst")

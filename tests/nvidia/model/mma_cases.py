@@ -63,8 +63,8 @@ def wgmma(
         ptx += f"""add.u32 r0, smem, {offset}; bfe.u32 r0, r0, 4, 14; cvt.u64.u32 {register}, r0;
             or.b64 {register}, {register}, {_MODES[swizzle] << 62 | stride >> 4 << 32 | leading >> 4 << 16:#x};"""
     flags = ["q", *(scales[1:] if result != "s32" else ()), *(transposes[registers:] if size == 2 else ())]
-    ptx += f"""wgmma.fence.sync.aligned;
-        {opcode} {_registers("d", count)}, {_registers("a", 4) if registers else "l4"}, l5, {", ".join(map(str, flags))};
+    operands = [_registers("d", count), _registers("a", 4) if registers else "l4", "l5", *map(str, flags)]
+    ptx += f"""wgmma.fence.sync.aligned; {opcode} {", ".join(operands)};
         wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"""
 
     def arguments(draws):
