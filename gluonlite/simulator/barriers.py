@@ -88,7 +88,7 @@ def wait(threads: Threads, barriers: dict[Barrier, list[int]]) -> Stall | None:
     """Let `threads` go on once each barrier has completed for its warps."""
     held = [barrier for barrier, warps in barriers.items() for warp in warps if barrier.holds(warp)]
     if held:
-        return Stall(held[0].explain, some_ready=len(held) < len(threads.warps), secondary=True)
+        return Stall(held[0].explain, some_ready=len(held) < len(threads.warps), suspicion=0)
     for barrier, warps in barriers.items():
         barrier.let_through(warps)
     return None

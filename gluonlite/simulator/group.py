@@ -26,8 +26,8 @@ class Stall:
     """What it waits for, and the likely fix if that never comes."""
     some_ready: bool = False
     """Whether some of the warps could go on alone."""
-    secondary: bool = False
-    """Whether it only waits for other warps to get here, so that the cause of a deadlock is likely elsewhere."""
+    suspicion: int = 1
+    """How likely a deadlock's cause is here: 0 if it only waits for other warps, 2 if what it awaits came in part."""
 
 
 class Group:

@@ -1,4 +1,4 @@
-"""Decides what runs next, and reports a deadlock when nothing can.
+"""Decides what runs next.
 
 Clusters run one after another, and the groups of a cluster take turns as they stall. Other clusters start early only
 when one spins on global memory. The checks go by happens-before, so they do not depend on this order.
@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from gluonlite.core.errors import KernelFault, LaunchError
+from gluonlite.core.errors import LaunchError
 from gluonlite.core.program import Program
-from gluonlite.simulator import settings
+from gluonlite.simulator import deadlock, settings
 from gluonlite.simulator.arguments import ByValue, HostArray
 from gluonlite.simulator.code import Builder, InstructionSet
 from gluonlite.simulator.group import Group
@@ -129,7 +129,7 @@ class _Scheduler:
             stuck_rounds = stuck_rounds + 1 if stuck and not fresh and len(resident) == len(clusters) else 0
             if stuck_rounds == _STUCK_ROUNDS:
                 if not any(group.divisible for groups in resident for group in groups):
-                    raise _deadlock([group for groups in resident for group in groups])
+                    raise deadlock.report([group for groups in resident for group in groups])
                 resident, stuck_rounds = list(map(_divide, resident)), 0
 
     def _advance(self, groups: list[Group], bar: Any) -> list[Group]:
@@ -148,40 +148,9 @@ class _Scheduler:
             elif any(group.divisible for group in groups):
                 groups = _divide(groups)
             else:
-                raise _deadlock(groups)
+                raise deadlock.report(groups)
         return groups
 
 
 def _divide(groups: list[Group]) -> list[Group]:
     return [part for group in groups for part in (group.divide() if group.divisible else [group])]
-
-
-def _explain(group: Group) -> tuple[str, str]:
-    if group.stall is not None:
-        return group.stall.explain()
-    fix = "check that some block sets the flag, and to the value awaited"
-    if group.launch.settings.blocks is not None:
-        fix += "; `simulator.configure(blocks=...)` may have left that block out"
-    return "memory that no running block changes, in a loop", fix
-
-
-def _deadlock(groups: list[Group]) -> KernelFault:
-    waits: list[tuple[Group, range, str, str]] = []
-    for group in sorted(groups, key=lambda group: (group.block.cluster.number, group.rows.start)):
-        what, fix = _explain(group)
-        if waits and (last := waits[-1])[0].block is group.block and last[1].stop == group.warps.start:  # noqa: SIM102
-            if (last[0].note.location, last[2]) == (group.note.location, what):
-                waits[-1] = last[0], range(last[1].start, group.warps.stop), what, fix
-                continue
-        waits.append((group, group.warps, what, fix))
-    waits.sort(key=lambda wait: wait[0].stall is not None and wait[0].stall.secondary)
-    lines = [
-        f"{group.block.describe(warps)} at {group.note.location}\n{group.note.location.excerpt()}".rstrip()
-        + f"\n    waiting for {what}"
-        for group, warps, what, _ in waits[:8]
-    ]
-    lines += [f"and {len(waits) - 8} more"] * (len(waits) > 8)
-    primary = [wait for wait in waits if not (wait[0].stall and wait[0].stall.secondary)] or waits
-    fix = "\n".join(dict.fromkeys(wait[3] for wait in primary[:8]))
-    location = waits[0][0].note.location
-    return KernelFault("deadlock", "this wait never ends", cause="\n".join(lines), fix=fix, location=location)

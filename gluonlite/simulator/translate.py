@@ -277,8 +277,10 @@ class _Translator:
             return code.effect(_fail("this assumption is false", "correct or remove the `assume`"), guard=broken)
         if name == "vprintf":
             return [code.constant(0, dtype) for dtype in dtypes]
-        if name.startswith("llvm.") and (function := operations.INTRINSICS.get(name.split(".")[1])):
-            return self._map(function, dtypes, call.args)
+        if name.startswith("llvm.") and dtypes:
+            stem = name.split(".")[1]
+            if function := operations.INTRINSICS.get(stem) or operations.cast(stem, dtypes[0]):
+                return self._map(function, dtypes, call.args)
         return code.models.call(code, name, [register for x in call.args for register in self._operand(x)], dtypes)
 
     def _assembly(self, call: Any) -> list[Register]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -58,20 +60,35 @@ def flush(x: Value) -> Value:
     return np.where(tiny, x * x.dtype.type(0), x) if tiny.any() else x
 
 
+def _error_sign(name: str, nearest: float, *operands: float) -> int:
+    """The sign of the exact result less `nearest`, in float64."""
+    if math.isnan(nearest) or not all(map(math.isfinite, operands)) or (name in ("div", "rcp") and not operands[-1]):
+        return 0
+    if math.isinf(nearest):
+        return -1 if nearest > 0 else 1
+    near, exact = Fraction(nearest), [Fraction(x) for x in operands]
+    function = {"sub": operator.sub, "add": operator.add, "fma": lambda a, b, c: a * b + c}.get(name, FUNCTIONS[name])
+    error = exact[0] - near * near if name == "sqrt" else function(*exact) - near
+    return (error > 0) - (error < 0)
+
+
 def rounded(name: str, direction: str) -> Callable[..., Value]:
     """The operation `name`, rounded to its operands' type in the `direction` that PTX calls so."""
+    to_nearest = _IN_OWN_TYPE.get(name) or arithmetic.in_double(FUNCTIONS[name])
     if direction not in DIRECTIONS:
-        return _IN_OWN_TYPE.get(name) or arithmetic.in_double(FUNCTIONS[name])
+        return to_nearest
 
-    def function(*operands: Value) -> Value:
-        # Negating twice gives an exact zero sum the sign it has when rounding down.
-        wide = [x.astype(F64) for x in operands]
-        exact = FUNCTIONS[name](*wide)
-        if direction == "rm" and name in ("add", "sub", "fma"):
-            exact = -FUNCTIONS[name](-wide[0], *wide[1:-1], -wide[-1])
-        return arithmetic.to_float(exact, operands[0].dtype, DIRECTIONS[direction])
+    def directed(toward: float, *operands: Value) -> Value:
+        if operands[0].dtype != F64:
+            return arithmetic.to_float(FUNCTIONS[name](*(x.astype(F64) for x in operands)), operands[0].dtype, toward)
+        nearest = to_nearest(*operands)
+        error = np.vectorize(partial(_error_sign, name), otypes=[int])(nearest, *operands)
+        return np.where(error * np.sign(toward or -nearest) > 0, np.nextafter(nearest, toward), nearest)
 
-    return function
+    if direction == "rm" and name in ("add", "sub", "fma"):
+        # A sum that is exactly zero is negative when rounding down.
+        return lambda first, *rest: -directed(np.inf, -first, *rest[:-1], -rest[-1])
+    return partial(directed, DIRECTIONS[direction])
 
 
 def _clamped(op: Instruction, x: Value) -> Value:
@@ -94,11 +111,8 @@ def _clamped(op: Instruction, x: Value) -> Value:
 def _arithmetic(op: Instruction) -> None:
     if not op.types[-1].is_float:
         return integer_arithmetic(op)
-    direction = op.one_of(DIRECTIONS)
-    if direction and op.types[-1].item == F64:
-        raise op.unsupported()
     name = op.parts[0].replace("mad", "fma") + ".NaN" * ("NaN" in op)
-    plain = function = rounded(name, direction)
+    plain = function = rounded(name, op.one_of(DIRECTIONS))
     if "ftz" in op:
         function = lambda *operands: flush(plain(*map(flush, operands)))  # noqa: E731
     if "sat" in op or "relu" in op:

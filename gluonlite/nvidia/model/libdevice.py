@@ -28,7 +28,7 @@ def _widened(function: Function, sign: str) -> Function:
 
 # These take their operands as they come.
 _EXACT: dict[str, Function] = {
-    **dict.fromkeys(("fma", "fmaf", "fma_rn"), arithmetic.fma),
+    **dict.fromkeys(("fma", "fmaf"), arithmetic.fma),
     **dict.fromkeys(("nextafter", "nextafterf"), np.nextafter),
     **dict.fromkeys(("abs", "llabs"), arithmetic.on_signed(np.abs)),
     **dict.fromkeys(("popc", "popcll"), arithmetic.count_ones),
@@ -67,9 +67,8 @@ def _function(name: str, dtype: np.dtype) -> Function | None:
         return lambda x: x.view(dtype)
     if match := re.fullmatch(r"(float|double|u?int|u?ll)2(float|double|u?int|u?ll)_(r[nzdu])", name):
         return _conversion(match[1], match[2], _DIRECTIONS[match[3]], dtype)
-    if match := re.fullmatch(r"(?:[fd](add|sub|mul|div|rcp|sqrt|rsqrt)|(fma)f(?:_ieee)?)_(r[nzdu])", name):
-        possible = dtype != F64 or match[3] == "rn"
-        return floating.rounded(match[1] or match[2], _DIRECTIONS[match[3]]) if possible else None
+    if match := re.fullmatch(r"(?:[fd](add|sub|mul|div|rcp|sqrt|rsqrt)|(fma)f?(?:_ieee)?)_(r[nzdu])", name):
+        return floating.rounded(match[1] or match[2], _DIRECTIONS[match[3]])
     return math_library.function(name.removeprefix("fast_"), dtype)
 
 

@@ -154,6 +154,9 @@ class MBarrier:
     def has_completed(self, parity: int) -> bool:
         return self.phase % 2 != parity
 
+    def has_begun(self) -> bool:
+        return bool(self._current.arrivals or self._current.landed_bytes)
+
     def let_through(self, warps: list[int], site: Site) -> None:
         clocks, waits = self._ordering.clocks, self._waits
         if self._checks and (clocks[warps] < self._before_last.needs).any():
@@ -279,7 +282,8 @@ def _wait(op: Instruction) -> None:
         held = [key for key in requests if not _look_up(threads, site, key[0]).has_completed(key[1])]
         if held:
             some_ready = len({warp for key in held for warp in requests[key]}) < len(threads.warps)
-            return Stall(partial(_look_up(threads, site, held[0][0]).explain, held[0][1]), some_ready)
+            barrier = _look_up(threads, site, held[0][0])
+            return Stall(partial(barrier.explain, held[0][1]), some_ready, suspicion=1 + barrier.has_begun())
         for (place, _), warps in requests.items():
             use(threads, site, place, warps).let_through(warps, site)
         return None

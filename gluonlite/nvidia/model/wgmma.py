@@ -166,7 +166,7 @@ def _wait(op: Instruction) -> None:
         teams = {warp: range(_leader(block, warp), _leader(block, warp) + 4) for warp in times}
         if any(backlog.issued[teams[warp].start : teams[warp].stop].min() < time for warp, time in times.items()):
             fix = "run every MMA in all four warps of a warpgroup"
-            return Stall(lambda: ("the other warps of its warpgroup to start the MMA", fix), secondary=True)
+            return Stall(lambda: ("the other warps of its warpgroup to start the MMA", fix), suspicion=0)
         for warp, time in times.items():
             state, agent = states[warp], backlog.first_agent + teams[warp].start
             state.fenced = False

@@ -98,9 +98,9 @@ def float_cases():
     yield from same_type("div.rn copysign", ["f32", "f64"], 2)
     yield from same_type("sqrt.rn rcp.rn", ["f32", "f64"], 1)
     for direction in DIRECTIONS[1:]:
-        yield from same_type(" ".join(f"{name}.{direction}" for name in ("add", "sub", "mul", "div")), ["f32"], 2)
-        yield from same_type(f"sqrt.{direction} rcp.{direction}", ["f32"], 1)
-        yield from same_type(f"fma.{direction}", ["f32"], 3)
+        yield from same_type(" ".join(f"{name}.{direction}" for name in ("add", "sub", "mul", "div")), ["f32", "f64"], 2)
+        yield from same_type(f"sqrt.{direction} rcp.{direction}", ["f32", "f64"], 1)
+        yield from same_type(f"fma.{direction}", ["f32", "f64"], 3)
     for name in ["eq", "ne", "lt", "le", "gt", "ge", "equ", "neu", "ltu", "leu", "gtu", "geu", "num", "nan"]:
         yield lanewise(f"setp.{name}.f32", ["pred", "f32", "f32"])
     for opcode in ["lt.s32", "ge.u16", "hi.u32", "ls.u64", "eq.b64", "lt.f64", "geu.f16", "gt.bf16"]:

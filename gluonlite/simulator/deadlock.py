@@ -1,0 +1,53 @@
+"""The report for warps that can never go on."""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple
+
+from gluonlite.core.errors import KernelFault
+from gluonlite.core.location import Location
+from gluonlite.simulator.group import Group
+from gluonlite.simulator.machine import Block
+
+_MOST_SHOWN = 8
+
+
+class _Wait(NamedTuple):
+    block: Block
+    partitions: tuple[bool, ...]
+    location: Location
+    what: str
+    fix: str
+    suspicion: int
+
+
+def _wait_of(group: Group) -> _Wait:
+    partitions = tuple(group.warps.start in partition.warps for partition in group.launch.program.partitions)
+    place = group.block, partitions, group.note.location
+    if group.stall is not None:
+        return _Wait(*place, *group.stall.explain(), group.stall.suspicion)
+    fix = "check that some block sets the flag, and to the value awaited"
+    if group.launch.settings.blocks is not None:
+        fix += "; `simulator.configure(blocks=...)` may have left that block out"
+    return _Wait(*place, "a change to memory that it reads in a loop", fix, 1)
+
+
+def report(groups: list[Group]) -> KernelFault:
+    """Says where each partition waits, the likeliest cause first."""
+    waits = []
+    ordered = sorted(groups, key=lambda group: (group.block.cluster.number, group.rows.start))
+    for wait, alike in itertools.groupby(ordered, _wait_of):
+        members = list(alike)
+        waits.append((wait, range(members[0].warps.start, members[-1].warps.stop)))
+    waits.sort(key=lambda item: -item[0].suspicion)
+    lines = [
+        f"{wait.block.describe(warps)} at {wait.location}\n{wait.location.excerpt()}".rstrip()
+        + f"\n    waiting for {wait.what}"
+        for wait, warps in waits[:_MOST_SHOWN]
+    ]
+    if len(waits) > _MOST_SHOWN:
+        lines.append(f"and {len(waits) - _MOST_SHOWN} more")
+    first = waits[0][0]
+    fix = "\n".join(dict.fromkeys(wait.fix for wait, _ in waits[:_MOST_SHOWN] if wait.suspicion == first.suspicion))
+    return KernelFault("deadlock", "this wait never ends", cause="\n".join(lines), fix=fix, location=first.location)
