@@ -24,7 +24,10 @@ MISTAKES = {
     5: (("elementwise", "[4, 1], [1, 0]", "[4, 1], [1, 1]"), (REFUSED, "BlockedLayout", "order")),
     6: (("elementwise", "([1, 4], [2", "([1, 3], [2"), (REFUSED, "BlockedLayout", "size_per_thread")),
     7: (("elementwise", "[2, 64, 64]", "[16, 64, 64]"), (gluon.OutOfResources, "allocate_shared_memory", "ring")),
-    8: (("elementwise", "total + stage.load(other)", "stage.load(layout)"), (REFUSED, "total", "in the loop", "convert_layout")),
+    8: (
+        ("elementwise", "total + stage.load(other)", "stage.load(layout)"),
+        (REFUSED, "total", "in the loop", "convert_layout"),
+    ),
     9: (("elementwise", "index(step % 2)", "index(2)"), (REFUSED, "index(2)", "2")),
     10: (("elementwise", "64, gl.SliceLayout(1,", "64, gl.SliceLayout(0,"), (REFUSED, "rows[:, None]", "SliceLayout")),
     12: (("elementwise", "(4, 1, 8,", "(4, 0, 8,"), (REFUSED, "SwizzledSharedLayout", "per_phase")),

@@ -98,7 +98,9 @@ def float_cases():
     yield from same_type("div.rn copysign", ["f32", "f64"], 2)
     yield from same_type("sqrt.rn rcp.rn", ["f32", "f64"], 1)
     for direction in DIRECTIONS[1:]:
-        yield from same_type(" ".join(f"{name}.{direction}" for name in ("add", "sub", "mul", "div")), ["f32", "f64"], 2)
+        yield from same_type(
+            " ".join(f"{name}.{direction}" for name in ("add", "sub", "mul", "div")), ["f32", "f64"], 2
+        )
         yield from same_type(f"sqrt.{direction} rcp.{direction}", ["f32", "f64"], 1)
         yield from same_type(f"fma.{direction}", ["f32", "f64"], 3)
     for name in ["eq", "ne", "lt", "le", "gt", "ge", "equ", "neu", "ltu", "leu", "gtu", "geu", "num", "nan"]:
