@@ -21,10 +21,13 @@ class BankRule:
     banks: int
     phase: tuple[int, ...]
     """Two lanes are in the same phase if their XOR is in the span of these."""
+    merges: bool = False
+    """Whether two phases become one when lanes 1 or 2 apart want the same address."""
 
-    def phase_in(self, lanes: Sequence[int]) -> tuple[int, ...]:
-        """`phase`, for a warp with one lane bit for each of `lanes`."""
-        return gf2.intersection(self.phase, gf2.units(len(lanes)))
+    def phase_in(self, lanes: Sequence[int], *, merged: bool = True) -> tuple[int, ...]:
+        """`phase`, for a warp whose lane bits have these columns."""
+        more = (1 << len(self.phase),) if merged and self.merges and 0 in lanes[:2] else ()
+        return gf2.intersection(self.phase + more, gf2.units(len(lanes)))
 
     def ways(self, lane_bytes: Sequence[int]) -> int:
         """How many turns a phase takes, given each lane bit's XOR into the byte address."""
@@ -34,7 +37,7 @@ class BankRule:
 
 _IN_ORDER = {4: BankRule(32, gf2.units(5)), 8: BankRule(32, gf2.units(4)), 16: BankRule(32, gf2.units(3))}
 _LOADS = {
-    "nvidia": _IN_ORDER,
+    "nvidia": {**_IN_ORDER, 8: BankRule(32, gf2.units(4), merges=True), 16: BankRule(32, gf2.units(3), merges=True)},
     "cdna3": {**_IN_ORDER, 16: BankRule(32, (1, 2, 20))},
     "cdna4": {4: BankRule(64, gf2.units(6)), 8: BankRule(64, gf2.units(5)), 16: BankRule(64, (1, 2, 12, 20))},
 }

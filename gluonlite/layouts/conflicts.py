@@ -75,7 +75,8 @@ def bank_report(
     pattern = accessor.best(tile.vector_bytes)
     width = size << len(pattern.group)
     rule = bank_rule(accessor.banks, width, store=store)
-    lanes = gf2.span(rule.phase_in(holding.lanes))
+    # Merging two phases can only save turns, so like Gluon the report does not count what it fails to save.
+    lanes = gf2.span(rule.phase_in(holding.lanes, merged=False))
     offsets = [gf2.apply(pattern.thread_offsets, lane) for lane in lanes]
 
     # With XOR alone every phase collides alike. Padding and packing add, so there a phase's start matters too: through

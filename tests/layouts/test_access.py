@@ -14,7 +14,7 @@ from gluonlite.layouts import (
     registers,
     strategies,
 )
-from tests.layouts.executor import contents, touched
+from tests.layouts.models import contents, touched
 
 WGMMA = NVMMADistributedLayout([3, 0], [4, 1], [16, 176, 16])
 MMA = NVMMADistributedLayout([2, 0], [2, 2], [16, 8])

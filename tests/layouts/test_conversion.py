@@ -14,7 +14,7 @@ from gluonlite.layouts import (
     strategies,
     to_linear_layout,
 )
-from tests.layouts.executor import Run, contents
+from tests.layouts.models import Run, stays_within
 
 SIZES = st.sampled_from([4, 2, 1, 8])
 WGMMA = NVMMADistributedLayout([3, 0], [4, 1], [16, 128, 16])
@@ -26,16 +26,6 @@ def planned(src, dst, shape, size, banks="nvidia", matrix=False, **options):
     plan = plan_conversion(src, dst, shape, size, banks=banks, matrix_load=matrix, matrix_store=matrix, **options)
     assert Run(plan, src, dst, shape, size, banks).conflicts == plan.cost.bank_conflicts == 0
     return plan
-
-
-def stays_within(src, dst, shape, threads):
-    """Whether each group of this many threads already holds what it will need."""
-
-    def groups(layout):
-        held = contents(layout, shape)
-        return [{e for t in held[i : i + threads] for e in t.values()} for i in range(0, len(held), threads)]
-
-    return all(need <= have for have, need in zip(groups(src), groups(dst)))
 
 
 @pytest.mark.parametrize(("banks", "lanes"), [("nvidia", 32), ("cdna3", 64), ("cdna4", 64)])

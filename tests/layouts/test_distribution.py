@@ -29,7 +29,7 @@ from gluonlite.layouts import (
     strategies,
     to_linear_layout,
 )
-from tests.layouts.executor import contents
+from tests.layouts.models import contents
 
 WGMMA = NVMMADistributedLayout([3, 0], [4, 1], [16, 176, 16])
 BLOCKED = BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0])

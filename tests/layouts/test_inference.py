@@ -28,7 +28,7 @@ from gluonlite.layouts import (
     strategies,
     to_linear_layout,
 )
-from tests.layouts.executor import contents
+from tests.layouts.models import contents, shapes_of
 
 LANES = st.sampled_from([32, 64])
 WGMMA = NVMMADistributedLayout([3, 0], [4, 1], [16, 176, 16])
@@ -50,15 +50,10 @@ def addresses(layout, array):
     return {value: tile.byte_of(tile.offset(linear.flatten(index))) for index, value in np.ndenumerate(array)}
 
 
-def other_shape(data, array):
-    cuts = sorted(data.draw(st.lists(st.integers(0, array.size.bit_length() - 1), max_size=3)))
-    return [1 << high - low for low, high in zip([0, *cuts], [*cuts, array.size.bit_length() - 1])]
-
-
 @given(st.data(), LANES)
 def test_reshape_and_permute(data, lanes):
     layout, x = drawn(data, lanes)
-    shape, order = other_shape(data, x), data.draw(st.permutations(range(x.ndim)))
+    shape, order = data.draw(shapes_of(x.size)), data.draw(st.permutations(range(x.ndim)))
     assert values(reshape_layout(layout, x.shape, shape), x.reshape(shape)) == values(layout, x)
     assert values(permute_layout(layout, x.shape, order), x.transpose(order)) == values(layout, x)
 
@@ -67,7 +62,7 @@ def test_reshape_and_permute(data, lanes):
 def test_shared_reshape_and_permute(data):
     _, x = drawn(data, 32)
     layout = data.draw(strategies.shared_layouts(x.shape, 2))
-    shape, order = other_shape(data, x), data.draw(st.permutations(range(x.ndim)))
+    shape, order = data.draw(shapes_of(x.size)), data.draw(st.permutations(range(x.ndim)))
     assert addresses(reshape_layout(layout, x.shape, shape), x.reshape(shape)) == addresses(layout, x)
     assert addresses(permute_layout(layout, x.shape, order), x.transpose(order)) == addresses(layout, x)
 

@@ -24,7 +24,7 @@ from gluonlite.layouts import (
     registers,
     strategies,
 )
-from tests.layouts.executor import extra_turns
+from tests.layouts.models import extra_turns
 
 SIZES = st.sampled_from([4, 2, 1, 8])
 VENDORS = st.sampled_from([("nvidia", 32), ("cdna3", 64), ("cdna4", 64)])

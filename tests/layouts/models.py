@@ -1,6 +1,8 @@
-"""Follows plans thread by thread, as the hardware would. A register's value is the number of the element in it."""
+"""Brute-force models that go thread by thread. A register holds the number of its element."""
 
 from collections import Counter
+
+from hypothesis import strategies as st
 
 from gluonlite.layouts import gf2, registers
 
@@ -38,6 +40,23 @@ def contents(layout, shape):
     keys = registers(layout, shape)
     starts = gf2.combinations(layout.to_linear(shape).columns("lane", "warp", "block"))
     return [{key: key ^ start for key in keys} for start in starts]
+
+
+def stays_within(src, dst, shape, threads):
+    """Whether each group of this many threads already holds what it will need."""
+
+    def groups(layout):
+        held = contents(layout, shape)
+        return [{e for t in held[i : i + threads] for e in t.values()} for i in range(0, len(held), threads)]
+
+    return all(need <= have for have, need in zip(groups(src), groups(dst)))
+
+
+def shapes_of(size):
+    """A strategy for the shapes with this many elements."""
+    bits = size.bit_length() - 1
+    cuts = st.lists(st.integers(0, bits), max_size=3).map(sorted)
+    return cuts.map(lambda inner: tuple(1 << high - low for low, high in zip([0, *inner], [*inner, bits])))
 
 
 def touched(access, step, threads, lanes, element_bytes, block=0):
