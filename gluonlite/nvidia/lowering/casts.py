@@ -20,7 +20,7 @@ _HALVES = {dtypes.float16: "f16", dtypes.bfloat16: "bf16"}
 def _on_pairs(target: Target, old: dtype, new: dtype, rounding: str) -> str | None:
     """The instruction that converts two values at once."""
     if old.is_fp32() and new in _HALVES:
-        return f"cvt.rz.{_HALVES[new]}x2.f32" if rounding == "rtz" else None
+        return f"cvt.{'rz' if rounding == 'rtz' else 'rn'}.{_HALVES[new]}x2.f32"
     if "fp8" not in target.features:
         return None
     if old in _FP8 and new.is_fp16():
