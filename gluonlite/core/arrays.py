@@ -65,16 +65,18 @@ def derives_from(cls: type, module: str, name: str) -> bool:
 
 def view(array: Any) -> ArrayView:
     """Describe a NumPy, torch or CuPy array, or anything with DLPack or the CUDA array interface."""
-    if derives_from(type(array), "torch", "Tensor"):
-        return _from_torch(array)
+    return _describer(type(array))(array)  # type: ignore[arg-type]
+
+
+@functools.cache
+def _describer(cls: type) -> Callable[[Any], ArrayView]:
+    known = {("torch", "Tensor"): _from_torch, ("numpy", "ndarray"): _from_numpy, ("cupy", "ndarray"): _from_cupy}
+    return next((describe for name, describe in known.items() if derives_from(cls, *name)), _from_protocol)
+
+
+def _from_protocol(array: Any) -> ArrayView:
     if hasattr(array, "_array_view"):
         return array._array_view
-    if derives_from(type(array), "numpy", "ndarray"):
-        return _from_numpy_like(array, array.ctypes.data, HOST, None, array.flags.writeable)
-    if derives_from(type(array), "cupy", "ndarray"):
-        kind = dlpack.ROCM if sys.modules["cupy"].cuda.runtime.is_hip else dlpack.CUDA
-        number = array.device.id
-        return _from_numpy_like(array, array.data.ptr, Place(kind, number), _cupy_stream(number), True)
     if hasattr(array, "__dlpack__"):
         return _from_dlpack(array)
     if hasattr(array, "__cuda_array_interface__"):
@@ -164,19 +166,26 @@ def _cupy_stream(number: int) -> StreamSource:
     return lambda: sys.modules["cupy"].cuda.get_current_stream(number).ptr
 
 
+_torch_facts: dict[tuple[Any, int], tuple[dtypes.dtype, Place, StreamSource]] = {}
+"""By dtype and GPU: the element type, place and stream of a tensor."""
+
+
 def _from_torch(tensor: Any) -> ArrayView:
-    torch = sys.modules["torch"]
-    if tensor.layout is not torch.strided or not (tensor.is_cuda or tensor.is_cpu):
-        raise LaunchError(
-            f"kernels cannot take a {tensor.layout} tensor on {tensor.device}",
-            fix="pass a dense tensor on a GPU or the CPU",
-        )
-    place, stream = HOST, None
+    key = tensor.dtype, tensor.get_device()
+    element, place, stream = _torch_facts.get(key) or _learn_torch_facts(tensor, key)
+    try:
+        return ArrayView(tensor.data_ptr(), element, tuple(tensor.shape), tensor.stride(), place, tensor, stream)
+    except RuntimeError as error:
+        raise LaunchError("the tensor has no strided memory", cause=str(error), fix="pass a dense tensor") from None
+
+
+def _learn_torch_facts(tensor: Any, key: tuple[Any, int]) -> tuple[dtypes.dtype, Place, StreamSource | None]:
     if tensor.is_cuda:
-        place = Place(dlpack.ROCM if torch.version.hip else dlpack.CUDA, tensor.get_device())
-        stream = torch_stream(place.number)
-    element = element_type(tensor.dtype)
-    return ArrayView(tensor.data_ptr(), element, tuple(tensor.shape), tensor.stride(), place, tensor, stream)
+        place = Place(dlpack.ROCM if sys.modules["torch"].version.hip else dlpack.CUDA, tensor.get_device())
+        return _torch_facts.setdefault(key, (element_type(tensor.dtype), place, torch_stream(place.number)))
+    if not tensor.is_cpu:
+        raise LaunchError(f"kernels cannot take a tensor on {tensor.device}", fix="move it to a GPU or the CPU")
+    return element_type(tensor.dtype), HOST, None
 
 
 def _in_elements(byte_strides: Sequence[int], element: dtypes.dtype) -> tuple[int, ...]:
@@ -193,6 +202,15 @@ def _from_numpy_like(array: Any, address: int, place: Place, stream: StreamSourc
     element = element_type(array.dtype)
     strides = _in_elements(array.strides, element)
     return ArrayView(address, element, array.shape, strides, place, array, stream, writable)
+
+
+def _from_numpy(array: Any) -> ArrayView:
+    return _from_numpy_like(array, array.ctypes.data, HOST, None, array.flags.writeable)
+
+
+def _from_cupy(array: Any) -> ArrayView:
+    place = Place(dlpack.ROCM if sys.modules["cupy"].cuda.runtime.is_hip else dlpack.CUDA, array.device.id)
+    return _from_numpy_like(array, array.data.ptr, place, _cupy_stream(place.number), True)
 
 
 def _from_dlpack(array: Any) -> ArrayView:

@@ -7,7 +7,7 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -75,6 +75,10 @@ def _call_on(number: int, name: str, *arguments: Any) -> Any:
         return _call(name, *arguments)
 
 
+def _device_of(address: int) -> int:
+    return int(_call("cuPointerGetAttribute", _cuda().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
+
+
 def _describe(number: int) -> Device:
     device = _call("cuDeviceGet", number)
 
@@ -95,39 +99,63 @@ def _describe(number: int) -> Device:
     )
 
 
-def encode_tensor_map(
-    number: int,
-    address: int,
+class _MapBuffer(threading.local):
+    """Room for one thread to encode a tensor map, aligned as the driver demands."""
+
+    def __init__(self) -> None:
+        memory = (ctypes.c_char * 256)()
+        self.map = (ctypes.c_char * 128).from_buffer(memory, -ctypes.addressof(memory) % 128)
+
+
+_map_buffer = _MapBuffer()
+
+
+@functools.cache
+def _encode_tiled() -> Any:
+    """`cuTensorMapEncodeTiled` itself. The bindings' wrapper takes longer than a whole launch to convert its lists."""
+    return ctypes.CFUNCTYPE(ctypes.c_int)(_call("cuGetProcAddress", b"cuTensorMapEncodeTiled", 12000, 0))
+
+
+@functools.cache
+def _map_codes(element: dtype, swizzle_bytes: int, fill_nan: bool) -> tuple[int, ...]:
+    """The driver's numbers for a tensor map's type, interleaving, swizzle, L2 promotion and fill."""
+    cuda, signed = _cuda(), element.is_int_signed() and element.itemsize >= 4
+    names = {
+        cuda.CUtensorMapDataType: "DATA_TYPE_"
+        + _MAP_FLOATS.get(element.name, f"{'' if signed else 'U'}INT{8 * element.itemsize}"),
+        cuda.CUtensorMapInterleave: "INTERLEAVE_NONE",
+        cuda.CUtensorMapSwizzle: f"SWIZZLE_{swizzle_bytes}B" if swizzle_bytes else "SWIZZLE_NONE",
+        cuda.CUtensorMapL2promotion: "L2_PROMOTION_L2_128B",
+        cuda.CUtensorMapFloatOOBfill: "FLOAT_OOB_FILL_" + ("NAN_REQUEST_ZERO_FMA" if fill_nan else "NONE"),
+    }
+    return tuple(int(getattr(choices, f"CU_TENSOR_MAP_{name}")) for choices, name in names.items())
+
+
+def tensor_map_encoder(
     element: dtype,
     extents: Sequence[int],
     strides_bytes: Sequence[int],
     box: Sequence[int],
     swizzle_bytes: int,
     fill_nan: bool,
-) -> bytes:
-    """The 128 bytes that TMA reads. Sequences are innermost first, and the innermost dimension has no stride."""
-    cuda = _cuda()
-    signed = element.is_int_signed() and element.itemsize >= 4
-    kind = _MAP_FLOATS.get(element.name) or f"{'INT' if signed else 'UINT'}{8 * element.itemsize}"
-    swizzle = f"{swizzle_bytes}B" if swizzle_bytes else "NONE"
-    fill = "NAN_REQUEST_ZERO_FMA" if fill_nan else "NONE"
-    tensor_map = _call_on(
-        number,
-        "cuTensorMapEncodeTiled",
-        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
-        len(extents),
-        address,
-        [cuda.cuuint64_t(extent) for extent in extents],
-        # Rank 1 has no strides, but the driver refuses a null array.
-        [cuda.cuuint64_t(stride) for stride in strides_bytes or (0,)],
-        [cuda.cuuint32_t(extent) for extent in box],
-        [cuda.cuuint32_t(1)] * len(extents),
-        cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-        cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        getattr(cuda.CUtensorMapFloatOOBfill, f"CU_TENSOR_MAP_FLOAT_OOB_FILL_{fill}"),
-    )
-    return ctypes.string_at(tensor_map.getPtr(), 128)
+) -> Callable[[int], bytes]:
+    """A function from an address to the 128 bytes that TMA reads. Sequences are innermost first; it has no stride."""
+    rank, (kind, *modes), encode_tiled = len(extents), _map_codes(element, swizzle_bytes, fill_nan), _encode_tiled()
+    wide, narrow = f"{rank}Q", f"{rank}I"
+    tables = struct.pack(wide, *extents), struct.pack(wide, *strides_bytes, 0), struct.pack(narrow, *box)
+    rest = *tables, struct.pack(narrow, *[1] * rank), *modes
+
+    def encode(address: int) -> bytes:
+        tensor_map = _map_buffer.map
+        if encode_tiled(tensor_map, kind, rank, ctypes.c_void_p(address), *rest):
+            # This thread may have no device yet, or one without TMA.
+            with _on(_device_of(address)):
+                status = encode_tiled(tensor_map, kind, rank, ctypes.c_void_p(address), *rest)
+            if status:
+                raise _failure("cuTensorMapEncodeTiled", _cuda().CUresult(status))
+        return tensor_map.raw
+
+    return encode
 
 
 class _LaunchBuffer(threading.local):
@@ -188,9 +216,7 @@ class NvidiaDriver(Driver):
         return 0 if status else int(device)
 
     def device_of(self, address: int) -> int:
-        return int(
-            _call("cuPointerGetAttribute", _cuda().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
-        )
+        return _device_of(address)
 
     def load(self, number: int, image: bytes, metadata: Metadata) -> Launcher:
         with _on(number):

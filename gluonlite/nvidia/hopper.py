@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gluonlite.core import arrays
-from gluonlite.core.arrays import HOST, ArrayView, Place
+from gluonlite.core.arrays import HOST, ArrayView
 from gluonlite.core.backend import HostDescriptor
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import LaunchError
@@ -21,65 +20,76 @@ __all__ = ["TensorDescriptor"]
 _Extents = tuple[int, ...]
 _ALIGNMENT_BYTES = 16
 _remembered = functools.lru_cache(maxsize=4096)
+_element = functools.cache(dtype)
 
 
-@dataclass(eq=False)
 class TensorDescriptor(HostDescriptor):
     """Lets a kernel copy tiles of `base` to and from shared memory with TMA.
 
-    `shape` and `strides` count elements, and the last stride must be 1. Each copy moves a `block_shape` tile, which
-    has `layout` (an `NVMMASharedLayout`) in shared memory. Elements outside `shape` are never written, and read as
-    `padding`: "zero" or "nan". The fields may be changed between launches.
+    `shape` and `strides` count elements, and are the array's own if None. The last stride must be 1. Each copy moves a
+    `block_shape` tile, which has `layout` (an `NVMMASharedLayout`) in shared memory. Elements outside `shape` are never
+    written, and read as `padding`: "zero" or "nan". The attributes may be changed between launches.
     """
 
-    base: Any
-    shape: Sequence[int]
-    strides: Sequence[int]
-    block_shape: Sequence[int]
-    layout: Any
-    padding: str = "zero"
-    round_f32_to_tf32: bool = False
-
     mode = "tiled"
+    round_f32_to_tf32 = False
 
-    def __post_init__(self) -> None:
-        self._checked_view()
+    def __init__(
+        self,
+        base: Any,
+        shape: Sequence[int] | None,
+        strides: Sequence[int] | None,
+        block_shape: Sequence[int],
+        layout: Any,
+        padding: str = "zero",
+        round_f32_to_tf32: bool = False,
+    ) -> None:
+        self.base = self._viewed = base
+        self._view = view = arrays.view(base)
+        self.shape = shape = view.shape if shape is None else shape
+        self.strides = strides = view.strides if strides is None else strides
+        self.block_shape, self.layout, self.padding = block_shape, layout, padding
+        if round_f32_to_tf32:
+            raise LaunchError("round_f32_to_tf32 is not supported", fix="round the tile in the kernel")
+        if view.address % _ALIGNMENT_BYTES:
+            raise _misaligned(view)
+        _check_tensor(view.dtype.itemsize, tuple(shape), tuple(strides), len(block_shape))
+
+    def __repr__(self) -> str:
+        fields = self.shape, self.strides, self.block_shape, self.layout, self.padding
+        return f"TensorDescriptor(<{self._view.dtype} on {self._view.device}>, {', '.join(map(repr, fields))})"
 
     @staticmethod
     def from_tensor(
         tensor: Any, block_shape: Sequence[int], layout: Any, padding: str = "zero", round_f32_to_tf32: bool = False
     ) -> TensorDescriptor:
         """The descriptor of a whole array."""
-        view = arrays.view(tensor)
-        # Describing an array is most of the cost of a descriptor, so the constructor is not left to do it again.
-        descriptor = TensorDescriptor(view, view.shape, view.strides, block_shape, layout, padding, round_f32_to_tf32)
-        descriptor.base = descriptor._viewed = tensor
-        return descriptor
-
-    def _checked_view(self) -> ArrayView:
-        view = self._view = arrays.view(self.base)
-        self._viewed = self.base
-        _check_tensor(view.dtype.itemsize, tuple(self.shape), tuple(self.strides), len(self.block_shape))
-        if view.address % _ALIGNMENT_BYTES:
-            raise LaunchError(
-                "the descriptor's base is misaligned",
-                cause=f"it lies {view.address % 16} bytes past a multiple of 16, and TMA needs 16-byte alignment",
-                fix="describe the whole array and offset the coordinates in the kernel, or pass an aligned copy",
-            )
-        return view
+        return TensorDescriptor(tensor, None, None, block_shape, layout, padding, round_f32_to_tf32)
 
     def _specialize(self, values: list[Any]) -> tuple[Descriptor, ArrayView]:
-        view, base = self._view, self.base
+        view, base, shape, strides = self._view, self.base, tuple(self.shape), tuple(self.strides)
         # A torch tensor can be given new memory in place.
         if base is not self._viewed or (hasattr(base, "data_ptr") and base.data_ptr() != view.address):
-            view = self._checked_view()
-        shape, strides = tuple(self.shape), tuple(self.strides)
-        descriptor, tensor_map = _describe(
-            view.device, view.address, view.dtype, shape, strides,
-            tuple(self.block_shape), self.layout, self.padding, self.round_f32_to_tf32,
-        )  # fmt: skip
-        values += (tensor_map if type(tensor_map) is bytes else (view, tensor_map), *shape, *strides)
+            view = arrays.view(base)
+            if view.address % _ALIGNMENT_BYTES:
+                raise _misaligned(view)
+        on_host = view.device == HOST
+        descriptor, make = _describe(
+            on_host, view.dtype.name, shape, strides, tuple(self.block_shape), self.layout, self.padding
+        )
+        values += ((view, make) if on_host else _encoded(make, view.address), *shape, *strides)
         return descriptor, view
+
+
+def _misaligned(view: ArrayView) -> LaunchError:
+    return LaunchError(
+        "the descriptor's base is misaligned",
+        cause=f"it lies {view.address % _ALIGNMENT_BYTES} bytes past a multiple of 16, and TMA needs 16-byte alignment",
+        fix="describe the whole array and offset the coordinates in the kernel, or pass an aligned copy",
+    )
+
+
+_encoded = _remembered(operator.call)
 
 
 @_remembered
@@ -120,36 +130,32 @@ def _check_tensor(itemsize: int, shape: _Extents, strides: _Extents, block_rank:
 
 @_remembered
 def _describe(
-    device: Place,
-    address: int,
-    element: dtype,
+    on_host: bool,
+    element_name: str,
     shape: _Extents,
     strides: _Extents,
     block_shape: _Extents,
     layout: Any,
     padding: str,
-    round_f32_to_tf32: bool,
-) -> tuple[Descriptor, Any]:
-    """The descriptor's type, and its tensor map: bytes for a GPU, else a maker of the simulator's."""
+) -> tuple[Descriptor, Callable[[Any], Any]]:
+    """The descriptor's type, and what makes its tensor map from an address, or from the simulator's array."""
+    element = _element(element_name)
     _check_tensor(element.itemsize, shape, strides, len(block_shape))
     if padding != "zero" and not (padding == "nan" and element.is_standard_floating()):
         raise LaunchError(
             f"a descriptor of {element} cannot be padded with {padding!r}",
             fix='use "zero", or "nan" with floats of 16 bits or more',
         )
-    if round_f32_to_tf32:
-        raise LaunchError("round_f32_to_tf32 is not supported", fix="round the tile in the kernel")
     descriptor, box = _block(element, block_shape, layout)
     # No step is ever taken along an extent of 1, so frameworks give it any stride, including ones TMA refuses.
     strides_bytes = [stride * element.itemsize * (extent > 1) for extent, stride in zip(shape, strides[:-1])]
     extents, steps, box_shape = (tuple(map(operator.index, reversed(row))) for row in (shape, strides_bytes, box.shape))
     fields = element, extents, steps, box_shape, box.swizzle_bytes, padding == "nan"
-    if device == HOST:
+    if on_host:
         from gluonlite.nvidia.model import TensorMap
 
         return descriptor, lambda array: TensorMap(array, *fields)
-    number = device.number if device.number >= 0 else driver.NvidiaDriver().device_of(address)
-    return descriptor, driver.encode_tensor_map(number, address, *fields)
+    return descriptor, driver.tensor_map_encoder(*fields)
 
 
 @functools.cache

@@ -6,6 +6,7 @@ launch must pass and returns a `Kind`. Kinds are interned, so a tuple of them is
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,7 +18,7 @@ from gluonlite.core.dtypes import dtype, pointer_type
 from gluonlite.core.errors import LaunchError
 from gluonlite.core.function import Parameter, SourceFunction
 from gluonlite.core.signature import Argument, Constant, Descriptor, Group, Scalar
-from gluonlite.language._constexpr import constexpr, unwrap
+from gluonlite.language._constexpr import constexpr, unwrap, with_items
 from gluonlite.runtime import devices
 from gluonlite.runtime.fingerprint import Fingerprint
 
@@ -55,38 +56,35 @@ def _kind(argument: Argument, place: Place | None = None, stream: StreamSource |
     return Kind(argument, (place,) if place else (), (stream,) if stream else ())
 
 
-def constant_key(value: Any) -> Any:
-    """A key that is equal only for values that compile alike. Python's `==` mixes up 1, 1.0 and True, and the zeros."""
-    if isinstance(value, tuple | list):
-        return (getattr(value, "_fields", None), *map(constant_key, value))
-    if isinstance(value, float):
-        return type(value), repr(value)
-    return (type(value), value) if value.__hash__ else Fingerprint(value).digest
+def constant_kind(value: Any) -> Kind:
+    """The kind of a compile-time value. Unlike Python's `==`, it tells apart 1, 1.0 and True, and the two zeros."""
+    return _constant_reader(type(value))(value, [])  # type: ignore[arg-type]
 
 
-def _frozen(value: Any) -> Any:
-    """`value` with tuples for lists, which the caller might change later."""
-    return tuple(map(_frozen, value)) if type(value) in (tuple, list) else value
-
-
-_constants: dict[Any, Kind] = {}
-
-
-def _read_constant(value: Any, values: list[Any]) -> Kind:
-    value = unwrap(value)
-    argument = Constant(_frozen(value))
-    kind = _constants.setdefault(constant_key(value), Kind(argument))
-    kind.argument = argument  # The object that first had this key may have been changed since.
-    return kind
-
-
+@functools.cache
 def _constant_reader(cls: type) -> Reader:
     if arrays.is_array(cls):
         return _refuse("an array cannot be a constexpr", "remove the parameter's gl.constexpr annotation")
-    if issubclass(cls, tuple | list | float | constexpr) or cls.__hash__ is None:
-        return _read_constant
     known: dict[Any, Kind] = {}
-    return lambda value, values: known.get(value) or known.setdefault(value, _read_constant(value, values))
+
+    def learn(key: Any, value: Any) -> Kind:
+        return known.setdefault(key, Kind(Constant(unwrap(value))))
+
+    def read_sequence(value: Any, values: list[Any]) -> Kind:
+        key = getattr(value, "_fields", None), *map(constant_kind, value)
+        return known.get(key) or learn(key, with_items(value, (kind.argument.value for kind in key[1:])))  # type: ignore[union-attr]
+
+    def read_mutable(value: Any, values: list[Any]) -> Kind:
+        key = Fingerprint(value).digest
+        return known.get(key) or learn(key, copy.deepcopy(value))
+
+    if issubclass(cls, constexpr):
+        return lambda value, values: constant_kind(value.value)
+    if issubclass(cls, tuple | list):
+        return read_sequence
+    if issubclass(cls, float):
+        return lambda value, values: known.get(value.hex()) or learn(value.hex(), value)
+    return read_mutable if cls.__hash__ is None else lambda value, values: known.get(value) or learn(value, value)
 
 
 def _refuse(summary: str, fix: str) -> Reader:
@@ -99,10 +97,11 @@ def _refuse(summary: str, fix: str) -> Reader:
 def _read_descriptor(value: HostDescriptor, values: list[Any]) -> Kind:
     descriptor, view = value._specialize(values)
     key = id(descriptor), view.device, view.stream
-    if key not in _descriptors or view.device.number < 0:
+    known = _descriptors.get(key)
+    if known is None or view.device.number < 0:
         # The entry keeps `descriptor` alive, so that its id stays its own.
-        _descriptors[key] = _kind(descriptor, devices.place_of(view), view.stream), descriptor
-    return _descriptors[key][0]
+        known = _descriptors[key] = _kind(descriptor, devices.place_of(view), view.stream), descriptor
+    return known[0]
 
 
 _descriptors: dict[tuple[int, Place, StreamSource | None], tuple[Kind, Descriptor]] = {}
@@ -203,7 +202,7 @@ class Readers(dict[type, Reader]):
         return self._declared_integer_reader(declared)
 
     def _integer_reader(self) -> Reader:
-        divisor, one = self._divisor, _read_constant(1, []) if self._by_value else None
+        divisor, one = self._divisor, constant_kind(1) if self._by_value else None
         plain, multiple = _kind(Scalar(dtypes.int32)), _kind(Scalar(dtypes.int32, divisor))
         wide, unsigned = map(self._declared_integer_reader, (dtypes.int64, dtypes.uint64))
 

@@ -14,7 +14,7 @@ from gluonlite.core import arrays
 from gluonlite.core.backend import HostDescriptor
 from gluonlite.core.errors import CompilationError, Error, LaunchError, LayoutError
 from gluonlite.runtime import cache, devices, memory, timing
-from gluonlite.runtime.arguments import constant_key
+from gluonlite.runtime.arguments import constant_kind
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import Gpu
 from gluonlite.runtime.fingerprint import Fingerprint, compiler_version
@@ -138,7 +138,7 @@ class Autotuner(_Decorator):
             return next(iter(self._compile(self._candidates(call), call).values()))
         typed = [_array_in(argument) for argument in call.by_name.values()]
         problem = (
-            *[constant_key(call.by_name.get(name)) for name in self.keys],
+            *[constant_kind(call.by_name.get(name)) for name in self.keys],
             *[(item.dtype, getattr(item, "device", None)) for item in typed if hasattr(item, "dtype")],
             kwargs.get("target"),
         )

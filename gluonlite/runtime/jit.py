@@ -65,6 +65,9 @@ class Launchable:
         """Compile for these arguments without launching. A dtype may stand for an aligned array. Needs no GPU."""
         return self._launch(grid, True, *args, **kwargs)._finish()
 
+    def __deepcopy__(self, memo: Any) -> Launchable:
+        return self  # As for any other function.
+
     arg_names: list[str]
     _launch: Callable[..., CompiledKernel]
     __iter__ = None  # Or Python would iterate over it for ever through `__getitem__`.

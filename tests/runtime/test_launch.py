@@ -113,6 +113,17 @@ def test_constexprs_that_python_calls_equal_are_told_apart(device):
     assert [stored(device, spell, np.int32, value) for value in values] == [len(str(value)) for value in values]
 
 
+def test_a_constexpr_that_is_changed_later_spoils_nothing(device):
+    @gluon.jit
+    def first(out, TABLE: gl.constexpr):
+        gl.store(out, TABLE[0]["size"])
+
+    table = [{"size": 2, "function": put}]
+    assert stored(device, first, np.int32, table) == 2
+    table[0]["size"] = 3
+    assert [stored(device, first, np.int32, item) for item in (table, [{"size": 2, "function": put}])] == [3, 2]
+
+
 def test_a_nan_constexpr_compiles_once(compiles):
     for _ in range(2):
         put_constant[(1,)](np.zeros(1, np.float32), float("nan"))
