@@ -11,7 +11,7 @@ from gluonlite import ArrayView
 from gluonlite import language as gl
 from gluonlite.kernels._finish import Finish, sum_into
 from gluonlite.kernels._matmul import kernels_for
-from gluonlite.kernels._operands import expect_dtype, has_aligned_rows, reshaped, views, with_aligned_rows
+from gluonlite.kernels._operands import expect_dtype, has_aligned_rows, is_traced, reshaped, views, with_aligned_rows
 
 _DIMS = (64, 128, 256)
 
@@ -74,6 +74,10 @@ def attention(
     array like `q`. With `return_lse`, it comes in a pair with the natural log of each row's sum of exponentials, as
     float32 [batch, heads, queries]. Equal inputs give equal bits.
     """
+    if is_traced():
+        from gluonlite.kernels import torch_ops
+
+        return (torch_ops.attention_with_lse if return_lse else torch_ops.attention)(q, k, v, causal, scale, target)
     operands = queries, keys, _ = views(q=q, k=k, v=v)
     expect_dtype("q", queries, (gl.float16, gl.bfloat16))
     for name, view in zip("kv", operands[1:]):

@@ -12,7 +12,7 @@ import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
 from gluonlite.kernels._finish import Finish, sum_into
-from gluonlite.kernels._operands import batched, expect_dtype, overlap, views, with_aligned_rows
+from gluonlite.kernels._operands import batched, expect_dtype, is_traced, overlap, views, with_aligned_rows
 
 _HALVES = (gl.float16, gl.bfloat16)
 _BYTES = (gl.float8e4nv, gl.float8e5)
@@ -79,6 +79,10 @@ def matmul(
     `epilogue` is a jit function `(x, rows, columns, *epilogue_args)` that returns what to store for the scaled
     float32 tile `x`. `rows` is [m, 1] and `columns` is [1, n]; both stay inside the matrix, so loads need no mask.
     """
+    if is_traced():
+        from gluonlite.kernels import torch_ops
+
+        return torch_ops._traced_matmul(a, b, out, out_dtype, (scale_a, scale_b), fast_accum, epilogue, target)
     left, right = views(a=a, b=b)
     expect_dtype("a", left, _HALVES + _BYTES)
     expect_dtype("b", right, _BYTES if left.dtype in _BYTES else [left.dtype])

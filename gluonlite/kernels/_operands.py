@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import gluonlite as gluon
 from gluonlite import ArrayView
+
+
+def is_traced() -> bool:
+    """Whether `torch.compile` is reading the caller's code, so that its tensors have no memory."""
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
 def views(**arrays: Any) -> list[ArrayView]:

@@ -135,7 +135,7 @@ class Readers(dict[type, Reader]):
 
     def _choose(self, cls: type) -> Reader:
         if issubclass(cls, (type(None), str, constexpr, SourceFunction)):
-            return _constant_reader(cls)
+            return lambda value, values: constant_kind(value)
         if issubclass(cls, tuple | list):
             return self._read_tuple
         if issubclass(cls, HostDescriptor):
