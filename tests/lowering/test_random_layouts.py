@@ -1,6 +1,6 @@
 """Compiled kernels over random layouts give what NumPy gives.
 
-`--hypothesis-profile=long` runs over 1,000 kernels, in 24 tests that `-n` can spread.
+`--hypothesis-profile=long` runs over 1,000 kernels, in tests that `-n` can spread.
 """
 
 import math
@@ -84,7 +84,7 @@ class Case:
     """Draws the parts of one kernel, and runs it."""
 
     def __init__(self, device, data, warps):
-        self.device, self.draw, self.warps = device, data.draw, warps
+        self.device, self.draw, self.warps = device, data and data.draw, warps
         self.lanes = gluon.device_info(target=device.target).target.warp_size
         self.random = np.random.default_rng(0)
 
@@ -113,7 +113,7 @@ class Case:
         """Runs the kernel, with room in each output for as many copies as the threads could hold."""
         threads = self.lanes * self.warps
         wanted = [np.ascontiguousarray(array).reshape(-1).view(f"i{array.itemsize}") for array in expected]
-        blank = [np.tile(~bits, (min(threads, 2 * MOST_REGISTERS * threads // bits.size), 1)) for bits in wanted]
+        blank = [np.tile(~bits, (min(threads, 2 * MOST_REGISTERS * threads // bits.size + 1), 1)) for bits in wanted]
         outputs = [self.device.put(bits.view(array.dtype)) for bits, array in zip(blank, expected)]
         arrays = [self.device.put(np.ascontiguousarray(array)) for array in inputs]
         kernel[(1,)](*arrays, *outputs, *constants, num_warps=self.warps)
@@ -141,6 +141,19 @@ def test_convert(device, warps, data):
     if not device.is_gpu:
         assert profile.total.bank_conflicts == 0
         assert (profile.total.barriers == 0) == stays_within(src, dst, shape, case.lanes)
+
+
+@pytest.mark.parametrize(("dtype", "columns"), [(np.float32, 128), (np.float16, 128), (np.int64, 192)])
+def test_convert_large_tiles(device, warps, dtype, columns):
+    """Transposes that need several rounds, which random shapes seldom do. With 128 columns, writers take turns."""
+    case = Case(device, None, warps)
+    rows, spread = (min(128, 32 * warps), [1, warps]) if columns == 128 else (32, [warps, 1])
+    x = case.values((rows, columns), dtype)
+    src = gl.BlockedLayout([1, 1], [1, case.lanes], spread, [1, 0])
+    dst = gl.BlockedLayout([1, 1], [case.lanes, 1], spread[::-1], [0, 1])
+    with simulator.profile() as profile:
+        case.check(convert, [x], [x], x.shape, src, dst)
+    assert profile.total.bank_conflicts == 0
 
 
 @gluon.jit
