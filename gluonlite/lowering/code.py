@@ -243,9 +243,9 @@ class Code(ir.IRBuilder):
                     self._unpacked[id(value)] = word, index
         return values
 
-    def exchange(self, values: Sequence[ir.Value], move: Callable[[ir.Value], ir.Value]) -> list[ir.Value]:
-        """Sends values of one type through `move`, which takes and gives an i32."""
-        words = [self.op("trunc", move(self.op("zext", word, I32)), word.type) for word in self.pack(values)]
+    def exchange(self, values: Sequence[ir.Value], shuffle: Callable[..., ir.Value], lane: Number) -> list[ir.Value]:
+        """Sends values of one type through `shuffle(word, lane)`, which takes and gives an i32."""
+        words = [self.op("trunc", shuffle(self.op("zext", word, I32), lane), word.type) for word in self.pack(values)]
         return self.unpack(words, values[0].type)
 
     # Control flow

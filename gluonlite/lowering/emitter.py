@@ -42,6 +42,20 @@ def linear_of(type: TensorType) -> LinearLayout:
     return type.layout.to_linear(type.shape)
 
 
+def axis_units(linear: LinearLayout, axis: int) -> tuple[int, ...]:
+    """The numbers of the elements at 1, 2, 4... along an axis."""
+    low = sum(extent.bit_length() - 1 for extent in linear.shape[axis + 1 :])
+    return tuple(unit << low for unit in gf2.units(linear.shape[axis].bit_length() - 1))
+
+
+def packs_of(type: Type, size: int) -> list[list[int]]:
+    """The keys in groups, in the order of the layout's registers. A short last group repeats its final key."""
+    columns = linear_of(type).columns("register") if isinstance(type, TensorType) else ()
+    keys = list(filter(set(keys_of(type)).__contains__, gf2.combinations(gf2.extension((), columns))))
+    keys += keys[-1:] * (-len(keys) % size)
+    return [keys[first : first + size] for first in range(0, len(keys), size)]
+
+
 def replica_bits(known: Sequence[int], columns: Sequence[int]) -> int:
     """A mask of the columns that reach nothing new. Where those bits are all zero, each element has one holder."""
     return sum(1 << bit for bit, column in enumerate(columns) if gf2.contains([*known, *columns[:bit]], column))
@@ -142,10 +156,12 @@ class Emitter:
         threads = len(self.partition.warps) * self.target.warp_size * self.kernel.options.num_ctas
         return (0,) * (threads.bit_length() - 1)
 
-    def owns(self, type: Type) -> Predicate:
-        """True in exactly one of the threads that hold each element."""
+    def owns(self, type: Type, in_each_block: bool = False) -> Predicate:
+        """True in exactly one of the threads that hold each element: in the whole cluster, or else in each block."""
         registers = linear_of(type).columns("register") if isinstance(type, TensorType) else ()
-        return self.thread_bits_clear(replica_bits(registers, self.thread_columns(type)))
+        replicas = replica_bits(registers, self.thread_columns(type))
+        threads = len(self.partition.warps) * self.target.warp_size
+        return self.thread_bits_clear(replicas % threads if in_each_block else replicas)
 
     def barrier(self) -> None:
         self.hardware.barrier(self.partition)

@@ -94,6 +94,10 @@ class SharedTile:
     def address(self, offset: int = 0) -> Number:
         return self.cx.code.plus(*self.split_address(offset))
 
+    def element(self, offset: int, type: ir.Type) -> ir.Value:
+        """Reads one."""
+        return self.cx.code.unpack(self.cx.hardware.load_shared(self.address(offset), self.element_bytes), type)[0]
+
     def by_thread(self, offsets: Sequence[int]) -> SharedTile:
         """The tile as each thread sees it, given the offset for each bit of its number."""
         return self.moved(self.cx.by_thread(offsets), reach(offsets))

@@ -1,5 +1,18 @@
 """The vendor-neutral lowering of each op. Importing this registers them all."""
 
-from gluonlite.lowering.rules import casts, control, convert, elementwise, global_memory, reduce, shape, shared
-
-__all__ = ["casts", "control", "convert", "elementwise", "global_memory", "reduce", "shape", "shared"]
+from gluonlite.lowering.rules import (  # noqa: F401
+    assembly,
+    atomics,
+    casts,
+    control,
+    convert,
+    debug,
+    dot,
+    elementwise,
+    gather,
+    global_memory,
+    reduce,
+    scan,
+    shape,
+    shared,
+)

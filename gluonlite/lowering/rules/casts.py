@@ -2,49 +2,65 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from llvmlite import ir
 
-from gluonlite.core.dtypes import dtype
-from gluonlite.core.errors import UnsupportedError
+from gluonlite.core.dtypes import dtype, float16, float32
 from gluonlite.ir import Op, element_of, ops
-from gluonlite.lowering.code import Code
-from gluonlite.lowering.emitter import Emitter, Registers
-from gluonlite.lowering.llvm_types import F32, I32, llvm_type, stored_bits
+from gluonlite.lowering import float_bits
+from gluonlite.lowering.emitter import Emitter, Registers, keys_of
+from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.llvm_types import F32, I32, llvm_type
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.rules.elementwise import each
 
 
-def _between_floats(code: Code, value: ir.Value, type: ir.Type) -> ir.Value:
-    old, new = stored_bits(value.type), stored_bits(type)
-    if old == new and value.type != type:
-        return code.op("fptrunc", code.op("fpext", value, F32), type)
-    return code.op("fpext" if new > old else "fptrunc", value, type)
+def between_floats(
+    hardware: Hardware, values: Sequence[ir.Value], old: dtype, new: dtype, rounding: str = "rtne"
+) -> Sequence[ir.Value]:
+    """Widens, which is exact, until one rounding can finish the job."""
+    code = hardware.code
+    if old == new:
+        return values
+    if (direct := hardware.convert_floats(values, old, new, rounding)) is not None:
+        return direct
+    if old.is_fp8():
+        for between in (float16, float32):
+            if (wide := hardware.convert_floats(values, old, between, "rtne")) is not None:
+                return between_floats(hardware, wide, between, new, rounding)
+        between = float_bits.decoded_type(old)
+        return between_floats(hardware, [float_bits.decode(code, x, old) for x in values], between, new, rounding)
+    if new.itemsize > old.itemsize:
+        return [code.op("fpext", value, llvm_type(new)) for value in values]
+    if old.itemsize == 2:
+        return between_floats(hardware, between_floats(hardware, values, old, float32), float32, new, rounding)
+    if new.is_fp8() or rounding == "rtz":
+        return [float_bits.encode(code, value, old, new, rounding) for value in values]
+    return [code.op("fptrunc", value, llvm_type(new)) for value in values]
 
 
-def _convert(code: Code, value: ir.Value, old: dtype, new: dtype, signed: bool) -> ir.Value:
-    type = llvm_type(new)
-    if old.is_floating() and new.is_floating():
-        return _between_floats(code, value, type)
+def _with_integers(hardware: Hardware, value: ir.Value, old: dtype, new: dtype, signed: bool) -> ir.Value:
+    code, type = hardware.code, llvm_type(new)
     if old.is_floating():
-        wide = _between_floats(code, value, F32) if old.is_bf16() else value
-        whole = code.op(
-            "fptosi" if signed or new.int_bitwidth < 32 else "fptoui", wide, type if new.int_bitwidth > 32 else I32
-        )
-        return code.op("trunc", whole, type)
+        wide = code.op("fpext", value, F32) if old.is_bf16() else value
+        if new.int_bitwidth < 32:
+            return code.op("trunc", hardware.float_to_integer(wide, I32, signed=True), type)
+        return hardware.float_to_integer(wide, type, signed)
     signed = signed and not old.is_int1()
     if new.is_floating():
-        return _between_floats(
-            code, code.op("sitofp" if signed else "uitofp", value, F32 if new.is_bf16() else type), type
-        )
+        number = code.op("sitofp" if signed else "uitofp", value, F32 if new.is_bf16() else type)
+        return code.op("fptrunc", number, type)
     return code.op("trunc" if new.int_bitwidth < old.int_bitwidth else "sext" if signed else "zext", value, type)
 
 
 @lowers(ops.cast)
 def _cast(cx: Emitter, op: Op) -> Registers:
-    old, new = element_of(op["x"].type), element_of(op.result.type)
-    if old.is_fp8() or new.is_fp8() or op["rounding"] != "rtne":
-        raise UnsupportedError(f"a cast from {old} to {new} with rounding {op['rounding']} is not supported")
-    return each(cx, op.operands, lambda x: _convert(cx.code, x, old, new, op["signed"]))
+    old, new, keys = element_of(op["x"].type), element_of(op.result.type), keys_of(op.result.type)
+    if old.is_floating() and new.is_floating():
+        values = [cx[op["x"]][key] for key in keys]
+        return dict(zip(keys, between_floats(cx.hardware, values, old, new, op["rounding"])))
+    return each(cx, op.operands, lambda x: _with_integers(cx.hardware, x, old, new, op["signed"]))
 
 
 @lowers(ops.bitcast)

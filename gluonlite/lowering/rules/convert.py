@@ -39,7 +39,7 @@ def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
 def _swapped(cx: Emitter, registers: Registers, swaps: Sequence[Swap]) -> Registers:
     for mask, step in ((swap.thread_mask, swap.key_xor) for swap in swaps):
         stays = cx.code.equal(cx.by_thread([mask >> bit & 1 for bit in range(mask.bit_length())]), 0)
-        registers = {key: cx.code.op("select", stays, own, registers[key ^ step]) for key, own in registers.items()}
+        registers = {key: cx.code.either(stays, own, registers[key ^ step]) for key, own in registers.items()}
     return registers
 
 
@@ -48,9 +48,7 @@ def _within_warps(cx: Emitter, exchange: Exchange, source: Registers) -> Registe
     result = {new: source[old] for new, old in exchange.kept}
     for shuffle in exchange.shuffles:
         lane = cx.code.flip(cx.by_thread(exchange.source_lanes), shuffle.lane_xor)
-        values = cx.code.exchange(
-            [source[key] for key in shuffle.sent], lambda word, lane=lane: cx.hardware.shuffle(word, lane)
-        )  # type: ignore[misc]
+        values = cx.code.exchange([source[key] for key in shuffle.sent], cx.hardware.shuffle, lane)
         result.update(zip(shuffle.received, values))
     return _swapped(cx, result, exchange.after)
 

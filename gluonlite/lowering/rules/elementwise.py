@@ -8,7 +8,7 @@ from typing import Any
 from llvmlite import ir
 
 from gluonlite.ir import Op, Value, element_of, ops
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of
+from gluonlite.lowering.emitter import Emitter, Registers, keys_of, packs_of
 from gluonlite.lowering.llvm_types import BF16, F16, I1, I32, I64, llvm_type
 from gluonlite.lowering.registry import lowers
 
@@ -23,12 +23,10 @@ _INSTRUCTIONS = {
     ops.andi: "and_",
     ops.ori: "or_",
     ops.xori: "xor",
-    ops.shli: "shl",
-    ops.shrsi: "ashr",
-    ops.shrui: "lshr",
     ops.select: "select",
     ops.div_rn: "fdiv",
 }
+_SHIFTS = {ops.shli: "shl", ops.shrsi: "ashr", ops.shrui: "lshr"}
 _FUSABLE = {ops.addf: "fadd", ops.subf: "fsub", ops.mulf: "fmul", ops.negf: "fneg"}
 _INTRINSICS = {
     ops.minsi: "llvm.smin",
@@ -78,6 +76,21 @@ def _instruction(cx: Emitter, op: Op) -> Registers:
     return each(cx, op.operands, lambda *x: cx.code.op(_INSTRUCTIONS[op.declaration], *x))
 
 
+@lowers(*_SHIFTS)
+def _shift(cx: Emitter, op: Op) -> Registers:
+    """A count of the width or more, taken as unsigned, shifts every bit out. LLVM would leave that undefined."""
+    code, name, type = cx.code, _SHIFTS[op.declaration], llvm_type(element_of(op.result.type))
+    last = code.constant(type, type.width - 1)
+
+    def shift(x: ir.Value, count: ir.Value) -> ir.Value:
+        if op["y"].constant in range(type.width):
+            return code.op(name, x, count)
+        emptied = code.op(name, x, last) if name == "ashr" else code.constant(type, 0)
+        return code.either(code.op("icmp_unsigned", "<=", count, last), code.op(name, x, count), emptied)
+
+    return each(cx, op.operands, shift)
+
+
 @lowers(*_FUSABLE)
 def _fusable(cx: Emitter, op: Op) -> Registers:
     flags = ("contract",) * cx.kernel.options.enable_fp_fusion
@@ -92,6 +105,12 @@ def _intrinsic(cx: Emitter, op: Op) -> Registers:
 @lowers(ops.exp, ops.exp2, ops.log, ops.log2, ops.sin, ops.cos, ops.erf, ops.rsqrt, ops.sqrt, ops.divf, ops.remf)
 def _math(cx: Emitter, op: Op) -> Registers:
     return each(cx, op.operands, lambda *x: cx.hardware.math(op.name.partition(".")[2], x))
+
+
+@lowers(ops.extern)
+def _extern(cx: Emitter, op: Op) -> Registers:
+    type = llvm_type(element_of(op.result.type))
+    return each(cx, op.operands, lambda *x: cx.hardware.library_function(op["symbol"], type, x))
 
 
 @lowers(ops.absi)
@@ -144,11 +163,8 @@ def _unchanged(cx: Emitter, op: Op) -> Registers:
 
 @lowers(ops.map_)
 def _map(cx: Emitter, op: Op) -> list[Registers]:
-    keys, pack = keys_of(op.operands[0].type), op["pack"]
-    results: list[Registers] = [{} for _ in op.results]
-    for first in range(0, len(keys), pack):
-        # A last group that is short repeats its final element.
-        group = [keys[min(first + index, len(keys) - 1)] for index in range(pack)]
+    pack, results = op["pack"], [Registers() for _ in op.results]
+    for group in packs_of(op.operands[0].type, pack):
         values = cx.call(op.regions[0], *(cx[operand][key] for operand in op.operands for key in group))
         for index, result in enumerate(results):
             result.update(reversed(list(zip(group, values[index * pack :]))))

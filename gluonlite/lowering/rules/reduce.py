@@ -17,7 +17,7 @@ from llvmlite import ir
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.ir import Block, Op, TensorType, ops
 from gluonlite.layouts import LinearLayout, gf2
-from gluonlite.lowering.emitter import Emitter, Registers, linear_of
+from gluonlite.lowering.emitter import Emitter, Registers, axis_units, linear_of
 from gluonlite.lowering.hardware import Hardware
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
@@ -56,21 +56,22 @@ class _Plan(NamedTuple):
         return gf2.preimages(self.slots, [number])[0] * self.parts
 
 
-@functools.lru_cache(maxsize=1024)
-def _plan(type: TensorType, axis: int) -> _Plan:
-    linear = linear_of(type)
-    low = sum(extent.bit_length() - 1 for extent in linear.shape[axis + 1 :])
-    width = linear.shape[axis].bit_length() - 1
-    along = [unit << low for unit in gf2.units(width)]
-    units = gf2.units(linear.bits - width)
-    projection = (*units[:low], *[0] * width, *units[low:])
-    registers, lanes, warps = (linear.columns(name) for name in ("register", "lane", "warp"))
-    if not gf2.contains([*registers, *lanes, *warps], *along):
+def check_within_block(what: str, linear: LinearLayout, axis: int) -> None:
+    if not gf2.contains(linear.columns("register", "lane", "warp"), *axis_units(linear, axis)):
         raise UnsupportedError(
-            "cannot reduce across the blocks of a cluster",
+            f"cannot {what} across the blocks of a cluster",
             cause=f"the cga_layout splits axis {axis}",
             fix="split another dimension over the blocks, or combine their results through global memory",
         )
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(type: TensorType, axis: int) -> _Plan:
+    linear = linear_of(type)
+    along, units = axis_units(linear, axis), iter(gf2.units(linear.bits))
+    projection = tuple(0 if unit in along else next(units) for unit in gf2.units(linear.bits))
+    registers, lanes, warps = (linear.columns(name) for name in ("register", "lane", "warp"))
+    check_within_block("reduce", linear, axis)
     basis, found = list(gf2.basis(registers)), []
     for columns in (lanes, warps):
         new = gf2.extension(basis, gf2.intersection(along, [*basis, *columns]))
@@ -108,23 +109,23 @@ def _tree(cx: Emitter, combiner: Block, partials: Sequence[Partial]) -> Partial:
     return cx.call(combiner, *_tree(cx, combiner, partials[:half]), *_tree(cx, combiner, partials[half:]))
 
 
-def _commutes(combiner: Block) -> bool:
+def commutes(combiner: Block) -> bool:
     first, *rest = combiner.ops
     return len(rest) == 1 and first.declaration in _COMMUTATIVE and set(first.operands) == set(combiner.arguments)
+
+
+def from_partner(cx: Emitter, partial: Partial, lanes: int) -> Partial:
+    """What the lane that differs by `lanes` has."""
+    return [cx.code.exchange([value], cx.hardware.shuffle_xor, lanes)[0] for value in partial] if lanes else partial
 
 
 def _exchange(cx: Emitter, combiner: Block, exchange: _Exchange, partials: dict[int, Partial]) -> dict[int, Partial]:
     code, result = cx.code, {}
     # Partners put the halves in the same order, so that every copy of a result has the same bits.
-    in_order = None if _commutes(combiner) else code.equal(cx.by_thread(exchange.second), 0)
+    in_order = None if commutes(combiner) else code.equal(cx.by_thread(exchange.second), 0)
     for key, own in partials.items():
-        sent = partials[key ^ exchange.key]
-        other = [
-            code.exchange([value], lambda word: cx.hardware.shuffle_xor(word, exchange.lanes))[0] for value in sent
-        ]
-        arguments = [*own, *other]
-        if in_order is not None:
-            arguments = [code.op("select", in_order, x, y) for x, y in zip(arguments, [*other, *own])]
+        other = from_partner(cx, partials[key ^ exchange.key], exchange.lanes)
+        arguments = [code.either(in_order, x, y) for x, y in zip([*own, *other], [*other, *own])]
         result[key] = cx.call(combiner, *arguments)
     return result
 

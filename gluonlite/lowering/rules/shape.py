@@ -76,7 +76,7 @@ def _split(cx: Emitter, op: Op) -> list[Registers]:
     even = cx.code.equal(cx.by_thread([column & 1 for column in cx.thread_columns(op["x"].type)]), 0)
 
     def half(key: int) -> ir.Value:
-        return registers[key] if even is None else cx.code.op("select", even, registers[key], registers[key ^ 1])
+        return cx.code.either(even, registers[key], registers[key ^ 1])
 
     return [{key: half(key << 1 | odd) for key in keys_of(result.type)} for odd, result in enumerate(op.results)]
 

@@ -5,10 +5,8 @@ from __future__ import annotations
 from gluonlite.core.program import Program
 from gluonlite.ir import Kernel
 from gluonlite.lowering import emit
-from gluonlite.nvidia.lowering import sync, tma, wgmma
+from gluonlite.nvidia.lowering import async_copy, mma, sync, tma, wgmma  # noqa: F401  (registers their rules)
 from gluonlite.nvidia.lowering.hardware import NvidiaHardware
-
-__all__ = ["lower", "sync", "tma", "wgmma"]
 
 
 def lower(kernel: Kernel) -> Program:

@@ -15,7 +15,7 @@ from gluonlite.lowering.code import Number, Predicate
 from gluonlite.lowering.emitter import Emitter
 from gluonlite.lowering.hardware import Hardware, Words
 from gluonlite.lowering.llvm_types import F32, F64, GENERIC, I1, I8, I16, I32, I64, VOID
-from gluonlite.nvidia.lowering import atomics, casts, partitions
+from gluonlite.nvidia.lowering import atomics, casts, descriptors, partitions
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
 
 _APPROXIMATE = {
@@ -58,6 +58,7 @@ class NvidiaHardware(Hardware):
         self.matrix_store = "wgmma" in self.target.features
         self.workers = partitions.Workers(kernel)
         self.total_warps = self.workers.total_warps
+        self.global_scratch_bytes = descriptors.MAP_BYTES * sum(map(len, descriptors.plan_slots(kernel).values()))
 
     def parameter(self, type: Type) -> tuple[ir.Type, list[str]]:
         if isinstance(type, DescriptorType):
@@ -74,6 +75,7 @@ class NvidiaHardware(Hardware):
         return [f'"nvvm.{name}"="{value}"' for name, value in wanted.items() if value]
 
     def emit_body(self, cx: Emitter) -> None:
+        descriptors.start_rings(cx)
         if self.workers.sites:
             self.workers.emit_kernel(cx)
         else:

@@ -1,0 +1,77 @@
+"""Atomics. Of the threads that hold an element, one makes the access and tells the others what it saw."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+
+from gluonlite.core.errors import UnsupportedError
+from gluonlite.ir import Op, TensorType, element_of, ops
+from gluonlite.layouts import LinearLayout, gf2
+from gluonlite.lowering.code import Predicate
+from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
+from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.passes.allocation import Scratch
+from gluonlite.lowering.registry import lowers
+from gluonlite.lowering.rules.global_memory import vector_steps, vectors
+from gluonlite.lowering.staging import stage, staging_for
+
+_SCALAR = LinearLayout.from_columns([1], register=(), lane=(), warp=(), block=())
+
+
+def _owner_lanes(linear: LinearLayout) -> tuple[int, ...] | None:
+    """By lane bit: the lane that makes the access. None if that may be in another warp, or use another key."""
+    registers, lanes = linear.columns("register"), linear.columns("lane")
+    found = gf2.preimages([*registers, *lanes], lanes)
+    if linear.free_bits()["warp"] or any(bits % (1 << len(registers)) for bits in found):
+        return None
+    return tuple(bits >> len(registers) for bits in found)
+
+
+def atomic_scratch(hardware: Hardware, op: Op) -> Scratch | None:
+    """The scratch that `once_each` needs."""
+    if op.result not in hardware.used:
+        return None
+    type = op.result.type
+    linear = linear_of(type) if isinstance(type, TensorType) else _SCALAR
+    if hardware.kernel.options.num_ctas > 1 and (linear is _SCALAR or linear.free_bits()["block"]):
+        raise UnsupportedError(
+            "the blocks of a cluster cannot share the result of an atomic",
+            cause="one block makes the access, and the others hold the same element",
+            fix="leave the result unused, or use a tensor whose cga_layout gives each block its own elements",
+        )
+    return staging_for(linear, element_of(type).itemsize) if linear is _SCALAR or _owner_lanes(linear) is None else None
+
+
+def once_each(
+    cx: Emitter,
+    op: Op,
+    groups: Sequence[Sequence[int]],
+    access: Callable[[Sequence[int], Predicate], Sequence[ir.Value]],
+) -> Registers:
+    """The op's result. `access(keys, mask)` emits the instruction for one of the `groups`, and gives the old values."""
+    code, type = cx.code, op.result.type
+    owner, old = cx.owns(type), Registers()
+    for keys in groups:
+        old.update(zip(keys, access(keys, code.all_of(owner, op.inputs.get("mask") and cx[op["mask"]][keys[0]]))))
+    if owner is None or op.result not in cx.hardware.used:
+        return old
+    linear = linear_of(type) if isinstance(type, TensorType) else _SCALAR
+    if op in cx.memory.scratch:
+        (tile,) = stage(cx, op, linear, [old], owner)
+        return {0: tile.element(0, old[0].type)} if linear is _SCALAR else tile.load(linear, sorted(old), old[0].type)
+    lane = code.linear(_owner_lanes(linear) or (), cx.thread)
+    return {key: code.exchange([value], cx.hardware.shuffle, lane)[0] for key, value in old.items()}
+
+
+@lowers(ops.atomic, scratch=atomic_scratch)
+def _atomic(cx: Emitter, op: Op) -> Registers:
+    pointers, size = cx[op["pointer"]], element_of(op.result.type).itemsize
+    steps = vector_steps(cx, op["pointer"], op["mask"], size, max(cx.hardware.atomic_bytes(op), size))
+
+    def access(keys: Sequence[int], mask: Predicate) -> list[ir.Value]:
+        values, expected = [cx[op["value"]][key] for key in keys], op["expected"] and cx[op["expected"]][keys[0]]
+        return cx.hardware.atomic_global(op, pointers[keys[0]], values, expected, mask)
+
+    return once_each(cx, op, vectors(keys_of(op.result.type), steps), access)

@@ -1,0 +1,182 @@
+"""Elements chosen at run time: gathers from registers and from shared memory, scatters, and histograms.
+
+An index is taken modulo the next power of two of its extent.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from gluonlite.core.errors import UnsupportedError
+from gluonlite.ir import Op, TensorType, Value, ops
+from gluonlite.layouts import LinearLayout, gf2
+from gluonlite.layouts.linear import THREAD_INPUTS, flatten
+from gluonlite.lowering.emitter import Emitter, Registers, axis_units, keys_of, linear_of
+from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.llvm_types import I32, llvm_type
+from gluonlite.lowering.passes.allocation import Scratch
+from gluonlite.lowering.registry import lowers
+from gluonlite.lowering.shared_tile import SharedTile, reach, writer
+from gluonlite.lowering.staging import stage, staging_for
+
+_MOST_CANDIDATES = 16
+"""A gather within warps shuffles every register that an element may be in. Past this many, scratch is cheaper."""
+
+
+class _Lookup(NamedTuple):
+    """The number, in the source, of the element that a thread wants is the XOR of three parts."""
+
+    keys: dict[int, int]
+    threads: tuple[int, ...]
+    """Columns, as for `Emitter.by_thread`."""
+    index: tuple[int, ...]
+    """A column for each bit of the index."""
+
+
+@functools.lru_cache(maxsize=1024)
+def _lookup(shape: tuple[int, ...], indices: TensorType, axis: int) -> _Lookup:
+    linear = linear_of(indices)
+
+    def across(number: int) -> int:
+        return flatten(shape, (0 if dim == axis else index for dim, index in enumerate(linear.unflatten(number))))
+
+    along = axis_units(LinearLayout.from_columns([1 << (extent - 1).bit_length() for extent in shape]), axis)
+    keys = {key: across(key) for key in keys_of(indices)}
+    return _Lookup(keys, tuple(map(across, linear.columns(*THREAD_INPUTS))), along)
+
+
+def _places(cx: Emitter, tile: SharedTile, view: Value, op: Op) -> Iterator[tuple[int, SharedTile, int]]:
+    """For each key of the indices, the tile and the offset in it of the element that they name."""
+    lookup = _lookup(view.type.shape, op["indices"].type, op["axis"])
+    own, along = tile.by_thread(list(map(tile.offset, lookup.threads))), list(map(tile.offset, lookup.index))
+    for key, number in lookup.keys.items():
+        yield key, own.moved(cx.code.linear(along, cx[op["indices"]][key]), reach(along)), tile.offset(number)
+
+
+def _gathered(cx: Emitter, tile: SharedTile, op: Op) -> Registers:
+    type = llvm_type(op.result.type.element)
+    return {key: own.element(offset, type) for key, own, offset in _places(cx, tile, op["source"], op)}
+
+
+def _check_blocks(view: Value, op: Op, fills: bool) -> None:
+    blocks = len(linear_of(op["indices"].type).columns("block"))
+    if blocks:
+        ops.check_same_blocks(
+            view.type, _lookup(view.type.shape, op["indices"].type, op["axis"]).threads[-blocks:], fills
+        )
+
+
+@lowers(ops.shared_gather)
+def _shared_gather(cx: Emitter, op: Op) -> Registers:
+    _check_blocks(op["source"], op, fills=False)
+    return _gathered(cx, SharedTile.of(cx, op["source"]), op)
+
+
+@lowers(ops.shared_scatter)
+def _shared_scatter(cx: Emitter, op: Op) -> None:
+    view, mask = op["destination"], writer(cx, linear_of(op["indices"].type))
+    _check_blocks(view, op, fills=True)
+    for key, own, offset in _places(cx, SharedTile.of(cx, view), view, op):
+        cx.hardware.store_shared(own.address(offset), cx.code.pack([cx[op["values"]][key]]), mask)
+
+
+class _InWarp(NamedTuple):
+    """Where in its warp a thread finds an element: the source's lane and key, as three parts like those of `_Lookup`."""
+
+    lanes: _Lookup
+    keys: _Lookup
+    candidates: tuple[int, ...]
+    """A reduced basis of the part of the key that is only known at run time."""
+
+
+@functools.lru_cache(maxsize=1024)
+def _in_warp(source: TensorType, indices: TensorType, axis: int) -> _InWarp | None:
+    linear, lookup = linear_of(source), _lookup(source.shape, indices, axis)
+    registers, lanes = linear.columns("register"), linear.columns("lane")
+    # A thread wants these, counted from the first element of its own warp's share of the source.
+    threads = tuple(map(int.__xor__, lookup.threads, (0,) * len(lanes) + linear.columns("warp", "block")))
+    wanted = [*gf2.basis(lookup.keys.values()), *threads, *lookup.index]
+    if not gf2.contains(linear.columns("register", "lane", "warp"), *wanted):
+        raise UnsupportedError(
+            "cannot gather from another block of a cluster",
+            cause=f"the cga_layout of the source splits axis {axis}, or differs from that of the indices",
+            fix="give both one cga_layout, which splits another dimension",
+        )
+    if not gf2.contains(registers + lanes, *wanted):
+        return None
+    parts = (lookup.keys.values(), threads, lookup.index)
+    positions = [gf2.preimages(registers + lanes, part) for part in parts]
+    lane, key = (
+        [tuple(map(take, part)) for part in positions]
+        for take in (lambda position: position >> len(registers), functools.partial(gf2.apply, registers))
+    )
+    candidates = gf2.basis(key[1] + key[2])
+    if 1 << len(candidates) > _MOST_CANDIDATES:
+        return None
+    return _InWarp(*(_Lookup(dict(zip(lookup.keys, own[0])), own[1], own[2]) for own in (lane, key)), candidates)
+
+
+def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
+    source = op["source"].type
+    in_warp = _in_warp(source, op["indices"].type, op["axis"])
+    return None if in_warp else staging_for(linear_of(source), source.element.itemsize)
+
+
+def _by_shuffles(cx: Emitter, op: Op, plan: _InWarp) -> Registers:
+    code, source, result = cx.code, cx[op["source"]], {}
+    own_lanes = gf2.units(cx.target.warp_size.bit_length() - 1)
+    stays = not any([*plan.lanes.keys.values(), *plan.lanes.index, *plan.lanes.threads[len(own_lanes) :]])
+    stays = stays and plan.lanes.threads[: len(own_lanes)] == own_lanes
+    for key, index in cx[op["indices"]].items():
+        lane, choice = (code.flip(cx.by_thread(part.threads), code.linear(part.index, index)) for part in plan[:2])
+        # Where an extent is not a power of two, an index within it never chooses a key that is missing.
+        values = [source.get(plan.keys.keys[key] ^ step, source[0]) for step in gf2.combinations(plan.candidates)]
+        if not stays:
+            values = code.exchange(values, cx.hardware.shuffle, code.flip(lane, plan.lanes.keys[key]))
+        for step in plan.candidates:
+            first = code.equal(code.bits(choice, 1 << step.bit_length() - 1), 0)
+            values = [code.either(first, *pair) for pair in zip(values[::2], values[1::2])]
+        result[key] = values[0]
+    return result
+
+
+@lowers(ops.gather, scratch=_scratch)
+def _gather(cx: Emitter, op: Op) -> Registers:
+    source = op["source"]
+    if plan := _in_warp(source.type, op["indices"].type, op["axis"]):
+        return _by_shuffles(cx, op, plan)
+    return _gathered(cx, stage(cx, op, linear_of(source.type), [cx[source]])[0], op)
+
+
+def _bins(hardware: Hardware, op: Op) -> Scratch:
+    if gf2.rank(linear_of(op["x"].type).columns("register", "lane", "warp")) < linear_of(op["x"].type).bits:
+        raise UnsupportedError(
+            "cannot count across the blocks of a cluster",
+            cause="the cga_layout splits the input of histogram",
+            fix="give the input a cga_layout of zero bases, so that each block holds all of it",
+        )
+    return Scratch(4 << linear_of(op.result.type).bits)
+
+
+@lowers(ops.histogram, scratch=_bins)
+def _histogram(cx: Emitter, op: Op) -> Registers:
+    code, type, base = cx.code, op.result.type, cx.address_of(op)
+
+    def below(number: ir.Value, limit: int) -> ir.Value:
+        return code.op("icmp_unsigned", "<", number, code.i32(limit))
+
+    (bins,), threads = type.shape, len(cx.partition.warps) * cx.target.warp_size
+    for first in range(0, bins, threads):
+        inside = below(cx.thread, bins - first) if bins - first < threads else None
+        cx.hardware.store_shared(code.plus(code.plus(base, code.times(cx.thread, 4)), 4 * first), [code.i32(0)], inside)
+    cx.barrier()
+    owner = cx.owns(op["x"].type, in_each_block=True)
+    for key, value in cx[op["x"]].items():
+        counts = code.all_of(owner, op["mask"] and cx[op["mask"]][key], below(value, bins))
+        cx.hardware.increment_shared(code.plus(base, code.times(value, 4)), counts)
+    cx.barrier()
+    return SharedTile.dense(cx, base, 4, cx.memory.scratch[op].size_bytes).load(linear_of(type), keys_of(type), I32)

@@ -1,0 +1,75 @@
+"""Ampere's `cp.async`: each thread copies 4, 8 or 16 bytes that are consecutive in both memories."""
+
+from __future__ import annotations
+
+from gluonlite.core.errors import CompilationError
+from gluonlite.ir import Op, ops
+from gluonlite.lowering.emitter import Emitter, keys_of
+from gluonlite.lowering.rules.global_memory import vector_steps, vectors
+from gluonlite.lowering.shared_tile import SharedTile, reach
+from gluonlite.nvidia.lowering.ptx import l2_policy, lowers, ptx
+from gluonlite.nvidia.lowering.sync import barrier_address
+
+
+def _steps(cx: Emitter, op: Op, tile: SharedTile) -> list[int]:
+    """`vector_steps`, as far as the tile too has those elements in order from an aligned offset."""
+    pointer, size = op["pointer"], tile.element_bytes
+    steps = vector_steps(cx, pointer, op["mask"], size, max(tile.vector_bytes, size))
+    while steps:
+        firsts = [key for key in keys_of(pointer.type) if not key & reach(steps)]
+        starts = reach(map(tile.offset, firsts)) | tile.origin_bits
+        if not starts % (1 << len(steps)) and all(tile.offset(step) == 1 << bit for bit, step in enumerate(steps)):
+            break
+        steps.pop()
+    return steps
+
+
+def _too_narrow(cx: Emitter, op: Op, size: int, copied: int) -> CompilationError:
+    unmasked, masked = (size << len(vector_steps(cx, op["pointer"], mask, size)) for mask in (None, op["mask"]))
+    if unmasked < 4:
+        cause = f"a thread's pointers are only known to be consecutive and aligned for {unmasked}"
+        fix = (
+            f"give each thread {4 // size} or more neighbours with `size_per_thread`, and make the base and strides "
+            "multiples of that; `multiple_of` and `max_contiguous` state what the compiler cannot see"
+        )
+    elif masked < 4:
+        cause = f"the mask may change after {masked}"
+        fix = f"compare with a bound that is a multiple of {4 // size}, and say so with `multiple_of`; or use `load`"
+    else:
+        cause = f"{op['destination'].type.layout!r} keeps only {copied} of a thread's together"
+        fix = f"use a shared layout with the same order as the pointers, and a `vec` of {4 // size} or more"
+    return CompilationError("an async copy moves 4, 8 or 16 bytes at a time", cause=cause, fix=fix)
+
+
+@lowers(ops.async_copy)
+def _copy(cx: Emitter, op: Op) -> None:
+    code, pointer, tile = cx.code, op["pointer"], SharedTile.of(cx, op["destination"])
+    tile = tile.by_thread(list(map(tile.offset, cx.thread_columns(pointer.type))))
+    steps = _steps(cx, op, tile)
+    size = tile.element_bytes << len(steps)
+    if size < 4:
+        raise _too_narrow(cx, op, tile.element_bytes, size)
+    policy, owner = l2_policy(code, op["eviction"]), cx.owns(pointer.type, in_each_block=True)
+    # Only a copy of 16 bytes can bypass L1.
+    name = f"cp.async.{'cg' if size == 16 and op['cache'] != '.ca' else 'ca'}.shared.global"
+    name += ".L2::cache_hint" * (policy is not None)
+    for first, *_ in vectors(keys_of(pointer.type), steps):
+        sizes = [size, code.either(cx[op["mask"]][first], code.i32(size), code.i32(0))] if op["mask"] else [size]
+        rest = sizes + [policy] * (policy is not None)
+        ptx(code, "{} [{}], [{}], {}", name, tile.address(tile.offset(first)), cx[pointer][first], rest, when=owner)
+
+
+@lowers(ops.async_commit)
+def _commit(cx: Emitter, op: Op) -> None:
+    ptx(cx.code, "cp.async.commit_group")
+
+
+@lowers(ops.async_wait)
+def _wait(cx: Emitter, op: Op) -> None:
+    ptx(cx.code, "cp.async.wait_group {}", op["pending"])
+
+
+@lowers(ops.async_copy_arrive)
+def _arrive(cx: Emitter, op: Op) -> None:
+    counts = "" if op["increment_count"] else ".noinc"
+    ptx(cx.code, "cp.async.mbarrier.arrive{}.shared.b64 [{}]", counts, barrier_address(cx, op))
