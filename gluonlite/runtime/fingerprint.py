@@ -6,7 +6,6 @@ Functions, classes and modules, which pickle would save by name, are followed in
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import dataclasses
 import dis
@@ -78,15 +77,14 @@ def _globals_read(code: types.CodeType) -> set[str]:
 
 
 def _free_names(function: JitFunction) -> set[str]:
-    """The names that a jit function may read from outside. Bytecode lacks those in annotations and dead code.
+    """The names that a jit function may read from outside.
 
-    Until a variable is assigned, its name still means an outer function, module or `gl.constexpr`.
+    Unlike in Python, a variable's name still means an outer function, module or `gl.constexpr` until it is assigned.
     """
-    names = [node for statement in function.tree.body for node in ast.walk(statement) if isinstance(node, ast.Name)]
-    assigned, scope = {name.id for name in names if isinstance(name.ctx, ast.Store)}, function.scope()
-    hidden = {name for name in assigned if not (callable(scope.get(name)) or inspect.ismodule(scope.get(name)))}
-    hidden -= _globals_read(inspect.unwrap(function.fn).__code__)
-    return {name.id for name in names} - hidden - set(function.signature.parameters)
+    code, scope = inspect.unwrap(function.fn).__code__, function.scope()
+    variables = {*code.co_varnames, *code.co_cellvars} - set(function.signature.parameters)
+    shadowed = {name for name in variables if callable(scope.get(name)) or inspect.ismodule(scope.get(name))}
+    return _globals_read(code) | set(code.co_freevars) | shadowed
 
 
 class Fingerprint(pickle.Pickler):
@@ -184,7 +182,6 @@ class Fingerprint(pickle.Pickler):
             return type(function), function.fn
         fn = inspect.unwrap(function.fn)
         self._attributes.update(_names_in(fn.__code__))
-        self._attributes.update(node.attr for node in ast.walk(function.tree) if isinstance(node, ast.Attribute))
         place = function.name, function.file, function.first_line
         return *place, function.source, function.parameters, *self._bindings(fn, _free_names(function))
 
