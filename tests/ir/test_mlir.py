@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+import gluonlite as gluon
+from gluonlite import language as gl
+from gluonlite.ir import mlir
+
+
+@gluon.jit
+def größe(out, n):
+    x = gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0]))
+    twin = gl.arange(0, 128, gl.SliceLayout(0, gl.BlockedLayout([1, 1], [1, 32], [1, 4], [1, 0])))
+    maß = (x + twin).to(gl.float32) * float("inf") + 1e300
+    gl.device_print('a "quoted" \\ tensor<1xi32, #gl.layout<"x">> ✓\n', n)
+    gl.store(out + x, maß + (n * n) + (n * n))
+
+
+def compiled_text():
+    return größe.warmup(gl.float32, 5, grid=(1,), target="sm_90a").asm["mlir"]
+
+
+def test_names_strings_and_places_survive_the_text():
+    kernel = mlir.from_text(compiled_text())
+    (printing,) = (op for op in kernel.body.walk() if op.name == "gl.print")
+    assert kernel.name == "größe"
+    assert 'a "quoted" \\ tensor<1xi32, #gl.layout<"x">> ✓\n' in printing["prefix"]
+    assert "gl.device_print" in printing.location.excerpt()
+    assert "maß" in {value.name for op in kernel.body.walk() for value in op.results}
+
+
+def test_equal_expressions_are_merged():
+    assert compiled_text().count("arith.muli") == 1
+
+
+def test_the_library_kernels_read_back_as_they_were_written():
+    x = np.ones((1, 1, 64, 64), np.float16)
+    with gluon.record_launches() as kernels:
+        gluon.kernels.matmul(x[0], x[0], target="sm_90a")
+        gluon.kernels.attention(x, x, x, target="sm_90a")
+    for text in (kernel.asm["mlir"] for kernel in kernels):
+        assert mlir.to_text(mlir.from_text(text)) == text
+
+
+@pytest.mark.parametrize("text", ["not MLIR", "module {}", "func.func @f() { return }"])
+def test_other_text_is_refused(text):
+    with pytest.raises(gluon.CompilationError):
+        mlir.from_text(text)
