@@ -168,7 +168,7 @@ class _Writer:
                 # Bits say infinities and NaNs too. A C cast, unlike `pack("f")`, overflows to infinity.
                 bits = struct.pack(">d", value) if type.is_fp64() else struct.pack(">f", ctypes.c_float(value).value)
                 value = "0x" + bits.hex()
-            return f"{{value = {value} : {_type_text(type)}}}"
+            return f"{{value = {value if type.is_floating() else int(value)} : {_type_text(type)}}}"
         attributes = dict(op.attributes)
         if op.declaration in _PREDICATES:
             attributes["predicate"] = _PREDICATES[op.declaration].index(op["predicate"])

@@ -15,11 +15,22 @@ def offsets(ROWS: gl.constexpr, COLUMNS: gl.constexpr, layout: gl.constexpr):
     return rows[:, None] * COLUMNS + columns[None, :]
 
 
+@gluon.constexpr_function
+def shared_layout(rows, columns, element, swizzle, transposed):
+    if swizzle:
+        return gl.NVMMASharedLayout(swizzle, element.primitive_bitwidth, transposed=transposed)
+    # Without a swizzle, wgmma reads panels 16 bytes wide.
+    down = [[1 << bit, 0] for bit in range(rows.bit_length() - 1)]
+    across = [[0, 1 << bit] for bit in range(columns.bit_length() - 1)]
+    fast, slow = (down, across) if transposed else (across, down)
+    return gl.SharedLinearLayout(fast[:3] + slow + fast[3:])
+
+
 @gluon.jit
 def staged(pointer, ROWS: gl.constexpr, COLUMNS: gl.constexpr, swizzle: gl.constexpr, transposed: gl.constexpr):
     element: gl.constexpr = pointer.dtype.element_ty
     blocked: gl.constexpr = gl.BlockedLayout([1, 1], [4, 8], [gl.num_warps(), 1], [1, 0])
-    layout: gl.constexpr = gl.NVMMASharedLayout(swizzle, element.primitive_bitwidth, transposed=transposed)
+    layout: gl.constexpr = shared_layout(ROWS, COLUMNS, element, swizzle, transposed)
     return gl.allocate_shared_memory(element, [ROWS, COLUMNS], layout, gl.load(pointer + offsets(ROWS, COLUMNS, blocked)))
 
 
