@@ -85,7 +85,7 @@ class _Scheduler:
     def __init__(self, launch: Launch, file: list[Value]) -> None:
         self._launch, self._file = launch, file
         seed, blocks, (x, y, z) = launch.settings.seed, launch.settings.blocks, launch.grid
-        self._random = None if seed is None else random.Random(seed)
+        self._random = None if seed is None else random.Random(int(seed))
         self._ranges = _warp_ranges(launch.code, alone=seed is not None)
         self._files: dict[tuple[int, range], list[Value]] = {}
         for block in blocks or ():

@@ -44,6 +44,8 @@ def configure(
     """
     if loop_limit is not None and not (isinstance(loop_limit, Integral) and loop_limit > 0):
         raise LaunchError(f"loop_limit is {loop_limit!r}", fix="pass a positive integer")
+    if seed is not None and not isinstance(seed, Integral):
+        raise LaunchError(f"seed is {seed!r}", fix="pass an integer")
     if blocks is not None and not isinstance(blocks, Iterable):
         raise LaunchError(f"blocks is {blocks!r}", fix="pass a list of program ids, such as [0] or [(2, 1)]")
     chosen = None if blocks is None else tuple(dict.fromkeys(map(_program_id, blocks)))

@@ -296,7 +296,7 @@ class _Translator:
         return [part for x, dtypes in zip(results, outputs, strict=True) for part in code.regroup([x], dtypes[0])]
 
 
-def _fail(summary: str, fix: str = "") -> Any:
+def _fail(summary: str, fix: str = "check the launch's arguments, and the condition") -> Any:
     def effect(threads: Threads) -> None:
         thread = int(threads.group.thread_numbers[threads.index[0]])
         warp, lane = divmod(thread, threads.group.warp_size)

@@ -27,7 +27,7 @@ READS, WRITES = Queue("bulk reads of shared memory"), Queue("bulk writes to glob
 FENCE = "fence_async_shared()"
 _LOAD = Kind("TMA load", True, remedy="wait on the load's mbarrier first, for the phase that it completes", fence=FENCE)
 _STORE = Kind("TMA store", False, remedy="call `tma.store_wait(n)` first, with few enough stores pending", fence=FENCE)
-_STORED = Kind("TMA store", True, remedy="a store wait only frees shared memory: use this data in a later launch")
+_STORED = Kind("TMA store", True, remedy="call `tma.store_wait(0, read_only=False)` first")
 _WHOLE_MAP = np.arange(0, FIELDS.itemsize, CHUNK)
 
 Plan = Callable[..., Transfer]
