@@ -25,6 +25,8 @@ class _Wait(NamedTuple):
 def _wait_of(group: Group) -> _Wait:
     partitions = tuple(group.warps.start in partition.warps for partition in group.launch.program.partitions)
     place = group.block, partitions, group.note.location
+    if group.stall is not None and group.note.op == "gl.warp_specialize":
+        return _Wait(*place, "the other partitions to finish", "", 0)
     if group.stall is not None:
         return _Wait(*place, *group.stall.explain(), group.stall.suspicion)
     fix = "check that some block sets the flag, and to the value awaited"

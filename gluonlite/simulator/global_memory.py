@@ -97,6 +97,11 @@ class GlobalMemory:
             for window in windows:
                 window.region = region
 
+    def sectors(self, addresses: np.ndarray) -> np.ndarray:
+        """The 32-byte sector of each address. The host aligns an array to only 16 bytes, so they count from there."""
+        starts = np.array([0, *(window.first // WIDEST * WIDEST for window in self._windows)])
+        return (addresses - starts[addresses >> _TAG_SHIFT]) // 32
+
     def resolve(
         self, access: Access, addresses: np.ndarray, width: int
     ) -> Iterator[tuple[Region, np.ndarray | None, np.ndarray]]:

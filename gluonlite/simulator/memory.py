@@ -14,8 +14,6 @@ from gluonlite.simulator.shadow import WIDEST, Region
 from gluonlite.simulator.threads import Threads
 from gluonlite.simulator.values import S64, U8, Value
 
-SECTOR_BYTES = 32
-
 
 class Space(enum.Enum):
     GLOBAL = enum.auto()
@@ -93,7 +91,9 @@ def tally(space: Space, threads: Threads, site: Site, addresses: np.ndarray, wid
         conflicts = threads.group.launch.code.models.bank_conflicts(threads, addresses, width, site.kind.writes)
         counters.count(site.note, "bank_conflicts", conflicts)
     else:
-        sectors = set(zip(threads.actors.tolist(), (addresses // SECTOR_BYTES).tolist(), strict=True))
+        sectors = set(
+            zip(threads.actors.tolist(), threads.group.launch.memory.sectors(addresses).tolist(), strict=True)
+        )
         counters.count(site.note, "sectors", len(sectors))
 
 

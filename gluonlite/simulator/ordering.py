@@ -94,10 +94,14 @@ class Ordering:
         self._signals += 1
         return self.columns.first_signal + self._signals - 1
 
+    def tick(self, warps: Rows) -> None:
+        """What `warps` do from now on is not covered by any copy of their clocks made so far."""
+        self.times[warps] += 1
+
     def release(self, warps: Rows) -> np.ndarray:
         """All that `warps` have done and seen, for another warp to acquire."""
         clock = self.clocks[warps].max(axis=0)
-        self.times[warps] += 1
+        self.tick(warps)
         return clock
 
     def acquire(self, warps: Rows, clock: np.ndarray) -> None:
@@ -105,4 +109,4 @@ class Ordering:
 
     def fence_proxy(self, warps: Rows) -> None:
         self.clocks[warps, self.columns.fenced] = self.clocks[warps][:, self.columns.ordinary]
-        self.times[warps] += 1
+        self.tick(warps)

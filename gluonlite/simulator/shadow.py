@@ -126,6 +126,8 @@ class Region(ABC):
         kind, cluster = access.site.kind, access.block.cluster.number
         who = self.launch.describe_agent(cluster, int(access.agents[access.actor(index)]))
         state = "may still be in flight" if earlier.kind.remedy else "is not ordered before it"
+        if kind.remedy:
+            fix += f"\nif the {earlier.kind.noun} is meant to come second, {kind.remedy}"
         return KernelFault(
             "race",
             f"this {kind.noun} races with the {earlier.kind.noun} at {earlier.note.location}",

@@ -79,11 +79,16 @@ def _where(note: Note, block: Block) -> str:
     return f"{note.location}: {block.cluster.launch.describe_block(block.cluster.number, block.rank)}:"
 
 
+def _in_hex(tensor: Any) -> str:
+    spell = f"0x{{:0{2 * tensor.itemsize}x}}".format
+    return np.array2string(np.asarray(tensor).view(f"u{tensor.itemsize}"), formatter={"int": spell})
+
+
 def _print(note: Note, block: Block, tensors: list[tuple[str, Any]]) -> None:
     parts = [_where(note, block), note.text.strip()]
     for name, tensor in tensors:
-        label = f"{name} =" if name else ""
-        parts.append(f"{label}\n{tensor}\n" if tensor.ndim > 1 else f"{label} {tensor!s}".strip())
+        label, text = f"{name} =" if name else "", _in_hex(tensor) if note.op == "gl.print_hex" else str(tensor)
+        parts.append(f"{label}\n{text}\n" if tensor.ndim > 1 else f"{label} {text}".strip())
     print(" ".join(filter(None, parts)).rstrip())
 
 

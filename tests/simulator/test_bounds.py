@@ -106,7 +106,7 @@ def test_a_run_time_index_stays_inside_its_own_buffer():
 
 def test_a_descriptor_larger_than_its_array_is_out_of_bounds():
     x, layout = np.zeros((64, 32), np.float32), gl.NVMMASharedLayout(128, 32)
-    with pytest.raises(gluon.Error, match="outside|more than|beyond|past"):
+    with pytest.raises(gluon.Error, match=r"outside|more than|beyond|past"):
         large = TensorDescriptor(x, [128, 32], [32, 1], [64, 32], layout)
         variant("tma_copy").kernel[(1,)](large, TensorDescriptor.from_tensor(x.copy(), [64, 32], layout), 2, 0)
 

@@ -32,6 +32,15 @@ def test_a_print_shows_whole_tensors_by_name_once_for_each_block(seed, capsys):
     assert "gl.device_print" in linecache.getline(__file__, int(place.removeprefix(f"{__file__}:")))
 
 
+def test_a_print_can_show_bits(capsys):
+    @gluon.jit
+    def kernel(x):
+        gl.device_print("bits", gl.load(x), gl.load(x + gl.arange(0, 2, LINE)), hex=True)
+
+    kernel[(1,)](np.array([1, -2], np.float16))
+    assert capsys.readouterr().out.endswith("bits 0x3c00 [0x3c00 0xc000]\n")
+
+
 def test_a_breakpoint_stops_at_the_kernels_line_with_its_variables(monkeypatch):
     frames = []
     monkeypatch.setattr(sys, "breakpointhook", lambda: frames.append(sys._getframe(1)))

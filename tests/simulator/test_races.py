@@ -31,15 +31,23 @@ def test_correct_kernels_get_no_report(name):
 @pytest.mark.parametrize(
     ("changes", "line", "phrases"),
     [
-        (("tma_copy", "        mbarrier.wait(ready, tile & 1)\n", ""), "buffer.load", ["TMA load", "`buffer`"]),
-        (("tma_copy", "store_wait(0)", "store_wait(1)"), "tma.async_load", ["tma.async_store(", "store_wait"]),
+        (
+            ("tma_copy", "tile & 1)", "tile & 1, pred=tile < 2)"),
+            "buffer",
+            ["buffer.load(", "tma.async_load(", "load's mbarrier"],
+        ),
+        (
+            ("tma_copy", "store_wait(0)", "store_wait(1)"),
+            "tma.async_load",
+            ["tma.async_store(", "in flight", "store_wait"],
+        ),
         (("tma_mma", "mma_wait(0,", "mma_wait(1,"), "tma.async_load", ["warpgroup_mma(", "`left`", "mma_wait"]),
         (("async_copy", "wait_group(1)", "wait_group(2)"), ".load(reading)", ["async_load(", "wait_group"]),
         (("async_copy", "        async_copy.commit_group()\n", ""), ".load(reading)", ["commit_group"]),
     ],
 )
 def test_touching_a_buffer_in_flight_is_a_race(changes, line, phrases):
-    with reported("race", line, "in flight", *phrases):
+    with reported("race", line, *phrases):
         variant(*changes).run()
 
 
@@ -154,6 +162,7 @@ def test_the_last_block_to_count_itself_sees_what_all_the_others_wrote(sem):
         gl.store(parts + gl.program_id(0) * 128 + offsets, offsets + gl.program_id(0))
         if gl.atomic_add(counter, 1, sem=sem) == gl.num_programs(0) - 1:
             gl.atomic_add(counter, 0, sem="acquire")
+            gl.barrier()
             total = offsets * 0
             for block in range(gl.num_programs(0)):
                 total += gl.load(parts + block * 128 + 127 - offsets)

@@ -16,7 +16,7 @@ from gluonlite.nvidia.model.tensor_map import CHUNK, FIELDS, Transfer
 from gluonlite.simulator import counters, memory
 from gluonlite.simulator.access import LOAD, STORE, Kind, Scope, Site, lone_access
 from gluonlite.simulator.code import Register
-from gluonlite.simulator.memory import SECTOR_BYTES, Space
+from gluonlite.simulator.memory import Space
 from gluonlite.simulator.ordering import Queue
 from gluonlite.simulator.shared_memory import RANK_SHIFT
 from gluonlite.simulator.threads import Threads
@@ -47,9 +47,9 @@ def _plan(op: Instruction, index: int, stores: bool) -> tuple[Plan, list[Registe
     return plan, [op.address(index), *(op.assembly.read(name, S32) for name in operand.coordinates)]
 
 
-def _count_sectors(site: Site, transfer: Transfer) -> None:
+def _count_sectors(threads: Threads, site: Site, transfer: Transfer) -> None:
     if counters.ACTIVE.get():
-        counters.count(site.note, "sectors", len(np.unique(transfer.addresses // SECTOR_BYTES)))
+        counters.count(site.note, "sectors", len(np.unique(threads.group.launch.memory.sectors(transfer.addresses))))
 
 
 _COPY = rf"tensor [1-5]d tile global {SHARED} mbarrier::complete_tx::bytes bulk_group multicast::cluster L2::cache_hint"
@@ -69,7 +69,7 @@ def _copy(op: Instruction) -> None:
     def effect(threads: Threads, *values: Value) -> None:
         for warp, target, place, mask, *numbers in threads.each(*values):
             transfer, clock, rows = plan(threads, warp, *numbers), threads.ordering.clocks[warp], None
-            _count_sectors(reading, transfer)
+            _count_sectors(threads, reading, transfer)
             ranks = [rank for rank in range(16) if mask >> rank & 1] if "multicast::cluster" in op else [None]
             for rank in ranks:
                 barrier = mbarrier.use(threads, signalling, _in_block(place, rank), [warp])
@@ -80,6 +80,7 @@ def _copy(op: Instruction) -> None:
                 access.site = writing
                 memory.write(Space.SHARED, access, transfer.shared_addresses(_in_block(target, rank)), rows)
                 barrier.finish_copy(warp, rows.size)
+        threads.ordering.tick(threads.rows)
 
     return op.effect(effect, op.address(0), op.address(barrier_index), receivers, *operands)
 
@@ -99,7 +100,7 @@ def _store(op: Instruction) -> None:
     def effect(threads: Threads, *values: Value) -> None:
         for warp, source, *numbers in threads.each(*values):
             transfer = plan(threads, warp, *numbers)
-            _count_sectors(writing, transfer)
+            _count_sectors(threads, writing, transfer)
             rows = np.zeros((transfer.chunks, CHUNK), U8)
             needed, access = transfer.chunks_inside(), threads.warp_access(reading, warp, READS)
             rows[needed] = memory.read(Space.SHARED, access, transfer.shared_addresses(source)[needed], CHUNK)

@@ -83,5 +83,6 @@ def _arrive(op: Instruction) -> None:
         for (warp, place), lanes in Counter(threads.each(address)).items():
             copies = backlog.first_agent + warp, int(backlog.issued[warp])
             mbarrier.use(threads, site, place, [warp]).arrive(warp, lanes * counts, also=copies)
+        threads.ordering.tick(threads.rows)
 
     op.effect(effect, op.address(0))

@@ -66,12 +66,19 @@ class MBarrier:
         self._before_last, self._last, self._current = (_Phase(self._ordering.columns.count) for _ in range(3))
         self._waits = self._ordering.backlog(WAITS)
         self._waiters: dict[int, tuple[int, Site]] = {}
-        buffer = shared_memory.buffer_at(site, offset)
-        self._scale = buffer.arrival_scale if buffer else 1
-        self.name = f"the mbarrier at byte {offset}"
-        if buffer is not None:
-            index = f"[{(offset - buffer.offset) // _SIZE}]" if buffer.size_bytes > _SIZE else ""
-            self.name = f"mbarrier `{buffer.name}{index}`"
+        self._offset, self._buffer = offset, shared_memory.buffer_at(site, offset)
+        self._scale = self._buffer.arrival_scale if self._buffer else 1
+
+    @property
+    def name(self) -> str:
+        if self._buffer is None:
+            return f"the mbarrier at byte {self._offset}"
+        others = self.block.cluster.state(_Table).barriers.values()
+        offsets = sorted(
+            other._offset for other in others if (other.block, other._buffer) == (self.block, self._buffer)
+        )
+        index = f"[{offsets.index(self._offset)}]" if len(offsets) > 1 else ""
+        return f"mbarrier `{self._buffer.name}{index}`"
 
     def _misuse(self, summary: str, cause: str, fix: str) -> KernelFault:
         return KernelFault("barrier-misuse", summary, cause=cause, fix=fix)
@@ -98,7 +105,10 @@ class MBarrier:
             )
 
     def arrive(self, warp: int, arrivals: int, expected_bytes: int = 0, also: tuple[int, int] | None = None) -> None:
-        """`also` is an agent and time, beyond what `warp` knows, that the phase waits for."""
+        """`also` is an agent and time, beyond what `warp` knows, that the phase waits for.
+
+        The caller ticks the warp's clock afterwards, so that the arrivals of one instruction are simultaneous.
+        """
         self._enter_phase(warp, "arrival")
         now = self._current
         if now.arrivals + arrivals > self._count or now.expected_bytes + expected_bytes > _LIMIT:
@@ -133,7 +143,7 @@ class MBarrier:
 
     def _contribute(self, warp: int) -> None:
         now = self._current
-        np.maximum(now.clock, self._ordering.release([warp]), out=now.clock)
+        np.maximum(now.clock, self._ordering.clocks[warp], out=now.clock)
         if now.arrivals < self._count or now.expected_bytes != now.landed_bytes:
             return
         for waiter, (time, site) in self._waiters.items() if self._checks else ():
@@ -207,10 +217,12 @@ def _look_up(threads: Threads, site: Site, address: int) -> MBarrier:
     offset = address - shared.start
     if barrier is None or (shared.checks and shared.last_writer(offset) is not barrier.site):
         shared.check_bounds(site, np.array([offset]), _SIZE)
+        buffer = shared_memory.buffer_at(site, offset)
+        place = f"byte {offset - buffer.offset} of `{buffer.name}`" if buffer else f"byte {offset}"
         raise KernelFault(
             "uninitialized",
             f"this {site.kind.noun} uses an mbarrier that is not initialised",
-            cause=f"{shared_memory.describe(site, offset)} has had no init, or was invalidated or overwritten since",
+            cause=f"the mbarrier at {place} has had no init, or was invalidated or overwritten since",
             fix="call `mbarrier.init` on it first",
         )
     return barrier
@@ -258,6 +270,7 @@ def _arrive(op: Instruction) -> None:
             barrier = use(threads, site, place, [warp])
             phases[warp, place, each] = barrier.phase
             barrier.arrive(warp, lanes * (arrives if expects else each), lanes * each * expects)
+        threads.ordering.tick(threads.rows)
         return [np.array([phases[request] for request in requests], U64)] if outputs else None  # type: ignore[index]
 
     op.effect(effect, op.address(int(arrives)), op.read(1 + arrives, U32, 1), outputs=outputs, dtype=U64)
