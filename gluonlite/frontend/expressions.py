@@ -327,7 +327,7 @@ def _attribute(owner: Any, name: str, *default: Any) -> Any:
     except AttributeError as error:
         if error.obj is not owner or error.name != name:  # It comes from inside a property.
             raise
-    if name == "value" and not isinstance(owner, base_value):
+    if name == "value" and not (default and isinstance(owner, base_value)):  # Anything may be annotated constexpr.
         return owner
     if name == "type" and not inspect.ismodule(owner):
         return type_of(owner)

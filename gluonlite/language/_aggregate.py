@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -71,6 +72,11 @@ class Aggregate(base_value):
         return aggregate_type(type(self), tuple((name, type_of(value)) for name, value in vars(self).items()))
 
 
+def _is_value_class(annotation: Any) -> bool:
+    """Whether the annotation is one kind of run-time value. In Gluon a bare `base_value` admits tuples too."""
+    return inspect.isclass(annotation) and issubclass(annotation, base_value) and annotation is not base_value
+
+
 def _field_value(cls: type[Aggregate], name: str, value: Any) -> Any:
     """`value` as the field `name` holds it."""
     if name not in cls._annotations:
@@ -78,11 +84,11 @@ def _field_value(cls: type[Aggregate], name: str, value: Any) -> Any:
         raise CompilationError(f"{cls.__name__} has no field `{name}`", fix=fix)
     annotation, value = cls._annotations[name], unwrap(value)
     declared = annotation.__name__ if inspect.isclass(annotation) else str(annotation).rpartition(".")[2]
-    if declared == "constexpr":
+    if re.search(r"\bconstexpr\b", str(annotation)):  # It may be one choice of a union.
         return value if isinstance(value, base_value) else constexpr(value)
     if declared == "tensor" and isinstance(value, int | float):
         return to_tensor(value)
-    if inspect.isclass(annotation) and issubclass(annotation, base_value) and value is not None:
+    if _is_value_class(annotation) and value is not None:
         interchangeable = isinstance(value, Leaf) and value._family is getattr(annotation, "_family", None) is tensor
         if not (isinstance(value, annotation) or interchangeable):
             raise CompilationError(

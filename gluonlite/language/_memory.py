@@ -135,8 +135,7 @@ def store(
     element = pointee(pointer, "store", writes=True)
     _check_target("store", pointer, value, mask)
     pointer, stored = _in_bytes(pointer, element)
-    # A bool array holds whatever byte is stored to it, as in Gluon.
-    pointer, mask, value = aligned(pointer, mask, convert(value, stored))
+    pointer, mask, value = aligned(pointer, mask, convert(convert(value, element), stored))
     emit(ops.store, pointer, value, mask, **cache_hints(cache_modifier, eviction_policy, cache_policy))
 
 

@@ -14,7 +14,9 @@ from gluonlite.language._builtin import builtin, must_use_result
 from gluonlite.language._constexpr import constexpr_function
 from gluonlite.language._constexpr import unwrap as _unwrap_shape  # noqa: F401
 
-__all__ = ["builtin", "constexpr_function", "must_use_result"]
+__all__ = ["builtin", "constexpr_function", "extern", "must_use_result"]
+
+extern = builtin
 
 _OTHER_PATHS = ("_core", "_layouts", "_math", "_standard", "random", "standard")
 

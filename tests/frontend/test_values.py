@@ -172,7 +172,8 @@ def test_an_aggregate_of_constexprs_is_made_on_the_host_or_by_a_jit_constructor(
 
     @gluon.aggregate
     class Sizes:
-        rows: gl.constexpr
+        rows: gl.constexpr | gl.tensor
+        others: gl.base_value = (1, 2)
 
     sizes = Sizes(16)
 

@@ -27,6 +27,17 @@ def test_masks_hints_and_pointer_arithmetic(device):
     assert_equal(device.get(out), np.array([[*x, *[-1] * 56], [*x[::-1], *[7] * 56], [*x, *[x[0]] * 56]]))
 
 
+def test_a_bool_array_gets_ones_and_zeros(device):
+    @gluon.jit
+    def kernel(out, layout: gl.constexpr):
+        index = gl.arange(0, 4, layout)
+        gl.store(out + index, index * index * index * 32.0 - 0.5 * (index == 1) * 63)
+
+    out = device.put(np.zeros(4, bool))
+    kernel[(1,)](out, blocked(device, 1))
+    assert device.get(out).view(np.uint8).tolist() == [0, 1, 1, 1]  # From 0, 0.5, 256 and 864.
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.float32, np.float64])
 def test_atomics(device, dtype):
     ufuncs = {"add": np.add, "max": np.maximum, "min": np.minimum, "xchg": lambda _, new: new}

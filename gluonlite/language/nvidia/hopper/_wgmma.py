@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gluonlite.core.dtypes import base_type, float32
+from gluonlite.core.dtypes import base_type
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
 from gluonlite.language import _constexpr
-from gluonlite.language._builtin import builtin, emit, instance, one_of, static, static_int
+from gluonlite.language._builtin import builtin, emit, instance, static, static_int
 from gluonlite.language._constexpr import is_sequence
 from gluonlite.language._shared import buffer_operand, shared_memory_descriptor
 from gluonlite.language._structure import Leaf, leaves, map_leaves
 from gluonlite.language._tensor import predicate, shape_of, tensor, to_tensor
+from gluonlite.language.nvidia.ampere import check_precision
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,7 @@ def warpgroup_mma(
     instance(a, tensor | shared_memory_descriptor, "operand `a`", "a tensor or a shared memory descriptor")
     buffer_operand(b, "operand `b`")
     acc = acc if isinstance(acc, warpgroup_mma_accumulator) else to_tensor(acc)
-    exact = a.dtype == float32
-    one_of(precision and precision.lower(), (None, "tf32") if exact else (None, "tf32", "tf32x3", "ieee"), "precision")
+    check_precision(precision, a.dtype, "precision")
     depth = static_int(max_num_imprecise_acc or 0, "`max_num_imprecise_acc`")
     imprecise_depth = depth if a.dtype.is_fp8() and shape_of(a) and depth <= shape_of(a)[-1] else 0
     signed = [not x.dtype.is_int_unsigned() for x in (a, b)]
