@@ -117,11 +117,11 @@ def _argument(function: GluonJITFunction, parameter: Parameter, text: str | None
     if text is None:
         if parameter.type is not None:
             return Scalar(parameter.type)
-        if parameter.name not in function._defaults:
+        if parameter.name not in function._binder.defaults:
             raise LaunchError(
                 f"`{function.name}` needs its argument `{parameter.name}`", fix=f"add {parameter.name}=VALUE: {_SYNTAX}"
             )
-        default = unwrap(function._defaults[parameter.name])
+        default = unwrap(function._binder.defaults[parameter.name])
         return Constant(default)
     scalar = re.fullmatch(r"(\*?\w+)(?::([1-9]\d*))?", text)
     if scalar and (kind := parse_type(scalar[1])):

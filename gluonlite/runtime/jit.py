@@ -7,9 +7,7 @@ plan, or something that the kernel reads has been rebound, does it do more than 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
-import inspect
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,14 +16,15 @@ from typing import Any, overload
 from gluonlite.core import arrays
 from gluonlite.core.arrays import Place, StreamSource
 from gluonlite.core.backend import Launcher
-from gluonlite.core.errors import Error, LaunchError
+from gluonlite.core.errors import LaunchError
 from gluonlite.core.function import JitFunction
 from gluonlite.core.location import Location
 from gluonlite.core.signature import Argument, Constant
 from gluonlite.core.target import Options, Target
-from gluonlite.runtime import cache, compiled, devices, memory
+from gluonlite.runtime import cache, compiled, devices, memory, streams
 from gluonlite.runtime import options as launch_options
-from gluonlite.runtime.arguments import Kind, Missing, Readers, parameters_of
+from gluonlite.runtime.arguments import Kind, parameters_of
+from gluonlite.runtime.binding import Binder
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import Gpu
 from gluonlite.runtime.driver import compiling_for
@@ -33,7 +32,6 @@ from gluonlite.runtime.fingerprint import Fingerprint, Watch
 
 Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 
-_EMPTY = inspect.Parameter.empty
 _PADDING = {1: (1, 1), 2: (1,), 3: ()}
 _records: dict[int, list[CompiledKernel]] = {}
 
@@ -53,6 +51,10 @@ class Plan:
 class Launchable:
     """Something that `thing[grid](*args, **kwargs)` launches: a kernel, or a decorator over one."""
 
+    arg_names: list[str]
+    _launch: Callable[..., CompiledKernel]
+    __iter__ = None  # Or Python would iterate over it for ever through `__getitem__`.
+
     def __getitem__(self, grid: Grid) -> Callable[..., CompiledKernel]:
         """The function that launches over `grid`: up to three extents, or a function from the arguments to those."""
         return functools.partial(self._launch, grid, False)
@@ -67,10 +69,6 @@ class Launchable:
 
     def __deepcopy__(self, memo: Any) -> Launchable:
         return self  # As for any other function.
-
-    arg_names: list[str]
-    _launch: Callable[..., CompiledKernel]
-    __iter__ = None  # Or Python would iterate over it for ever through `__getitem__`.
 
 
 class GluonJITFunction(JitFunction, Launchable):
@@ -106,55 +104,18 @@ class GluonJITFunction(JitFunction, Launchable):
         return names
 
     @functools.cached_property
-    def _readers(self) -> list[Readers]:
-        return [
-            Readers(
-                dataclasses.replace(parameter, is_constexpr=True)
-                if parameter.name in launch_options.SHARED_WITH_PARAMETERS
-                else parameter,
-                by_value=parameter.name not in self._unspecialized,
-                by_alignment=parameter.name not in self._unaligned,
-            )
-            for parameter in self.parameters
-        ]
-
-    @functools.cached_property
-    def _defaults(self) -> dict[str, Any]:
-        shared = {name: launch_options.default_of(name) for name in launch_options.SHARED_WITH_PARAMETERS}
-        return shared | {item.name: item.default for item in self.parameters if item.default is not _EMPTY}
-
-    @functools.cached_property
-    def _bind(self) -> Callable[..., tuple[tuple[Any, ...], tuple[Kind, ...], list[Any], dict[str, Any]]]:
-        """A function with the kernel's signature that gives the arguments, their kinds, their values and the options.
-
-        It is generated so that Python itself matches arguments to parameters, which nothing else does as fast.
-        """
-        bare = [item.replace(annotation=_EMPTY, default=_EMPTY) for item in self.signature.parameters.values()]
-        if any(item.kind is item.VAR_KEYWORD for item in bare):
-            raise LaunchError(f"`{self.name}` takes **keywords, so it cannot be launched", fix="name its parameters")
-        signature = inspect.Signature([*bare, inspect.Parameter("__options", inspect.Parameter.VAR_KEYWORD)])
-        names = "".join(f"{name}, " for name in self.arg_names)
-        kinds = "".join(f"__{index}[__type({name})]({name}, __values), " for index, name in enumerate(self.arg_names))
-        scope: dict[str, Any] = {f"__{index}": readers for index, readers in enumerate(self._readers)} | {
-            "__type": type
-        }
-        exec(f"def bind{signature}: __values = []; return ({names}), ({kinds}), __values, __options", scope)
-        bind = scope["bind"]
-        bind.__qualname__ = self.name
-        positional = [item.name for item in bare if item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)]
-        # Every parameter gets a default, so that an option may come before one that has none.
-        bind.__defaults__ = tuple(self._defaults.get(name, Missing()) for name in positional)
-        bind.__kwdefaults__ = {name: self._defaults.get(name, Missing()) for name in self.arg_names}
-        return bind
+    def _binder(self) -> Binder:
+        return Binder(self, self._unspecialized, self._unaligned)
 
     def _launch(self, grid: Any, warmup: bool, /, *args: Any, **kwargs: Any) -> CompiledKernel:
+        binder = self._binder
         try:
-            arguments, kinds, values, options = self._bind(*args, **kwargs)
+            arguments, kinds, values, options = binder.bind(*args, **kwargs)
             stream = options.pop("stream", None)
             key = (kinds, *options.items())
             plan = self._plans.get(key)
         except Exception as error:
-            raise self._explain(error, args, kwargs) from None
+            raise binder.explain(error, args, kwargs) from None
         if plan is not None:
             for read, expected in plan.watches:
                 if read() is not expected:
@@ -177,7 +138,7 @@ class GluonJITFunction(JitFunction, Launchable):
             x, y, z = launch_options.extents(grid, plan.max_grid)
             if not (x and y and z):
                 return plan.kernel
-        stream = plan.stream() if stream is None else _stream_handle(stream)
+        stream = plan.stream() if stream is None else streams.handle_of(stream)
         if plan.gpu and (scratch_bytes := plan.kernel.metadata.global_scratch_size):
             size_bytes = scratch_bytes * x * y * z * plan.kernel.metadata.num_ctas
             scratch = memory.scratch(size_bytes, stream, plan.gpu, _first_array(arguments))
@@ -187,27 +148,6 @@ class GluonJITFunction(JitFunction, Launchable):
             for record in tuple(_records.values()):
                 record.append(plan.kernel)
         return plan.kernel
-
-    def _explain(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exception:
-        """Go over a failed call slowly, to say which argument is at fault."""
-        parameters = {name: value for name, value in kwargs.items() if name in self.arg_names}
-        launch_options.check_names(kwargs.keys() - parameters.keys(), self.name, self.arg_names)
-        fix = f"its parameters are {', '.join(self.arg_names) or 'none'}"
-        try:
-            given = self._defaults | self.signature.bind_partial(*args, **parameters).arguments
-        except TypeError as mismatch:
-            return LaunchError(f"bad launch of `{self.name}`: {mismatch}", fix=fix)
-        for name, readers in zip(self.arg_names, self._readers):
-            if name not in given and self.signature.parameters[name].kind is not inspect.Parameter.VAR_POSITIONAL:
-                return LaunchError(f"`{self.name}` is launched without its argument `{name}`", fix=fix)
-            try:
-                readers[type(given.get(name))](given.get(name), [])
-            except Error as refusal:
-                summary = f"argument `{name}` of `{self.name}`: {refusal.summary}"
-                return type(refusal)(summary, cause=refusal.cause, fix=refusal.fix)
-            except Exception as failure:
-                return LaunchError(f"argument `{name}` of `{self.name}` cannot be read", cause=repr(failure))
-        return error if isinstance(error, Error) else LaunchError(f"bad options for `{self.name}`", cause=repr(error))
 
     def _plan(self, kinds: tuple[Kind, ...], given: dict[str, Any], warmup: bool) -> Plan:
         launch_options.check_names(given, self.name, self.arg_names)
@@ -225,7 +165,7 @@ class GluonJITFunction(JitFunction, Launchable):
             kernel,
             gpu,
             watches + [(read, read()) for read in deciders],
-            _stream_source(gpu, [source for kind in kinds for source in kind.streams]),
+            streams.source_for(gpu, [source for kind in kinds for source in kind.streams]),
             (most_x // kernel.metadata.num_ctas, most_y, most_z),
         )
 
@@ -281,31 +221,6 @@ class GluonJITFunction(JitFunction, Launchable):
             constants = {name: item.value for name, item in signature.items() if isinstance(item, Constant)}
             kernel.name = self._symbol(types.SimpleNamespace(constants=constants))
         return lowering.prepare(kernel)
-
-
-def _stream_handle(stream: Any) -> int:
-    """The raw handle of a torch or CuPy stream, or of anything with the `__cuda_stream__` protocol."""
-    if hasattr(stream, "__cuda_stream__"):
-        return stream.__cuda_stream__()[1]
-    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
-    if not isinstance(handle, int) or handle < 0:
-        raise LaunchError(f"`stream` is {stream!r}", fix="pass a torch or CuPy stream, or a raw handle")
-    return handle
-
-
-def _stream_source(gpu: Gpu | None, sources: list[StreamSource]) -> StreamSource:
-    """The stream of the first array that has one. The launch waits for the streams of any other framework."""
-    if gpu is None:
-        return arrays.fixed_stream(0)
-    first, *others = dict.fromkeys(sources or [gpu.current_stream])
-
-    def after_the_others() -> int:
-        stream = first()
-        for other in {source() for source in others} - {stream}:
-            gpu.driver.synchronize(gpu.number, other)
-        return stream
-
-    return after_the_others if others else first
 
 
 def _first_array(arguments: tuple[Any, ...]) -> arrays.ArrayView | None:

@@ -67,7 +67,7 @@ def test_the_op_meets_torchs_rules(small_integers):
     ) == {"SUCCESS"}
 
 
-def test_a_users_kernel_becomes_an_op_as_the_manual_says(compiled, small_integers):
+def test_a_users_kernel_becomes_an_op(compiled, small_integers):
     @torch.library.custom_op("mine::add", mutates_args=())
     def add_op(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         out = x.new_empty(x.shape)

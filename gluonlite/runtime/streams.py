@@ -1,0 +1,35 @@
+"""Which stream a launch is queued on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gluonlite.core import arrays
+from gluonlite.core.arrays import StreamSource
+from gluonlite.core.errors import LaunchError
+from gluonlite.runtime.devices import Gpu
+
+
+def handle_of(stream: Any) -> int:
+    """The raw handle of a torch or CuPy stream, or of anything with the `__cuda_stream__` protocol."""
+    if hasattr(stream, "__cuda_stream__"):
+        return stream.__cuda_stream__()[1]
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if not isinstance(handle, int) or handle < 0:
+        raise LaunchError(f"`stream` is {stream!r}", fix="pass a torch or CuPy stream, or a raw handle")
+    return handle
+
+
+def source_for(gpu: Gpu | None, sources: list[StreamSource]) -> StreamSource:
+    """The stream of the first array that has one. The launch waits for the streams of any other framework."""
+    if gpu is None:
+        return arrays.fixed_stream(0)
+    first, *others = dict.fromkeys(sources or [gpu.current_stream])
+
+    def after_the_others() -> int:
+        stream = first()
+        for other in {source() for source in others} - {stream}:
+            gpu.driver.synchronize(gpu.number, other)
+        return stream
+
+    return after_the_others if others else first
