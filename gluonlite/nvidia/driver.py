@@ -45,7 +45,7 @@ def _failure(action: str, status: Any) -> DriverError:
     if any(word in status.name for word in _KERNEL_FAULTS):
         fix = "an earlier kernel faulted: restart the process, and run that kernel on host arrays to find the line"
     elif any(word in status.name for word in ("INVALID_IMAGE", "NO_BINARY", "DRIVER_MISMATCH", "INSUFFICIENT_DRIVER")):
-        fix = "the driver must be of the same major CUDA version as ptxas, or later: compare nvidia-smi with ptxas --version"
+        fix = "use a driver whose CUDA version (see nvidia-smi) has at least the major number of ptxas --version"
     description = _cuda().cuGetErrorString(status)[1] or b""
     return DriverError(f"{action} failed with {status.name}", cause=description.decode(), fix=fix)
 
