@@ -20,7 +20,7 @@ from gluonlite.core.function import base_value
 from gluonlite.frontend import control
 from gluonlite.frontend.frame import Frame, plain
 from gluonlite.language import _debug
-from gluonlite.language._builtin import describe, keeping_location, static, suggestion
+from gluonlite.language._builtin import builder, describe, keeping_location, static, suggestion
 from gluonlite.language._constexpr import is_sequence, type_of, with_items
 from gluonlite.language._structure import Leaf, leaves
 
@@ -247,7 +247,7 @@ class Expressions:
             )
         items = []
         for item in iterable:
-            self.frame.budget.spend(1)
+            builder().step()
             items.append(item)
         return items
 

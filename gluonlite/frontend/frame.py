@@ -17,9 +17,6 @@ from gluonlite.core.location import Location
 from gluonlite.language._builtin import builder, suggestion
 from gluonlite.language._structure import Leaf, map_leaves
 
-MAX_STATEMENTS = 100_000
-"""The most statements one kernel may run while compiling, counting each unrolled iteration and inlined call."""
-
 _LIBRARY = os.path.dirname(language.__file__) + os.sep
 
 
@@ -44,29 +41,12 @@ class Deferred:
     compute: Callable[[], Any]
 
 
-class Budget:
-    """Stops runaway unrolling."""
-
-    def __init__(self) -> None:
-        self.left = MAX_STATEMENTS
-
-    def spend(self, statements: int) -> None:
-        self.left -= statements
-        if self.left < 0:
-            raise CompilationError(
-                "the kernel is too long once unrolled",
-                cause=f"its unrolled loops and inlined calls come to more than {MAX_STATEMENTS:,} statements",
-                fix="use `range` in place of `static_range` for the longest loop",
-            )
-
-
 class Frame:
     """The variables of a running jit function."""
 
-    def __init__(self, function: JitFunction, caller: Location | None, budget: Budget) -> None:
+    def __init__(self, function: JitFunction, caller: Location | None) -> None:
         self.function = function
         self.caller = caller
-        self.budget = budget
         self.variables: dict[str, Any] = {}
         self._outer = function.scope()
         # What the language's own functions do is put down to the line that called them.

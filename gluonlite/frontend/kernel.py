@@ -17,9 +17,9 @@ from gluonlite.core.errors import CompilationError, Error, refusal
 from gluonlite.core.function import JitFunction, inliner
 from gluonlite.core.location import Location
 from gluonlite.core.target import Options, Target
-from gluonlite.frontend.frame import Budget, Frame
+from gluonlite.frontend.frame import Frame
 from gluonlite.frontend.statements import Statements
-from gluonlite.language._builtin import active_builder, builder, keeping_location
+from gluonlite.language._builtin import KernelBuilder, active_builder, builder, keeping_location
 from gluonlite.language._constexpr import Unwrapping, unwrap
 from gluonlite.language.nvidia.hopper.tma import TensorMap, tensor_descriptor
 
@@ -33,16 +33,15 @@ def build_kernel(
     """The tile IR of `function`, for these arguments. Any failure is a `CompilationError` at the kernel's line."""
     kernel = ir.Kernel(function.name, target, options, Location(function.file, function.tree.lineno))
     # The copy keeps the context variables that `_build` sets from outliving it.
-    copy_context().run(_build, function, arguments, ir.Builder(kernel))
+    copy_context().run(_build, function, arguments, KernelBuilder(kernel))
     return kernel
 
 
-def _build(function: JitFunction, arguments: Mapping[str, signature.Argument], kernel_builder: ir.Builder) -> None:
-    calls = _Calls()
+def _build(function: JitFunction, arguments: Mapping[str, signature.Argument], kernel_builder: KernelBuilder) -> None:
     active_builder.set(kernel_builder)
-    inliner.set(calls.inline)
+    inliner.set(_Calls().inline)
     try:
-        frame = Frame(function, None, calls.budget)
+        frame = Frame(function, None)
         for name, argument in arguments.items():
             frame.variables[name] = _parameter(name, argument)
         Statements(frame, []).run(function.tree.body)
@@ -83,7 +82,6 @@ class _Calls:
     """Inlines the calls of one kernel."""
 
     def __init__(self) -> None:
-        self.budget = Budget()
         self.depth = 0
 
     def inline(self, function: JitFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -91,7 +89,7 @@ class _Calls:
             raise _too_deep(f"the call of `{function.name}` is inside {MAX_CALL_DEPTH} others")
         bound = function.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        frame = Frame(function, builder().location, self.budget)
+        frame = Frame(function, builder().location)
         for name, value in bound.arguments.items():
             starred = function.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
             frame.variables[name] = gl.tuple(value) if starred else value

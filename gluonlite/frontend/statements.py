@@ -19,7 +19,7 @@ from gluonlite.core.errors import CompilationError
 from gluonlite.frontend import control
 from gluonlite.frontend.expressions import Expressions, at_run_time, unsupported
 from gluonlite.frontend.frame import Frame
-from gluonlite.language._builtin import static
+from gluonlite.language._builtin import builder, static
 from gluonlite.language._program import HINTS
 
 _REFUSED = {
@@ -63,7 +63,7 @@ class Statements:
                 self._iterate(node)
                 continue
             self.frame.at(node)
-            self.frame.budget.spend(1)
+            builder().step()
             handler = getattr(self, f"_{type(node).__name__}", None)
             if handler is None:
                 unsupported(*_REFUSED.get(type(node), ("this statement", "use assignments, `if`, `for` and `while`")))

@@ -18,14 +18,34 @@ from gluonlite.core.function import JitFunction
 from gluonlite.language._constexpr import Function, is_sequence, unwrap
 from gluonlite.language._structure import Leaf
 
-active_builder: ContextVar[ir.Builder | None] = ContextVar("active_builder", default=None)
+MAX_STEPS = 100_000
+"""The most statements, unrolled iterations and ops that compiling one kernel may take, all told."""
+
+
+class KernelBuilder(ir.Builder):
+    """A builder that stops runaway unrolling."""
+
+    _steps = 0
+
+    def step(self) -> None:
+        """Counts one statement, iteration or op."""
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise CompilationError(
+                "the kernel is too long once unrolled",
+                cause=f"with its unrolled loops and inlined calls, it has over {MAX_STEPS:,} statements and operations",
+                fix="use `range` in place of `static_range` for the longest loop",
+            )
+
+
+active_builder: ContextVar[KernelBuilder | None] = ContextVar("active_builder", default=None)
 """Set by the frontend while it compiles a kernel."""
 
 # Gluon hands these to its builtins, and people's own builtins pass them on.
 _GLUON_HANDLES = ("_semantic", "_generator", "_builder")
 
 
-def builder() -> ir.Builder:
+def builder() -> KernelBuilder:
     """The builder of the kernel that is being compiled."""
     current = active_builder.get()
     if current is None:
@@ -37,7 +57,9 @@ def builder() -> ir.Builder:
 
 def emit(op: Callable[..., Any], /, *operands: Any, **attributes: Any) -> Any:
     """Appends an op to the kernel and returns its IR results. An operand is a value, a list of them, or None."""
-    return op(builder(), *map(_handles, operands), **attributes)
+    current = builder()
+    current.step()
+    return op(current, *map(_handles, operands), **attributes)
 
 
 def _handles(operand: Any) -> Any:

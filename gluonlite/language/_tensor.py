@@ -13,7 +13,7 @@ from gluonlite.core.dtypes import dtype, float32, float64, int1, int64, uint64
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
 from gluonlite.language import _constexpr
-from gluonlite.language._builtin import builder, builtin, describe, element_type, emit, one_of
+from gluonlite.language._builtin import builtin, describe, element_type, emit, one_of
 from gluonlite.language._constexpr import Function, unwrap
 from gluonlite.language._promotion import literal_type
 from gluonlite.language._structure import Leaf
@@ -106,7 +106,7 @@ def constant(value: int | float, element: dtype) -> tensor:
     """A scalar of the given type."""
     if element.is_floating() and element != float64:
         value = ctypes.c_float(value).value
-    return tensor(ops.constant(builder(), bool(value) if element.is_bool() else value, element), element)
+    return apply(ops.constant, element, bool(value) if element.is_bool() else value, element)
 
 
 @builtin

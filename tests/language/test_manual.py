@@ -5,9 +5,9 @@ import runpy
 from pathlib import Path
 
 from gluonlite import language as gl
-from gluonlite.frontend.frame import MAX_STATEMENTS
 from gluonlite.frontend.kernel import MAX_CALL_DEPTH
 from gluonlite.ir.checks import MAX_VALUES_PER_THREAD
+from gluonlite.language._builtin import MAX_STEPS
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "language.md").read_text(encoding="utf-8")
 
@@ -28,4 +28,4 @@ def test_the_limits_are_the_compilers():
     stated = [
         int(number.replace(",", "")) for number in re.findall(r"\| ([\d,]+) \|", MANUAL.partition("## Limits")[2])
     ]
-    assert stated == [MAX_CALL_DEPTH, MAX_STATEMENTS, gl.TRITON_MAX_TENSOR_NUMEL, MAX_VALUES_PER_THREAD]
+    assert stated == [MAX_CALL_DEPTH, MAX_STEPS, gl.TRITON_MAX_TENSOR_NUMEL, MAX_VALUES_PER_THREAD]
