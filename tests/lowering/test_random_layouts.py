@@ -143,12 +143,12 @@ def test_convert(device, warps, data):
         assert (profile.total.barriers == 0) == stays_within(src, dst, shape, case.lanes)
 
 
-@pytest.mark.parametrize(("dtype", "columns"), [(np.float32, 128), (np.float16, 128), (np.int64, 192)])
-def test_convert_large_tiles(device, warps, dtype, columns):
-    """Transposes that need several rounds, which random shapes seldom do. With 128 columns, writers take turns."""
+@pytest.mark.parametrize(("dtype", "turns"), [(np.float32, True), (np.float16, True), (np.int64, False)])
+def test_convert_large_tiles(device, warps, dtype, turns):
+    """Transposes that need several rounds, which random shapes seldom do. In some the writers take turns."""
     case = Case(device, None, warps)
-    rows, spread = (min(128, 32 * warps), [1, warps]) if columns == 128 else (32, [warps, 1])
-    x = case.values((rows, columns), dtype)
+    shape, spread = ((min(128, 32 * warps), 128), [1, warps]) if turns else ((192, 32), [warps, 1])
+    x = case.values(shape, dtype)
     src = gl.BlockedLayout([1, 1], [1, case.lanes], spread, [1, 0])
     dst = gl.BlockedLayout([1, 1], [case.lanes, 1], spread[::-1], [0, 1])
     with simulator.profile() as profile:
