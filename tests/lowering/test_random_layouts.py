@@ -65,7 +65,7 @@ def with_copies_apart(layout, size):
             is_copy = free[name] >> bit & 1
             bases[name].append([copies * is_copy, column])
             copies <<= is_copy
-    return gl.DistributedLinearLayout(bases["register"], bases["lane"], bases["warp"], [], [copies, size])
+    return gl.DistributedLinearLayout(bases["register"], bases["lane"], bases["warp"], [], [copies, *linear.shape])
 
 
 @gluon.jit
@@ -77,7 +77,7 @@ def store(pointer, x):
         flat = x.reshape([x.numel])
         APART: gl.constexpr = with_copies_apart(flat.type.layout, x.numel)
         flat = gl.convert_layout(flat, gl.SliceLayout(0, APART), assert_trivial=True)
-        gl.store(pointer + offsets(APART.shape, APART), flat[None, :])
+        gl.store(pointer + offsets([APART.shape[0], x.numel], APART), flat[None, :])
 
 
 class Case:
