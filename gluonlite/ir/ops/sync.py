@@ -14,6 +14,7 @@ from gluonlite.ir.effects import (
     Arrives,
     Effect,
     FencesProxy,
+    Global,
     Holds,
     ReachesCluster,
     Releases,
@@ -22,7 +23,7 @@ from gluonlite.ir.effects import (
     Waits,
 )
 from gluonlite.ir.graph import Op, Value
-from gluonlite.ir.ops.memory import check_pending
+from gluonlite.ir.ops.memory import check_pending, pointee
 from gluonlite.ir.types import SharedType
 
 MAX_MBARRIER_COUNT = 2**20 - 1
@@ -64,6 +65,15 @@ def named_barrier(b: Builder, *, name: int | str, num_warps: int, wait: bool) ->
 @declare("gl.fence_async_shared", FencesProxy(), needs="tma")
 def fence_async_shared(b: Builder, *, cluster: bool = False) -> None:
     """Orders ordinary shared accesses before later TMA copies and wgmmas."""
+
+
+@declare("gl.atomic_poll", Effect(), Global(), needs="cuda", keeps_layout=True)
+def atomic_poll(b: Builder, pointer: Value, expected: Value, *, sem: str = "acquire", scope: str = "gpu") -> None:
+    """Each thread spins until the integers in global memory that it points to have the `expected` values."""
+    checks.expect_choice(sem, ("relaxed", "acquire"), "sem")
+    checks.expect_choice(scope, ("cta", "gpu", "sys"), "scope")
+    pointee("atomic_poll", pointer, None, expected)
+    checks.expect_element(expected, (dtypes.int32, dtypes.int64), "what atomic_poll waits for")
 
 
 def sharing_mask(type: SharedType) -> int:

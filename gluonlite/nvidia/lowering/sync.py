@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from llvmlite import ir
+
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, ops
 from gluonlite.lowering.code import Number, Predicate
@@ -108,6 +112,17 @@ def _wait(cx: Emitter, op: Op) -> None:
     with code.only_if(code.all_of(cx.scalar(op["predicate"]), _holds_barrier(cx, op))):
         text = "{{ .reg .pred done; again: mbarrier.{}.b64 done, [{}], {}; @!done bra.uni again; }}"
         ptx(code, text, test, barrier_address(cx, op), code.i32(code.bits(cx.number(op["phase"]), 1)))
+
+
+@lowers(ops.atomic_poll)
+def _poll(cx: Emitter, op: Op) -> None:
+    def look(pointer: ir.Value, expected: ir.Value, _: ir.Value) -> tuple[ir.Value, ir.Value]:
+        name = f"ld.{op['sem']}.{op['scope']}.global.b{expected.type.width}"
+        (seen,) = ptx(cx.code, "{} {out}, [{}]", name, pointer, results=[expected.type])
+        return seen, cx.code.equal(seen, expected)
+
+    for key, expected in cx[op["expected"]].items():
+        cx.code.until(expected, partial(look, cx[op["pointer"]][key], expected))
 
 
 @lowers(ops.fence_async_shared)

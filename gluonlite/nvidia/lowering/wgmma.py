@@ -98,14 +98,14 @@ class _Product:
             for step in (0, 1)
         ]
 
-    def start(self, accumulator: Registers, adds: ir.Value, depths: Sequence[int]) -> Registers:
+    def start(self, accumulator: Registers, adds: ir.Value, tiles: Sequence[tuple[int, int]], depths: Sequence[int]) -> Registers:
         """Issues one group. `adds` says whether the first instruction of each tile adds to the accumulator."""
         cx, code = self.cx, self.cx.code
-        keys = {tile: self.keys(*tile) for tile in self.tiles}
-        held = {tile: _to_hardware(cx, [accumulator[key] for key in keys[tile]]) for tile in self.tiles}
+        keys = {tile: self.keys(*tile) for tile in tiles}
+        held = {tile: _to_hardware(cx, [accumulator[key] for key in keys[tile]]) for tile in tiles}
         lefts = {
             (row, depth): self.a.descriptor((row, depth)) if self.a else _fragment(cx, self.op["a"], row, depth)
-            for row in sorted({row for row, _ in self.tiles})
+            for row in sorted({row for row, _ in tiles})
             for depth in depths
         }
         # Nothing that writes these registers may come after the fence, so LLVM must finish with them before it.
@@ -116,14 +116,14 @@ class _Product:
         ptx(code, "wgmma.fence.sync.aligned")
         template = f"{self.name} {{{{{{out}}}}}}, {'{}' if self.a else '{{{}}}'}, {{}}, {{}}"
         for depth in depths:
-            for row, column in self.tiles:
+            for row, column in tiles:
                 flags = [adds if depth == depths[0] else code.constant(I1, 1), *self.flags]
                 right = self.b.descriptor((column, depth))
                 held[row, column] = ptx(code, template, lefts[row, depth], right, flags, results=held[row, column])
         ptx(code, "wgmma.commit_group.sync.aligned")
-        type = accumulator[0].type
+        type = llvm_type(self.op.result.type.element)
         return {
-            key: value for tile in self.tiles for key, value in zip(keys[tile], _from_hardware(cx, held[tile], type))
+            key: value for tile in tiles for key, value in zip(keys[tile], _from_hardware(cx, held[tile], type))
         }
 
 
@@ -135,18 +135,19 @@ def _pinned(cx: Emitter, registers: Sequence[ir.Value]) -> list[ir.Value]:
 def _wgmma(cx: Emitter, op: Op) -> Registers:
     code, product, accumulator = cx.code, _Product(cx, op), cx[op["accumulator"]]
     adds = cx.scalar(op["use_accumulator"]) or code.constant(I1, 1)
-    steps = op["imprecise_depth"] // product.k
+    steps = max(op["imprecise_depth"] // product.k, 1)
     if not (op["a"].type.element.is_fp8() and 0 < op["imprecise_depth"] <= product.depths.stop):
-        return product.start(accumulator, adds, product.depths)
-    zero = code.constant(accumulator[0].type, None)
-    accumulator = {key: code.op("select", adds, value, zero) for key, value in accumulator.items()}
-    for first in range(0, len(product.depths), max(steps, 1)):
-        part = product.start(
-            dict.fromkeys(accumulator, zero), code.constant(I1, 0), product.depths[first : first + max(steps, 1)]
-        )
-        (part,) = _wait(cx, 0, [part])
-        accumulator = {key: code.op("fadd", value, part[key]) for key, value in accumulator.items()}
-    return accumulator
+        return product.start(accumulator, adds, product.tiles, product.depths)
+    zero, total = code.constant(accumulator[0].type, None), dict(accumulator)
+    if op["use_accumulator"] is not None:
+        total = {key: code.op("select", adds, value, zero) for key, value in total.items()}
+    # One instruction's tile at a time, so that the short sums take few registers.
+    for tile in product.tiles:
+        for first in range(0, len(product.depths), steps):
+            depths = product.depths[first : first + steps]
+            (part,) = _wait(cx, 0, [product.start(dict.fromkeys(total, zero), code.constant(I1, 0), [tile], depths)])
+            total |= {key: code.op("fadd", total[key], value) for key, value in part.items()}
+    return total
 
 
 def _wait(cx: Emitter, pending: int, tensors: Sequence[Registers]) -> list[Registers]:
@@ -154,7 +155,7 @@ def _wait(cx: Emitter, pending: int, tensors: Sequence[Registers]) -> list[Regis
     held = [_to_hardware(cx, [tensor[key] for key in sorted(tensor)]) for tensor in tensors]
     after = iter(ptx(cx.code, "wgmma.wait_group.sync.aligned {}", pending, results=[r for own in held for r in own]))
     return [
-        dict(zip(sorted(tensor), _from_hardware(cx, [next(after) for _ in own], tensor[0].type)))
+        dict(zip(sorted(tensor), _from_hardware(cx, [next(after) for _ in own], tensor[min(tensor)].type)))
         for tensor, own in zip(tensors, held)
     ]
 
