@@ -150,6 +150,46 @@ def returns_differ(pointer):
     return pointer
 
 
+@refused("the type of `x` depends on the run-time `if`", "if the condition holds it is gl.int32", "otherwise it is None")
+def branches_differ(pointer):
+    x = None
+    if gl.program_id(0):
+        x = 1
+    gl.store(pointer, x)  # here
+
+
+@refused("must be integer scalars")
+def float_bound(pointer):
+    for _ in range(gl.load(pointer)):  # here
+        pass
+
+
+@refused("an index into a tuple must be known when compiling")
+def run_time_tuple_index(pointer):
+    for i in range(2):
+        gl.store(pointer, (1, 2)[i])  # here
+
+
+@refused("cannot unpack 3 values into 2 names")
+def unpacking(pointer):
+    _, _ = 1, 2, 3  # here
+
+
+@refused("`float` of a run-time value", ".to(dtype)")
+def python_conversion(pointer):
+    float(gl.load(pointer))  # here
+
+
+@refused("`max` needs two or more values", "gl.max")
+def python_max(pointer):
+    max(tile())  # here
+
+
+@refused("a run-time value in an f-string", "device_print")
+def formatted_tensor(pointer):
+    print(f"{pointer}")  # here
+
+
 @refused("`break` at run time")
 def run_time_break(pointer):
     for _ in gl.static_range(4):
