@@ -12,7 +12,7 @@ from gluonlite.language._arithmetic import PropagateNan, add, clamp, maximum, mi
 from gluonlite.language._assembly import inline_asm_elementwise
 from gluonlite.language._block_pointer import advance, make_block_ptr
 from gluonlite.language._combine import associative_scan, gather, histogram, map_elementwise, reduce
-from gluonlite.language._constexpr import constexpr, constexpr_type, tuple, tuple_type
+from gluonlite.language._constexpr import constexpr, constexpr_function, constexpr_type, tuple, tuple_type
 from gluonlite.language._constexpr import unwrap as _unwrap_if_constexpr  # noqa: F401
 from gluonlite.language._debug import breakpoint, device_assert, device_print, static_assert, static_print
 from gluonlite.language._dot import dot, dot_fma, dot_scaled
@@ -63,16 +63,16 @@ __all__ = [
     "atomic_add", "atomic_and", "atomic_cas", "atomic_load", "atomic_max", "atomic_min", "atomic_or", "atomic_poll",
     "atomic_store", "atomic_xchg", "atomic_xor", "bank_conflicts", "barrier", "base_type", "base_value", "bfloat16",
     "block_type", "breakpoint", "broadcast", "broadcast_to", "cast", "cat", "cdiv", "ceil", "clamp", "const",
-    "constexpr", "constexpr_type", "convert_layout", "core", "cos", "cumprod", "cumsum", "debug_barrier",
-    "device_assert", "device_print", "distributed_type", "div_rn", "dot", "dot_fma", "dot_scaled", "dtype", "erf",
-    "exp", "exp2", "expand_dims", "expect_zero", "extra", "fdiv", "flip", "float8e4b8", "float8e4b15", "float8e4nv",
-    "float8e5", "float8e5b16", "float16", "float32", "float64", "floor", "fma", "fp4_to_fp", "full", "full_like",
-    "function_type", "gather", "histogram", "inline_asm", "inline_asm_elementwise", "int1", "int8", "int16", "int32",
-    "int64", "interleave", "join", "load", "log", "log2", "make_block_ptr", "map_elementwise", "math", "max",
-    "max_constancy", "max_contiguous", "maximum", "min", "minimum", "mul", "multiple_of", "num_ctas", "num_programs",
-    "num_warps", "nv_tma_desc_type", "nvidia", "pair_uniform_to_normal", "permute", "philox", "philox_impl", "pi32_t",
-    "pointer_type", "program_id", "rand", "rand4x", "randint", "randint4x", "randn", "randn4x", "range", "ravel",
-    "reduce", "reduce_or", "reshape", "rsqrt", "set_auto_layout", "shared_memory_descriptor",
+    "constexpr", "constexpr_function", "constexpr_type", "convert_layout", "core", "cos", "cumprod", "cumsum",
+    "debug_barrier", "device_assert", "device_print", "distributed_type", "div_rn", "dot", "dot_fma", "dot_scaled",
+    "dtype", "erf", "exp", "exp2", "expand_dims", "expect_zero", "extra", "fdiv", "flip", "float8e4b8", "float8e4b15",
+    "float8e4nv", "float8e5", "float8e5b16", "float16", "float32", "float64", "floor", "fma", "fp4_to_fp", "full",
+    "full_like", "function_type", "gather", "histogram", "inline_asm", "inline_asm_elementwise", "int1", "int8",
+    "int16", "int32", "int64", "interleave", "join", "load", "log", "log2", "make_block_ptr", "map_elementwise", "math",
+    "max", "max_constancy", "max_contiguous", "maximum", "min", "minimum", "mul", "multiple_of", "num_ctas",
+    "num_programs", "num_warps", "nv_tma_desc_type", "nvidia", "pair_uniform_to_normal", "permute", "philox",
+    "philox_impl", "pi32_t", "pointer_type", "program_id", "rand", "rand4x", "randint", "randint4x", "randn", "randn4x",
+    "range", "ravel", "reduce", "reduce_or", "reshape", "rsqrt", "set_auto_layout", "shared_memory_descriptor",
     "shared_memory_descriptor_type", "sigmoid", "sin", "softmax", "sort", "split", "sqrt", "sqrt_rn", "static_assert",
     "static_print", "static_range", "store", "str_to_ty", "sub", "subtile", "sum", "swizzle2d", "tensor",
     "thread_barrier", "to_linear_layout", "to_tensor", "trans", "tuple", "tuple_type", "uint8", "uint16", "uint32",

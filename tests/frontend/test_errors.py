@@ -150,7 +150,9 @@ def returns_differ(pointer):
     return pointer
 
 
-@refused("the type of `x` depends on the run-time `if`", "if the condition holds it is gl.int32", "otherwise it is None")
+@refused(
+    "the type of `x` depends on the run-time `if`", "if the condition holds it is gl.int32", "otherwise it is None"
+)
 def branches_differ(pointer):
     x = None
     if gl.program_id(0):

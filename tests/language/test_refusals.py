@@ -73,7 +73,9 @@ REFUSALS = {
     "`input_precision` cannot be 'ieee'": lambda p, x: ampere.mma_v2(*[matrix(gl.float32)] * 3, "ieee"),
     "a loop's step cannot be 0": lambda p, x: gl.range(0, 4, 0),
     "must be a shared layout": lambda p, x: gl.allocate_shared_memory(gl.int8, [128], LINE),
-    "of one shape and dtype": lambda p, x: gl.bank_conflicts(x.type, gl.allocate_shared_memory(gl.int8, [8], FLAT).type),
+    "of one shape and dtype": lambda p, x: gl.bank_conflicts(
+        x.type, gl.allocate_shared_memory(gl.int8, [8], FLAT).type
+    ),
     "(function, arguments) pairs": lambda p, x: gl.warp_specialize([(gl.abs, x)], []),
     "one positive number for each worker": lambda p, x: gl.warp_specialize([(gl.abs, (x,))], [4]),
     "needs `deps`": lambda p, x: hopper.warpgroup_mma_wait(0),
