@@ -19,8 +19,8 @@ from gluonlite.language._dot import dot, dot_fma, dot_scaled
 from gluonlite.language._layout_queries import bank_conflicts
 from gluonlite.language._loops import range, static_range
 from gluonlite.language._memory import (
-    CachePolicy, atomic_add, atomic_and, atomic_cas, atomic_max, atomic_min, atomic_or, atomic_xchg, atomic_xor, load,
-    store,
+    CachePolicy, atomic_add, atomic_and, atomic_cas, atomic_max, atomic_min, atomic_or, atomic_poll, atomic_xchg,
+    atomic_xor, load, store,
 )  # fmt: skip
 from gluonlite.language._program import (
     assume, barrier, expect_zero, max_constancy, max_contiguous, multiple_of, num_ctas, num_programs, num_warps,
@@ -42,7 +42,7 @@ from gluonlite.language._types import (
     TRITON_MAX_TENSOR_NUMEL, block_type, const, distributed_type, function_type, nv_tma_desc_type, pi32_t,
     shared_memory_descriptor_type, str_to_ty,
 )  # fmt: skip
-from gluonlite.language._unsupported import atomic_load, atomic_poll, atomic_store, inline_asm
+from gluonlite.language._unsupported import atomic_load, atomic_store, inline_asm
 from gluonlite.language.math import (
     abs, ceil, cos, div_rn, erf, exp, exp2, fdiv, floor, fma, log, log2, rsqrt, sin, sqrt, sqrt_rn, umulhi,
 )  # fmt: skip

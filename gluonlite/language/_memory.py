@@ -8,7 +8,7 @@ from typing import Any
 
 from gluonlite.core import dtypes
 from gluonlite.core.dtypes import dtype, int8, pointer_type
-from gluonlite.core.errors import CompilationError
+from gluonlite.core.errors import CompilationError, UnsupportedError
 from gluonlite.ir import ops
 from gluonlite.language._arithmetic import where
 from gluonlite.language._block_pointer import block_pointer
@@ -195,3 +195,20 @@ def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: str | None = None, scope: 
     _check_target("atomic_cas", pointer, cmp, val)
     pointer, _, cmp, val = aligned(pointer, None, convert(cmp, element), convert(val, element))
     return apply(ops.atomic, element, pointer, val, None, cmp, kind="cas", **_order(sem, scope))
+
+
+@method
+@builtin
+def atomic_poll(
+    pointer: Any, expected_value: Any, sem: str | None = None, scope: str | None = None, timeout_ns: None = None
+) -> None:
+    """Spins until the 32-bit or 64-bit integers at `pointer` equal `expected_value`. There can be no timeout.
+
+    `sem` is "acquire" (the default) or "relaxed". `scope` is "gpu" (the default), "cta" or "sys".
+    """
+    if timeout_ns is not None:
+        raise UnsupportedError("`atomic_poll` cannot time out", fix="leave out `timeout_ns`")
+    element = pointee(pointer, "atomic_poll")
+    _check_target("atomic_poll", pointer, expected_value)
+    pointer, _, expected = aligned(pointer, None, convert(expected_value, element))
+    emit(ops.atomic_poll, pointer, expected, **_order(static(sem, "`sem`") or "acquire", scope))

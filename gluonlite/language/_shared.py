@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from gluonlite import ir, layouts
-from gluonlite.core.dtypes import dtype, int32
+from gluonlite.core.dtypes import dtype, int32, int64
+from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
 from gluonlite.language._builtin import axis_index, builtin, element_type, emit, instance, static_int, static_ints
 from gluonlite.language._shapes import broadcast_all, chosen_layout
@@ -22,7 +23,15 @@ def shared_layout(layout: Any) -> Any:
 
 
 def _shared_type(element: Any, shape: Any, layout: Any) -> ir.SharedType:
-    return ir.SharedType(element_type(element), static_ints(shape, "the shape"), shared_layout(layout))
+    type = ir.SharedType(element_type(element), static_ints(shape, "the shape"), shared_layout(layout))
+    # Programs also keep single words, such as a tile's number, in this layout, so only whole tiles are refused.
+    if isinstance(layout, layouts.MBarrierLayout) and type.element != int64 and type.rank > 1 and type.shape[-1] > 1:
+        raise CompilationError(
+            f"MBarrierLayout cannot hold a {type} tile",
+            cause=f"the layout has rank 1 and is meant for int64 mbarriers, and the shape has rank {type.rank}",
+            fix=f"use a layout of rank {type.rank}; for a TMA copy, the descriptor's `layout`",
+        )
+    return type
 
 
 class shared_memory_descriptor(Leaf):

@@ -25,9 +25,6 @@ def for_later_chips(chip: str, names: str) -> dict[str, Any]:
 _ORDERED = "loads and stores with a memory order, which the compiler lacks"
 atomic_load = unsupported("atomic_load", _ORDERED, 'read with `gl.atomic_add(pointer, 0, sem="acquire")`')
 atomic_store = unsupported("atomic_store", _ORDERED, 'write with `gl.atomic_xchg(pointer, value, sem="release")`')
-atomic_poll = unsupported(
-    "atomic_poll", _ORDERED, 'loop with `while gl.atomic_add(pointer, 0, sem="acquire") != value`'
-)
 inline_asm = unsupported(
     "inline_asm", "assembly on whole threads, which the compiler lacks", "use `gl.inline_asm_elementwise`"
 )

@@ -5,7 +5,7 @@ import pytest
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from tests.language.support import assert_equal, blocked, check, offsets, sample
+from tests.language.support import assert_equal, blocked, check, needs, offsets, sample
 
 
 def test_masks_hints_and_pointer_arithmetic(device):
@@ -86,6 +86,21 @@ def test_a_scalar_atomic_acts_once_for_each_program(device):
     counter, tickets = device.put(np.zeros(1, np.int32)), device.put(np.zeros(6, np.int32))
     kernel[(5,)](counter, tickets)
     assert [*device.get(counter), *device.get(tickets)] == [5, 1, 1, 1, 1, 1, 0]
+
+
+def test_a_program_polls_for_the_one_before_it(device):
+    needs(device, "cuda")
+
+    @gluon.jit
+    def kernel(turn, values):
+        i = gl.program_id(0)
+        turn.atomic_poll(i)
+        gl.store(values + i + 1, 2 * gl.load(values + i))
+        gl.atomic_xchg(turn, i + 1, sem="release")
+
+    values = device.put(np.ones(5, np.int32))
+    kernel[(4,)](device.put(np.zeros(1, np.int32)), values)
+    assert device.get(values).tolist() == [1, 2, 4, 8, 16]
 
 
 @pytest.mark.parametrize("barrier", [gl.barrier, gl.thread_barrier, gl.debug_barrier])

@@ -72,6 +72,10 @@ REFUSALS = {
     ),
     "`input_precision` cannot be 'ieee'": lambda p, x: ampere.mma_v2(*[matrix(gl.float32)] * 3, "ieee"),
     "a loop's step cannot be 0": lambda p, x: gl.range(0, 4, 0),
+    "layout has rank 1 and is meant for int64 mbarriers, and the shape has rank 2": lambda p, x: (
+        gl.allocate_shared_memory(gl.float16, [64, 64], hopper.mbarrier.MBarrierLayout())
+    ),
+    "cannot time out": lambda p, x: gl.atomic_poll(p, 1, timeout_ns=10),
     "must be a shared layout": lambda p, x: gl.allocate_shared_memory(gl.int8, [128], LINE),
     "of one shape and dtype": lambda p, x: gl.bank_conflicts(
         x.type, gl.allocate_shared_memory(gl.int8, [8], FLAT).type
