@@ -39,7 +39,9 @@ def measure(dim, length, causal):
         {"ours": lambda: gluon.kernels.attention(q, k, v, causal=causal), "theirs": lambda: cudnn(q, k, v, causal)}
     )
     rates = [4 * q.numel() * length / (1 + causal) / time / 1e9 for time in times.values()]
-    print(f"| {dim} | {length} | {'yes' if causal else 'no'} | {rates[0]:.0f} | {rates[1]:.0f} | {rates[0] / rates[1]:.3f} |")
+    print(
+        f"| {dim} | {length} | {'yes' if causal else 'no'} | {rates[0]:.0f} | {rates[1]:.0f} | {rates[0] / rates[1]:.3f} |"
+    )
     return rates[0] / rates[1]
 
 
@@ -47,7 +49,9 @@ def main():
     warnings.simplefilter("error", gluon.PerformanceWarning)  # a spill, or a serialised wgmma
     torch.manual_seed(0)
     lengths = list(map(int, sys.argv[1:])) or [1024, 4096, 16384]
-    print(f"{card()}, bf16, TFLOP/s\n\n| Dim | Length | Causal | gluonlite | cuDNN | Ratio |\n|---|---|---|---|---|---|")
+    print(
+        f"{card()}, bf16, TFLOP/s\n\n| Dim | Length | Causal | gluonlite | cuDNN | Ratio |\n|---|---|---|---|---|---|"
+    )
     ratios = [measure(dim, length, causal) for dim in (64, 128) for causal in (False, True) for length in lengths]
     print(f"\ngeometric mean {statistics.geometric_mean(ratios):.3f}, least {min(ratios):.3f}")
 

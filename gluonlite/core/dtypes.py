@@ -144,6 +144,7 @@ class pointer_type(dtype):
     """The address of an `element_ty` in global memory. A `const` pointer cannot be stored through."""
 
     def __init__(self, element_ty: dtype, address_space: int | str = 1, const: bool = False) -> None:
+        element_ty = getattr(element_ty, "value", element_ty)  # it may come in a gl.constexpr
         if not isinstance(element_ty, dtype):
             raise CompilationError(f"a pointer cannot point to {element_ty!r}", fix="pass a dtype, such as gl.float32")
         self.element_ty = element_ty

@@ -65,7 +65,8 @@ def _check_agree(what: str, first: Value, other: Value) -> None:
             cause=f"{first.describe('one')} has {first.type.layout!r}\n"
             f"{other.describe('the other')} has {other.type.layout!r}\n"
             + layouts.describe_difference(first.type.layout, other.type.layout, shape),
-            fix=f"write `convert_layout({other.name or 'y'}, {first.name or 'x'}.type.layout)`, or make both in one layout",
+            fix=f"write `convert_layout({other.name or 'y'}, {first.name or 'x'}.type.layout)`, "
+            "or make both in one layout",
         )
 
 

@@ -90,4 +90,5 @@ def _frozen(value: Any) -> Any:
 
 def declare(name: str, *effects: Effect, **options: Any) -> Callable[[Callable[..., Any]], Declaration]:
     """Declares an op. Effects that depend on its attributes go in a function, as `effects=`."""
-    return lambda infer: Declaration(name, infer, **{"effects": effects} | options)
+    options.setdefault("effects", effects)
+    return lambda infer: Declaration(name, infer, **options)

@@ -83,6 +83,10 @@ class Releases(Effect):
     """The leader tells other threads that everything the partition did so far is done."""
 
 
+class Acquires(Effect):
+    """The leader learns that other threads are done, on behalf of the whole partition."""
+
+
 class Synchronises(Effect):
     """Every thread of the partition waits for all the others."""
 

@@ -42,6 +42,9 @@ _SCALARS = {
 _SCALAR_NAMES = {type: name for name, type in _SCALARS.items()}
 _PREDICATES = {ops.cmpi: ops.INTEGER_PREDICATES, ops.cmpf: ops.FLOAT_PREDICATES}
 _STRING = r'"((?:[^"\\]|\\.)*)"'
+_STRING_OR_LAYOUT = re.compile(
+    _STRING + r'|(?<![.\w])(?P<type>(?:tensor|memref)<[^"#]*)(?P<layout>#gl.layout<"[^"]*">)'
+)
 
 
 def _quote(text: str) -> str:
@@ -122,11 +125,13 @@ class _Writer:
     def define(self, value: Value) -> str:
         return self.names.setdefault(value, f"%{len(self.names)}")
 
+    def argument(self, value: Value) -> str:
+        return f"{self.define(value)}: {_type_text(value.type)}"
+
     def kernel(self, kernel: Kernel) -> str:
         where = f"loc({_location_text(kernel.location)})"
         parameters = ", ".join(
-            f"{self.define(value)}: {_type_text(value.type)} {_attribute({'gl.name': value.name, 'gl.divisor': divisor})}"
-            f" {where}"
+            f"{self.argument(value)} {_attribute({'gl.name': value.name, 'gl.divisor': divisor})} {where}"
             for value, divisor in zip(kernel.body.arguments, kernel.divisors)
         )
         facts = {"gl.target": dataclasses.asdict(kernel.target), "gl.options": dataclasses.asdict(kernel.options)}
@@ -143,7 +148,7 @@ class _Writer:
         results = ", ".join(map(self.define, op.results))
         self.lines.append(f'{results}{" = " if results else ""}"{name}"({", ".join(self.names[v] for v in operands)})')
         for index, region in enumerate(op.regions):
-            arguments = ", ".join(f"{self.define(value)}: {_type_text(value.type)} loc({location})" for value in region.arguments)
+            arguments = ", ".join(f"{self.argument(value)} loc({location})" for value in region.arguments)
             self.lines.append(f"{', ' if index else '('}{{ ^bb0({arguments}):")
             for inner in region.ops:
                 self.op(inner, name)
@@ -211,9 +216,10 @@ class _Reader:
             _parse_location(str(function.location))[1],
             self.block(function.regions[0]),
         )
-        for value, facts in zip(kernel.body.arguments, kernel.body.arguments and attributes["arg_attrs"]):
-            value.name = facts["gl.name"].value
-            kernel.divisors.append(facts["gl.divisor"].value)
+        for index, value in enumerate(kernel.body.arguments):
+            facts = self.attribute(attributes["arg_attrs"][index])
+            value.name = facts["gl.name"]
+            kernel.divisors.append(facts["gl.divisor"])
         return kernel
 
     def block(self, region: Any) -> Block:
@@ -279,11 +285,11 @@ def to_text(kernel: Kernel) -> str:
     aliases: dict[str, str] = {}
 
     def shorten(match: re.Match[str]) -> str:
-        return match[1] + aliases.setdefault(match[2], f"#layout{len(aliases)}") if match[1] else match[0]
+        return (
+            match["type"] + aliases.setdefault(match["layout"], f"#layout{len(aliases)}") if match["type"] else match[0]
+        )
 
-    text = re.sub(
-        rf"{_STRING.replace('((', '(?:(')}|(?<![.\w])((?:tensor|memref)<[^\"#]*)(#gl.layout<\"[^\"]*\">)", shorten, text
-    )
+    text = _STRING_OR_LAYOUT.sub(shorten, text)
     return "".join(f"{alias} = {layout}\n" for layout, alias in aliases.items()) + text
 
 

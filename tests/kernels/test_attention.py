@@ -43,7 +43,9 @@ def test_matches_float64(device, dim, dtype, causal):
 
 
 @pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("shape", [(1, 1, 1, 1, 1), (2, 6, 2, 3, 130), (1, 1, 1, 700, 50), (1, 3, 3, 256, 256)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1, 1, 1), (2, 6, 2, 3, 130), (1, 1, 1, 700, 50), (1, 3, 3, 256, 256)], ids=str
+)
 def test_any_lengths_and_groups(device, shape, causal):
     q, k, v = operands(*shape, 128)
     assert_close(device.get(attention(*map(device.put, (q, k, v)), causal=causal)), reference(q, k, v, causal)[0])

@@ -31,7 +31,9 @@ def test_every_operand_order(device, dtype, orders):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 1, 1), (7, 13, 5), (129, 65, 67), (1, 300, 64), (300, 1, 64), (640, 520, 264), (16, 64, 2056)], ids=str
+    "shape",
+    [(1, 1, 1), (7, 13, 5), (129, 65, 67), (1, 300, 64), (300, 1, 64), (640, 520, 264), (16, 64, 2056)],
+    ids=str,
 )
 def test_any_shape(device, shape):
     M, N, K = shape

@@ -1,4 +1,7 @@
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -107,10 +110,38 @@ def handoff(out, rounds):
     gl.warp_specialize([(receive, (*shared, out)), (send, shared)], [2], [40])
 
 
-def test_partitions_of_different_sizes_hand_data_over(device):
+@pytest.mark.parametrize("debug", [False, True])
+def test_partitions_of_different_sizes_hand_data_over(device, debug):
     out = device.put(np.zeros(256, np.int32))
-    handoff[(1,)](out, 5, num_warps=8)
+    assert handoff[(1,)](out, 5, num_warps=8, debug=debug).n_regs == 168
     np.testing.assert_array_equal(device.get(out), 5 * np.arange(256) + 10)
+
+
+HANGS = """
+import numpy as np
+import gluonlite as gluon
+from gluonlite.language.nvidia.hopper import mbarrier
+
+@gluon.jit
+def hangs(out):
+    barrier = mbarrier.allocate_mbarrier()
+    mbarrier.init(barrier, 1)
+    mbarrier.wait(barrier, 0)
+
+out = gluon.to_device(np.zeros(1))
+hangs[(1,)](out, num_warps=1, debug=True)
+gluon.to_host(out)
+"""
+
+
+def test_under_debug_a_wait_that_never_ends_stops_at_its_line(device, tmp_path, pytestconfig):
+    """In a process of its own, since a trap ends a GPU's context."""
+    (tmp_path / "hangs.py").write_text(HANGS)
+    environment = os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)}
+    run = subprocess.run([sys.executable, "hangs.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert run.returncode == 1
+    assert "hangs.py:10" in run.stderr
+    assert ("did not end within 5 seconds" if device.is_gpu else "deadlock") in run.stderr
 
 
 @gluon.jit

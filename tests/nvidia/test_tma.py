@@ -21,7 +21,9 @@ def ready_barrier(size_bytes):
 
 
 @gluon.jit
-def copy(source, destination, corner, store: gl.constexpr, multicast: gl.constexpr = False, policy: gl.constexpr = None):
+def copy(
+    source, destination, corner, store: gl.constexpr, multicast: gl.constexpr = False, policy: gl.constexpr = None
+):
     tma.prefetch_descriptor(source)
     buffer = gl.allocate_shared_memory(source.dtype, source.block_shape, source.layout)
     barrier = ready_barrier(source.nbytes_per_cta)
@@ -40,7 +42,17 @@ def copied(device, data, block, layout, corner=None, before=0, store=tma.async_s
 
 @pytest.mark.parametrize(
     ("block", "swizzle"),
-    [((64,), 0), ((16, 8), 0), ((16, 64), 0), ((8, 32), 32), ((32, 64), 64), ((176, 128), 128), ((512, 64), 128), ((2, 8, 128), 128), ((2, 1, 2, 4, 32), 64)],
+    [
+        ((64,), 0),
+        ((16, 8), 0),
+        ((16, 64), 0),
+        ((8, 32), 32),
+        ((32, 64), 64),
+        ((176, 128), 128),
+        ((512, 64), 128),
+        ((2, 8, 128), 128),
+        ((2, 1, 2, 4, 32), 64),
+    ],
     ids=str,
 )
 def test_blocks_of_any_rank_and_swizzle(device, block, swizzle):

@@ -31,7 +31,9 @@ def staged(pointer, ROWS: gl.constexpr, COLUMNS: gl.constexpr, swizzle: gl.const
     element: gl.constexpr = pointer.dtype.element_ty
     blocked: gl.constexpr = gl.BlockedLayout([1, 1], [4, 8], [gl.num_warps(), 1], [1, 0])
     layout: gl.constexpr = shared_layout(ROWS, COLUMNS, element, swizzle, transposed)
-    return gl.allocate_shared_memory(element, [ROWS, COLUMNS], layout, gl.load(pointer + offsets(ROWS, COLUMNS, blocked)))
+    return gl.allocate_shared_memory(
+        element, [ROWS, COLUMNS], layout, gl.load(pointer + offsets(ROWS, COLUMNS, blocked))
+    )
 
 
 @gluon.jit
@@ -68,6 +70,7 @@ def check(
     transposed=(False, True),
     in_registers=False,
     depth=None,
+    rename=lambda layout: layout,
 ):
     (M, N, K), random = shape, np.random.default_rng(0)
     low = [0 if dtype == np.uint8 else -3 for dtype in types]
@@ -75,7 +78,7 @@ def check(
     layout = gl.NVMMADistributedLayout([3, 0], warps, [16, n or N // warps[1], 32 // a.itemsize])
     out = device.put(c)
     compiled = product[(1,)](
-        *(device.put(a), device.put(b), out, shape, layout, swizzle, transposed, in_registers, depth),
+        *(device.put(a), device.put(b), out, shape, rename(layout), swizzle, transposed, in_registers, depth),
         num_warps=warps[0] * warps[1],
     )
     np.testing.assert_array_equal(device.get(out), a.astype(np.float64) @ b.astype(np.float64) + c)
@@ -114,6 +117,10 @@ def test_several_warpgroups_and_instructions(device, warps, n):
     check(device, (128, 128, 64), warps=warps, n=n, transposed=(False, False))
 
 
+def test_any_layout_that_means_the_same_will_do(device):
+    check(device, (128, 128, 64), warps=(4, 2), rename=lambda layout: gl.to_linear_layout(layout, [128, 128]))
+
+
 def test_more_warps_than_rows(device):
     check(device, warps=(8, 1))
 
@@ -147,7 +154,9 @@ def test_a_transposed_fp8_operand_is_refused(device):
     ],
 )
 def test_an_illegal_shape_is_refused(device, options, cause):
-    with pytest.raises(gluon.CompilationError, match=rf"(?s)test_wgmma.py:\d+.*warpgroup_mma\(.*cause: .*{cause}.*fix:"):
+    with pytest.raises(
+        gluon.CompilationError, match=rf"(?s)test_wgmma.py:\d+.*warpgroup_mma\(.*cause: .*{cause}.*fix:"
+    ):
         check(device, **options)
 
 

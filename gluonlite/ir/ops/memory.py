@@ -8,7 +8,7 @@ from gluonlite.core.errors import CompilationError
 from gluonlite.ir import checks
 from gluonlite.ir.builder import Builder
 from gluonlite.ir.declare import declare
-from gluonlite.ir.effects import AsyncAccess, Commits, Effect, Global, Releases, Retires
+from gluonlite.ir.effects import Acquires, AsyncAccess, Commits, Effect, Global, Releases, Retires
 from gluonlite.ir.graph import Op, Value
 from gluonlite.ir.ops.shared import check_transfer
 from gluonlite.ir.types import TensorType, Type, element_of, with_element
@@ -55,8 +55,9 @@ def store(b: Builder, pointer: Value, value: Value, mask: Value | None, *, cache
 
 
 def _atomic_effects(op: Op) -> tuple[Effect, ...]:
-    releases = op["sem"] in ("release", "acq_rel") and not isinstance(op["pointer"].type, TensorType)
-    return (Releases(), Global(writes=True)) if releases else (Global(writes=True),)
+    orders = {"release": [Releases()], "acquire": [Acquires()], "acq_rel": [Releases(), Acquires()]}
+    by_leader = not isinstance(op["pointer"].type, TensorType)
+    return Global(writes=True), *orders.get(op["sem"], []) * by_leader
 
 
 @declare("gl.atomic", effects=_atomic_effects, keeps_layout=True)

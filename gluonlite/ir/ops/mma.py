@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from gluonlite import layouts
@@ -31,7 +32,7 @@ _ACCUMULATORS = {
 def check_product(what: str, a: Value, b: Value, accumulator: Value) -> TensorType:
     """Checks the shapes of a product. Rank 3 is a batch of them."""
     result = checks.expect(accumulator, TensorType, f"the accumulator of {what}")
-    left, right = (getattr(value.type, "shape", ()) for value in (a, b))
+    left, right = (tuple[int, ...](getattr(value.type, "shape", ())) for value in (a, b))
     ranks_agree = len(left) == len(right) == result.rank and result.rank in (2, 3)
     if not ranks_agree or (*left[:-2], left[-1]) != right[:-1] or result.shape != (*left[:-1], right[-1]):
         raise CompilationError(
@@ -49,15 +50,34 @@ def _check_elements(what: str, a: Value, b: Value, accumulator: Value, table: di
     checks.expect_element(accumulator, table[element], f"the accumulator of a {element} {what}")
 
 
-def _mma_layout(what: str, accumulator: TensorType, version: int) -> layouts.NVMMADistributedLayout:
-    layout = accumulator.layout
-    if not isinstance(layout, layouts.NVMMADistributedLayout) or layout.version[0] != version:
-        raise CompilationError(
-            f"the accumulator of {what} needs an NVMMADistributedLayout of version [{version}, 0]",
-            cause=f"it has {layout!r}",
-            fix="make it with `gl.zeros(shape, dtype, layout)` in such a layout",
-        )
-    return layout
+def _equivalents(type: TensorType, version: int, a: dtypes.dtype) -> Iterator[layouts.NVMMADistributedLayout]:
+    """Every MMA layout that could mean the same as a matrix's, widest instruction first."""
+    bases = type.layout.to_linear(type.shape).bases
+    splits = [sum(basis[dim] > 0 for basis in bases["block"]) for dim in (0, 1)]
+    blocks = [
+        [index * (1 << split) // extent for index, split, extent in zip(basis, splits, type.shape)]
+        for basis in bases["block"]
+    ]
+    widths = [min(type.shape[1] >> splits[1], 256), 128, 64, 32, 16, 8]
+    for instruction in [[16, n, 32 // a.itemsize] for n in widths if n % 8 == 0] if version == 3 else [[16, 8]]:
+        for across in range(len(bases["warp"]) + 1):
+            warps = [1 << len(bases["warp"]) - across, 1 << across]
+            yield layouts.NVMMADistributedLayout([version, 0], warps, instruction, blocks)
+
+
+def mma_layout(op_name: str, a: Value, accumulator: TensorType) -> layouts.NVMMADistributedLayout:
+    """The accumulator's layout, by the name that says which instruction to use."""
+    layout, version = accumulator.layout, 2 if op_name == "mma_v2" else 3
+    if isinstance(layout, layouts.NVMMADistributedLayout) and layout.version[0] == version:
+        return layout
+    for other in _equivalents(accumulator, version, a.type.element) if accumulator.rank == 2 else ():
+        if layouts.same_distribution(other, layout, accumulator.shape):
+            return other
+    raise CompilationError(
+        f"the accumulator of {op_name} needs an NVMMADistributedLayout of version [{version}, 0]",
+        cause=f"it has {layout!r}",
+        fix="make it with `gl.zeros(shape, dtype, layout)` in such a layout",
+    )
 
 
 def _check_instruction(layout: layouts.NVMMADistributedLayout, result: TensorType, a: Any) -> None:
@@ -114,7 +134,7 @@ def wgmma(
     _check_elements("warpgroup_mma", a, b, accumulator, _ACCUMULATORS)
     checks.expect_scalar(use_accumulator, dtypes.int1, "use_acc")
     if layouts.is_resolved(result.layout):
-        layout = _mma_layout("warpgroup_mma", result, 3)
+        layout = mma_layout("warpgroup_mma", a, result)
         _check_instruction(layout, result, a.type)
     return result
 
@@ -138,7 +158,7 @@ def mma_v2(
     if a.type.element.is_fp8():
         builder.require("fp8", "mma_v2 on fp8")
     if layouts.is_resolved(result.layout):
-        _mma_layout("mma_v2", result, 2)
+        mma_layout("mma_v2", a, result)
     return result
 
 

@@ -37,9 +37,9 @@ class _Life:
     """Set if it is allocated inside a partition. Others of the same `warp_specialize` run at the same time."""
 
     def meets(self, other: _Life) -> bool:
-        if self.partition and other.partition and self.partition[0] is other.partition[0]:
-            if self.partition[1] is not other.partition[1]:
-                return True
+        own, others = self.partition, other.partition
+        if own and others and own[0] is others[0] and own[1] is not others[1]:
+            return True
         return self.first <= other.last and other.first <= self.last
 
 
@@ -108,7 +108,7 @@ def allocate(kernel: Kernel, aliases: Aliases, in_flight: InFlight, scratch: Map
 
     sizes = {op: op.result.type.size_bytes for op in timeline.first if op.declaration is ops.shared_alloc}
     sizes |= {op: wanted.size_bytes for op, wanted in scratch.items()}
-    alignment |= {op: 16 for op in scratch}
+    alignment |= dict.fromkeys(scratch, 16)
     always = _Life(0, len(timeline.first), None)
     lives = {op: always if op in lasting else timeline.life(op, users[op]) for op in sizes}
     buffers: dict[Op, Buffer] = {}
@@ -120,12 +120,8 @@ def allocate(kernel: Kernel, aliases: Aliases, in_flight: InFlight, scratch: Map
                 offset = max(offset, -(-(other.offset + other.size_bytes) // alignment[op]) * alignment[op])
         buffers[op] = _buffer(op, offset, sizes[op])
         if offset + sizes[op] > kernel.target.shared_bytes:
-            raise _too_large(
-                kernel,
-                [b for b in neighbours]
-                + [_buffer(o, 0, sizes[o]) for o in sizes if o not in buffers and lives[o].meets(lives[op])],
-                buffers[op],
-            )
+            live = [_buffer(other, 0, sizes[other]) for other in sizes if lives[other].meets(lives[op])]
+            raise _too_large(kernel, live, buffers[op])
     return buffers
 
 
@@ -135,8 +131,8 @@ def _buffer(op: Op, offset: int, size_bytes: int) -> Buffer:
     return Buffer(f"scratch of {op.name.removeprefix('gl.')}", offset, size_bytes, dtypes.uint8, op.location)
 
 
-def _too_large(kernel: Kernel, others: list[Buffer], misfit: Buffer) -> OutOfResources:
-    live = sorted([*others, misfit], key=lambda buffer: -buffer.size_bytes)
+def _too_large(kernel: Kernel, live: list[Buffer], misfit: Buffer) -> OutOfResources:
+    live = sorted(live, key=lambda buffer: -buffer.size_bytes)
     rows = [f"{buffer.size_bytes:>7} bytes for {buffer.name}, at {buffer.location}" for buffer in live]
     return OutOfResources(
         f"out of shared memory: {kernel.target.name} has {kernel.target.shared_bytes} bytes for a block",

@@ -15,6 +15,7 @@ from gluonlite.ir import Block, Builder, Kernel, Op, ops
 from gluonlite.ir.declare import Declaration
 from gluonlite.ir.effects import (
     Access,
+    Acquires,
     Arrives,
     AsyncAccess,
     FencesProxy,
@@ -45,6 +46,7 @@ class Touch(NamedTuple):
 
 
 _GLOBAL = Touch(0, 0, writes=False, leader=False)  # overlaps nothing, but a release must cover it
+_ACQUIRED = Touch(0, 0, writes=True, leader=True)  # the other threads have yet to hear of it
 
 
 class Memory(NamedTuple):
@@ -182,7 +184,7 @@ class _Barriers(_Guards):
     guard = ops.placed_barrier
 
     def _touches(self, op: Op, lasting: bool) -> Iterator[Touch]:
-        """What `op` touches. An async access is only over, and so `lasting` in the state, at the wait that retires it."""
+        """What `op` touches. An async access is not `lasting`: it enters the state at the wait that retires it."""
         memory = self.memory
         for effect in op.effects:
             if isinstance(effect, Access) and not (lasting and isinstance(effect, AsyncAccess)):
@@ -201,6 +203,8 @@ class _Barriers(_Guards):
             return False
         if _has(op, Releases) and op not in self.memory.arrivals.by_warp and not all(old.leader for old in state):
             return True
+        if _ACQUIRED in state and _has(op, Global) and not _has(op, Acquires):
+            return True
         return any(
             new.overlaps(old) and (new.writes or old.writes) and not (new.leader and old.leader)
             for new in self._touches(op, lasting=False)
@@ -211,6 +215,8 @@ class _Barriers(_Guards):
         scratch = self.memory.scratch.get(op)
         if (_has(op, Synchronises) and not op.attributes.get("relaxed")) or (scratch and scratch.synchronises):
             state = NOTHING
+        elif _has(op, Acquires):
+            state |= {_ACQUIRED}
         for started in self.memory.in_flight.retired.get(op, ()):
             state = state.union(self.memory.touches(started.operand, started.access.writes, started.access.leader))
         return state.union(self._touches(op, lasting=True))
@@ -220,5 +226,5 @@ def place_barriers(kernel: Kernel, memory: Memory) -> None:
     _ProxyFences(memory).place(kernel)
     if kernel.options.num_ctas > 1 and any(_has(op, ReachesCluster) for op in kernel.body.walk()):
         _ClusterBarriers(memory).place(kernel, frozenset(["the start"]))
-        ops.cluster_barrier(Builder(kernel), relaxed=True)  # no block may leave while others can still reach it
+        ops.cluster_barrier(Builder(kernel))  # no block may leave while others can still reach it
     _Barriers(memory).place(kernel)

@@ -102,7 +102,8 @@ class MatrixOperand:
         if format is None:
             raise CompilationError(
                 f"wgmma cannot read {view.describe('operand ' + 'ab'[outer_dim])} in its layout",
-                cause=f"the layout is {view.type.layout!r}; wgmma needs rows of 16, 32, 64 or 128 bytes in its own swizzle"
+                cause=f"the layout is {view.type.layout!r}\n"
+                "wgmma needs rows of 16, 32, 64 or 128 bytes in its own swizzle"
                 + ("" if tile.element_bytes == 2 else f", and for {view.type.element} they must run along K"),
                 fix="use `NVMMASharedLayout.get_default_for(shape, dtype)`"
                 + ("" if tile.element_bytes == 2 else "; allocate b as [N, K] and pass `b.permute((1, 0))`"),

@@ -24,7 +24,7 @@ _ACCUMULATORS = {"fp16": "f16", "fp32": "f32", "fp64": "f64", "int32": "s32"}
 
 
 def _check_operands(op: Op) -> None:
-    a, b, parent = op["a"].type, op["b"].type, op.result.type.layout
+    a, b, parent = op["a"].type, op["b"].type, ops.mma_layout("mma_v2", op["a"], op.result.type)
 
     def fits(k_width: int) -> bool:
         wanted = (layouts.DotOperandLayout(index, parent, k_width) for index in (0, 1))

@@ -7,7 +7,7 @@ workers cannot compute for themselves, and everyone meets. Each partition runs, 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -165,7 +165,10 @@ class Workers:
 
         for number, site in enumerate(self.sites, _FIRST_SITE):
             (command,) = code.choose(code.equal(command, number), partial(run, site), partial(list, [command]))
-        if any(op in self.sites and any(o.declaration in LOOPS for o in around) for op, _, around in walk_with_warps(self.kernel)):
+        if any(
+            op in self.sites and any(o.declaration in LOOPS for o in around)
+            for op, _, around in walk_with_warps(self.kernel)
+        ):
             awaited.add_incoming(command, code.block)
             code.cbranch(code.equal(command, _EXIT), done, head)
             code.start(done)
@@ -180,11 +183,9 @@ class Workers:
         def run(warps: range, budget: int) -> None:
             self._trade(cx, budgets.FEWEST, budget)
             inside = sorted((w.stop, index) for index, w in enumerate(self.sites[site], 1) if w.start in warps)
-            cases = [
-                (below(stop), partial(self._emit_worker, cx, site, index, parameters))
-                for stop, index in inside
-            ]
-            _one_of(cx, cases + [(None, lambda: None)] * (not inside or inside[-1][0] < warps.stop))
+            cases = [(below(stop), partial(self._emit_worker, cx, site, index, parameters)) for stop, index in inside]
+            idle = [(None, lambda: None)] * (not inside or inside[-1][0] < warps.stop)
+            _one_of(cx, [*cases, *idle])
             self._meet(cx)
             self._trade(cx, budget, budgets.FEWEST)
 
@@ -215,7 +216,7 @@ class Workers:
         cx.annotate(note)
 
 
-def _one_of(cx: Emitter, cases: list[tuple[Any, Callable[[], None]]]) -> None:
+def _one_of(cx: Emitter, cases: Sequence[tuple[Any, Callable[[], None]]]) -> None:
     """Runs the first case whose condition holds, or else the last."""
     (condition, first), *rest = cases
     if rest:

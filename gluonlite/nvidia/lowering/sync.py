@@ -10,10 +10,18 @@ from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, ops
 from gluonlite.lowering.code import Number, Predicate
 from gluonlite.lowering.emitter import Emitter
-from gluonlite.lowering.llvm_types import I32
+from gluonlite.lowering.llvm_types import I1, I32
 from gluonlite.lowering.shared_tile import SharedTile
 from gluonlite.nvidia.lowering.partitions import cluster_barrier, workers_of
 from gluonlite.nvidia.lowering.ptx import elected, lowers, ptx
+
+_SPIN = "{{ .reg .pred done; again: mbarrier.{}.b64 done, [{}], {}; @!done bra.uni again; }}"
+_SPIN_FOR_A_WHILE = (
+    "{{ .reg .pred stop; .reg .u64 began, now; mov.u64 began, %globaltimer; "
+    "again: mbarrier.{}.b64 {out}, [{}], {}; mov.u64 now, %globaltimer; sub.u64 now, now, began; "
+    "setp.gt.u64 stop, now, {}; or.pred stop, stop, {out}; @!stop bra again; }}"
+)
+_PATIENCE_SECONDS = 5
 
 
 def _is_hopper(cx: Emitter) -> bool:
@@ -110,8 +118,13 @@ def _wait(cx: Emitter, op: Op) -> None:
     code = cx.code
     test = "try_wait.parity.shared::cta" if _is_hopper(cx) else "test_wait.parity.shared"
     with code.only_if(code.all_of(cx.scalar(op["predicate"]), _holds_barrier(cx, op))):
-        text = "{{ .reg .pred done; again: mbarrier.{}.b64 done, [{}], {}; @!done bra.uni again; }}"
-        ptx(code, text, test, barrier_address(cx, op), code.i32(code.bits(cx.number(op["phase"]), 1)))
+        operands = test, barrier_address(cx, op), code.i32(code.bits(cx.number(op["phase"]), 1))
+        if not cx.kernel.options.debug:
+            ptx(code, _SPIN, *operands)
+            return
+        (done,) = ptx(code, _SPIN_FOR_A_WHILE, *operands, _PATIENCE_SECONDS * 10**9, results=[I1])
+        with code.only_if(code.op("not_", done)):
+            cx.hardware.fail(f"this mbarrier wait did not end within {_PATIENCE_SECONDS} seconds", op.location)
 
 
 @lowers(ops.atomic_poll)

@@ -45,8 +45,8 @@ def _fragment(cx: Emitter, a: Value, row: int, depth: int) -> list[ir.Value]:
     return cx.code.pack([cx[a][linear.flatten((r, k + step))] for r, k in corners for step in range(width)])
 
 
-def _check_fragments(a: Value, accumulator: TensorType) -> None:
-    wanted = layouts.DotOperandLayout(0, accumulator.layout, 4 // a.type.element.itemsize)
+def _check_fragments(a: Value, accumulator: layouts.DistributedLayout) -> None:
+    wanted = layouts.DotOperandLayout(0, accumulator, 4 // a.type.element.itemsize)
     if not layouts.same_distribution(a.type.layout, wanted, a.type.shape):
         raise CompilationError(
             f"{a.describe('operand a')} is not in the layout that wgmma reads from registers",
@@ -62,7 +62,8 @@ class _Product:
         self.cx, self.op = cx, op
         a, b, type = op["a"], op["b"], op["accumulator"].type
         self.linear = linear = linear_of(type)
-        _, self.n, self.k = type.layout.instr_shape  # type: ignore[attr-defined]
+        layout = ops.mma_layout("warpgroup_mma", a, type)
+        _, self.n, self.k = layout.instr_shape
         self.depths = range(0, a.type.shape[1], self.k)
         corners = (linear.unflatten(key) for key in keys_of(type))
         self.tiles = sorted((row, column) for row, column in corners if row % 16 == 0 and column % self.n == 0)
@@ -70,7 +71,7 @@ class _Product:
         if isinstance(a.type, SharedType):
             self.a = self._in_shared(a, 0, 64)
         else:
-            _check_fragments(a, type)
+            _check_fragments(a, layout)
         self.b = self._in_shared(b, 1, self.n)
         names = ".".join(operand_name(x.type.element, signed) for x, signed in zip((a, b), op["signed"]))
         self.name = (
@@ -81,12 +82,11 @@ class _Product:
             self.flags += [int(operand.transposed) for operand in (self.a, self.b) if operand]
 
     def _in_shared(self, view: Value, dim: int, extent: int) -> MatrixOperand:
-        bases, shape = self.linear.bases, view.type.layout.to_linear(view.type.tile_shape).shape[-2:]
+        bases, row_length = self.linear.bases, 1 << (view.type.shape[1] - 1).bit_length()
         # The hardware itself gives each of a warpgroup's four warps its rows.
         by_warp = [basis[dim] * (bit >= 2) for bit, basis in enumerate(bases["warp"])]
         by_block = [basis[dim] for basis in bases["block"]]
-        padded = [1 << (e - 1).bit_length() for e in view.type.shape] if view.type.shape != shape else shape
-        ops.check_same_blocks(view.type, tuple(step * (1 if dim else padded[1]) for step in by_block))
+        ops.check_same_blocks(view.type, tuple(step * (1 if dim else row_length) for step in by_block))
         origins = [(outer, depth) for outer in {tile[dim] for tile in self.tiles} for depth in self.depths]
         return MatrixOperand(self.cx, view, dim, (extent, self.k), origins, by_warp, by_block)
 
@@ -98,7 +98,9 @@ class _Product:
             for step in (0, 1)
         ]
 
-    def start(self, accumulator: Registers, adds: ir.Value, tiles: Sequence[tuple[int, int]], depths: Sequence[int]) -> Registers:
+    def start(
+        self, accumulator: Registers, adds: ir.Value, tiles: Sequence[tuple[int, int]], depths: Sequence[int]
+    ) -> Registers:
         """Issues one group. `adds` says whether the first instruction of each tile adds to the accumulator."""
         cx, code = self.cx, self.cx.code
         keys = {tile: self.keys(*tile) for tile in tiles}
@@ -122,9 +124,7 @@ class _Product:
                 held[row, column] = ptx(code, template, lefts[row, depth], right, flags, results=held[row, column])
         ptx(code, "wgmma.commit_group.sync.aligned")
         type = llvm_type(self.op.result.type.element)
-        return {
-            key: value for tile in tiles for key, value in zip(keys[tile], _from_hardware(cx, held[tile], type))
-        }
+        return {key: value for tile in tiles for key, value in zip(keys[tile], _from_hardware(cx, held[tile], type))}
 
 
 def _pinned(cx: Emitter, registers: Sequence[ir.Value]) -> list[ir.Value]:
