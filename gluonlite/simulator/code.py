@@ -8,6 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -243,16 +244,19 @@ class Builder:
         return self.apply(move, dtype, *operands)
 
 
+def _unary(function: Callable[..., Value], result: int, a: int, file: list[Value], group: Group) -> None:
+    file[result] = function(file[a])
+
+
+def _binary(function: Callable[..., Value], result: int, a: int, b: int, file: list[Value], group: Group) -> None:
+    file[result] = function(file[a], file[b])
+
+
+def _general(function: Callable[..., Value], result: int, slots: list[int], file: list[Value], group: Group) -> None:
+    file[result] = function(*[file[slot] for slot in slots])
+
+
 def _pure_step(function: Callable[..., Value], result: int, slots: list[int]) -> Step:
-    a, b = slots[0], slots[-1]
-
-    def unary(file: list[Value], group: Group) -> None:
-        file[result] = function(file[a])
-
-    def binary(file: list[Value], group: Group) -> None:
-        file[result] = function(file[a], file[b])
-
-    def general(file: list[Value], group: Group) -> None:
-        file[result] = function(*[file[slot] for slot in slots])
-
-    return unary if len(slots) == 1 else binary if len(slots) == 2 else general
+    if len(slots) > 2:
+        return partial(_general, function, result, slots)
+    return partial(_unary if len(slots) == 1 else _binary, function, result, *slots)

@@ -97,6 +97,11 @@ class GlobalMemory:
             for window in windows:
                 window.region = region
 
+    def close(self) -> None:
+        """Let go of the arrays and their shadows now. They are in cycles, and the collector does not see their size."""
+        for window in self._windows:
+            vars(window).clear()
+
     def sectors(self, addresses: np.ndarray) -> np.ndarray:
         """The 32-byte sector of each address. The host aligns an array to only 16 bytes, so they count from there."""
         starts = np.array([0, *(window.first // WIDEST * WIDEST for window in self._windows)])

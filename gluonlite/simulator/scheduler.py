@@ -10,6 +10,7 @@ import itertools
 import math
 import random
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,7 @@ def run(program: Program, models: InstructionSet, grid: tuple[int, int, int], ar
     from tqdm import tqdm
 
     chosen = settings.CURRENT.get()
-    with np.errstate(all="ignore"):
-        launch = Launch(prepare(program, models), grid, chosen)
+    with np.errstate(all="ignore"), closing((launch := Launch(prepare(program, models), grid, chosen)).memory):
         scheduler = _Scheduler(launch, _bind(launch, list(arguments)))
         hidden = None if chosen.progress is None else not chosen.progress
         name, total = f"simulating {program.function.name}", len(scheduler.clusters)

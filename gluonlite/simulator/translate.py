@@ -291,8 +291,13 @@ class _Translator:
         def packed(dtypes: list[np.dtype]) -> np.dtype:
             return dtypes[0] if len(dtypes) == 1 else UNSIGNED[dtypes[0].itemsize * len(dtypes)]
 
-        operands = [code.regroup(self._operand(x), packed(self._dtypes(x.type)))[0] for x in call.args]
+        operands = [
+            parts[0] if len(parts) == 1 else code.regroup(parts, packed([part.dtype for part in parts]))[0]
+            for parts in map(self._operand, call.args)
+        ]
         results = code.models.assembly(code, call.callee.asm, call.callee.constraint, operands, [*map(packed, outputs)])
+        if len(results) == len(self._dtypes(call.type)):
+            return results
         return [part for x, dtypes in zip(results, outputs, strict=True) for part in code.regroup([x], dtypes[0])]
 
 

@@ -6,14 +6,14 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from gluonlite.nvidia.model.assembly import Instruction, Type, model
 from gluonlite.nvidia.model.integer import integer_arithmetic, lanewise
 from gluonlite.simulator import arithmetic
-from gluonlite.simulator.values import BOOL, F32, F64, U32, Value
+from gluonlite.simulator.values import BOOL, F16, F32, F64, U32, Value
 
 DIRECTIONS = {"rz": 0.0, "rm": -np.inf, "rp": np.inf}
 INTEGER_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
@@ -54,10 +54,15 @@ _IN_OWN_TYPE: dict[str, Callable[..., Value]] = {
 }
 
 
+@cache
+def _smallest_normal(dtype: np.dtype) -> Value:
+    return np.finfo(dtype).tiny if dtype in (F16, F32, F64) else dtype.type(2.0**-126)
+
+
 def flush(x: Value) -> Value:
     """Subnormal numbers become zeros of the same sign."""
-    tiny = np.abs(x) < x.dtype.type({"float16": 2.0**-14, "float64": 2.0**-1022}.get(x.dtype.name, 2.0**-126))
-    return np.where(tiny, x * x.dtype.type(0), x) if tiny.any() else x
+    tiny = np.abs(x) < _smallest_normal(x.dtype)
+    return np.where(tiny, x * x.dtype.type(0), x) if np.count_nonzero(tiny) else x
 
 
 def _error_sign(name: str, nearest: float, *operands: float) -> int:

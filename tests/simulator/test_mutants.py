@@ -1,0 +1,162 @@
+"""Breaks each piece of synchronisation in correct kernels, one at a time. The simulator must notice.
+
+A mutant edits the PTX of the lowered program: everything that one source line emitted for one op, or one barrier that
+the compiler placed. One that survives needs an entry in `HARMLESS`, which says why the PTX manual allows it.
+"""
+
+import dataclasses
+import linecache
+import re
+from collections import defaultdict
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from llvmlite import ir
+
+import gluonlite as gluon
+from gluonlite import simulator
+from gluonlite.kernels._finish import Finish
+from gluonlite.kernels._hopper import attention, gemm, gemm_tiling
+from gluonlite.kernels._operands import batched
+from tests.simulator.variants import SAMPLES, variant
+
+
+def _changed_operand(instruction):
+    """Passes an instruction's last operand through `instruction` first."""
+    return r"{ .reg .b32 changed; " + instruction + r"; \1changed; \3}"
+
+
+_PARITY = r"(?s)\A(.*mbarrier\.try_wait\.parity.*\], )(\$\d+);(.*)"
+_BYTES, _COUNT = (rf"\A(.*mbarrier\.{name}.*\], )(\$?\d+);()" for name in (r"\S*expect_tx", "init"))
+_AWAITED = r"wait_group(\S*) (\d+)"
+
+# name: a pattern, and what replaces it
+MUTATIONS = {
+    "no wait": (r"(?s).*(mbarrier\.try_wait|wait_group|bar\.sync).*", ""),
+    "no arrival": (r"(?s).*(mbarrier\.arrive|bar\.arrive).*", ""),
+    "no fence": (r".*fence\.proxy\.async.*", ""),
+    "two arrivals": (r"(?s)(.*(mbarrier|bar)\.arrive.*)", r"\1 \1"),
+    "one more pending": (_AWAITED, lambda match: f"wait_group{match[1]} {int(match[2]) + 1}"),
+    "other phase": (_PARITY, _changed_operand(r"xor.b32 changed, \2, 1")),
+    "more bytes": (_BYTES, _changed_operand(r"add.u32 changed, \2, 16")),
+    "half the bytes": (_BYTES, _changed_operand(r"shr.u32 changed, \2, 1")),
+    "twice the count": (_COUNT, _changed_operand(r"shl.b32 changed, \2, 1")),
+}
+_COMPILERS = ("gl.placed_barrier", "gl.warp_specialize", "gl.reduce", "gl.convert_layout", "gl.scan", "gl.atomic")
+
+HARMLESS = {
+    "elementwise": {
+        "no barrier for stage.store(tile)": "the stage was last read two turns ago, before the last turn's `bar.sync`",
+    },
+    "tma_copy": {
+        "no barrier for buffer.store(buffer.load(layout) * 2)": "each thread overwrites only what it read itself",
+    },
+}
+
+
+def _source(location):
+    return linecache.getline(location.file, location.line).split("  #")[0].strip()
+
+
+def mutants_of(program, placed):
+    """By name, the new text of some instructions. They are the author's, or else the barriers the compiler `placed`."""
+    mutants = defaultdict(dict)
+    for call, note in program.notes.items():
+        if not (isinstance(call, ir.CallInstr) and isinstance(call.callee, ir.InlineAsm)):
+            continue
+        lines = [_source(location) for location in note.location.stack()]
+        where = " < ".join(line for line in lines if "warp_specialize" not in line) or lines[0]
+        if placed and note.op in _COMPILERS and re.match(r"bar(rier)?\.sync", call.callee.asm):
+            count = sum(name.startswith(f"no barrier for {where}") for name in mutants)
+            mutants[f"no barrier for {where}" + f" ({count + 1})" * bool(count)][call] = ""
+        for name, (pattern, replacement) in MUTATIONS.items() if not placed and note.op not in _COMPILERS else ():
+            text, changes = re.subn(pattern, replacement, call.callee.asm, count=1)
+            if changes:
+                mutants[f"{name}: {where}"][call] = text
+    return mutants
+
+
+@contextmanager
+def mutated(program, texts):
+    originals = {call: call.callee for call in texts}
+    for call, old in originals.items():
+        call.operands[0] = ir.InlineAsm(old.function_type, texts[call], old.constraint)
+    try:
+        yield dataclasses.replace(program)
+    finally:
+        for call, old in originals.items():
+            call.operands[0] = old
+
+
+def _faults(run, program, texts, *launch):
+    """Whether the mutant is reported. The arrays are left as they were."""
+    arrays = [getattr(x, "array", None) for x in launch[-1]]
+    arrays = [getattr(array, "array", array) for array in arrays if array is not None]
+    before = [array.copy() for array in arrays]
+    try:
+        with mutated(program, texts) as mutant:
+            run(mutant, *launch)
+    except gluon.KernelFault:
+        return True
+    finally:
+        for array, old in zip(arrays, before):
+            array[...] = old
+    return False
+
+
+def survivors(runs, monkeypatch, placed=False):
+    """The mutants that none of the `runs` reports. Each run launches one kernel."""
+    killed, names, real = set(), set(), simulator.run
+
+    def try_mutants(program, *launch):
+        for name, texts in mutants_of(program, placed).items():
+            names.add(name)
+            if name not in killed and _faults(real, program, texts, *launch):
+                killed.add(name)
+        real(program, *launch)
+
+    monkeypatch.setattr(simulator, "run", try_mutants)
+    for run in runs:
+        run()
+    print(f"{len(killed)} of {len(names)} mutants were reported")
+    assert killed
+    return names - killed
+
+
+def _random(*shape):
+    return gluon.array_view(np.random.default_rng(0).standard_normal(shape).astype(np.float16))
+
+
+def _device(multiprocessors):
+    return dataclasses.replace(gluon.device_info(_random(1)), multiprocessors=multiprocessors)
+
+
+def run_gemm(**choices):
+    """Each block makes three tiles of two panels, in five steps through a ring of two stages."""
+    tiling = gemm_tiling.Tiling(64, 128, stages=2, **choices)
+    rows = 64 * tiling.cluster
+    a, b, out = (batched(_random(*shape)) for shape in [(rows, 320), (320, 384), (rows, 384)])
+    gemm.multiply(a, b, out, Finish(), False, _device(tiling.cluster), tiling)
+
+
+def run_attention(keys, **choices):
+    """One block makes three tiles."""
+    q, out, k = _random(1, 3, 128, 64), _random(1, 3, 128, 64), _random(1, 3, keys, 64)
+    attention.attend(q, k, k, out, None, False, 0.1, _device(1), attention.Choice(2, 16, **choices))
+
+
+LIBRARY = {
+    "gemm": [run_gemm, lambda: run_gemm(overlap=True), lambda: run_gemm(cluster=2)],
+    "attention": [lambda: run_attention(96), lambda: run_attention(16)],
+}
+
+
+@pytest.mark.parametrize("name", LIBRARY)
+def test_every_mutant_of_a_library_kernel_is_reported(name, monkeypatch):
+    assert survivors(LIBRARY[name], monkeypatch) <= HARMLESS.get(name, {}).keys()
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_every_barrier_that_the_compiler_placed_is_needed(name, monkeypatch):
+    assert survivors([variant(name).run], monkeypatch, placed=True) <= HARMLESS.get(name, {}).keys()
