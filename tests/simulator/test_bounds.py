@@ -111,6 +111,15 @@ def test_a_descriptor_larger_than_its_array_is_out_of_bounds():
         variant("tma_copy").kernel[(1,)](large, TensorDescriptor.from_tensor(x.copy(), [64, 32], layout), 2, 0)
 
 
+def test_a_tma_store_writes_to_the_end_of_a_rows_last_16_bytes():
+    x, padded, layout = np.ones((64, 32), np.float32), np.zeros((64, 32), np.float32), gl.NVMMASharedLayout(128, 32)
+    kernel, source = variant("tma_copy").kernel, TensorDescriptor.from_tensor(x, [64, 32], layout)
+    kernel[(1,)](source, TensorDescriptor(padded, [64, 26], [32, 1], [64, 32], layout), 1, 0)
+    np.testing.assert_array_equal(padded.any(axis=0), np.arange(32) < 28)
+    with reported("out-of-bounds", "tma.async_store", "16 bytes", "pad the rows"):
+        kernel[(1,)](source, TensorDescriptor.from_tensor(padded[:, :26], [64, 32], layout), 1, 0)
+
+
 def test_a_tma_store_cannot_start_before_the_tensor():
     with reported("out-of-bounds", "tma.async_store", "negative"):
         variant("tma_copy").run(column=-4)

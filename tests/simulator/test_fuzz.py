@@ -12,7 +12,7 @@ import pytest
 from hypothesis import settings
 
 import gluonlite as gluon
-from gluonlite import simulator
+from gluonlite import backends, simulator
 from tests.simulator.variants import SAMPLES, load
 
 NUMBERS = [0, 1, 2, 3, 4, 8, 16, 24, 32, 48, 64, 128, 256, 1024, -1, -8, 2**20, 2**31, 2**64]
@@ -75,14 +75,16 @@ def damaged(seed):
 
 def outcome(source):
     """What became of it. A kernel that gets past the compiler also goes through LLVM, which aborts on bad input."""
-    with gluon.record_launches() as kernels, simulator.configure(loop_limit=200):
+    programs, real = [], simulator.run
+    with pytest.MonkeyPatch.context() as patch, simulator.configure(loop_limit=200):
+        patch.setattr(simulator, "run", lambda program, *rest: programs.append(program) or real(program, *rest))
         try:
             load("damaged", source).run()
             result = "ran"
         except gluon.Error as error:
             result = "faulted" if isinstance(error, gluon.KernelFault) else "refused"
-    for kernel in kernels:
-        assert ".entry" in kernel.asm["ptx"]
+    for program in programs:
+        assert ".entry" in backends.find_target(program.target)[0].compiler.emit(program)
     return result
 
 

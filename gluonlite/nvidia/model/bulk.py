@@ -101,15 +101,22 @@ def _store(op: Instruction) -> None:
         for warp, source, *numbers in threads.each(*values):
             transfer = plan(threads, warp, *numbers)
             _count_sectors(threads, writing, transfer)
-            rows = np.zeros((transfer.chunks, CHUNK), U8)
-            needed, access = transfer.chunks_inside(), threads.warp_access(reading, warp, READS)
-            rows[needed] = memory.read(Space.SHARED, access, transfer.shared_addresses(source)[needed], CHUNK)
-            rows, access = transfer.clipped(rows), threads.warp_access(writing, warp, WRITES)
-            if combine is None:
-                memory.write(Space.GLOBAL, access, transfer.addresses, rows)
-            else:
-                dtype = op.types[-1].item if op.types else transfer.element
-                memory.modify(Space.GLOBAL, access, transfer.addresses, combine, rows.view(dtype))
+            sources = transfer.shared_addresses(source)[slice(None) if transfer.inside is None else transfer.inside]
+            rows = memory.read(Space.SHARED, threads.warp_access(reading, warp, READS), sources, CHUNK)
+            access, dtype = (
+                threads.warp_access(writing, warp, WRITES),
+                op.types[-1].item if op.types else transfer.element,
+            )
+            try:
+                if combine is None:
+                    memory.write(Space.GLOBAL, access, transfer.addresses, rows)
+                else:
+                    memory.modify(Space.GLOBAL, access, transfer.addresses, combine, rows.view(dtype))
+            except KernelFault as fault:
+                if transfer.ragged and fault.kind == "out-of-bounds":
+                    fault.cause += f"\nTMA stores whole pieces of {CHUNK} bytes, even past the end of a row"
+                    fault.fix = "pad the rows, and make the descriptor from the padded array with a smaller `shape`"
+                raise
 
     op.effect(effect, op.address(1), *operands)
 

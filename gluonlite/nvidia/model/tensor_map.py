@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -92,6 +91,8 @@ class Transfer:
     swizzle_bytes: int = 0
     fill: int = 0
     """The 16 bits that repeat outside the tensor."""
+    ragged: bool = False
+    """Whether the tensor's rows end inside one of the chunks."""
 
     def shared_addresses(self, start: int) -> np.ndarray:
         """Of each chunk."""
@@ -104,14 +105,6 @@ class Transfer:
             whole = np.full(self.chunks * CHUNK // 2, self.fill, U16).view(U8).reshape(-1, self.width)
             whole[self.inside], units = units, whole
         return units.reshape(-1, CHUNK)
-
-    def clipped(self, chunks: np.ndarray) -> np.ndarray:
-        """The units inside the tensor, given the chunks."""
-        units = chunks.reshape(-1, self.width)
-        return units if self.inside is None else units[self.inside]
-
-    def chunks_inside(self) -> Any:
-        return slice(None) if self.inside is None else self.inside.reshape(self.chunks, -1).any(axis=1)
 
 
 def _require_multiple(size_bytes: int, alignment: int, what: str, fix: str) -> None:
@@ -159,7 +152,8 @@ def box(packed: bytes, coordinates: tuple[int, ...], stores: bool) -> Transfer:
         cause, fix = f"it starts at {list(coordinates[::-1])}", "only loads may start before the tensor"
         raise KernelFault("out-of-bounds", "a TMA store cannot have a negative coordinate", cause=cause, fix=fix)
     ragged = coordinates[0] + shape[0] > extents[0] and extents[0] * size % CHUNK
-    width = size if ragged else CHUNK
+    # A load is clipped to the element. A store, as measured on the card, only to the chunk.
+    width = size if ragged and not stores else CHUNK
     addresses, inside = np.array(int(fields["global_address"])), np.array(True)
     for axis, stride in enumerate([size, *fields["global_stride"][: rank - 1].tolist()]):
         indices = coordinates[axis] + np.arange(0, shape[axis], 1 if axis else width // size)
@@ -168,4 +162,4 @@ def box(packed: bytes, coordinates: tuple[int, ...], stores: bool) -> Transfer:
     chosen = None if inside.all() else inside.ravel()
     addresses = addresses.ravel() if chosen is None else addresses[inside]
     chunks, fill = math.prod(shape) * size // CHUNK, 0x7FF7 if fields["fill_mode"] else 0
-    return Transfer(chunks, addresses, width, chosen, element, 128, swizzle_bytes, fill)
+    return Transfer(chunks, addresses, width, chosen, element, 128, swizzle_bytes, fill, bool(ragged))

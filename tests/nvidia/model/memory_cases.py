@@ -169,6 +169,7 @@ def tma_cases():
         if (kind, reduce) != ("f32", ".max"):
             yield from tma(kind, (20, 32), (16, 16), (8, 8), reduce=reduce)
     yield from tma("u32", (20, 32), (16, 16), (8, 8), reduce=".xor")
+    yield from tma("u32", (20, 32), (16, 16), (8, 8), reduce=".add", extents=(20, 22))
 
 
 def bulk_cases():
