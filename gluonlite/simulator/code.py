@@ -257,6 +257,8 @@ def _general(function: Callable[..., Value], result: int, slots: list[int], file
 
 
 def _pure_step(function: Callable[..., Value], result: int, slots: list[int]) -> Step:
-    if len(slots) > 2:
-        return partial(_general, function, result, slots)
-    return partial(_unary if len(slots) == 1 else _binary, function, result, *slots)
+    if len(slots) == 1:
+        return partial(_unary, function, result, slots[0])
+    if len(slots) == 2:
+        return partial(_binary, function, result, slots[0], slots[1])
+    return partial(_general, function, result, slots)

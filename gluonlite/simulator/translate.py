@@ -213,14 +213,18 @@ class _Translator:
         values = [register for operand in (pointer, *operands) for register in self._operand(operand)]
         space = Space.SHARED if pointer.type.addrspace == _SHARED_SPACE else Space.GLOBAL
         ordering = getattr(instruction, "ordering", "monotonic" if getattr(instruction, "volatile", False) else None)
-        order = ordering and Order(ordering in ("acquire", *_BOTH_WAYS), ordering in ("release", *_BOTH_WAYS))
-        scope = _SCOPES[getattr(instruction, "scope", None)] if order else Scope.NONE
+        order = Order(ordering in ("acquire", *_BOTH_WAYS), ordering in ("release", *_BOTH_WAYS))
+        scope = _SCOPES[getattr(instruction, "scope", None)] if ordering else Scope.NONE
         if name == "store":
-            return code.effect(memory.store(space, code.site(replace(STORE, scope=scope)), order), values)
+            return code.effect(
+                memory.store(space, code.site(replace(STORE, scope=scope)), order if ordering else None), values
+            )
         zeros = [code.constant(0, dtype) for dtype in dtypes[: -1 if name == "cmpxchg" else None]]
         if name == "load":
             site = code.site(replace(LOAD, scope=scope))
-            return code.effect(memory.load(space, site, dtypes[0], len(dtypes), order), values, results=zeros)
+            return code.effect(
+                memory.load(space, site, dtypes[0], len(dtypes), order if ordering else None), values, results=zeros
+            )
         change = operations.ATOMICS.get(operation := getattr(instruction, "operation", name))
         if change is None:
             raise code.unsupported(f"the LLVM instruction `atomicrmw {operation}`")

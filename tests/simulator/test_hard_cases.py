@@ -173,7 +173,7 @@ def test_a_zero_swizzle_parameter_is_named(numbers, field):
 
 
 def test_a_shared_layout_of_the_wrong_rank_is_refused_with_both_ranks():
-    with reported(REFUSED, "buffer", "rank 1", "rank 2"):
+    with reported(REFUSED, "allocate_shared_memory", "rank 1", "rank 2"):
         variant("tma_copy", "source.layout)", "mbarrier.MBarrierLayout())").run()
 
 

@@ -72,7 +72,7 @@ def _error_sign(name: str, nearest: float, *operands: float) -> int:
     if math.isinf(nearest):
         return -1 if nearest > 0 else 1
     near, exact = Fraction(nearest), [Fraction(x) for x in operands]
-    function = {"sub": operator.sub, "add": operator.add, "fma": lambda a, b, c: a * b + c}.get(name, FUNCTIONS[name])
+    function = (FUNCTIONS | {"sub": operator.sub, "add": operator.add, "fma": lambda a, b, c: a * b + c})[name]
     error = exact[0] - near * near if name == "sqrt" else function(*exact) - near
     return (error > 0) - (error < 0)
 

@@ -157,7 +157,7 @@ def tma(kind, shape, box, at, swizzle=0, *, start=0, extents=None, fill_nan=Fals
 def tma_cases():
     for swizzle, start in itertools.product((32, 64, 128), (0, 384)):
         yield from tma("u16", (40, 160), (24, swizzle // 2), (3, 16), swizzle, start=start)
-    yield from tma("u8", (300,), (256,), (96,))
+    yield from tma("u8", (320,), (256,), (96,), extents=(300,))
     yield from tma("u32", (20, 24), (16, 12), (-3, -4))
     yield from tma("u16", (20, 80), (16, 64), (9, 40), 128, extents=(20, 77))
     yield from tma("u64", (5, 6, 8), (4, 3, 4), (2, 1, 6), 32)
