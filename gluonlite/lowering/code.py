@@ -319,7 +319,7 @@ class Code(ir.IRBuilder):
         while work:
             instruction = work.pop()
             incoming = [value for value, _ in getattr(instruction, "incomings", ())]
-            for operand in incoming or getattr(instruction, "operands", ()):
+            for operand in incoming or getattr(instruction, "operands", []):
                 if id(operand) not in live:
                     live.add(id(operand))
                     work.append(operand)

@@ -23,7 +23,7 @@ from gluonlite.lowering.code import Code, Number, Predicate
 from gluonlite.lowering.hardware import Hardware
 from gluonlite.lowering.line_info import LineInfo
 from gluonlite.lowering.llvm_types import llvm_type, stored_bits
-from gluonlite.lowering.passes.alignment import analyse_alignment
+from gluonlite.lowering.passes.alignment import Facts, analyse_alignment
 from gluonlite.lowering.passes.barriers import Memory
 from gluonlite.lowering.registry import Rule, lowers
 
@@ -74,7 +74,7 @@ def blaming(op: Op) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        inner = (inner.location for region in op.regions for inner in region.walk())
+        inner = [inner.location for region in op.regions for inner in region.walk()]
         raise error if error.location in inner else refusal(error, op.location) from None
 
 
@@ -89,6 +89,11 @@ class Emitter:
         self._lines = LineInfo(code.function, self.kernel.location)
         self.annotate(Note(self.kernel.location, "gl.kernel"))
 
+    @functools.cached_property
+    def trusted_facts(self) -> dict[Value, Facts]:
+        """`facts`, if no dividend is negative."""
+        return analyse_alignment(self.kernel, trusting=True)
+
     # Values
 
     def __getitem__(self, value: Value) -> Registers:
@@ -102,7 +107,7 @@ class Emitter:
         return self.scalar(value) if value.constant is None else value.constant
 
     def flatten(self, values: Sequence[Value]) -> list[ir.Value]:
-        """Registers in a row, to cross a branch. Narrow elements stay packed, as the instructions that use them want."""
+        """Registers in a row, to cross a branch. Narrow elements stay packed, as instructions want them."""
         flat: list[ir.Value] = []
         for value in values:
             own = [self.code.i32(self[value][key]) for key in keys_of(value.type)]

@@ -107,7 +107,7 @@ class SharedTile:
         return plan_shared_access(linear, tuple(keys), self.columns, self.element_bytes, matrix=matrix, **limits)
 
     def read(self, access: SharedAccess, type: ir.Type) -> Registers:
-        cx, own, registers = self.cx, self.by_thread(access.thread_offsets + access.block_offsets), {}
+        cx, own, registers = self.cx, self.by_thread(access.thread_offsets + access.block_offsets), Registers()
         for offset, keys in access.steps:
             words = cx.hardware.load_shared(own.address(offset), len(keys) * self.element_bytes, access.kind)
             registers.update(zip(keys, cx.code.unpack(words, type)))

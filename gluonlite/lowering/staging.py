@@ -30,7 +30,7 @@ def staging_for(linear: LinearLayout, *element_bytes: int) -> Scratch:
 def stage(
     cx: Emitter, op: Op, linear: LinearLayout, tensors: Sequence[Registers], holder: Predicate = None
 ) -> list[SharedTile]:
-    """Writes tensors of one layout to the op's scratch and waits. Any thread may then read the tiles, by element number.
+    """Writes tensors of one layout to the op's scratch and waits. Any thread may then read the tiles.
 
     Only the elements that this block holds take room. With a `holder`, only those threads have the right values.
     """

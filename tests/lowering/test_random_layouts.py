@@ -3,7 +3,6 @@
 `--hypothesis-profile=long` runs over 1,000 kernels, in tests that `-n` can spread.
 """
 
-import math
 
 import numpy as np
 import pytest
@@ -15,112 +14,11 @@ from gluonlite import language as gl
 from gluonlite import layouts, simulator
 from gluonlite.layouts import strategies
 from tests.layouts.models import shapes_of, stays_within
+from tests.lowering.support import DTYPES, SHAPES, Case, load, store
 
-MOST_REGISTERS = 64
-DTYPES = st.sampled_from([np.int32, np.float16, np.int8, np.float32, np.int64, np.int16])
 INTEGERS = st.sampled_from([np.int32, np.int64, np.int16, np.int8])
-SHAPES = strategies.shapes(max_elements=8192)
 pytestmark = pytest.mark.parametrize("warps", [1, 4, 8])
 searched = settings(max_examples=max(10, settings().max_examples // 22))
-
-
-@gluon.constexpr_function
-def along(layout, dim):
-    """The layout of a vector that lies along `dim`."""
-    for other in reversed(range(layout.rank)):
-        layout = layout if other == dim else gl.SliceLayout(other, layout)
-    return layout
-
-
-@gluon.constexpr_function
-def stride(shape, dim):
-    return math.prod(shape[dim + 1 :])
-
-
-@gluon.jit
-def offsets(SHAPE: gl.constexpr, LAYOUT: gl.constexpr):
-    total = gl.zeros(SHAPE, gl.int32, LAYOUT)
-    for dim in gl.static_range(len(SHAPE)):
-        index = gl.arange(0, SHAPE[dim], along(LAYOUT, dim))
-        for other in gl.static_range(len(SHAPE)):
-            if other != dim:
-                index = gl.expand_dims(index, other)
-        total += index * stride(SHAPE, dim)
-    return total
-
-
-@gluon.jit
-def load(pointer, SHAPE: gl.constexpr, LAYOUT: gl.constexpr):
-    return gl.load(pointer + offsets(SHAPE, LAYOUT))
-
-
-@gluon.constexpr_function
-def with_copies_apart(layout, size):
-    """A layout of shape [copies, size] whose slice is `layout`, and in which no two threads hold the same element."""
-    linear = layout.to_linear([size])
-    free, copies, bases = linear.free_bits(), 1, {"register": [[0, key] for key in linear.columns("register")]}
-    for name in ("lane", "warp"):
-        bases[name] = []
-        for bit, column in enumerate(linear.columns(name)):
-            is_copy = free[name] >> bit & 1
-            bases[name].append([copies * is_copy, column])
-            copies <<= is_copy
-    return gl.DistributedLinearLayout(bases["register"], bases["lane"], bases["warp"], [], [copies, *linear.shape])
-
-
-@gluon.jit
-def store(pointer, x):
-    """Stores every thread's copy of `x`, one after another. A plain store would show only the first."""
-    if len(x.shape) == 0:
-        gl.store(pointer, x)
-    else:
-        flat = x.reshape([x.numel])
-        APART: gl.constexpr = with_copies_apart(flat.type.layout, x.numel)
-        flat = gl.convert_layout(flat, gl.SliceLayout(0, APART), assert_trivial=True)
-        gl.store(pointer + offsets([APART.shape[0], x.numel], APART), flat[None, :])
-
-
-class Case:
-    """Draws the parts of one kernel, and runs it."""
-
-    def __init__(self, device, data, warps):
-        self.device, self.draw, self.warps = device, data and data.draw, warps
-        self.lanes = gluon.device_info(target=device.target).target.warp_size
-        self.random = np.random.default_rng(0)
-
-    def layout(self, shape):
-        return self.draw(strategies.distributed_layouts(shape, self.warps, self.lanes))
-
-    def fitted(self, shape, *used):
-        """`shape`, halved until no thread holds so much that compiling is slow."""
-        shape = list(shape)
-        while max(len(layouts.registers(layout, shape)) for layout in used) > MOST_REGISTERS:
-            shape[shape.index(max(shape))] //= 2
-        return tuple(shape)
-
-    def tile(self):
-        shape = self.draw(SHAPES)
-        layout = self.layout(shape)
-        return self.fitted(shape, layout), layout
-
-    def values(self, shape, dtype=None):
-        """Random bits, so that every byte of an element counts; but no NaNs."""
-        dtype = np.dtype(dtype or self.draw(DTYPES))
-        x = np.frombuffer(self.random.bytes(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
-        return np.where(x != x, dtype.type(1), x)
-
-    def check(self, kernel, inputs, expected, *constants):
-        """Runs the kernel, with room in each output for as many copies as the threads could hold."""
-        threads = self.lanes * self.warps
-        wanted = [np.ascontiguousarray(array).reshape(-1).view(f"i{array.itemsize}") for array in expected]
-        blank = [np.tile(~bits, (min(threads, 2 * MOST_REGISTERS * threads // bits.size + 1), 1)) for bits in wanted]
-        outputs = [self.device.put(bits.view(array.dtype)) for bits, array in zip(blank, expected)]
-        arrays = [self.device.put(np.ascontiguousarray(array)) for array in inputs]
-        kernel[(1,)](*arrays, *outputs, *constants, num_warps=self.warps)
-        for output, bits in zip(outputs, wanted):
-            copies = self.device.get(output).view(bits.dtype)
-            written = copies[: max(1, np.count_nonzero((copies != ~bits).any(axis=1)))]
-            np.testing.assert_array_equal(written, np.broadcast_to(bits, written.shape))
 
 
 @gluon.jit

@@ -10,7 +10,7 @@ from gluonlite.core.errors import CompilationError
 from gluonlite.ir import checks
 from gluonlite.ir.builder import Builder
 from gluonlite.ir.declare import Declaration, declare
-from gluonlite.ir.effects import Effect
+from gluonlite.ir.effects import Effect, Global
 from gluonlite.ir.graph import Block, Value
 from gluonlite.ir.types import Type, element_of, with_element
 
@@ -198,8 +198,22 @@ def inline_asm(
     return [with_element(type, element) for element in types]
 
 
+def check_scalar_region(what: str, region: Block) -> None:
+    """Each thread runs such a region on values of its own, so nothing in it can act for the whole partition."""
+    for op in region.walk():
+        alone = all(type(effect) is Effect or effect == Global() for effect in op.effects)
+        if not alone or not all(isinstance(value.type, dtype) for value in op.results):
+            raise CompilationError(
+                f"the function of {what} cannot use `{op.name.partition('.')[2]}`",
+                cause="it runs on each element alone, so it has no tensors, stores, atomics or barriers",
+                fix=f"return what is needed, and do this after {what}",
+                location=op.location,
+            )
+
+
 @declare("gl.map", keeps_layout=True)
 def map_(b: Builder, arguments: tuple[Value, ...], *, pack: int, regions: Sequence[Block]) -> list[Type]:
     """Runs scalar code on each element. The region takes, and yields, `pack` scalars for each tensor in turn."""
     type = checks.common_type("map_elementwise", *arguments)
+    check_scalar_region("map_elementwise", regions[0])
     return [with_element(type, value.type) for value in regions[0].yielded[::pack]]

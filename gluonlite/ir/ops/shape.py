@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gluonlite import layouts
@@ -13,6 +13,7 @@ from gluonlite.ir import checks
 from gluonlite.ir.builder import Builder
 from gluonlite.ir.declare import declare
 from gluonlite.ir.graph import Block, Value
+from gluonlite.ir.ops.elementwise import check_scalar_region
 from gluonlite.ir.types import TensorType, Type, with_element
 from gluonlite.layouts import DistributedLayout
 
@@ -24,6 +25,10 @@ def _derived(source: TensorType, shape: Sequence[int], rule: Callable[..., Any],
     resolved = layouts.is_resolved(source.layout)
     layout = rule(source.layout, source.shape, *arguments) if resolved else layouts.AutoLayout()
     return TensorType(source.element, tuple(shape), layout)
+
+
+def _from_bases(shape: Sequence[int], bases: Mapping[str, Sequence[Sequence[int]]]) -> DistributedLayout:
+    return layouts.DistributedLinearLayout.from_linear(layouts.LinearLayout(shape, **bases))
 
 
 def _tensor(value: Value, what: str) -> TensorType:
@@ -91,11 +96,11 @@ def broadcast(b: Builder, x: Value, *, shape: Shape, layout: DistributedLayout |
 def projected_layout(layout: DistributedLayout, shape: Shape, source_shape: Shape) -> DistributedLayout:
     """The layout that a tensor of `source_shape` must have, for its broadcast to `shape` to have `layout`."""
     bases = layout.to_linear(shape).bases
-    kept = [
-        [[index if extent > 1 else 0 for index, extent in zip(basis, source_shape)] for basis in bases[name]]
-        for name in ("register", "lane", "warp", "block")
-    ]
-    projection = layouts.DistributedLinearLayout(*kept, [1 << (extent - 1).bit_length() for extent in source_shape])
+    kept = {
+        name: [[index if extent > 1 else 0 for index, extent in zip(basis, source_shape)] for basis in vectors]
+        for name, vectors in bases.items()
+    }
+    projection = _from_bases([1 << (extent - 1).bit_length() for extent in source_shape], kept)
     return layout if layouts.same_distribution(projection, layout, source_shape) else projection
 
 
@@ -178,7 +183,7 @@ def subtile(b: Builder, x: Value, *, shape: Shape, offsets: tuple[int, ...]) -> 
             cause=f"in {type.layout!r}, some threads hold none of it",
             fix="take a larger subtile, or convert to a layout that keeps this dimension in registers",
         )
-    own = layouts.DistributedLinearLayout(*(inside[name] for name in ("register", "lane", "warp", "block")), steps)
+    own = _from_bases(steps, inside)
     return TensorType(type.element, shape, type.layout if layouts.same_distribution(type.layout, own, shape) else own)
 
 
@@ -197,6 +202,7 @@ def unpack_fp4(b: Builder, x: Value, *, axis: int) -> Type:
 def _combined(what: str, inputs: Sequence[Value], axis: int, combiner: Block) -> TensorType:
     checks.expect_axis(axis, _tensor(inputs[0], what).rank)
     type = checks.common_type(what, *inputs)
+    check_scalar_region(what, combiner)
     taken, given = [value.type.element for value in inputs], [value.type for value in combiner.yielded]
     if taken != given:
         raise CompilationError(

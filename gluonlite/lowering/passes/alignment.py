@@ -3,11 +3,15 @@
 In `base + 32 * row[:, None] + arange(0, 32)[None, :]`, each row is a run of 32 consecutive addresses that starts on a
 multiple of 32 elements, if `base` does. Runs are powers of two long and start at multiples of their length.
 Arithmetic on 32 bits or more is taken not to overflow.
+
+`//` and `%` truncate, so below zero a run that starts on a multiple of the divisor is not of one piece. They keep runs
+only where the dividend is known not to be negative, which `assume` can say.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from gluonlite.core.dtypes import pointer_type
@@ -82,52 +86,72 @@ def _plain(a: Runs, b: Runs, divisor: Callable[[int, int], int] = min) -> Runs:
     return Runs(1, min(a.constant, b.constant), min(divisor(a.divisor_at(1), b.divisor_at(1)), _HUGE))
 
 
-def _binary(op: Op, x: Facts, y: Facts) -> Facts | None:
-    kind, right = op.declaration, op["y"].constant
-    both, natural = x.nonnegative and y.nonnegative, x.nonnegative or kind in (ops.divui, ops.remui, ops.shrui)
+def _quotient(a: Runs, b: Runs, natural: bool, divisor: int | None) -> Runs:
+    constant = max(min(a.constant, b.constant), _same_side(a, b) if natural else 1)
+    return Runs(1, constant, max(a.divisor_at(1) // divisor, 1) if divisor and divisor == _factor(divisor) else 1)
 
-    def each(rule: Callable[[Runs, Runs], Runs], nonnegative: bool) -> Facts:
-        return Facts(tuple(map(rule, x.dims, y.dims)), nonnegative)
+
+def _remainder(a: Runs, b: Runs, natural: bool) -> Runs:
+    length = _same_side(a, b) if natural else 1
+    return Runs(length, min(a.constant, b.constant), min(a.divisor_at(length), b.divisor_at(1)))
+
+
+def _comparison(a: Runs, b: Runs, predicate: str) -> Runs:
+    rising, bound = (a, b) if predicate[1:] in ("lt", "ge") else (b, a)
+    return Runs(1, max(min(a.constant, b.constant), _same_side(rising, bound)))
+
+
+def _binary(op: Op, x: Facts, y: Facts, trusting: bool) -> Facts | None:
+    kind, right, element = op.declaration, op["y"].constant, element_of(op["x"].type)
+    if not element.is_int():
+        return None
+    both, either, wraps = x.nonnegative and y.nonnegative, x.nonnegative or y.nonnegative, element.int_bitwidth < 32
+    natural = trusting or x.nonnegative or kind in (ops.divui, ops.remui)
+    power = 1 << right if right in range(min(element.int_bitwidth - 1, 30)) else None
+
+    def each(rule: Callable[..., Runs], nonnegative: bool, *more: Any) -> Facts:
+        return Facts(tuple(rule(a, b, *more) for a, b in zip(x.dims, y.dims)), nonnegative)
 
     if kind in (ops.addi, ops.subi):
-        return each(lambda a, b: _sum(a, b, subtract=kind is ops.subi), both and kind is ops.addi)
+        return each(_sum, both and kind is ops.addi and not wraps, 1, kind is ops.subi)
     if kind in (ops.muli, ops.divsi, ops.divui) and right == 1:
         return x
     if kind is ops.muli:
-        return y if op["x"].constant == 1 else each(lambda a, b: _plain(a, b, int.__mul__), both)
+        return y if op["x"].constant == 1 else each(_plain, both and not wraps, int.__mul__)
     if kind is ops.shli:
-        scale = 1 << right if right in range(31) else 1
-        return each(lambda a, b: _plain(a, b, lambda own, _: own * scale), x.nonnegative)
-    # Division truncates, so below zero a run that starts on a multiple of the divisor is not of one piece.
+        return each(_plain, x.nonnegative and not wraps, lambda own, _: own * (power or 1))
     if kind in (ops.divsi, ops.divui):
-        exact = right is not None and right > 0 and right & right - 1 == 0
-
-        def quotient(a: Runs, b: Runs) -> Runs:
-            constant = max(min(a.constant, b.constant), _same_side(a, b) if natural else 1)
-            return Runs(1, constant, max(a.divisor_at(1) // right, 1) if exact else 1)
-
-        return each(quotient, both)
+        return each(_quotient, both, natural, right)
     if kind in (ops.remsi, ops.remui):
-
-        def remainder(a: Runs, b: Runs) -> Runs:
-            length = _same_side(a, b) if natural else 1
-            return Runs(length, min(a.constant, b.constant), min(a.divisor_at(length), b.divisor_at(1)))
-
-        return each(remainder, x.nonnegative)
+        return each(_remainder, x.nonnegative, natural)
+    # A shift and a mask round down, so they keep runs on both sides of zero.
+    if kind in (ops.shrsi, ops.shrui) and power:
+        return each(lambda a, b: _quotient(a, b._replace(divisor=power), True, power), x.nonnegative)
+    if kind is ops.andi and right is not None and right > 0 and right + 1 == _factor(right + 1):
+        return each(lambda a, b: _remainder(a, b._replace(divisor=right + 1), True), True)
     if kind is ops.andi:
-        return each(lambda a, b: _plain(a, b, max), x.nonnegative or y.nonnegative)
-    if kind in (ops.ori, ops.xori, ops.minsi, ops.minui, ops.maxui):
-        return each(_plain, both)
-    if kind is ops.maxsi:
-        return each(_plain, x.nonnegative or y.nonnegative)
+        return each(_plain, either, max)
+    if kind in (ops.ori, ops.xori, ops.minsi, ops.minui, ops.maxui, ops.maxsi):
+        return each(_plain, either if kind in (ops.maxsi, ops.minui) else both)
     if kind is ops.cmpi and op["predicate"] not in ("eq", "ne"):
-        rising_left = op["predicate"][1:] in ("lt", "ge")
-
-        def comparison(a: Runs, b: Runs) -> Runs:
-            return Runs(1, max(min(a.constant, b.constant), _same_side(a, b) if rising_left else _same_side(b, a)))
-
-        return each(comparison, False)
+        return each(_comparison, False, op["predicate"])
     return None
+
+
+def _promises(condition: Value) -> Iterator[tuple[Value, int, bool]]:
+    """What an assumption says: a value, what it is a multiple of, and whether it is at least zero."""
+    op = condition.op
+    if op is not None and op.declaration is ops.andi:
+        for operand in op.operands:
+            yield from _promises(operand)
+    elif op is not None and op.declaration is ops.cmpi:
+        (x, y), predicate = op.operands, op["predicate"]
+        if predicate in ("slt", "sle"):
+            x, y, predicate = y, x, predicate.replace("l", "g")
+        if predicate in ("sgt", "sge") and y.constant is not None and y.constant + (predicate == "sgt") >= 0:
+            yield x, 1, True
+        elif predicate == "eq" and y.constant == 0 and x.op and x.op.declaration in (ops.remsi, ops.remui):
+            yield x.op["x"], _factor(x.op["y"].constant or 1), False
 
 
 def _hinted(op: Op, x: Facts) -> Facts:
@@ -168,26 +192,26 @@ def _converted(op: Op, x: Facts) -> Facts | None:
     if old.is_ptr() and new.is_ptr() and _unit(op["x"]) == _unit(op.result):
         return x
     if op.declaration is ops.bitcast:
-        if old == new:
-            return x
-        return (
-            Facts(tuple(Runs(1, runs.constant, runs.divisor_at(1, _unit(op["x"]))) for runs in x.dims))
-            if {old.is_floating(), new.is_floating()} == {False}
-            else None
-        )
+        if old.is_floating() or new.is_floating():
+            return None
+        return Facts(tuple(Runs(1, runs.constant, runs.divisor_at(1, _unit(op["x"]))) for runs in x.dims))
     if not (old.is_int() and new.is_int()):
         return None
     if min(old.int_bitwidth, new.int_bitwidth) >= 32 and (op["signed"] or x.nonnegative):
         return x
     # A run may wrap around, unless it is aligned and short.
     longest = 1 << max(min(old.int_bitwidth, new.int_bitwidth) - 2, 0)
-    widens = new.int_bitwidth > old.int_bitwidth and not op["signed"]
-    return Facts(
-        tuple(runs.cut(min(runs.divisor, longest)) if runs.contiguous > 1 else runs for runs in x.dims), widens
-    )
+    widens = new.int_bitwidth > old.int_bitwidth and (x.nonnegative or not op["signed"])
+    dims = (runs.cut(min(runs.divisor, longest)) if runs.contiguous > 1 else runs for runs in x.dims)
+    return Facts(tuple(dims), widens)
 
 
 class _Analysis(dict[Value, Facts]):
+    def __init__(self, trusting: bool) -> None:
+        self.trusting = trusting
+        self.carried: set[Value] = set()
+        """What control flow hands on. Facts about these may only weaken, or a loop would never settle."""
+
     def __missing__(self, value: Value) -> Facts:
         return Facts(tuple(Runs(divisor=_unit(value)) for _ in _lengths(value)))
 
@@ -195,6 +219,7 @@ class _Analysis(dict[Value, Facts]):
         """Weakens what is known of each destination to fit its sources. Says whether anything changed."""
         changed = False
         for source, destination in op.declaration.flows(op):
+            self.carried.add(destination)
             if source in self:
                 new = self[source]
                 if destination in self:
@@ -208,6 +233,19 @@ class _Analysis(dict[Value, Facts]):
         return changed
 
     def run(self, block: Block) -> None:
+        # An assumption counts for values of its own block, which do not exist on any path that skips it.
+        promises: dict[Value, list[tuple[int, bool]]] = defaultdict(list)
+        for op in block.ops:
+            for value, divisor, nonnegative in _promises(op["condition"]) if op.declaration is ops.assume else ():
+                promises[value].append((divisor, nonnegative))
+
+        def strengthen(values: Iterable[Value]) -> None:
+            for value in values if promises else ():
+                for divisor, nonnegative in promises.get(value, ()):
+                    dims = tuple(runs._replace(divisor=max(runs.divisor, divisor)) for runs in self[value].dims)
+                    self[value] = Facts(dims, nonnegative or self[value].nonnegative)
+
+        strengthen(value for value in block.arguments if value not in self.carried)
         for op in block.ops:
             if op.declaration is ops.for_:
                 start, step = self[op["start"]], self[op["step"]]
@@ -226,6 +264,7 @@ class _Analysis(dict[Value, Facts]):
                 for result in op.results:
                     known = self.infer(op) if len(op.results) == 1 else None
                     self[result] = known or self.__missing__(result)
+                strengthen(op.results)
 
     def infer(self, op: Op) -> Facts | None:
         kind, result = op.declaration, op.result
@@ -254,19 +293,20 @@ class _Analysis(dict[Value, Facts]):
         if kind in (ops.cast, ops.bitcast):
             known = _converted(op, operands[0])
         elif "y" in op.inputs and len(operands) == 2 and kind.keeps_layout:
-            known = _binary(op, *operands)
+            known = _binary(op, operands[0], operands[1], self.trusting)
         elif len(operands) == 1:
             known = _reshaped(op, operands[0])
-        if known is None and (kind is ops.load or (kind.keeps_layout and not op.effects and not op.regions)):
-            if kind is ops.inline_asm:  # it may read the lane's number
-                return None
+        # Inline assembly may read the lane's number, and a volatile load may see a change.
+        repeatable = kind.keeps_layout and not (op.effects or op.regions or kind is ops.inline_asm)
+        if known is None and (repeatable or (kind is ops.load and not op["volatile"])):
             constants = (min(runs.constant for runs in dim) for dim in zip(*(facts.dims for facts in operands)))
             return Facts(tuple(Runs(1, constant, _unit(result)) for constant in constants))
         return known
 
 
-def analyse_alignment(kernel: Kernel) -> dict[Value, Facts]:
-    analysis = _Analysis()
+def analyse_alignment(kernel: Kernel, trusting: bool = False) -> dict[Value, Facts]:
+    """With `trusting`, every dividend is taken not to be negative, as Gluon takes it. The caller must check."""
+    analysis = _Analysis(trusting)
     for parameter, divisor in zip(kernel.body.arguments, kernel.divisors):
         analysis[parameter] = Facts((Runs(divisor=max(_factor(divisor), _unit(parameter))),))
     analysis.run(kernel.body)

@@ -99,7 +99,8 @@ class _Resolver:
                     source.type = destination.type
 
     def each(self, action: Callable[[Op], None], backward: bool = False) -> None:
-        for op, self.builder.num_warps in reversed(self.work) if backward else self.work:
+        for op, num_warps in reversed(self.work) if backward else self.work:
+            self.builder.num_warps = num_warps
             try:
                 action(op)
             except Error as error:

@@ -54,7 +54,7 @@ def _text(op: Op, operands: int) -> str:
 
     def checked(match: re.Match[str]) -> str:
         number = match[1] or match[2]
-        if number is None and not match[0].startswith("${") or match[0] == "${:uid}":
+        if match[0] in ("$", "$$", "${:uid}"):
             return match[0] if match[0] != "$" else "$$"
         if number is None or int(number) >= operands:
             raise CompilationError(

@@ -56,6 +56,8 @@ def once_each(
     for keys in groups:
         old.update(zip(keys, access(keys, code.all_of(owner, op.inputs.get("mask") and cx[op["mask"]][keys[0]]))))
     if owner is None or op.result not in cx.hardware.used:
+        if not isinstance(type, TensorType) and op["sem"] in ("acquire", "acq_rel"):
+            cx.barrier()  # the one thread has acquired for them all
         return old
     linear = linear_of(type) if isinstance(type, TensorType) else _SCALAR
     if op in cx.memory.scratch:

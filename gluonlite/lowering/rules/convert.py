@@ -54,7 +54,7 @@ def _within_warps(cx: Emitter, exchange: Exchange, source: Registers) -> Registe
 
 
 def _through_scratch(cx: Emitter, op: Op, plan: Conversion) -> Registers:
-    element, result = op.result.type.element, {}
+    element, result = op.result.type.element, Registers()
     tile = SharedTile.dense(cx, cx.address_of(op), element.itemsize, plan.scratch_bytes)
     barrier = cx.barrier if plan.block_barrier else cx.hardware.warp_barrier
     for index, part in enumerate(plan.rounds):

@@ -6,7 +6,7 @@ An index is taken modulo the next power of two of its extent.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -33,7 +33,7 @@ class _Lookup(NamedTuple):
     keys: dict[int, int]
     threads: tuple[int, ...]
     """Columns, as for `Emitter.by_thread`."""
-    index: tuple[int, ...]
+    along: tuple[int, ...]
     """A column for each bit of the index."""
 
 
@@ -52,7 +52,7 @@ def _lookup(shape: tuple[int, ...], indices: TensorType, axis: int) -> _Lookup:
 def _places(cx: Emitter, tile: SharedTile, view: Value, op: Op) -> Iterator[tuple[int, SharedTile, int]]:
     """For each key of the indices, the tile and the offset in it of the element that they name."""
     lookup = _lookup(view.type.shape, op["indices"].type, op["axis"])
-    own, along = tile.by_thread(list(map(tile.offset, lookup.threads))), list(map(tile.offset, lookup.index))
+    own, along = tile.by_thread(list(map(tile.offset, lookup.threads))), list(map(tile.offset, lookup.along))
     for key, number in lookup.keys.items():
         yield key, own.moved(cx.code.linear(along, cx[op["indices"]][key]), reach(along)), tile.offset(number)
 
@@ -85,7 +85,7 @@ def _shared_scatter(cx: Emitter, op: Op) -> None:
 
 
 class _InWarp(NamedTuple):
-    """Where in its warp a thread finds an element: the source's lane and key, as three parts like those of `_Lookup`."""
+    """Where in its warp a thread finds an element: the source's lane and key, each in three parts."""
 
     lanes: _Lookup
     keys: _Lookup
@@ -99,7 +99,7 @@ def _in_warp(source: TensorType, indices: TensorType, axis: int) -> _InWarp | No
     registers, lanes = linear.columns("register"), linear.columns("lane")
     # A thread wants these, counted from the first element of its own warp's share of the source.
     threads = tuple(map(int.__xor__, lookup.threads, (0,) * len(lanes) + linear.columns("warp", "block")))
-    wanted = [*gf2.basis(lookup.keys.values()), *threads, *lookup.index]
+    wanted = [*gf2.basis(lookup.keys.values()), *threads, *lookup.along]
     if not gf2.contains(linear.columns("register", "lane", "warp"), *wanted):
         raise UnsupportedError(
             "cannot gather from another block of a cluster",
@@ -108,16 +108,18 @@ def _in_warp(source: TensorType, indices: TensorType, axis: int) -> _InWarp | No
         )
     if not gf2.contains(registers + lanes, *wanted):
         return None
-    parts = (lookup.keys.values(), threads, lookup.index)
-    positions = [gf2.preimages(registers + lanes, part) for part in parts]
-    lane, key = (
-        [tuple(map(take, part)) for part in positions]
-        for take in (lambda position: position >> len(registers), functools.partial(gf2.apply, registers))
-    )
-    candidates = gf2.basis(key[1] + key[2])
-    if 1 << len(candidates) > _MOST_CANDIDATES:
-        return None
-    return _InWarp(*(_Lookup(dict(zip(lookup.keys, own[0])), own[1], own[2]) for own in (lane, key)), candidates)
+
+    def traced(meanings: Sequence[int]) -> _Lookup:
+        """The lookup in other terms, given what each of the source's register and lane bits is in them."""
+        keys, by_thread, along = (
+            tuple(gf2.apply(meanings, bits) for bits in gf2.preimages(registers + lanes, part))
+            for part in (lookup.keys.values(), threads, lookup.along)
+        )
+        return _Lookup(dict(zip(lookup.keys, keys)), by_thread, along)
+
+    lane, key = traced((0,) * len(registers) + gf2.units(len(lanes))), traced(registers)
+    candidates = gf2.basis(key.threads + key.along)
+    return _InWarp(lane, key, candidates) if 1 << len(candidates) <= _MOST_CANDIDATES else None
 
 
 def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
@@ -129,10 +131,10 @@ def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
 def _by_shuffles(cx: Emitter, op: Op, plan: _InWarp) -> Registers:
     code, source, result = cx.code, cx[op["source"]], {}
     own_lanes = gf2.units(cx.target.warp_size.bit_length() - 1)
-    stays = not any([*plan.lanes.keys.values(), *plan.lanes.index, *plan.lanes.threads[len(own_lanes) :]])
+    stays = not any([*plan.lanes.keys.values(), *plan.lanes.along, *plan.lanes.threads[len(own_lanes) :]])
     stays = stays and plan.lanes.threads[: len(own_lanes)] == own_lanes
     for key, index in cx[op["indices"]].items():
-        lane, choice = (code.flip(cx.by_thread(part.threads), code.linear(part.index, index)) for part in plan[:2])
+        lane, choice = (code.flip(cx.by_thread(part.threads), code.linear(part.along, index)) for part in plan[:2])
         # Where an extent is not a power of two, an index within it never chooses a key that is missing.
         values = [source.get(plan.keys.keys[key] ^ step, source[0]) for step in gf2.combinations(plan.candidates)]
         if not stays:

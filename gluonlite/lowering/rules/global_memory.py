@@ -2,34 +2,53 @@
 
 from __future__ import annotations
 
+from llvmlite import ir
+
 from gluonlite.ir import Op, TensorType, Value, element_of, ops
 from gluonlite.layouts import gf2
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
-from gluonlite.lowering.llvm_types import llvm_type
+from gluonlite.lowering.emitter import Emitter, Registers, axis_units, keys_of, linear_of
+from gluonlite.lowering.llvm_types import I1, I64, llvm_type
 from gluonlite.lowering.registry import lowers
+from gluonlite.lowering.rules.debug import require
 from gluonlite.lowering.shared_tile import reach
 
 
 def vector_steps(
-    cx: Emitter, addresses: Value, mask: Value | None, element_bytes: int, max_bytes: int = 16
+    cx: Emitter, addresses: Value, mask: Value | None, element_bytes: int, max_bytes: int = 16, trusting: bool = False
 ) -> list[int]:
-    """For each doubling of the widest access, the XOR that leads from a key to the next ones in memory."""
+    """For each doubling of the widest access, the XOR that leads from a key to the next ones in memory.
+
+    `trusting` is for an instruction that has no narrower form. `require_vectors` must follow.
+    """
     if not isinstance(addresses.type, TensorType):
         return []
-    linear, best = linear_of(addresses.type), []
+    linear, facts, best = linear_of(addresses.type), cx.trusted_facts if trusting else cx.facts, list[int]()
     taken = reach(cx.thread_columns(addresses.type))
     for dim in range(linear.rank):
-        length = min(cx.facts[addresses].vector(dim, element_bytes), max_bytes // element_bytes)
+        length = min(facts[addresses].vector(dim, element_bytes), max_bytes // element_bytes)
         if mask is not None:
-            length = min(length, cx.facts[mask].dims[dim].constant)
+            length = min(length, facts[mask].dims[dim].constant)
         steps: list[int] = []
-        for bit in range(length.bit_length() - 1):
-            step = linear.flatten(1 << bit if other == dim else 0 for other in range(linear.rank))
+        for step in axis_units(linear, dim)[: length.bit_length() - 1]:
             if step & taken or not gf2.contains(linear.columns("register"), step):
                 break
             steps.append(step)
         best = max(best, steps, key=len)
     return best
+
+
+def require_vectors(cx: Emitter, pointer: Value, mask: Value | None, groups: list[list[int]], size: int) -> None:
+    """Asserts that each group has one mask and, where that is true, pointers `size` bytes apart."""
+    code, holds = cx.code, list[ir.Value]()
+    for first, *others in groups:
+        for index, key in enumerate(others, 1):
+            distance = code.op("sub", *(code.as_integer(cx[pointer][own]) for own in (key, first)))
+            follows = code.equal(distance, code.constant(I64, index * size))
+            if mask is not None:
+                follows = code.either(cx[mask][first], follows, code.constant(I1, 1))
+                holds.append(code.equal(cx[mask][key], cx[mask][first]))
+            holds.append(follows)
+    require(cx, code.all_of(*holds), "this copy needs `//` and `%` in its pointers and mask to divide nothing negative")
 
 
 def vectors(keys: tuple[int, ...], steps: list[int]) -> list[list[int]]:
@@ -46,7 +65,7 @@ def _vectors_of(cx: Emitter, op: Op) -> list[list[int]]:
 
 @lowers(ops.load)
 def _load(cx: Emitter, op: Op) -> Registers:
-    code, type, registers = cx.code, llvm_type(element_of(op.result.type)), {}
+    code, type, registers = cx.code, llvm_type(element_of(op.result.type)), Registers()
     for keys in _vectors_of(cx, op):
         otherwise = [cx[op["other"]][key] if op["other"] else code.constant(type, None) for key in keys]
         mask = op["mask"] and cx[op["mask"]][keys[0]]

@@ -120,7 +120,7 @@ def from_partner(cx: Emitter, partial: Partial, lanes: int) -> Partial:
 
 
 def _exchange(cx: Emitter, combiner: Block, exchange: _Exchange, partials: dict[int, Partial]) -> dict[int, Partial]:
-    code, result = cx.code, {}
+    code, result = cx.code, dict[int, Partial]()
     # Partners put the halves in the same order, so that every copy of a result has the same bits.
     in_order = None if commutes(combiner) else code.equal(cx.by_thread(exchange.second), 0)
     for key, own in partials.items():

@@ -42,7 +42,7 @@ class _Crossing(NamedTuple):
 
 
 class _Before(NamedTuple):
-    """The combination of everything before a run. Where `exists` is false the run is the first, and it means nothing."""
+    """The combination of everything before a run. It means nothing for the first run, where `exists` is false."""
 
     value: Partial
     exists: Predicate

@@ -5,16 +5,16 @@ from __future__ import annotations
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, ops
 from gluonlite.lowering.emitter import Emitter, keys_of
-from gluonlite.lowering.rules.global_memory import vector_steps, vectors
+from gluonlite.lowering.rules.global_memory import require_vectors, vector_steps, vectors
 from gluonlite.lowering.shared_tile import SharedTile, reach
 from gluonlite.nvidia.lowering.ptx import l2_policy, lowers, ptx
 from gluonlite.nvidia.lowering.sync import barrier_address
 
 
-def _steps(cx: Emitter, op: Op, tile: SharedTile) -> list[int]:
+def _steps(cx: Emitter, op: Op, tile: SharedTile, trusting: bool) -> list[int]:
     """`vector_steps`, as far as the tile too has those elements in order from an aligned offset."""
     pointer, size = op["pointer"], tile.element_bytes
-    steps = vector_steps(cx, pointer, op["mask"], size, max(tile.vector_bytes, size))
+    steps = vector_steps(cx, pointer, op["mask"], size, max(tile.vector_bytes, size), trusting)
     while steps:
         firsts = [key for key in keys_of(pointer.type) if not key & reach(steps)]
         starts = reach(map(tile.offset, firsts)) | tile.origin_bits
@@ -25,7 +25,9 @@ def _steps(cx: Emitter, op: Op, tile: SharedTile) -> list[int]:
 
 
 def _too_narrow(cx: Emitter, op: Op, size: int, copied: int) -> CompilationError:
-    unmasked, masked = (size << len(vector_steps(cx, op["pointer"], mask, size)) for mask in (None, op["mask"]))
+    unmasked, masked = (
+        size << len(vector_steps(cx, op["pointer"], mask, size, 16, True)) for mask in (None, op["mask"])
+    )
     if unmasked < 4:
         cause = f"a thread's pointers are only known to be consecutive and aligned for {unmasked}"
         fix = (
@@ -45,15 +47,18 @@ def _too_narrow(cx: Emitter, op: Op, size: int, copied: int) -> CompilationError
 def _copy(cx: Emitter, op: Op) -> None:
     code, pointer, tile = cx.code, op["pointer"], SharedTile.of(cx, op["destination"])
     tile = tile.by_thread(list(map(tile.offset, cx.thread_columns(pointer.type))))
-    steps = _steps(cx, op, tile)
-    size = tile.element_bytes << len(steps)
+    trusting = tile.element_bytes << len(_steps(cx, op, tile, trusting=False)) < 4
+    groups = vectors(keys_of(pointer.type), _steps(cx, op, tile, trusting))
+    size = tile.element_bytes * len(groups[0])
     if size < 4:
         raise _too_narrow(cx, op, tile.element_bytes, size)
+    if trusting:
+        require_vectors(cx, pointer, op["mask"], groups, tile.element_bytes)
     policy, owner = l2_policy(code, op["eviction"]), cx.owns(pointer.type, in_each_block=True)
     # Only a copy of 16 bytes can bypass L1.
     name = f"cp.async.{'cg' if size == 16 and op['cache'] != '.ca' else 'ca'}.shared.global"
     name += ".L2::cache_hint" * (policy is not None)
-    for first, *_ in vectors(keys_of(pointer.type), steps):
+    for first, *_ in groups:
         sizes = [size, code.either(cx[op["mask"]][first], code.i32(size), code.i32(0))] if op["mask"] else [size]
         rest = sizes + [policy] * (policy is not None)
         ptx(code, "{} [{}], [{}], {}", name, tile.address(tile.offset(first)), cx[pointer][first], rest, when=owner)

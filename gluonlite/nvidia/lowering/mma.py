@@ -49,11 +49,13 @@ class _Operand:
         self.registers = {key: cx.code.either(counts, own, self.zero) for key, own in cx[value].items()}
 
     def word(self, batch: Sequence[int], outer: int, depths: Sequence[int | None]) -> ir.Value:
-        values = []
+        values, inside = [], outer < self.linear.shape[-1 if self.transposed else -2]
         for depth in depths:
-            index = (*batch, depth, outer) if self.transposed else (*batch, outer, depth)
-            inside = depth is not None and outer < self.linear.shape[-1 if self.transposed else -2]
-            values.append(self.registers.get(self.linear.flatten(index), self.zero) if inside else self.zero)
+            if depth is not None and inside:
+                key = self.linear.flatten((*batch, depth, outer) if self.transposed else (*batch, outer, depth))
+                values.append(self.registers.get(key, self.zero))
+            else:
+                values.append(self.zero)
         return values[0] if self.zero.type == F64 else self.code.pack(values)[0]
 
 
