@@ -27,8 +27,11 @@ class TensorDescriptor(HostDescriptor):
     """Lets a kernel copy tiles of `base` to and from shared memory with TMA.
 
     `shape` and `strides` count elements, and are the array's own if None. The last stride must be 1. Each copy moves a
-    `block_shape` tile, which has `layout` (an `NVMMASharedLayout`) in shared memory. Elements outside `shape` are never
-    written, and read as `padding`: "zero" or "nan". The attributes may be changed between launches.
+    `block_shape` tile, which has `layout` (an `NVMMASharedLayout`) in shared memory. The attributes may be changed
+    between launches.
+
+    Elements outside `shape` read as `padding`: "zero" or "nan". They are not written, except that the hardware stores
+    whole groups of 16 bytes: a row whose length is not a multiple of that is overwritten up to the next multiple.
     """
 
     mode = "tiled"
@@ -151,11 +154,13 @@ def _describe(
     strides_bytes = [stride * element.itemsize * (extent > 1) for extent, stride in zip(shape, strides[:-1])]
     extents, steps, box_shape = (tuple(map(operator.index, reversed(row))) for row in (shape, strides_bytes, box.shape))
     fields = element, extents, steps, box_shape, box.swizzle_bytes, padding == "nan"
-    if on_host:
-        from gluonlite.nvidia.model import TensorMap
+    return descriptor, functools.partial(_simulated, fields) if on_host else driver.tensor_map_encoder(*fields)
 
-        return descriptor, lambda array: TensorMap(array, *fields)
-    return descriptor, driver.tensor_map_encoder(*fields)
+
+def _simulated(fields: tuple[Any, ...], array: Any) -> Any:
+    from gluonlite.nvidia.model import TensorMap
+
+    return TensorMap(array, *fields)
 
 
 @functools.cache

@@ -11,8 +11,8 @@ def cache_dir(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def compiles(monkeypatch):
-    """The name of each kernel that goes through the frontend."""
+def compiles(monkeypatch, cache_dir):
+    """The name of each kernel that goes through the frontend, starting from an empty disk cache."""
     names, build_kernel = [], frontend.build_kernel
 
     def counting(function, *arguments):

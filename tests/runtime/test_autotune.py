@@ -61,7 +61,7 @@ def test_heuristics_see_the_configuration_and_hooks_see_the_arguments():
 
 
 def test_warmup_compiles_every_configuration(compiles):
-    tuned = gluon.autotune(configs(1, 2), key=[])(gluon.jit(report.fn, version="uncached"))
+    tuned = gluon.autotune(configs(1, 2), key=[])(gluon.jit(report.fn))
     assert tuned.warmup(gl.int32, 4, grid=(1,), target="sm_90a").metadata.num_warps == 2
     assert len(compiles) == 2
 
