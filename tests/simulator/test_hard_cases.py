@@ -46,6 +46,25 @@ def test_a_register_operand_rewritten_in_flight_is_named():
         variant("tma_mma", "total = hopper.warpgroup_mma(left,", operand, "mma_wait(0,", "mma_wait(1,").run()
 
 
+def test_a_loop_carried_register_operand_rewritten_in_flight_is_reported():
+    @gluon.jit
+    def kernel(out, pending: gl.constexpr):
+        layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 16, 16])
+        ones = gl.full([16, 16], 1, gl.float16, ROWS)
+        b = gl.allocate_shared_memory(gl.float16, [16, 16], gl.NVMMASharedLayout(32, 16), ones)
+        hopper.fence_async_shared()
+        a, total = gl.zeros([64, 16], gl.float16, gl.DotOperandLayout(0, layout, 2)), gl.zeros([64, 16], gl.float32, layout)
+        for _ in range(4):
+            total = hopper.warpgroup_mma_wait(pending, [hopper.warpgroup_mma(a, b, total, is_async=True)])
+            a += 1
+        gl.store(out + grid_of(64, 16, layout), hopper.warpgroup_mma_wait(0, [total]))
+
+    kernel[(1,)](out := np.zeros((64, 16), np.float32), 0)
+    assert (out == 16 * 6).all()
+    with pytest.raises(gluon.Error, match=r"(?s)(A operand|`a`).*fix:"):
+        kernel[(1,)](out, 1)
+
+
 def test_a_fence_inside_a_loop_counts_only_if_the_loop_runs():
     @gluon.jit
     def kernel(out, turns):

@@ -72,8 +72,13 @@ def _error_sign(name: str, nearest: float, *operands: float) -> int:
     if math.isinf(nearest):
         return -1 if nearest > 0 else 1
     near, exact = Fraction(nearest), [Fraction(x) for x in operands]
-    function = (FUNCTIONS | {"sub": operator.sub, "add": operator.add, "fma": lambda a, b, c: a * b + c})[name]
-    error = exact[0] - near * near if name == "sqrt" else function(*exact) - near
+    on_fractions: dict[str, Callable[..., Fraction]] = {
+        **{name: FUNCTIONS[name] for name in ("mul", "div", "rcp")},
+        "add": operator.add,
+        "sub": operator.sub,
+        "fma": lambda a, b, c: a * b + c,
+    }
+    error = exact[0] - near * near if name == "sqrt" else on_fractions[name](*exact) - near
     return (error > 0) - (error < 0)
 
 

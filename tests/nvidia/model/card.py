@@ -14,7 +14,7 @@ import numpy as np
 from tests.nvidia.model import arithmetic_cases, memory_cases, mma_cases
 from tests.nvidia.model.rig import Case, digest
 
-CASES = [*arithmetic_cases.CASES, *memory_cases.CASES, *mma_cases.CASES]
+CASES = [*arithmetic_cases.CASES, *mma_cases.CASES, *memory_cases.CASES]
 RECORD = Path(__file__).with_name("card.json")
 
 
