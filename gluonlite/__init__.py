@@ -32,7 +32,7 @@ from gluonlite.runtime.jit import GluonJITFunction, jit, record_launches
 from gluonlite.runtime.memory import DeviceArray, empty, reinterpret, set_allocator, to_device, to_host
 
 if TYPE_CHECKING:
-    from gluonlite import kernels, nvidia, simulator
+    from gluonlite import amd, kernels, nvidia, simulator
 
 __version__ = "0.1.0"
 
@@ -53,6 +53,7 @@ __all__ = [
     "ToolchainError",
     "UnsupportedError",
     "aggregate",
+    "amd",
     "array_view",
     "autotune",
     "backends",

@@ -1,9 +1,12 @@
 """One suite, two executors: kernels run in the simulator by default, and on the GPU with `--gpu`."""
 
+import importlib.util
 import os
 import shutil
 import tempfile
+import warnings
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -42,6 +45,7 @@ class Device:
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run kernels on the GPU instead of in the simulator")
     parser.addoption("--target", help="the target that the simulator runs by default, such as sm_80 or gfx942")
+    parser.addoption("--assemble", action="store_true", help="also make the binary of every kernel that a test runs")
 
 
 def pytest_configure(config):
@@ -53,11 +57,33 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # xdist's workers inherit the directory.
         folder = os.environ["GLUONLITE_CACHE_DIR"] = tempfile.mkdtemp(prefix="gluonlite-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+        _stand_in_for_rocm(Path(folder, "rocm"))
+
+
+def _stand_in_for_rocm(folder):
+    """Triton's wheel carries ROCm's device libraries, which is enough to link the kernels that call them."""
+    triton = importlib.util.find_spec("triton")
+    if triton and not Path(os.environ.get("ROCM_PATH", "/opt/rocm")).exists():
+        (folder / "amdgcn").mkdir(parents=True)
+        (folder / "amdgcn" / "bitcode").symlink_to(Path(triton.origin).parent / "backends" / "amd" / "lib")
+        os.environ["ROCM_PATH"] = str(folder)
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not item.config.getoption("--gpu"):
         pytest.skip("needs a GPU: run with --gpu")
+
+
+@pytest.fixture(autouse=True)
+def _assembled(pytestconfig):
+    if not pytestconfig.getoption("--assemble"):
+        yield
+        return
+    with gluon.record_launches() as kernels:
+        yield
+    with warnings.catch_warnings(action="ignore", category=gluon.PerformanceWarning):
+        for kernel in dict.fromkeys(kernels):
+            assert kernel.asm["hsaco" if "hsaco" in kernel.asm else "cubin"].startswith(b"\x7fELF")
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from gluonlite.core.dtypes import (
     int1, int8, int16, int32, int64, pointer_type, uint8, uint16, uint32, uint64, void,
 )  # fmt: skip
 from gluonlite.core.function import base_value
-from gluonlite.language import core, extra, math, nvidia
+from gluonlite.language import amd, core, extra, math, nvidia
 from gluonlite.language._aggregate import aggregate_replace
 from gluonlite.language._arithmetic import PropagateNan, add, clamp, maximum, minimum, mul, sub, where
 from gluonlite.language._assembly import inline_asm_elementwise
@@ -59,7 +59,7 @@ __all__ = [
     "TRITON_MAX_TENSOR_NUMEL", "AutoLayout", "BlockedLayout", "CachePolicy", "CoalescedLayout",
     "DistributedLinearLayout", "DotOperandLayout", "NVMMADistributedLayout", "NVMMASharedLayout", "PaddedSharedLayout",
     "PropagateNan", "SharedLinearLayout", "SliceLayout", "SwizzledSharedLayout", "abs", "add", "advance",
-    "aggregate_replace", "allocate_shared_memory", "arange", "argmax", "argmin", "associative_scan", "assume",
+    "aggregate_replace", "allocate_shared_memory", "amd", "arange", "argmax", "argmin", "associative_scan", "assume",
     "atomic_add", "atomic_and", "atomic_cas", "atomic_load", "atomic_max", "atomic_min", "atomic_or", "atomic_poll",
     "atomic_store", "atomic_xchg", "atomic_xor", "bank_conflicts", "barrier", "base_type", "base_value", "bfloat16",
     "block_type", "breakpoint", "broadcast", "broadcast_to", "cast", "cat", "cdiv", "ceil", "clamp", "const",

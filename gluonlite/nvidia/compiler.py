@@ -9,6 +9,7 @@ from gluonlite.core.backend import Binary, Compiler
 from gluonlite.core.errors import ToolchainError
 from gluonlite.core.location import Location
 from gluonlite.core.program import Program
+from gluonlite.core.tools import stamp
 from gluonlite.nvidia import toolchain
 from gluonlite.nvidia.targets import TARGETS
 
@@ -27,7 +28,7 @@ class NvidiaCompiler(Compiler):
         return ""
 
     def assembler_version(self) -> str:
-        return toolchain.stamp(toolchain.find_ptxas())
+        return stamp(toolchain.find_ptxas())
 
     def lower(self, kernel: Any) -> Program:
         from gluonlite.nvidia.lowering import lower

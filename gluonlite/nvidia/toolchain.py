@@ -52,12 +52,6 @@ def find_libdevice() -> str:
         raise ToolchainError("libdevice is not installed, and the kernel calls it", fix=INSTALL) from error
 
 
-def stamp(path: str) -> str:
-    """Identifies the build of a tool without running or reading it."""
-    status = os.stat(path)
-    return f"{path} ({status.st_size} bytes, modified {int(status.st_mtime)})"
-
-
 def assemble(ptx: str, chip: str, kernel: Location) -> Binary:
     """Run ptxas. Whatever it notes becomes advice or an error, at `kernel` unless a closer line is known."""
     import subprocess

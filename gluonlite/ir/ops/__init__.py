@@ -1,6 +1,7 @@
 """Every op of the tile IR, a file for each family."""
 # ruff: noqa: F403
 
+from gluonlite.ir.ops.cdna import *
 from gluonlite.ir.ops.control import *
 from gluonlite.ir.ops.elementwise import *
 from gluonlite.ir.ops.memory import *

@@ -1,0 +1,15 @@
+"""Lowers the tile IR for AMD: the hardware interface in LLVM's intrinsics, and the ops that only these chips have."""
+
+from __future__ import annotations
+
+from gluonlite.amd.lowering import buffers, copies, mfma, stages, transposing
+from gluonlite.amd.lowering.hardware import AmdHardware
+from gluonlite.core.program import Program
+from gluonlite.ir import Kernel
+from gluonlite.lowering import emit
+
+__all__ = ["buffers", "copies", "lower", "mfma", "stages", "transposing"]
+
+
+def lower(kernel: Kernel) -> Program:
+    return emit.lower(AmdHardware(kernel))

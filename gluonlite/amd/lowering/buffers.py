@@ -1,0 +1,124 @@
+"""Buffer accesses: a base in scalar registers and a 32-bit offset in each lane.
+
+The hardware drops an access whose offset is out of range, and a load gives zero. So a mask needs no branch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from gluonlite.amd.lowering.instructions import SCOPES, carrier, joined, lowers, parted, size_of
+from gluonlite.core.errors import UnsupportedError
+from gluonlite.ir import Op, Value, element_of, ops
+from gluonlite.lowering.code import Code, Predicate
+from gluonlite.lowering.emitter import Emitter, Registers, keys_of
+from gluonlite.lowering.llvm_types import I16, I64, VOID, llvm_type, mangled
+from gluonlite.lowering.rules.atomics import atomic_scratch, once_each
+from gluonlite.lowering.rules.global_memory import vector_steps, vectors
+
+_RANGE_BYTES = 2**31 - 1
+_OUT_OF_RANGE = -(2**31)
+_RAW_WORDS = 7 << 12 | 4 << 15
+"""The descriptor's last word: a format, which these accesses ignore but which must not be zero."""
+_SC0, _NT, _SC1 = 1, 2, 16
+_CACHING = {".cg": _SC0 | _NT, ".cs": _SC0 | _NT, ".cv": _SC0 | _SC1, ".wt": _SC0 | _SC1}
+_ATOMICS = {"max": "smax", "min": "smin", "xchg": "swap"}
+
+
+def resource(cx: Emitter, base: Value) -> ir.Value:
+    code = cx.code
+    fields = code.constant(I16, 0), code.constant(I64, _RANGE_BYTES), code.i32(_RAW_WORDS)
+    return code.function_of("llvm.amdgcn.make.buffer.rsrc.p8.p1", ir.PointerType(addrspace=8), cx.scalar(base), *fields)
+
+
+def caching(code: Code, op: Op) -> ir.Value:
+    streams = op["cache"] != ".cg" or op.declaration is not ops.buffer_store
+    return code.i32(_CACHING.get(op["cache"], 0) * streams)
+
+
+def element_bytes(pointer: Value) -> int:
+    return element_of(pointer.type).element_ty.itemsize  # type: ignore[attr-defined]
+
+
+def offset_steps(cx: Emitter, op: Op, base: Value, max_bytes: int = 16) -> list[int]:
+    """As `vector_steps`, for the op's offsets from `base`. Those count elements, so each counts as a byte here."""
+    count = max(1, min(max_bytes, cx.facts[base].everywhere()) // element_bytes(base))
+    return vector_steps(cx, op["offsets"], op["mask"], 1, count)
+
+
+def byte_offset(cx: Emitter, op: Op, base: Value, key: int, also: Predicate = None) -> ir.Value:
+    """The offset under `key`, or one out of range where the op's mask or `also` is false."""
+    code, own = cx.code, op["mask"] and cx[op["mask"]][key]
+    mask = code.all_of(also, own)
+    return code.either(mask, code.times(cx[op["offsets"]][key], element_bytes(base)), code.i32(_OUT_OF_RANGE))
+
+
+def fills_with_zero(op: Op) -> bool:
+    """Whether masked-off elements are to get what the range check gives."""
+    return op["other"] is None or repr(op["other"].constant) in ("0", "0.0")
+
+
+def _vectors(cx: Emitter, op: Op) -> list[list[int]]:
+    return vectors(keys_of(op["offsets"].type), offset_steps(cx, op, op["base"]))
+
+
+@lowers(ops.buffer_load)
+def _load(cx: Emitter, op: Op) -> Registers:
+    code, base, other, registers = cx.code, op["base"], op["other"], {}
+    for keys in _vectors(cx, op):
+        type = carrier(len(keys) * element_bytes(base))
+        arguments = [resource(cx, base), byte_offset(cx, op, base, keys[0]), code.i32(0), caching(code, op)]
+        words = parted(code, code.external(f"llvm.amdgcn.raw.ptr.buffer.load.{mangled(type)}", type, arguments))
+        if not fills_with_zero(op):
+            others = code.pack([cx[other][key] for key in keys])
+            words = [code.either(cx[op["mask"]][keys[0]], *pair) for pair in zip(words, others)]
+        registers.update(zip(keys, code.unpack(words, llvm_type(element_of(op.result.type)))))
+    return registers
+
+
+@lowers(ops.buffer_store)
+def _store(cx: Emitter, op: Op) -> None:
+    code, base, owner = cx.code, op["base"], cx.owns(op["offsets"].type)
+    for keys in _vectors(cx, op):
+        words = code.pack([cx[op["value"]][key] for key in keys])
+        where = [resource(cx, base), byte_offset(cx, op, base, keys[0], owner), code.i32(0), caching(code, op)]
+        name = f"llvm.amdgcn.raw.ptr.buffer.store.{mangled(carrier(size_of(words)))}"
+        code.external(name, VOID, [joined(code, words), *where])
+
+
+@lowers(ops.buffer_atomic, scratch=atomic_scratch)
+def _atomic(cx: Emitter, op: Op) -> Registers:
+    """The instruction is relaxed, and fences round it give the order."""
+    code, base, element, scope = cx.code, op["base"], op.result.type.element, SCOPES[op["scope"]]
+    steps, kind = offset_steps(cx, op, base, max_bytes=4), op["kind"]
+    if element.itemsize << len(steps) < 4:
+        raise UnsupportedError(
+            f"a buffer atomic adds {element} in pairs",
+            cause="no two elements of a thread are known to be contiguous, aligned and masked alike",
+            fix="give each thread such pairs, or use `gl.atomic_add`",
+        )
+    groups = vectors(keys_of(op.result.type), steps)
+    is_arithmetic = element.is_floating() and kind != "xchg"
+    name = f"f{kind}" if is_arithmetic else _ATOMICS.get(kind, kind)
+
+    def access(keys: Sequence[int], mask: Predicate) -> list[ir.Value]:
+        values = [cx[op["value"]][key] for key in keys]
+        value = joined(code, values) if is_arithmetic else code.as_integer(values[0])
+        where = [
+            resource(cx, base),
+            byte_offset(cx, op, base, keys[0], mask),
+            code.i32(0),
+            code.i32(_SC1 * (not scope)),
+        ]
+        old = code.external(
+            f"llvm.amdgcn.raw.ptr.buffer.atomic.{name}.{mangled(value.type)}", value.type, [value, *where]
+        )
+        if keys is groups[-1] and op["sem"] in ("acquire", "acq_rel"):
+            code.fence("acquire", scope)
+        return parted(code, old) if is_arithmetic else [code.from_integer(old, values[0].type)]
+
+    if op["sem"] in ("release", "acq_rel"):
+        code.fence("release", scope)
+    return once_each(cx, op, groups, access)

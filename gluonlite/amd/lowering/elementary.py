@@ -1,0 +1,159 @@
+"""The core math functions, with no library.
+
+The chips have float32 exp2, log2 and roots. The rest is a reduction of the argument and then a series. Sine and cosine
+are computed in float64 for both types, which these chips run at full rate.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from llvmlite import ir
+
+from gluonlite.lowering.code import Code
+from gluonlite.lowering.llvm_types import F32, F64, I32, mangled
+
+_LN2, _LN2_REST = math.log(2), 2.3190468138462996e-17
+_ERF_IS_ONE = 6.0
+
+
+class _Real:
+    """An LLVM float with Python's operators. Nothing is contracted, so rounding errors can be recovered."""
+
+    def __init__(self, code: Code, value: ir.Value) -> None:
+        self.code, self.value, self.type = code, value, value.type
+
+    def _raw(self, x: _Real | float) -> ir.Value:
+        return x.value if isinstance(x, _Real) else self.code.constant(self.type, float(x))
+
+    def like(self, x: _Real | float) -> _Real:
+        return _Real(self.code, self._raw(x))
+
+    def op(self, name: str, *others: _Real | float) -> _Real:
+        return _Real(self.code, self.code.op(name, self.value, *map(self._raw, others)))
+
+    def call(self, name: str, *others: _Real | float) -> _Real:
+        return _Real(self.code, self.code.overloaded(f"llvm.{name}", self.value, *map(self._raw, others)))
+
+    def with_integer(self, name: str, integer: ir.Value) -> _Real:
+        return _Real(self.code, self.code.function_of(f"llvm.{name}", self.type, self.value, integer))
+
+    def test(self, symbol: str, other: float) -> ir.Value:
+        return self.code.op("fcmp_ordered", symbol, self.value, self._raw(other))
+
+    def unless(self, condition: ir.Value, other: _Real | float) -> _Real:
+        return _Real(self.code, self.code.op("select", condition, self._raw(other), self.value))
+
+    def to(self, type: ir.Type) -> _Real:
+        return _Real(self.code, self.code.op("fpext" if type == F64 else "fptrunc", self.value, type))
+
+    def whole(self) -> ir.Value:
+        """As an i32. It must be a small whole number, or NaN."""
+        return self.code.op("fptosi", self.call("maxnum", -4096).value, I32)
+
+    def series(self, coefficients: Sequence[float]) -> _Real:
+        total = self.like(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            total = total.call("fma", self, coefficient)
+        return total
+
+    __add__ = functools.partialmethod(op, "fadd")
+    __sub__ = functools.partialmethod(op, "fsub")
+    __mul__ = functools.partialmethod(op, "fmul")
+    __truediv__ = functools.partialmethod(op, "fdiv")
+
+
+def _exponential(x: _Real, base_two: bool) -> _Real:
+    if x.type == F32:
+        return (x if base_two else x * (1 / _LN2)).call("amdgcn.exp2")
+    x = x.unless(x.test("<", -1100), -1100).unless(x.test(">", 1100), 1100)
+    n = (x if base_two else x * (1 / _LN2)).call("rint")
+    rest = (x - n) * _LN2 if base_two else n.call("fma", -_LN2_REST, n.call("fma", -_LN2, x))
+    return rest.series([1 / math.factorial(k) for k in range(14)]).with_integer("ldexp.f64.i32", n.whole())
+
+
+def _logarithm(x: _Real, base_two: bool) -> _Real:
+    if x.type == F32:
+        return x.call("log2" if base_two else "log")
+    code, mantissa = x.code, x.call("amdgcn.frexp.mant")
+    exponent = _Real(code, code.op("sitofp", code.function_of("llvm.amdgcn.frexp.exp.i32.f64", I32, x.value), F64))
+    low = mantissa.test("<", math.sqrt(0.5))
+    mantissa, exponent = mantissa.unless(low, mantissa * 2), exponent.unless(low, exponent - 1)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    part = ratio * (ratio * ratio).series([2 / (2 * k + 1) for k in range(11)])
+    result = part.call("fma", 1 / _LN2, exponent) if base_two else exponent.call("fma", _LN2, part)
+    result = result.unless(x.test("==", math.inf), math.inf).unless(x.test("==", 0), -math.inf)
+    return result.unless(x.test("<", 0), math.nan)
+
+
+def _quarter_turns(x: _Real) -> tuple[_Real, _Real]:
+    """`x / (pi / 2)`, modulo 4, as a whole number and a rest of at most a half.
+
+    `v_trig_preop` gives 53 bits of 2 / pi at a time, leaving out those that would only add multiples of 4.
+    """
+    pieces = [x.with_integer("amdgcn.trig.preop.f64", x.code.i32(index)) for index in range(3)]
+    x = x.unless(x.call("fabs").test(">=", 2.0**945), x * 2.0**-128)  # the pieces are scaled up from here on
+    first, second = x * pieces[0], x * pieces[1]
+    total = (first * 0.25).call("rint").call("fma", -4, first)
+    small = x.call("fma", pieces[2], x.call("fma", pieces[1], second.op("fneg")))
+    for term in (x.call("fma", pieces[0], first.op("fneg")), second):
+        before, total = total, total + term
+        added = total - before
+        small += (before - (total - added)) + (term - added)
+    turns = total.call("rint")
+    return turns, (total - turns) + small
+
+
+def _sine(x: _Real, quarters_ahead: int) -> _Real:
+    code, terms = x.code, 6 if x.type == F32 else 9
+    turns, rest = _quarter_turns(x.to(F64))
+    quadrant, square = code.plus(turns.whole(), quarters_ahead), rest * rest
+    taylor = [(-1) ** (k // 2) * (math.pi / 2) ** k / math.factorial(k) for k in range(2 * terms)]
+    value = square.series(taylor[::2]).unless(code.equal(code.bits(quadrant, 1), 0), rest * square.series(taylor[1::2]))
+    value = value.op("fneg").unless(code.equal(code.bits(quadrant, 2), 0), value).to(x.type)
+    return value if quarters_ahead else value.unless(x.call("fabs").test("<", 2.0**-27), x)
+
+
+@functools.cache
+def _erfc_series(degree: int) -> tuple[list[float], float, float]:
+    """`erfc(x) * exp(x * x)` from 1 up, as a series in `offset + scale / (x + 2)`; then that offset and scale."""
+
+    def scaled(inverses: np.ndarray) -> list[float]:
+        return [math.erfc(x) * math.exp(x * x) for x in 1 / inverses - 2]
+
+    fit = np.polynomial.Chebyshev.interpolate(scaled, degree, domain=[1 / (_ERF_IS_ONE + 2), 1 / 3])
+    offset, scale = fit.mapparms()
+    return np.polynomial.chebyshev.cheb2poly(fit.coef).tolist(), offset, scale
+
+
+def _erf(x: _Real) -> _Real:
+    terms, degree = (10, 6) if x.type == F32 else (18, 15)
+    taylor = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(terms)]
+    size, (coefficients, offset, scale) = x.call("fabs"), _erfc_series(degree)
+    size = size.unless(size.test(">", _ERF_IS_ONE), _ERF_IS_ONE)
+    inverse = (size + 2).call("amdgcn.rcp") if x.type == F32 else x.like(1) / (size + 2)
+    tail = inverse.call("fma", scale, offset).series(coefficients).op("fneg")
+    far = tail.call("fma", _exponential((size * size).op("fneg"), base_two=False), 1).call("copysign", x)
+    return far.unless(size.test("<", 1), x * (x * x).series(taylor))
+
+
+def evaluate(code: Code, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
+    """As `Hardware.math`."""
+    x = _Real(code, arguments[0])
+    match name, mangled(x.type):
+        case "divf" | "remf", _:
+            return code.op("f" + name[:3], *arguments)
+        case "exp" | "exp2", _:
+            return _exponential(x, name == "exp2").value
+        case "log" | "log2", _:
+            return _logarithm(x, name == "log2").value
+        case "sin" | "cos", _:
+            return _sine(x, int(name == "cos")).value
+        case "erf", _:
+            return _erf(x).value
+        case _, "f32":
+            return x.call("amdgcn.rsq" if name == "rsqrt" else "amdgcn.sqrt").value
+    return (x.like(1) / x.call("sqrt") if name == "rsqrt" else x.call("sqrt")).value

@@ -1,0 +1,211 @@
+"""The hardware interface, in LLVM's instructions and AMDGPU intrinsics."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from gluonlite.amd.lowering import casts, elementary, instructions, lanes, libraries, waits
+from gluonlite.amd.lowering.instructions import SCOPES, carrier, insert, joined, mark_lds, masked, parted, size_of
+from gluonlite.amd.targets import WAVES_PER_SIMD
+from gluonlite.core.dtypes import dtype
+from gluonlite.core.errors import UnsupportedError
+from gluonlite.core.location import Location
+from gluonlite.core.program import Partition
+from gluonlite.ir import Kernel, Op, element_of
+from gluonlite.lowering.code import Number, Predicate
+from gluonlite.lowering.emitter import Emitter
+from gluonlite.lowering.hardware import Hardware, Words
+from gluonlite.lowering.llvm_types import I8, I32, SHARED, VOID
+
+_TRANSPOSING = {
+    "transposed_8": "llvm.amdgcn.ds.read.tr8.b64.v2i32",
+    "transposed_16": "llvm.amdgcn.ds.read.tr16.b64.v4i16",
+}
+
+
+def _check_options(kernel: Kernel) -> None:
+    options = kernel.options
+    for given, what, fix in (
+        (options.maxnreg, "maxnreg", "limit registers with `waves_per_eu`"),
+        (options.launch_pdl, "launch_pdl", "leave it out"),
+        (options.waves_per_eu > WAVES_PER_SIMD, f"waves_per_eu={options.waves_per_eu}", f"use 0 to {WAVES_PER_SIMD}"),
+    ):
+        if given:
+            raise UnsupportedError(
+                f"{what} is not supported on {kernel.target.name}", fix=fix, location=kernel.location
+            )
+
+
+class AmdHardware(Hardware):
+    triple = "amdgcn-amd-amdhsa"
+    calling_convention = "amdgpu_kernel"
+    rules = instructions.lowers
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        _check_options(kernel)
+        self.copies = waits.Copies(kernel)
+        self.staggered = False
+        """Whether half the waves are one barrier behind the others."""
+
+    def kernel_attributes(self) -> list[str]:
+        threads, waves = self.total_warps * 64, self.kernel.options.waves_per_eu
+        wanted = {"amdgpu-flat-work-group-size": f"{threads},{threads}", "uniform-work-group-size": "true"}
+        wanted |= {"amdgpu-waves-per-eu": f"{waves},{waves}"} if waves else {}
+        return [f'"{name}"="{value}"' for name, value in wanted.items()]
+
+    def emit_body(self, cx: Emitter) -> None:
+        super().emit_body(cx)
+        self.copies.set_counts(self.code)
+
+    def thread_in_block(self) -> ir.Value:
+        return self.code.function_of("llvm.amdgcn.workitem.id.x", I32)
+
+    def program_id(self, axis: int) -> ir.Value:
+        return self.code.function_of(f"llvm.amdgcn.workgroup.id.{'xyz'[axis]}", I32)
+
+    def num_programs(self, axis: int) -> ir.Value:
+        """The runtime puts the grid's extents first among a kernel's hidden arguments."""
+        module, name = self.code.module, "gl.block_count"
+        if name not in module.globals:
+            reader = ir.Function(module, ir.FunctionType(I32, [I32]), name)
+            reader.linkage = "internal"
+            reader.attributes.add("alwaysinline")
+            hidden = ir.Function(
+                module, ir.FunctionType(ir.PointerType(addrspace=4), []), "llvm.amdgcn.implicitarg.ptr"
+            )
+            body = ir.IRBuilder(reader.append_basic_block())
+            body.ret(body.load(body.gep(body.call(hidden, []), reader.args, source_etype=I32), typ=I32))
+        return self.code.function_of(name, I32, self.code.i32(axis))
+
+    def uniform(self, value: ir.Value) -> ir.Value:
+        return self.code.external("llvm.amdgcn.readfirstlane.i32", I32, [value], convergent=True)
+
+    def _meet(self, barrier: str, scope: str) -> None:
+        self.code.fence("release", scope)
+        self.code.external(f"llvm.amdgcn.{barrier}", VOID, [], convergent=True)
+        self.code.fence("acquire", scope)
+
+    def one_barrier(self) -> None:
+        """A workgroup fence would also wait for every copy to LDS, so beside those the wait is written out."""
+        if self.copies.exist:
+            self.code.fence("release", "wavefront")
+            instructions.wait_for(self.code, lds=0)
+        self._meet("s.barrier", "wavefront" if self.copies.exist else "workgroup")
+
+    def barrier(self, partition: Partition) -> None:
+        for _ in range(1 + self.staggered):
+            self.one_barrier()
+
+    def warp_barrier(self) -> None:
+        self._meet("wave.barrier", "wavefront")
+
+    def shuffle(self, word: ir.Value, lane: Number) -> ir.Value:
+        return lanes.permute(self.code, word, lane)
+
+    def shuffle_xor(self, word: ir.Value, mask: int) -> ir.Value:
+        lane = self.code.bits(self.thread_in_block(), 63)
+        return lanes.butterfly(self.code, word, mask, lane, swaps="cdna4" in self.target.features)
+
+    def _hinted(self, op: Op, access: Any, size_bytes: int) -> ir.Value:
+        """A volatile access goes past the caches, and a non-temporal one streams through them."""
+        volatile = op.attributes.get("volatile", False) or op["cache"] in (".cv", ".wt")
+        if op["cache"] == ".cs" or (op["cache"] == ".cg" and op.results):
+            access.set_metadata("nontemporal", self.code.module.add_metadata([I32(1)]))
+        return insert(self.code, access, align=size_bytes, volatile=volatile)
+
+    def load_global(self, op: Op, pointer: ir.Value, otherwise: Words, mask: Predicate) -> Words:
+        code, size = self.code, size_of(otherwise)
+
+        def access() -> Words:
+            return parted(code, self._hinted(op, instructions.Load(code.block, pointer, typ=carrier(size)), size))
+
+        return masked(code, mask, access, otherwise)
+
+    def store_global(self, op: Op, pointer: ir.Value, words: Words, mask: Predicate) -> None:
+        with self.code.only_if(mask):
+            value = joined(self.code, words)
+            self._hinted(op, instructions.Store(self.code.block, value, pointer), size_of(words))
+
+    def atomic_bytes(self, op: Op) -> int:
+        return 4 if op["kind"] == "add" and element_of(op["value"].type).is_floating() else 1
+
+    def atomic_global(
+        self, op: Op, pointer: ir.Value, values: Sequence[ir.Value], expected: ir.Value | None, mask: Predicate
+    ) -> list[ir.Value]:
+        code, type, scope = self.code, values[0].type, SCOPES[op["scope"]]
+        ordering = op["sem"].replace("relaxed", "monotonic")
+
+        def access() -> list[ir.Value]:
+            if expected is not None:
+                old, new = code.as_integer(expected), code.as_integer(values[0])
+                failing = "acquire" if "acq" in ordering else "monotonic"
+                swap = instructions.CompareExchange(code.block, pointer, old, new, ordering, failing, "")
+                return [code.from_integer(code.op("extract_value", insert(code, swap, scope=scope), 0), type)]
+            kind = "fadd" if op["kind"] == "add" and not isinstance(type, ir.IntType) else op["kind"]
+            value = joined(code, list(values))
+            update = instructions.AtomicUpdate(code.block, kind, pointer, value, ordering, "")
+            if scope is not None:  # without these promises LLVM makes most atomics a loop of compare-and-swap
+                for promise in ("amdgpu.no.fine.grained.memory", "amdgpu.ignore.denormal.mode"):
+                    update.set_metadata(promise, code.module.add_metadata([]))
+            return parted(code, insert(code, update, scope=scope))
+
+        return masked(code, mask, access, [code.constant(type, None)] * len(values))
+
+    def shared_base(self) -> Number:
+        return 0
+
+    def lds(self, address: Number) -> ir.Value:
+        """The pointer for a shared address."""
+        memory = self.code.module.get_global("shared_memory")
+        memory.type = SHARED
+        return self.code.op("advance", memory, self.code.i32(address), I8)
+
+    def load_shared(self, address: Number, size_bytes: int, kind: str = "vector") -> Words:
+        code, pointer, type = self.code, self.lds(address), carrier(size_bytes)
+        if kind == "vector":
+            return parted(code, mark_lds(code.load(pointer, typ=type, align=size_bytes), copy=False))
+        read = ir.VectorType(ir.IntType(16), 4) if kind == "transposed_16" else type
+        loaded = mark_lds(code.external(_TRANSPOSING[kind], read, [pointer], convergent=True), copy=False)
+        return parted(code, code.op("bitcast", loaded, type))
+
+    def store_shared(self, address: Number, words: Words, mask: Predicate = None, kind: str = "vector") -> None:
+        with self.code.only_if(mask):
+            mark_lds(self.code.store(joined(self.code, words), self.lds(address), align=size_of(words)), copy=False)
+
+    def increment_shared(self, address: Number, mask: Predicate) -> None:
+        code = self.code
+        with code.only_if(mask):
+            pointer = self.lds(address)
+            update = instructions.AtomicUpdate(code.block, "add", pointer, code.i32(1), "monotonic", "")
+            insert(code, mark_lds(update, copy=False), scope="workgroup")
+
+    def math(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
+        return elementary.evaluate(self.code, name, arguments)
+
+    def library_function(self, symbol: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
+        return libraries.function(self.code, self.target, symbol, result, arguments)
+
+    def convert_floats(
+        self, values: Sequence[ir.Value], old: dtype, new: dtype, rounding: str
+    ) -> list[ir.Value] | None:
+        return casts.between_floats(self.code, self.target, values, old, new, rounding)
+
+    def register_type(self, constraint: str, bits: int) -> ir.Type | None:
+        return ir.IntType(max(bits, 32)) if constraint in ("v", "s", "a") else None
+
+    def print_line(self, format: str, arguments: Sequence[ir.Value]) -> None:
+        libraries.print_line(self.code, self.target, format, arguments)
+
+    def fail(self, message: str, location: Location) -> None:
+        self.print_line(f"{location}: assertion failed: {message}\n".replace("%", "%%"), [])
+        self.code.external("llvm.trap", VOID, [])
+
+
+def amd(cx: Emitter) -> AmdHardware:
+    """The emitter's hardware, for a rule of this back end."""
+    assert isinstance(cx.hardware, AmdHardware)
+    return cx.hardware

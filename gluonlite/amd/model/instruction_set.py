@@ -1,0 +1,27 @@
+"""AMD's models, as the simulator asks for them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gluonlite.amd.model import assembly, buffers, calls, floating, lds, matrix, waves  # noqa: F401 (they register)
+from gluonlite.simulator.code import Builder, InstructionSet, Register
+from gluonlite.simulator.threads import Threads
+
+
+class _Amd(InstructionSet):
+    queues = (lds.COPIES,)
+
+    def call(self, code: Builder, name: str, operands: list[Register], result: list[np.dtype]) -> list[Register]:
+        return calls.translate(calls.Call(code, name, operands, result))
+
+    def assembly(
+        self, code: Builder, text: str, constraints: str, operands: list[Register], results: list[np.dtype]
+    ) -> list[Register]:
+        return assembly.translate(code, text, constraints, operands, results)
+
+    def bank_conflicts(self, threads: Threads, offsets: np.ndarray, width: int, writes: bool) -> int:
+        return lds.bank_conflicts(threads, offsets, width, writes)
+
+
+INSTRUCTIONS = _Amd()

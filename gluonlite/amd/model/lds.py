@@ -1,0 +1,91 @@
+"""The local data share: its banks, copies straight into it, and transposing reads.
+
+A copy's bytes move at once, and the clocks say when they count. `s_waitcnt` is taken to count copies alone. The
+hardware counts other vector memory instructions too, and so waits for at least as much.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gluonlite.amd.model import buffers
+from gluonlite.amd.model.calls import Call, model
+from gluonlite.simulator import counters, memory
+from gluonlite.simulator.access import LOAD, Kind
+from gluonlite.simulator.code import Register
+from gluonlite.simulator.memory import Space
+from gluonlite.simulator.ordering import Queue
+from gluonlite.simulator.threads import Threads
+from gluonlite.simulator.values import BOOL, U8, UNSIGNED, Value
+
+COPIES = Queue("vmcnt", ordinary=True)
+
+_REMEDY = "call `async_copy.commit_group()`, then `async_copy.wait_group(n)` with few enough groups left pending"
+_READ, _WRITE = (Kind("async copy", writes, remedy=_REMEDY) for writes in (False, True))
+
+# When `ds_read_b128` serves each four lanes, by published measurements. Other accesses go in lane order.
+_WIDE_READS = {
+    "gfx942": np.array([0, 1, 2, 3, 1, 0, 3, 2, 4, 5, 6, 7, 5, 4, 7, 6]),
+    "gfx950": np.array([0, 1, 1, 0, 1, 0, 0, 1, 2, 3, 3, 2, 3, 2, 2, 3]),
+}
+
+
+def bank_conflicts(threads: Threads, offsets: np.ndarray, width: int, writes: bool) -> int:
+    chip = threads.group.launch.program.target.name
+    banks = 64 if chip == "gfx950" and not writes else 32
+    phases = (
+        _WIDE_READS[chip][threads.lanes // 4]
+        if width == 16 and not writes
+        else threads.lanes * max(width, 4) // (4 * banks)
+    )
+    return counters.bank_conflicts(threads.actors * 8 + phases, offsets, width, banks)
+
+
+@model(r"(raw\.ptr\.buffer|global)\.load\.lds")
+def _copy(call: Call, source_kind: str) -> list[Register]:
+    code, operands, is_buffer = call.code, call.operands, source_kind != "global"
+    width, reading, writing = call.immediate(2 + is_buffer), code.site(_READ), code.site(_WRITE)
+    if width not in (4, 16 if call.is_cdna4 else 4) or call.immediate(-2):
+        raise code.unsupported(f"a copy to LDS of {width} bytes, or with an offset")
+    source = operands[0], code.constant(True, BOOL)
+    if is_buffer:
+        source = buffers.locate(code, operands[:2] + operands[4:6], width)
+
+    def effect(threads: Threads, start: Value, address: Value, in_range: Value) -> None:
+        sources, inside = memory.addresses_of(threads, address), threads.take(in_range)
+        access, rows = threads.access(reading, COPIES), np.zeros((threads.count, width), U8)
+        rows[inside] = memory.read(Space.GLOBAL, access.part(inside), sources[inside], width)
+        # M0 is a scalar register, so the first lane's address serves the wave.
+        starts = memory.addresses_of(threads, start)[np.searchsorted(threads.actors, threads.actors)]
+        access.site = writing
+        memory.write(Space.SHARED, access, starts + threads.lanes * width, rows)
+        if (readers := threads.where(in_range)) is not None:
+            memory.tally(Space.GLOBAL, readers, reading, sources[inside], width)
+
+    return call.effect(effect, [operands[1 + is_buffer], *source])
+
+
+@model(r"s\.waitcnt")
+def _wait(call: Call) -> list[Register]:
+    pending = call.immediate(0) & 15 | (call.immediate(0) >> 14 & 3) << 4
+
+    def effect(threads: Threads) -> None:
+        backlog = threads.ordering.backlog(COPIES)
+        for warp in threads.warps:
+            backlog.retire(warp, backlog.issued[warp] - pending)
+
+    return call.effect(effect, [])
+
+
+@model(r"ds\.read\.tr(8|16)\.b64\.\w+")
+def _read_transposed(call: Call, bits: str) -> list[Register]:
+    item, result, name = UNSIGNED[int(bits) // 8], call.results[0], call.name
+    count = 8 // item.itemsize
+    load = memory.load(Space.SHARED, call.code.site(LOAD), item, count)
+
+    def effect(threads: Threads, address: Value) -> np.ndarray:
+        threads.require_whole_warps(name)
+        matrices = load(threads, address).T.reshape(-1, count, 16)
+        return np.ascontiguousarray(np.ascontiguousarray(matrices.transpose(0, 2, 1)).reshape(-1, count).view(result).T)
+
+    return call.effect(effect, call.operands)

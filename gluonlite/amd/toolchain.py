@@ -1,0 +1,109 @@
+"""The tools beyond llvmlite: finding them, linking a code object, and reading what it uses."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from pathlib import Path
+
+from gluonlite.amd.targets import REGISTERS_PER_SIMD, SIMDS, WAVES_PER_SIMD
+from gluonlite.core.backend import Advice, Binary
+from gluonlite.core.errors import ToolchainError
+from gluonlite.core.location import Location
+from gluonlite.core.program import Program
+
+_OLDEST_LINKER = 19
+"""Earlier ones refuse code object version 6."""
+_OLDEST_ASSEMBLER = 20
+"""Earlier ones lack gfx950, and some directives that llvmlite writes."""
+
+
+def rocm() -> Path:
+    return Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
+
+
+@functools.cache
+def _find(name: str, oldest: int, folders: tuple[str, ...]) -> str | None:
+    """The first of LLVM's tools of this name that is new enough. Debian adds the version to the name."""
+    import subprocess
+
+    for path in (path for folder in folders for path in sorted(Path(folder).glob(f"{name}*"), reverse=True)):
+        if re.fullmatch(r"(-\d+)?", path.name.removeprefix(name)) and os.access(path, os.X_OK):
+            banner = subprocess.run([path.absolute(), "--version"], capture_output=True, text=True).stdout
+            if (version := re.search(r"(\d+)\.\d+\.\d+", banner)) and int(version[1]) >= oldest:
+                return str(path.absolute())
+    return None
+
+
+def _tool(name: str, oldest: int, purpose: str, package: str) -> str:
+    path = _find(name, oldest, (str(rocm() / "llvm" / "bin"), *os.get_exec_path()))
+    if path is None:
+        raise ToolchainError(
+            f"{name} {oldest} or newer is not installed, and {purpose} needs it",
+            fix=f"install ROCm and set ROCM_PATH, or `apt-get install {package}`",
+        )
+    return path
+
+
+def find_linker() -> str:
+    return _tool("ld.lld", _OLDEST_LINKER, "an hsaco", "lld-19")
+
+
+def find_assembler() -> str:
+    return _tool("llvm-mc", _OLDEST_ASSEMBLER, "an hsaco with inline assembly", "llvm-22")
+
+
+def find_library(name: str) -> str:
+    """The bitcode of `ocml`, ROCm's math functions, or of `ockl`, which prints."""
+    path = rocm() / "amdgcn" / "bitcode" / f"{name}.bc"
+    if not path.is_file():
+        raise ToolchainError(
+            f"ROCm's device library {name} is not installed, and the kernel calls it",
+            cause=f"there is no {path}; `extra.libdevice` and device prints need it, except in the simulator",
+            fix="install ROCm's `rocm-device-libs`, and set ROCM_PATH if ROCm is not in /opt/rocm",
+        )
+    return str(path)
+
+
+def link(relocatable: bytes, kernel: Location) -> bytes:
+    """The shared object that HIP loads."""
+    import subprocess
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="gluonlite-") as folder:
+        Path(folder, "kernel.o").write_bytes(relocatable)
+        command = [find_linker(), "-shared", "--no-undefined", "--threads=1", "kernel.o", "-o", "kernel.hsaco"]
+        result = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
+        if result.returncode != 0:
+            raise ToolchainError("ld.lld refused the kernel", cause=result.stderr.strip(), location=kernel)
+        return Path(folder, "kernel.hsaco").read_bytes()
+
+
+def report(image: bytes, assembly: str, program: Program, kernel: Location) -> Binary:
+    """The code object, with the figures in the metadata that ends its `assembly`."""
+    metadata = assembly.rpartition("amdhsa.kernels:")[2]
+    figures = {name: int(value) for name, value in re.findall(r"(?m)^  [ -] \.(\w+): +(\d+)$", metadata)}
+    registers, spills = figures["vgpr_count"], figures["vgpr_spill_count"]
+    waves = SIMDS * min(WAVES_PER_SIMD, REGISTERS_PER_SIMD // 8 // -(-max(registers, 1) // 8))
+    blocks = min(waves // program.total_warps, program.target.shared_bytes // max(program.shared_bytes, 1))
+    occupancy = -(-blocks * program.total_warps // SIMDS)
+    notes = []
+    if spills:
+        notes.append(
+            f"each thread spills {4 * spills} bytes to scratch memory, having used {registers} registers\n"
+            "fix: use a smaller tile, more warps, or a lower waves_per_eu"
+        )
+    if occupancy < program.options.waves_per_eu:
+        notes.append(
+            f"waves_per_eu is {program.options.waves_per_eu}, but only {occupancy} fit, with {registers} registers "
+            f"and {program.shared_bytes} bytes of shared memory\nfix: use smaller tiles or fewer stages"
+        )
+    resources = {
+        "accumulation registers": figures["agpr_count"],
+        "scalar registers": figures["sgpr_count"],
+        "scalar spills": figures["sgpr_spill_count"],
+        "stack bytes": figures["private_segment_fixed_size"],
+        "occupancy": occupancy,
+    }
+    return Binary(image, registers, spills, tuple(Advice(note, kernel.file, kernel.line) for note in notes), resources)

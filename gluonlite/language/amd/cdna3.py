@@ -1,0 +1,119 @@
+"""gfx942's matrix instructions and buffer accesses. gfx950 has them too."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from gluonlite import layouts
+from gluonlite.core.dtypes import float16, float32, int8, int32, uint32
+from gluonlite.core.errors import CompilationError
+from gluonlite.ir import ops
+from gluonlite.language import _dot
+from gluonlite.language._builtin import builder, builtin, describe, emit, one_of, static
+from gluonlite.language._memory import _order, aligned, pointee
+from gluonlite.language._shapes import convert_layout
+from gluonlite.language._tensor import apply, convert, layout_of, shape_of, tensor, to_tensor
+from gluonlite.language._unsupported import unsupported
+
+__all__ = [
+    "buffer_atomic_add", "buffer_atomic_and", "buffer_atomic_max", "buffer_atomic_min", "buffer_atomic_or",
+    "buffer_atomic_xchg", "buffer_atomic_xor", "buffer_load", "buffer_store", "get_scaled_upcast_fp4_scale_layout",
+    "mfma", "scaled_upcast",
+]  # fmt: skip
+
+_BY_HAND = (
+    "conversions that apply a scale, which the compiler lacks",
+    "convert with `.to` or `gl.fp4_to_fp`, and multiply",
+)
+scaled_upcast = unsupported("scaled_upcast", *_BY_HAND)
+get_scaled_upcast_fp4_scale_layout = unsupported("get_scaled_upcast_fp4_scale_layout", *_BY_HAND)
+
+
+@builtin
+def mfma(a: Any, b: Any, acc: Any, cd_regclass: None = None) -> tensor:
+    """`acc + a @ b` on the matrix cores, by the instruction that the `instr_shape` of the accumulator's layout names.
+
+    `acc` is in an `AMDMFMALayout`, and `a` and `b` are in `DotOperandLayout`s of it with one `k_width`.
+    """
+    one_of(cd_regclass, [None], "cd_regclass")
+    a, b, acc = to_tensor(a), to_tensor(b), to_tensor(acc)
+    if a.dtype.is_int_unsigned() or b.dtype.is_int_unsigned():
+        raise CompilationError("mfma has no unsigned operands", fix="use gl.int8")
+    return apply(ops.mfma, acc.dtype, a, b, acc)
+
+
+def _by_mfma(a: tensor, b: tensor, acc: tensor, imprecise_depth: int | None) -> tensor:
+    """For `gl.dot`, which takes any instruction of the layout's M and N."""
+    target, layout = builder().target, layout_of(acc)
+    *tile, depth = layout.instr_shape
+    if not all(ops.mfma_depths(target, x.dtype, tuple(tile)) for x in (a, b)) and a.dtype.is_fp8():
+        a, b = convert(a, float16), convert(b, float16)
+    depths = ops.mfma_depths(target, a.dtype, tuple(tile)) or [depth]
+    chosen = dataclasses.replace(layout, instr_shape=[*tile, depth if depth in depths else depths[0]])
+    operands = _dot.as_operands(a, b, chosen, max(1, chosen.instr_shape[2] * min(tile) // 64))
+    total = mfma(*operands, convert_layout(convert(acc, float32) if acc.dtype == float16 else acc, chosen))
+    return convert(convert_layout(total, layout), acc.dtype)
+
+
+_dot.MATRIX_PRODUCTS[layouts.AMDMFMALayout] = _by_mfma
+
+
+def _buffer(what: str, ptr: Any, offsets: Any, *, writes: bool = False) -> tuple[tensor, tensor]:
+    """The base and the offsets, checked. An int1 is stored as a byte."""
+    element, offsets = pointee(ptr, what, writes=writes), to_tensor(offsets)
+    if shape_of(ptr) or offsets.dtype not in (int32, uint32):
+        raise CompilationError(
+            f"`{what}` needs one pointer and 32-bit offsets",
+            cause=f"it was given {describe(ptr)} and {describe(offsets)}",
+            fix="add what all elements share to the pointer, and convert the rest with `.to(gl.int32)`",
+        )
+    return ptr.to(type(ptr.dtype)(int8)) if element.is_bool() else ptr, offsets
+
+
+def _source(what: str, ptr: Any, offsets: Any, mask: Any, other: Any) -> list[Any]:
+    """The base, offsets, mask and `other` of a load."""
+    ptr, offsets = _buffer(what, ptr, offsets)
+    offsets, mask, other = aligned(offsets, mask, None if other is None else convert(other, pointee(ptr, what)))
+    return [ptr, offsets, mask, None if mask is None else other]
+
+
+@builtin
+def buffer_load(ptr: Any, offsets: Any, mask: Any = None, other: Any = None, cache: str | None = None) -> tensor:
+    """`gl.load(ptr + offsets, mask, other)` for one pointer and 32-bit offsets, with no branch for the mask.
+
+    The buffer is the 2 GiB from `ptr` on. An offset outside it, a negative one too, reads zero.
+    """
+    base, *rest = _source("buffer_load", ptr, offsets, mask, other)
+    loaded = apply(ops.buffer_load, base.dtype.element_ty, base, *rest, cache=static(cache, "`cache`") or "")
+    return convert(loaded, ptr.dtype.element_ty)
+
+
+@builtin
+def buffer_store(stored_value: Any, ptr: Any, offsets: Any, mask: Any = None, cache: str | None = None) -> None:
+    """`gl.store(ptr + offsets, stored_value, mask)`, as `buffer_load` is to `gl.load`."""
+    ptr, offsets = _buffer("buffer_store", ptr, offsets, writes=True)
+    offsets, mask, value = aligned(offsets, mask, convert(stored_value, ptr.dtype.element_ty))
+    emit(ops.buffer_store, ptr, offsets, value, mask, cache=static(cache, "`cache`") or "")
+
+
+def _atomic(kind: str) -> Callable[..., tensor]:
+    name = f"buffer_atomic_{kind}"
+
+    def function(
+        ptr: Any, offsets: Any, value: Any, mask: Any = None, sem: str | None = None, scope: str | None = None
+    ) -> tensor:
+        ptr, offsets = _buffer(name, ptr, offsets, writes=True)
+        element = ptr.dtype.element_ty
+        offsets, mask, value = aligned(offsets, mask, convert(value, element))
+        form = f"u{kind}" if kind in ("max", "min") and element.is_int_unsigned() else kind
+        return apply(ops.buffer_atomic, element, ptr, offsets, value, mask, kind=form, **_order(sem, scope))
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`gl.atomic_{kind}(ptr + offsets, value, ...)`, as `buffer_load` is to `gl.load`."
+    return builtin(function)
+
+
+buffer_atomic_add, buffer_atomic_max, buffer_atomic_min = map(_atomic, ("add", "max", "min"))
+buffer_atomic_and, buffer_atomic_or, buffer_atomic_xor, buffer_atomic_xchg = map(_atomic, ("and", "or", "xor", "xchg"))
