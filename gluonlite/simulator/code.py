@@ -174,7 +174,10 @@ class Builder:
         def step(file: list[Value], group: Group) -> Stall | None:
             threads = group.running if guard_slot is None else group.running.where(file[guard_slot])
             if span is None:
-                return None if threads is None else function(threads, *[file[slot] for slot in slots])
+                stall = None if threads is None else function(threads, *[file[slot] for slot in slots])
+                if stall is not None and threads is not None:
+                    stall.some_ready |= threads.warps != group.running.warps
+                return stall
             if threads is None:
                 file[span] = [file[slot] for slot in kept]
                 return None

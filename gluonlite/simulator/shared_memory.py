@@ -101,9 +101,9 @@ class SharedMemory(Region):
                 fix=f"start it at a multiple of {width} bytes",
             )
 
-    def last_writer(self, offset: int) -> Site | None:
-        stamp = int(self._writes[offset // self._cell_bytes])
-        return self.launch.code.sites[stamp & SITE_MASK] if stamp else None
+    def last_written_by(self, site: Site, offset: int, size_bytes: int) -> bool:
+        stamps = self._writes[offset // self._cell_bytes : (offset + size_bytes) // self._cell_bytes]
+        return all(stamp & SITE_MASK == site.index for stamp in stamps.tolist())
 
     def _stamps(self, access: Access) -> np.ndarray:
         return access.stamps(access.agents)
@@ -166,18 +166,23 @@ class SharedMemory(Region):
         return self._race(access, index, what, earlier, by, fix)
 
     def check_exit(self) -> None:
-        """The memory goes to another block now, so nothing may still be reading it."""
-        block = self._block
+        """The memory goes to another block now. Only loads into it may be left unfinished."""
+        block, columns = self._block, self.launch.columns
         known = block.cluster.ordering.clocks[block.warps.start : block.warps.stop].max(axis=0)
-        for agent, reads in zip(self._readers.tolist(), self._reads, strict=True):
-            if agent in block.warps or (stamp := int(reads.max())) >> TIME_SHIFT <= known[agent]:
+        others = [reads for agent, reads in zip(self._readers.tolist(), self._reads) if agent not in block.warps]
+        if len(block.cluster.blocks) > 1:
+            others.append(self._writes * (self._writes >> SITE_BITS & AGENT_MASK < columns.warps))
+        for stamps in others:
+            late = stamps >> TIME_SHIFT > known[stamps >> SITE_BITS & AGENT_MASK]
+            if not late.any():
                 continue
+            stamp, offset = int(stamps[late.argmax()]), int(late.argmax()) * self._cell_bytes
             site = self.launch.code.sites[stamp & SITE_MASK]
+            by = self.launch.describe_agent(block.cluster.number, stamp >> SITE_BITS & AGENT_MASK)
             fault = KernelFault(
                 "race",
-                f"the block may exit while this {site.kind.noun} still uses its shared memory",
-                cause=f"nothing waits for the {site.kind.noun}{self.launch.describe_agent(block.cluster.number, agent)}"
-                f", which touches {describe(site, int(reads.argmax()) * self._cell_bytes)}",
+                f"a block may exit while this {site.kind.noun} still uses its shared memory",
+                cause=f"nothing waits for the {site.kind.noun}{by}, which touches {describe(site, offset)}",
                 fix=site.kind.remedy or "end the kernel with a cluster barrier",
             )
             raise fault_at(site, fault)

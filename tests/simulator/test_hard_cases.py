@@ -53,7 +53,10 @@ def test_a_loop_carried_register_operand_rewritten_in_flight_is_reported():
         ones = gl.full([16, 16], 1, gl.float16, ROWS)
         b = gl.allocate_shared_memory(gl.float16, [16, 16], gl.NVMMASharedLayout(32, 16), ones)
         hopper.fence_async_shared()
-        a, total = gl.zeros([64, 16], gl.float16, gl.DotOperandLayout(0, layout, 2)), gl.zeros([64, 16], gl.float32, layout)
+        a, total = (
+            gl.zeros([64, 16], gl.float16, gl.DotOperandLayout(0, layout, 2)),
+            gl.zeros([64, 16], gl.float32, layout),
+        )
         for _ in range(4):
             total = hopper.warpgroup_mma_wait(pending, [hopper.warpgroup_mma(a, b, total, is_async=True)])
             a += 1

@@ -30,9 +30,15 @@ _SAME_TYPE: dict[str, Callable[..., Value]] = {
 }
 
 
+_OPERANDS = dict.fromkeys(("add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor", "copysign"), 2)
+_OPERANDS |= {"fma": 3, "mad": 3}
+
+
 def lanewise(op: Instruction, function: Callable[..., Value]) -> None:
     """Apply `function` to each item packed in operands of the instruction's type."""
     code, kind = op.code, op.types[-1]
+    if len(op.operands) != 1 + _OPERANDS.get(op.parts[0], 1):
+        raise op.unsupported(" with these operands")
     sources = [code.regroup([op.read(index, kind.whole)], kind.item) for index in range(1, len(op.operands))]
     items = [code.apply(function, kind.item, *operands) for operands in zip(*sources, strict=True)]
     op.write(op.names(0)[0], code.regroup(items, kind.whole)[0])
@@ -81,8 +87,8 @@ def _shift(op: Instruction) -> None:
     op.compute(lambda a, b: shift(a, np.minimum(b, 64).astype(dtype)), dtype, op.read(1, dtype), op.read(2, U32))
 
 
-def _on_words(op: Instruction, function: Callable[..., Value]) -> None:
-    op.compute(function, U32, *(op.read(index, U32) for index in range(1, len(op.operands))))
+def _on_words(op: Instruction, function: Callable[[Value, Value, Value], Value]) -> None:
+    op.compute(function, U32, *(op.read(index, U32) for index in (1, 2, 3)))
 
 
 @model("shf", modifiers="l r clamp wrap")
@@ -112,7 +118,7 @@ def _permute(op: Instruction) -> None:
 def _look_up(op: Instruction) -> None:
     table = op.immediate(4)
 
-    def logic(a: Value, b: Value, c: Value, _: Value) -> Value:
+    def logic(a: Value, b: Value, c: Value) -> Value:
         rows = [row for row in range(8) if table >> row & 1]
         terms = ((a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c) for row in rows)
         return reduce(operator.or_, terms, U32.type(0))

@@ -215,7 +215,7 @@ def _look_up(threads: Threads, site: Site, address: int) -> MBarrier:
     barrier = threads.block.cluster.state(_Table).barriers.get(address)
     shared = shared_memory.owner(threads.block, address >> shared_memory.RANK_SHIFT).shared
     offset = address - shared.start
-    if barrier is None or (shared.checks and shared.last_writer(offset) is not barrier.site):
+    if barrier is None or (shared.checks and not shared.last_written_by(barrier.site, offset, _SIZE)):
         shared.check_bounds(site, np.array([offset]), _SIZE)
         buffer = shared_memory.buffer_at(site, offset)
         place = f"byte {offset - buffer.offset} of `{buffer.name}`" if buffer else f"byte {offset}"

@@ -104,7 +104,7 @@ def _trap(op: Instruction) -> None:
     text = op.code.note.text
 
     def effect(threads: Threads) -> None:
-        raise KernelFault("assertion", "the kernel ran `trap`", cause=text)
+        raise KernelFault("assertion", "the kernel ran `trap`", cause=text, fix="check the condition that leads here")
 
     op.effect(effect)
 

@@ -93,10 +93,12 @@ def _multiply(op: Instruction) -> None:
         states, backlog, waits = block.state(_warps), ordering.backlog(MMAS), ordering.backlog(mbarrier.WAITS)
         ticket = Ticket(_READ.noun, site.note.location, _REMEDY)
         operand = [(register.slot, value) for register, value in zip(a, values, strict=False) if in_registers]
+        needs_fence = threads.group.launch.settings.checks and (in_registers or type(values[-1]) is not InFlight)
         backlog.issued[threads.rows] += 1
         for warp in warps:
-            if not states[warp].fenced and (in_registers or type(values[-1]) is not InFlight):
-                raise KernelFault("missing-fence", "no `wgmma.fence` comes between this MMA and the last wait")
+            if needs_fence and not states[warp].fenced:
+                fix = "put one after the last write to its accumulator and its A operand"
+                raise KernelFault("missing-fence", "no `wgmma.fence` comes between this MMA and the last wait", fix=fix)
             states[warp].pending.append(_Issued(int(backlog.issued[warp]), ticket, operand))
             states[warp].waits_before.append(int(waits.issued[warp]))
         fragments = mma.left_matrix(threads.stack(values[:4]), left) if in_registers else None
