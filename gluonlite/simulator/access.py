@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gluonlite.core.errors import UnsupportedError
 from gluonlite.core.program import Note
 
 if TYPE_CHECKING:
@@ -60,6 +61,12 @@ class Site:
 SITE_BITS, AGENT_BITS = 15, 23
 TIME_SHIFT = SITE_BITS + AGENT_BITS
 SITE_MASK, AGENT_MASK = (1 << SITE_BITS) - 1, (1 << AGENT_BITS) - 1
+LONGEST_TIME = 1 << 62 - TIME_SHIFT
+
+
+def too_large(what: str) -> UnsupportedError:
+    fix = "simulate a smaller problem, or launch inside `with gluonlite.simulator.configure(checks=False)`"
+    return UnsupportedError(f"the race checks cannot follow {what}", fix=fix)
 
 
 @dataclass

@@ -10,6 +10,7 @@ import numpy as np
 
 from gluonlite.core.errors import Error, KernelFault
 from gluonlite.core.program import Note
+from gluonlite.simulator.access import LONGEST_TIME, too_large
 from gluonlite.simulator.threads import Threads
 from gluonlite.simulator.values import UseInFlight, Value, blend, peek
 
@@ -136,6 +137,12 @@ class Group:
             self.spinning, self.stuck = turn[0] == self._last_turn[0], turn == self._last_turn
             self._last_turn, self.polls = turn, []
             self._turns -= self.stuck
+        if (
+            self._turns % 256 == 255
+            and self.launch.settings.checks
+            and self.running.ordering.clocks.max() > LONGEST_TIME
+        ):
+            raise too_large(f"a warp through more than {LONGEST_TIME:,} synchronisations")
         limit = self.launch.settings.loop_limit
         if self._turns > limit:
             raise KernelFault(

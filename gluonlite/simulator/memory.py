@@ -150,7 +150,7 @@ def atomic(
 
 def fence(threads: Threads) -> None:
     """The effect of a fence that acquires what relaxed loads saw, and lets later relaxed stores release."""
-    for warp in threads.warps:
+    for warp in threads.warps if threads.group.launch.settings.checks else ():
         threads.block.cluster.horizon.fence(warp)
 
 

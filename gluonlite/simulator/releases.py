@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gluonlite.simulator.access import AGENT_MASK, too_large
 from gluonlite.simulator.ordering import Ordering
 
 
@@ -25,6 +26,8 @@ class Directory:
 
     def enrol(self, cluster: int, agents: np.ndarray) -> np.ndarray:
         start, self.count = self.count, self.count + len(agents)
+        if self.count > AGENT_MASK:
+            raise too_large(f"more than {AGENT_MASK:,} warps in a launch")
         if self.count > len(self.agents):
             self.clusters, self.agents = (np.resize(table, 2 * self.count) for table in (self.clusters, self.agents))
         self.clusters[start : self.count], self.agents[start : self.count] = cluster, agents

@@ -139,6 +139,7 @@ class Region(ABC):
 
 
 def _split(stamps: np.ndarray, parts: int) -> np.ndarray:
-    # Fresh zeros cost no memory until they are touched.
-    shape = *stamps.shape[:-1], stamps.shape[-1] * parts
-    return np.repeat(stamps, parts, axis=-1) if stamps.any() else np.zeros(shape, np.int64)
+    # Zeros cost no memory until they are touched, which matters when a few blocks of a large launch run.
+    split, used = np.zeros((stamps.size, parts), np.int64), np.flatnonzero(stamps)
+    split[used] = stamps.reshape(-1, 1)[used]
+    return split.reshape(*stamps.shape[:-1], stamps.shape[-1] * parts)

@@ -289,7 +289,7 @@ class _Translator:
 
     def _assembly(self, call: Any) -> list[Register]:
         code = self.code
-        members = call.type.elements if isinstance(call.type, self._ir.LiteralStructType) else [call.type]
+        members = call.type.elements if isinstance(call.type, self._ir.BaseStructType) else [call.type]
         outputs = [dtypes for member in members if (dtypes := self._dtypes(member))]
 
         def packed(dtypes: list[np.dtype]) -> np.dtype:
