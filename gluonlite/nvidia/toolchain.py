@@ -30,6 +30,9 @@ def _pathfinder(wanted: str) -> ModuleType:
         from cuda import pathfinder
     except ImportError as error:
         raise ToolchainError(f"{wanted} is not installed", fix=INSTALL) from error
+    # torch brings a pathfinder along, which may be from before it knew of ptxas.
+    if "ptxas" not in getattr(pathfinder, "SUPPORTED_BINARY_UTILITIES", ()):
+        raise ToolchainError(f"cuda-pathfinder is too old to find {wanted}", fix=INSTALL)
     return pathfinder
 
 

@@ -62,6 +62,11 @@ def _package_of(value: Any) -> str:
     return _module_of(value).partition(".")[0]
 
 
+def _is_plain_object(cls: type) -> bool:
+    """Whether pickle would save a copy of an instance's attributes. We take the original, which can be watched."""
+    return all(getattr(cls, name) is getattr(object, name) for name in ("__new__", "__reduce__", "__getstate__"))
+
+
 def _names_in(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
@@ -141,14 +146,14 @@ class Fingerprint(pickle.Pickler):
         if kind in (set, frozenset):
             self._watch(functools.partial(frozenset(value).__eq__, value) if kind is set else None)
             return (kind, *sorted(value, key=repr))
-        if kind in (list, dict):
-            return (kind, *self._items(value, range(len(value)) if kind is list else value))
+        state = getattr(value, "__dict__", None)
+        if isinstance(value, list | dict):
+            return (kind, state or None, *self._items(value))
         if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
             return (kind, *(getattr(value, field.name) for field in dataclasses.fields(value)))
-        state = getattr(value, "__dict__", None)
         if state and "__wrapped__" in state:
             return (kind, state["__wrapped__"])
-        if state and (kind is types.SimpleNamespace or (kind.__new__ is object.__new__ and not self._is_library(kind))):
+        if state and (kind is types.SimpleNamespace or _is_plain_object(kind)):
             return (kind, state, *(getattr(value, name, None) for name in getattr(kind, "__slots__", ())))
         return None
 
@@ -156,12 +161,13 @@ class Fingerprint(pickle.Pickler):
         if read is not None:
             self.watches.append((read, read()))
 
-    def _items(self, container: Any, keys: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    def _items(self, container: list[Any] | dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
         length = len(container)
         self._watch(lambda: len(container) == length)
-        for key in keys:
-            self._watch(functools.partial(container.get if type(container) is dict else container.__getitem__, key))
-            yield key, container[key]
+        read: Callable[[Any], Any] = container.get if isinstance(container, dict) else container.__getitem__
+        for key in container if isinstance(container, dict) else range(length):
+            self._watch(functools.partial(read, key))
+            yield key, read(key)
 
     def _is_library(self, value: Any) -> bool:
         """Whether `value` is from an installed package that holds none of the kernels, so its version speaks for it."""
@@ -192,7 +198,12 @@ class Fingerprint(pickle.Pickler):
             closure = fn.__code__.co_freevars if _package_of(fn) == "gluonlite" else ()
             return *self._library_name(fn), vars(fn).get("__wrapped__"), *self._bindings(fn, closure, watch=False)
         self._attributes.update(_names_in(fn.__code__))
-        return fn.__code__, defaults, *self._bindings(fn, _globals_read(fn.__code__) | set(fn.__code__.co_freevars))
+        return (
+            fn.__code__,
+            defaults,
+            vars(fn) or None,
+            *self._bindings(fn, _globals_read(fn.__code__) | set(fn.__code__.co_freevars)),
+        )
 
     def _bindings(self, fn: Any, names: Iterable[str], watch: bool = True) -> Iterator[tuple[str, Any]]:
         """What each name means to `fn`, if it is not a builtin."""

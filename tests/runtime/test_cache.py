@@ -18,13 +18,14 @@ from tests.runtime.support import add, finish, load, python, start, write
 pytestmark = pytest.mark.usefixtures("cache_dir")
 
 PROGRAM = """
-import dataclasses, enum, functools, types
+import argparse, collections, dataclasses, enum, functools, types
 import settings
 
 GLOBAL = gl.constexpr(1)
 SHADOWED = gl.constexpr(1)
-LIST = [1, {"key": 1}]
+LIST = [1, collections.OrderedDict({"key": 1})]
 SPACE = types.SimpleNamespace(item=1)
+ARGUMENTS = argparse.Namespace(extra=0)
 DEEP = 1
 
 class Mode(enum.Enum):
@@ -37,7 +38,7 @@ SIZES = Sizes(1)
 
 @functools.cache
 def plain():
-    return DEEP * 1
+    return DEEP * 1 + ARGUMENTS.extra
 
 @gluon.constexpr_function
 def folded():
@@ -90,6 +91,7 @@ def total(kernel):
         ("SHADOWED = gl.constexpr(1)", "SHADOWED = gl.constexpr(2)"),
         ('"key": 1', '"key": 3'),
         ("item=1", "item=3"),
+        ("extra=0", "extra=2"),
         ("DEEP = 1", "DEEP = 3"),
         ("DEEP * 1", "DEEP * 3"),
         ("ONLY = 1", "ONLY = 3"),
@@ -117,6 +119,7 @@ def test_editing_what_a_kernel_reads_recompiles(tmp_path, settings, compiles, ol
         "SPACE.item = 3",
         "SIZES.size = 3",
         "DEEP = 3",
+        "ARGUMENTS.extra = 2",
         "Record.SHARED = 3",
         "settings.VALUE = 3",
         "callee = gluon.constexpr_function(four)",
