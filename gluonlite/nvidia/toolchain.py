@@ -106,7 +106,7 @@ def _read_report(image: bytes, log: str, ptx: str, kernel: Location) -> Binary:
             raise OutOfResources(
                 "ptxas ignored the kernel's register request",
                 cause=note,
-                fix="raise the register budgets or maxnreg, and remove device prints and assertions from the kernel",
+                fix="ask for what the kernel needs, at most 255, and remove device prints and assertions from it",
                 location=_first(ptx, "setmaxnreg") or kernel,
             )
         about_mma = "mma" in note.lower()

@@ -151,6 +151,8 @@ class GluonJITFunction(JitFunction, Launchable):
 
     def _plan(self, kinds: tuple[Kind, ...], given: dict[str, Any], warmup: bool) -> Plan:
         launch_options.check_names(given, self.name, self.arg_names)
+        if not warmup:
+            self._refuse_stand_ins(kinds)
         place = self._common_place(kinds)
         gpu = devices.gpu_for(place, given.get("target"))
         backend, target = devices.choose_target(gpu, given.get("target"))
@@ -169,13 +171,16 @@ class GluonJITFunction(JitFunction, Launchable):
             (most_x // kernel.metadata.num_ctas, most_y, most_z),
         )
 
-    def _load(self, plan: Plan, kinds: tuple[Kind, ...]) -> Launcher:
+    def _refuse_stand_ins(self, kinds: tuple[Kind, ...]) -> None:
         for name, kind in zip(self.arg_names, kinds):
             if kind.is_stand_in:
                 raise LaunchError(
                     f"argument `{name}` of `{self.name}` is a dtype, which stands for an array only in `warmup`",
                     fix="pass an array, or annotate the parameter with gl.constexpr",
                 )
+
+    def _load(self, plan: Plan, kinds: tuple[Kind, ...]) -> Launcher:
+        self._refuse_stand_ins(kinds)  # The plan may be one that `warmup` made.
         plan.launch = plan.kernel._launcher(plan.gpu) if plan.gpu else plan.kernel._simulate
         return plan.launch
 

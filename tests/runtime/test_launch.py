@@ -167,6 +167,7 @@ X = np.zeros(4, np.float32)
         (lambda: add[(1,)](X, X.astype(np.complex64), X, 4), "argument `y` .* arrays of complex64"),
         (lambda: add[(1,)](X, X.astype(">f4"), X, 4), "argument `y` .* arrays of >f4"),
         (lambda: add[(1,)](X, np.float32, X, 4), "argument `y` of `add` is a dtype"),
+        (lambda: put[(1,)](X, gl.float32), "argument `value` of `put` is a dtype"),
         (lambda: add[(1,)](X, X, X, 2**64), "argument `n` .* does not fit in uint64"),
         (lambda: add[(1,)](X, X, X, 4, BLOCK=X), "argument `BLOCK` .* cannot be a constexpr"),
         (lambda: add[(1,)](X, X, X, 4, num_warps=3), "not a power of two"),
