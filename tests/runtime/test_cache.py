@@ -159,7 +159,7 @@ def test_options_and_versions_are_in_the_key(compiles, monkeypatch):
     for options in changes * 2:
         fresh_cubin(**options)
     assert len(compiles) == len(changes)
-    monkeypatch.setattr("gluonlite.nvidia.toolchain.stamp", lambda path: "another ptxas")
+    monkeypatch.setattr("gluonlite.nvidia.compiler.NvidiaCompiler.assembler_version", lambda self: "another ptxas")
     fresh_cubin()
     monkeypatch.setattr("gluonlite.runtime.compiled.compiler_version", lambda: "another gluonlite")
     fresh_cubin()
