@@ -14,7 +14,7 @@ T = TypeVar("T")
 Shape = tuple[int, ...]
 
 LARGEST = 1 << 31
-"""No extent, count or coordinate may exceed this."""
+"""No extent or count may exceed this."""
 
 
 class Items(tuple[T, ...]):
@@ -137,9 +137,9 @@ def sequence(field: str, value: Any, length: int | None = None) -> tuple[Any, ..
     return entries
 
 
-def integers(field: str, value: Any, length: int | None = None, low: int = 0) -> Items[int]:
-    """A list of integers, none below `low`."""
-    return Items(integer(f"{field}[{i}]", entry, low) for i, entry in enumerate(sequence(field, value, length)))
+def integers(field: str, value: Any, length: int | None = None, low: int = 0, high: int = LARGEST) -> Items[int]:
+    """A list of integers from `low` to `high`."""
+    return Items(integer(f"{field}[{i}]", entry, low, high) for i, entry in enumerate(sequence(field, value, length)))
 
 
 def powers_of_two(field: str, value: Any, length: int | None = None) -> Items[int]:
@@ -162,7 +162,7 @@ def bases(field: str, value: Any, rank: int | None = None) -> Items[Items[int]]:
     """A list of coordinates, all of one rank."""
     found = []
     for i, entry in enumerate(sequence(field, value)):
-        found.append(integers(f"{field}[{i}]", entry, rank))
+        found.append(integers(f"{field}[{i}]", entry, rank, high=LARGEST - 1))
         rank = len(found[-1])
     return Items(found)
 

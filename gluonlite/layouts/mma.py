@@ -155,7 +155,9 @@ class DotOperandLayout(DistributedLayout):
                 "operand_index", index, "0 with a wgmma `parent`", "keep B in shared memory, where wgmma reads it"
             )
         if isinstance(parent, BlockedLayout):
-            width = 0 if arguments.plain(self.k_width) is None else arguments.choice("k_width", self.k_width, (0,))
+            width = 0 if arguments.plain(self.k_width) is None else arguments.integer("k_width", self.k_width)
+            if width:
+                raise arguments.invalid("k_width", width, "0 when `parent` is a BlockedLayout")
         else:
             width = arguments.power_of_two("k_width", self.k_width)
         self._set(operand_index=index, parent=parent, k_width=width)

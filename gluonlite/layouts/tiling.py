@@ -57,7 +57,7 @@ def backwards(rank: int) -> range:
 def checked_cluster(value: Any, rank: int) -> Items[Items[int]]:
     """A valid `cga_layout`: its bases number the pieces of a tile, and every piece goes to some block."""
     bases = arguments.bases("cga_layout", () if arguments.plain(value) is None else value, rank)
-    if any(arguments.LARGEST in basis for basis in bases) or not LinearLayout(block=bases).is_surjective():
+    if not LinearLayout(block=bases).is_surjective():
         raise arguments.invalid(
             "cga_layout", list(bases), "a list of bases that reach every piece", "step by 1, 2, 4... along a dimension"
         )

@@ -25,9 +25,11 @@ LOADS = {
 }
 
 
-def extra_turns(addresses, width, banks="nvidia", store=False):
+def extra_turns(addresses, width, banks="nvidia", store=False, merged=False):
     """The bank conflicts of the worst phase, given {lane: byte address}."""
     count, phases = (IN_ORDER if store else LOADS[banks])[max(4, width)]
+    if merged and width > 4 and any(all(a == addresses[lane ^ d] for lane, a in addresses.items()) for d in (1, 2)):
+        phases = IN_ORDER[width // 2][1]
     worst = 1
     for phase in phases:
         words = {(addresses[lane] + i) // 4 for lane in phase if lane in addresses for i in range(width)}
@@ -137,7 +139,7 @@ class Run:
         return result
 
     def issue(self, access, active, block, store, owners):
-        size = self.element_bytes
+        size, merged = self.element_bytes, self.banks == "nvidia" and access.kind == "vector" and not store
         for step in access.steps:
             moves, address = touched(access, step, self.threads, self.lanes, size, block)
             width, used = len(step[1]) * size, self.lanes
@@ -146,7 +148,7 @@ class Run:
             for first in range(0, self.threads, self.lanes):
                 assert access.kind == "vector" or len(set(active[first : first + 32])) == 1, "a warp is split"
                 lanes = {lane: address[first + lane] * size for lane in range(used) if active[first + lane]}
-                self.conflicts = max(self.conflicts, extra_turns(lanes, width, self.banks, store))
+                self.conflicts = max(self.conflicts, extra_turns(lanes, width, self.banks, store, merged))
             for thread, key, offset in moves:
                 if active[thread]:
                     assert offset * size < self.plan.scratch_bytes

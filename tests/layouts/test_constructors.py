@@ -20,6 +20,7 @@ from gluonlite.layouts import (
     DistributedLinearLayout,
     DotOperandLayout,
     LayoutError,
+    LinearLayout,
     MBarrierLayout,
     NVMMADistributedLayout,
     NVMMASharedLayout,
@@ -88,6 +89,17 @@ def test_any_argument_is_accepted_or_refused_by_name(make, data):
             assert "too small for `swizzle_byte_width`" in error.summary
 
 
+@pytest.mark.parametrize("shape", [None, [4]])
+@given(register=JUNK, lane=JUNK)
+def test_any_bases_are_accepted_or_refused_by_name(shape, register, lane):
+    try:
+        layout = LinearLayout(shape, register=register, lane=lane)
+    except LayoutError as error:
+        assert "`register" in error.summary or "`lane" in error.summary
+    else:
+        assert dict(layout.bases) == {"register": register, "lane": lane}
+
+
 @each_constructor
 def test_layouts_are_values(make):
     def as_tuples(value):
@@ -134,6 +146,9 @@ def test_attributes_behave_as_lists_but_cannot_change():
         ("NVMMADistributedLayout([3, 0], [4, 1], [16, 100, 16])", "N a multiple of 8 up to 256"),
         ("NVMMADistributedLayout([4, 0], [4, 1], [16, 8])", "`version` must be"),
         ("DotOperandLayout(1, NVMMADistributedLayout([3, 0], [4, 1], [16, 8, 16]), 2)", "keep B in shared memory"),
+        ("DotOperandLayout(0, BlockedLayout([1, 1], [4, 8], [4, 1], [1, 0]), 2)", "`k_width` must be 0 when `parent`"),
+        ("SharedLinearLayout([[2147483648]])", r"`offset_bases\[0\]\[0\]` must be an integer from 0"),
+        ("AMDMFMALayout(3, [64, 4, 64], False, [2, 2])", "`transposed` must be True"),
         ("AMDMFMALayout(3, [32, 32], True, [2, 2])", r"write all three, such as \[32, 32, 8\]"),
         ("SwizzledSharedLayout(0, 1, 1, [0])", "`vec` must be"),
         ("SwizzledSharedLayout(1, 0, 1, [0])", "`per_phase` must be"),

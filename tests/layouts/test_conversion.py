@@ -99,6 +99,13 @@ def test_lanes_that_all_want_one_lanes_registers():
     assert planned(src, dst, [128], 4).cost.shuffles == 4
 
 
+def test_wide_loads_by_pairs_of_lanes_stay_conflict_free_when_phases_merge():
+    src = BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0])
+    lanes = [[0, 0], [1, 0], [2, 0], [4, 0], [8, 0]]
+    dst = DistributedLinearLayout([[0, 1], [0, 2], [0, 4]], lanes, [[0, 8], [0, 16]], [], [16, 32])
+    assert planned(src, dst, [16, 32], 4).cost.load_instruction == "16-byte"
+
+
 def test_different_thread_counts_are_refused():
     with pytest.raises(LayoutError, match="number of warps is 4 for the first but 1"):
         plan_conversion(ROWS, BlockedLayout([1, 1], [1, 32], [1, 1], [1, 0]), [64, 64], 4)
