@@ -107,8 +107,32 @@ class Case:
         blank = [np.tile(~bits, (min(threads, 2 * MOST_REGISTERS * threads // bits.size + 1), 1)) for bits in wanted]
         outputs = [self.device.put(bits.view(array.dtype)) for bits, array in zip(blank, expected)]
         arrays = [self.device.put(np.ascontiguousarray(array)) for array in inputs]
-        kernel[(1,)](*arrays, *outputs, *constants, num_warps=self.warps)
+        compiled = kernel[(1,)](*arrays, *outputs, *constants, num_warps=self.warps)
         for output, bits in zip(outputs, wanted):
             copies = self.device.get(output).view(bits.dtype)
             written = copies[: max(1, np.count_nonzero((copies != ~bits).any(axis=1)))]
             np.testing.assert_array_equal(written, np.broadcast_to(bits, written.shape))
+        return compiled
+
+
+def line(device, size_per_thread=4, warps=4):
+    return gl.BlockedLayout([size_per_thread], [gluon.device_info(target=device.target).target.warp_size], [warps], [0])
+
+
+@gluon.jit
+def _each(fn: gl.constexpr, inputs, out, n, LAYOUT: gl.constexpr):
+    at = gl.program_id(0) * 1024 + gl.arange(0, 1024, LAYOUT)
+    gl.store(out + at, fn(*[gl.load(x + at, at < n) for x in inputs]), at < n)
+
+
+def each(device, fn, inputs, dtype, **options):
+    """A function of tensors applied to vectors of any length, with its result stored as `dtype`."""
+    n, layout = len(inputs[0]), line(device, 4)
+    out = device.put(np.zeros(n, dtype))
+    _each[(gluon.cdiv(n, 1024),)](fn, tuple(map(device.put, inputs)), out, n, layout, **options)
+    return device.get(out)
+
+
+def with_oldest(device):
+    """The device's target and, for NVIDIA, the oldest too, which lacks many instructions. A newer card runs both."""
+    return list(dict.fromkeys([device.target, "sm_80"] if device.target.startswith("sm_") else [device.target]))

@@ -3,7 +3,6 @@
 `--hypothesis-profile=long` runs over 1,000 kernels, in tests that `-n` can spread.
 """
 
-
 import numpy as np
 import pytest
 from hypothesis import given, settings

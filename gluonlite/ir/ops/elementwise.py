@@ -207,7 +207,6 @@ def check_scalar_region(what: str, region: Block) -> None:
                 f"the function of {what} cannot use `{op.name.partition('.')[2]}`",
                 cause="it runs on each element alone, so it has no tensors, stores, atomics or barriers",
                 fix=f"return what is needed, and do this after {what}",
-                location=op.location,
             )
 
 

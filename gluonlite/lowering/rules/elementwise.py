@@ -7,8 +7,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from gluonlite.ir import Op, Value, element_of, ops
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of, packs_of
+from gluonlite.ir import Op, TensorType, Value, element_of, ops
+from gluonlite.lowering.emitter import Emitter, Registers, axis_units, keys_of, linear_of, packs_of
 from gluonlite.lowering.llvm_types import BF16, F16, I1, I32, I64, llvm_type
 from gluonlite.lowering.registry import lowers
 
@@ -52,6 +52,17 @@ def each(cx: Emitter, operands: Sequence[Value], apply: Callable[..., Any]) -> R
     return {key: apply(*(own[key] for own in registers)) for key in keys_of(operands[0].type)}
 
 
+def _once_per_run(cx: Emitter, op: Op, apply: Callable[..., ir.Value]) -> Registers:
+    """`each`, but only for the first of the registers that are known to get one result, as those of a mask often do."""
+    type, same = op.result.type, 0
+    if isinstance(type, TensorType):
+        linear = linear_of(type)
+        for dim, runs in enumerate(cx.facts[op.result].dims):
+            units = axis_units(linear, dim)[: runs.constant.bit_length() - 1]
+            same |= sum(unit for unit in units if unit in cx[op.operands[0]])
+    return {key: apply(*(cx[operand][key & ~same] for operand in op.operands)) for key in keys_of(type)}
+
+
 def _packed(cx: Emitter, op: Op, apply: Callable[..., ir.Value]) -> Registers:
     """`each`, but two at a time where the elements are 16-bit floats."""
     code, keys, type = cx.code, keys_of(op.result.type), llvm_type(element_of(op.result.type))
@@ -73,7 +84,7 @@ def _constant(cx: Emitter, op: Op) -> ir.Value:
 
 @lowers(*_INSTRUCTIONS)
 def _instruction(cx: Emitter, op: Op) -> Registers:
-    return each(cx, op.operands, lambda *x: cx.code.op(_INSTRUCTIONS[op.declaration], *x))
+    return _once_per_run(cx, op, lambda *x: cx.code.op(_INSTRUCTIONS[op.declaration], *x))
 
 
 @lowers(*_SHIFTS)
@@ -146,7 +157,7 @@ def _compare(cx: Emitter, op: Op) -> Registers:
     else:
         name = "fcmp_ordered" if predicate[0] == "o" else "fcmp_unordered"
     symbol = _COMPARISONS.get(predicate[-2:], predicate)
-    return each(cx, op.operands, lambda x, y: cx.code.op(name, symbol, x, y))
+    return _once_per_run(cx, op, lambda x, y: cx.code.op(name, symbol, x, y))
 
 
 @lowers(ops.add_pointer)

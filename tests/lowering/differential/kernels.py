@@ -5,6 +5,7 @@ Every result is exactly defined, and all that a kernel uses is in Gluon 3.6 too.
     python -m tests.lowering.differential.kernels SEED
 """
 
+import importlib.util
 import math
 import random
 import sys
@@ -90,6 +91,15 @@ class Kernel:
     def source(self, package):
         layouts = "\n".join(f"L{index} = gl.constexpr(gl.{layout})" for index, layout in enumerate(self.layouts))
         return _HEAD.format(package=package, layouts=layouts) + "\n".join(self.lines) + "\n"
+
+    def imported(self, package, folder):
+        """The jit function, from a file in `folder`."""
+        path = folder / f"{package.partition('.')[0]}_kernel.py"
+        path.write_text(self.source(package))
+        spec = importlib.util.spec_from_file_location(path.stem, path)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module.kernel
 
     def numpy_source(self):
         return "def kernel(source, out, n, pid):\n" + "\n".join(self.reference) + "\n"

@@ -3,8 +3,6 @@
 The number of kernels follows the hypothesis profile in the simulator. A card runs 500: add `-n 12`.
 """
 
-import importlib.util
-
 import pytest
 from hypothesis import settings
 
@@ -17,15 +15,6 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("seed", range(500 if metafunc.config.getoption("--gpu") else settings().max_examples))
 
 
-def imported(kernel, package, folder):
-    path = folder / f"{package.partition('.')[0]}_kernel.py"
-    path.write_text(kernel.source(package))
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.kernel
-
-
 def launch(function, kernel, source, out, **options):
     # Unfused, every float result has one right value.
     function[(PROGRAMS,)](source, out, kernel.n, num_warps=kernel.warps, enable_fp_fusion=False, **options)
@@ -33,7 +22,7 @@ def launch(function, kernel, source, out, **options):
 
 def test_the_simulator_and_the_card_agree_with_numpy(device, seed, tmp_path):
     kernel = Kernel(seed, gluon.device_info(target=device.target).target.warp_size)
-    function, (source, before, want) = imported(kernel, "gluonlite", tmp_path), reference.run(kernel, seed)
+    function, (source, before, want) = kernel.imported("gluonlite", tmp_path), reference.run(kernel, seed)
     places = {"the simulator": gluon.to_host} | ({"the card": device.put} if device.is_gpu else {})
     for place, put in places.items():
         out = put(before)
@@ -48,6 +37,6 @@ def test_triton_agrees(seed, tmp_path):
     kernel = Kernel(seed)
     source, before, want = reference.run(kernel, seed)
     source, out = (torch.from_numpy(x).cuda() for x in (source, before))
-    launch(imported(kernel, "triton.experimental.gluon", tmp_path), kernel, source, out)
+    launch(kernel.imported("triton.experimental.gluon", tmp_path), kernel, source, out)
     if difference := reference.first_difference(kernel, out.cpu().numpy(), want):
         pytest.fail(f"Triton, {difference[0].statement}: {difference[1]}", pytrace=False)

@@ -1,0 +1,122 @@
+"""Wide and packed instructions reach the PTX, and every target assembles what lowering emits."""
+
+import re
+from collections import Counter
+
+import pytest
+
+import gluonlite as gluon
+from gluonlite import language as gl
+from gluonlite.ir import ops
+from gluonlite.ir.declare import DECLARATIONS
+from gluonlite.lowering.registry import lowers
+from gluonlite.nvidia.lowering.hardware import NvidiaHardware
+from tests.lowering.differential.kernels import Kernel
+
+LINE = gl.BlockedLayout([16], [32], [4], [0])
+
+
+def instructions(kernel, *arguments, target="sm_90a"):
+    compiled = kernel.warmup(*arguments, target=target)
+    assert compiled.n_spills == 0
+    return Counter(re.findall(r"(?m)^\t(?:@\S+ )?([a-z][\w.:]+)", compiled.asm["ptx"]))
+
+
+def test_every_op_has_a_rule():
+    lowered = {*lowers, *NvidiaHardware.rules, ops.yield_, ops.condition}
+    assert [name for name, op in DECLARATIONS.items() if op not in lowered and "amd" not in op.infer.__module__] == []
+
+
+@gluon.jit
+def each(x, out, n, fn: gl.constexpr):
+    at = gl.program_id(0) * 2048 + gl.arange(0, 2048, LINE)
+    gl.store(out + at, fn(gl.load(x + at, at < n)), at < n)
+
+
+@gluon.jit
+def same(x):
+    return x
+
+
+@pytest.mark.parametrize("element", [gl.int8, gl.bfloat16, gl.float32, gl.int64], ids=str)
+def test_accesses_are_16_bytes_wide_unless_the_mask_cuts_them(element):
+    found = instructions(each, element, element, 4096, same)
+    assert found["ld.global.v4.b32"] == found["st.global.v4.b32"] == element.itemsize
+    assert sum(count for name, count in found.items() if name.startswith("setp")) == 1
+    assert instructions(each, element, element, 4097, same)["ld.global.v4.b32"] == 0
+
+
+@pytest.mark.parametrize("assumed", [False, True])
+def test_an_assumption_widens_an_access_through_a_remainder(assumed):
+    @gluon.jit
+    def kernel(x, out, start, n):
+        if assumed:
+            gl.assume((start >= 0) & (start % 16 == 0))
+        at = gl.arange(0, 2048, LINE)
+        gl.store(out + at, gl.load(x + (start + at) % n))
+
+    assert instructions(kernel, gl.float32, gl.float32, 3, 4096)["ld.global.v4.b32"] == 4 * assumed
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "instruction"),
+    [
+        (gl.float32, gl.float16, "cvt.rn.f16x2.f32"), (gl.float32, gl.bfloat16, "cvt.rn.bf16x2.f32"),
+        (gl.float32, gl.float8e4nv, "cvt.rn.satfinite.e4m3x2.f32"), (gl.float8e4nv, gl.float32, "cvt.rn.f16x2.e4m3x2"),
+        (gl.float16, gl.float8e5, "cvt.rn.satfinite.e5m2x2.f16x2"), (gl.float8e5, gl.float16, "cvt.rn.f16x2.e5m2x2"),
+        (gl.bfloat16, gl.float8e5, "cvt.rn.satfinite.e5m2x2.f32"),
+    ],
+    ids=str,
+)  # fmt: skip
+def test_casts_go_in_pairs(old, new, instruction):
+    assert instructions(each, old, new, 4096, same, target="sm_89")[instruction] == 8
+
+
+@pytest.mark.parametrize(("element", "suffix"), [(gl.float16, "f16x2"), (gl.bfloat16, "bf16x2")], ids=str)
+def test_arithmetic_goes_in_pairs(element, suffix):
+    @gluon.jit
+    def polynomial(x):
+        return gl.abs(x * x + x)
+
+    found = instructions(each, element, element, 4096, polynomial)
+    assert found[f"fma.rn.{suffix}"] == found[f"abs.{suffix}"] == 8
+    assert not found["prmt.b32"]
+
+
+@pytest.mark.parametrize(
+    ("element", "target", "form", "count"),
+    [
+        (gl.float32, "sm_90a", "add.v4.f32", 4), (gl.bfloat16, "sm_90a", "add.noftz.v4.bf16x2", 2),
+        (gl.float16, "sm_86", "add.noftz.f16x2", 8), (gl.float32, "sm_80", "add.f32", 16),
+    ],
+    ids=str,
+)  # fmt: skip
+def test_atomic_sums_go_in_vectors(element, target, form, count):
+    @gluon.jit
+    def kernel(x):
+        gl.atomic_add(x + gl.arange(0, 2048, LINE), 1, sem="relaxed")
+
+    assert instructions(kernel, element, target=target)[f"red.relaxed.gpu.global.{form}"] == count
+
+
+@pytest.mark.parametrize(("axis", "shuffles", "barriers"), [(1, 2, 0), (0, 0, 1)])
+def test_a_gather_within_warps_needs_no_shared_memory(axis, shuffles, barriers):
+    @gluon.jit
+    def kernel(x):
+        LAYOUT: gl.constexpr = gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0])
+        at = (
+            gl.arange(0, 8, gl.SliceLayout(1, LAYOUT))[:, None] * 32 + gl.arange(0, 32, gl.SliceLayout(0, LAYOUT))[None]
+        )
+        gl.store(x + at, gl.gather(gl.load(x + at), gl.load(x + 256 + at), axis))
+
+    found = instructions(kernel, gl.int32)
+    assert (found["shfl.sync.idx.b32"], found["bar.sync"]) == (shuffles, barriers)
+
+
+@pytest.mark.filterwarnings("ignore::gluonlite.PerformanceWarning")
+@pytest.mark.parametrize(("seed", "target"), list(enumerate(["sm_80", "sm_86", "sm_89", "sm_90a"] * 2)))
+def test_random_kernels_assemble(seed, target, tmp_path):
+    kernel = Kernel(seed)
+    function = kernel.imported("gluonlite", tmp_path)
+    compiled = function.warmup(gl.uint8, gl.uint8, kernel.n, num_warps=kernel.warps, target=target)
+    assert compiled.asm["cubin"].startswith(b"\x7fELF")
