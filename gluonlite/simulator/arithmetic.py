@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import ctypes.util
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
-from gluonlite.simulator.values import BOOL, F32, F64, S8, SIGNED, U64, UNSIGNED, Value
+from gluonlite.simulator.values import BOOL, F16, F32, F64, S8, SIGNED, U64, UNSIGNED, Value
 
 
 def signed(x: Value) -> Value:
@@ -37,34 +40,36 @@ def multiply_high(a: Value, b: Value) -> Value:
     return np.asarray(np.asarray(a).astype(object) * np.asarray(b).astype(object) >> width).astype(a.dtype)[()]
 
 
-def _two_sum(a: Value, b: Value) -> tuple[Value, Value]:
-    total = a + b
-    part = total - a
-    return total, (a - (total - part)) + (b - part)
+@cache
+def _c_function(name: str, integers: int, doubles: int) -> np.ufunc:
+    function = ctypes.CDLL(ctypes.util.find_library("m"))[name]
+    function.restype, function.argtypes = ctypes.c_double, [ctypes.c_int] * integers + [ctypes.c_double] * doubles
+    return np.frompyfunc(function, integers + doubles, 1)
+
+
+def from_c(name: str, *operands: Value) -> Value:
+    """A function of the C library that NumPy lacks. Any integer operands come first."""
+    integers = sum(x.dtype.kind == "i" for x in operands)
+    return np.asarray(_c_function(name, integers, len(operands) - integers)(*operands), F64)
 
 
 def add_to_odd(a: Value, b: Value) -> Value:
     """The float64 sum with its last bit set if it is inexact. Rounding that to a narrower type rounds only once."""
-    total, lost = _two_sum(a, b)
+    total = a + b
+    part = total - a
+    lost = (a - (total - part)) + (b - part)
+    if not np.count_nonzero(lost):
+        return total
     nudged = np.isfinite(lost) & (lost != 0) & (bits(total) & 1 == 0)
     return np.where(nudged, np.nextafter(total, np.copysign(np.inf, lost)), total)
 
 
-def _halves(x: Value) -> tuple[Value, Value]:
-    scaled = x * (2.0**27 + 1)
-    high = scaled - (scaled - x)
-    return high, x - high
-
-
 def fma(a: Value, b: Value, c: Value) -> Value:
-    """`a * b + c` without rounding the product."""
-    if a.dtype != F64:
-        return (a.astype(F64) * b.astype(F64) + c.astype(F64)).astype(a.dtype)
-    # Dekker's product gives the rounding error of `a * b` exactly, unless it overflows.
-    product, (a1, a2), (b1, b2) = a * b, _halves(a), _halves(b)
-    total, lost = _two_sum(product, c)
-    lost = lost + (((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2)
-    return np.where(np.isfinite(lost) & (lost != 0), total + lost, total)
+    """`a * b + c`, rounded once."""
+    if a.dtype == F64:
+        return from_c("fma", a, b, c)
+    total = add_to_odd(a.astype(F64) * b.astype(F64), c.astype(F64))
+    return total.astype(a.dtype) if a.dtype in (F16, F32) else to_float(total, a.dtype)
 
 
 def _extremum(choose: np.ufunc, join_zeros: np.ufunc) -> Callable[[Value, Value], Value]:

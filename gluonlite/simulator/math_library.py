@@ -2,32 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
-import ctypes.util
 import math
 from collections.abc import Callable
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from statistics import NormalDist
 
 import numpy as np
 
 from gluonlite.simulator import arithmetic
-from gluonlite.simulator.values import F64, SIGNED, Value
+from gluonlite.simulator.arithmetic import from_c
+from gluonlite.simulator.values import F64, S32, SIGNED, Value
 
 Function = Callable[..., Value]
-
-
-@cache
-def _c_function(name: str, orders: int, operands: int) -> Function:
-    function = ctypes.CDLL(ctypes.util.find_library("m"))[name]
-    function.restype, function.argtypes = ctypes.c_double, [ctypes.c_int] * orders + [ctypes.c_double] * operands
-    return np.vectorize(lambda *numbers: function(*map(int, numbers[:orders]), *numbers[orders:]), otypes=[F64])
-
-
-def _from_c(name: str, *operands: Value) -> Value:
-    """What NumPy lacks, the C library has."""
-    orders = int(name in ("jn", "yn"))
-    return _c_function(name, orders, len(operands) - orders)(*operands)
 
 
 @partial(np.vectorize, otypes=[F64])
@@ -38,13 +24,13 @@ def _normal_quantile(p: float) -> float:
 def _erfinv(x: Value) -> Value:
     # Going through 1 - x loses the digits of a small x, and a step of Newton's method brings them back.
     guess = np.copysign(_normal_quantile((1 - np.abs(x)) / 2), x) / math.sqrt(2)
-    step = (_from_c("erf", guess) - x) * math.sqrt(math.pi) / 2 * np.exp(guess * guess)
+    step = (from_c("erf", guess) - x) * math.sqrt(math.pi) / 2 * np.exp(guess * guess)
     return np.where(np.abs(x) < 0.5, guess - step, guess)
 
 
 def _erfcx(x: Value) -> Value:
     series = reduce(lambda rest, term: 1 - term / (2 * x * x) * rest, range(15, 0, -2), 1.0)
-    return np.where(x > 25, series / (x * math.sqrt(math.pi)), np.exp(x * x) * _from_c("erfc", x))
+    return np.where(x > 25, series / (x * math.sqrt(math.pi)), np.exp(x * x) * from_c("erfc", x))
 
 
 def _modified_bessel(order: int, x: Value) -> Value:
@@ -62,13 +48,13 @@ def _exponent(x: Value) -> Value:
 
 
 _AS_IN_NUMPY = "sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt cbrt floor ceil trunc rint fabs"
-_AS_IN_C = "erf erfc lgamma tgamma remainder fdim j0 j1 jn y0 y1 yn"
+_AS_IN_C = "erf erfc lgamma tgamma remainder fdim j0 j1 y0 y1"
 
 # By the name of the float64 function
 REAL: dict[str, Function] = {
     **{name: getattr(np, name) for name in (*_AS_IN_NUMPY.split(), "fmod", "copysign")},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
-    **{name: partial(_from_c, name) for name in _AS_IN_C.split()},
+    **{name: partial(from_c, name) for name in _AS_IN_C.split()},
     **dict.fromkeys(("pow", "powi"), np.power),
     **dict.fromkeys(("hypot", "norm3d", "norm4d"), _norm),
     **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), lambda *operands: 1 / _norm(*operands)),
@@ -79,6 +65,8 @@ REAL: dict[str, Function] = {
     **dict.fromkeys(("isinf", "isinfd"), np.isinf),
     **dict.fromkeys(("finite", "isfinited"), np.isfinite),
     **dict.fromkeys(("signbit", "signbitd"), np.signbit),
+    "jn": lambda order, x: from_c("jn", order.astype(S32), x),
+    "yn": lambda order, x: from_c("yn", order.astype(S32), x),
     "exp10": lambda x: 10.0**x,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "rcbrt": lambda x: 1 / np.cbrt(x),
@@ -93,7 +81,7 @@ REAL: dict[str, Function] = {
     "erfcx": _erfcx,
     "erfinv": _erfinv,
     "erfcinv": lambda x: -_normal_quantile(x / 2) / math.sqrt(2),
-    "normcdf": lambda x: _from_c("erfc", -x / math.sqrt(2)) / 2,
+    "normcdf": lambda x: from_c("erfc", -x / math.sqrt(2)) / 2,
     "normcdfinv": _normal_quantile,
     "cyl_bessel_i0": partial(_modified_bessel, 0),
     "cyl_bessel_i1": partial(_modified_bessel, 1),

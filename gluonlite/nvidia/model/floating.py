@@ -13,7 +13,7 @@ import numpy as np
 from gluonlite.nvidia.model.assembly import Instruction, Type, model
 from gluonlite.nvidia.model.integer import integer_arithmetic, lanewise
 from gluonlite.simulator import arithmetic
-from gluonlite.simulator.values import BOOL, F16, F32, F64, U32, Value
+from gluonlite.simulator.values import BOOL, F16, F32, F64, U32, UNSIGNED, Value
 
 DIRECTIONS = {"rz": 0.0, "rm": -np.inf, "rp": np.inf}
 INTEGER_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
@@ -165,6 +165,14 @@ def _to_tf32(op: Instruction, x: Value) -> Value:
     return np.where(np.isfinite(x), bits + half & 0xFFFFE000, bits).view(F32)
 
 
+def to_integer(x: Value, dtype: np.dtype) -> Value:
+    """As `cvt` does it: a NaN gives 0, but only the top bit if either type has 64."""
+    whole = arithmetic.to_integer(x, dtype)
+    if 8 not in (x.itemsize, dtype.itemsize):
+        return whole
+    return np.where(np.isnan(x), UNSIGNED[dtype.itemsize].type(1 << 8 * dtype.itemsize - 1).view(dtype), whole)
+
+
 def _converted(op: Instruction, target: Type, source: Type, x: Value) -> Value:
     dtype = target.item
     if source.is_float:
@@ -174,7 +182,7 @@ def _converted(op: Instruction, target: Type, source: Type, x: Value) -> Value:
         x = INTEGER_ROUNDINGS[rounding](x)
     if not target.is_float:
         if source.is_float:
-            return arithmetic.to_integer(x, dtype)
+            return to_integer(x, dtype)
         if "sat" in op:
             wanted, possible = np.iinfo(dtype), np.iinfo(x.dtype)
             x = np.clip(x, max(wanted.min, possible.min), min(wanted.max, possible.max))

@@ -57,7 +57,7 @@ def _conversion(source: str, target: str, direction: str, dtype: np.dtype) -> Fu
         floating.INTEGER_ROUNDINGS[f"{direction}i"],
         dtype if target[0] == "u" else SIGNED[dtype.itemsize],
     )
-    return lambda x: arithmetic.to_integer(to_whole(x), whole)
+    return lambda x: floating.to_integer(to_whole(x), whole)
 
 
 def _function(name: str, dtype: np.dtype) -> Function | None:

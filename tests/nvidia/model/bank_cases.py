@@ -1,6 +1,14 @@
-"""One-warp kernels with a single shared access each. Run as a module, this launches them for a profiler to count."""
+"""One-warp kernels with a single shared access each.
 
+`python -m tests.nvidia.model.bank_cases` counts their conflicts with Nsight Compute, and prints `banks.json`.
+"""
+
+import csv
 import itertools
+import json
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -49,6 +57,22 @@ def cases():
 
 CASES = list(cases())
 
+RECORD = Path(__file__).with_name("banks.json")
+_METRIC = "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum"
+
+
+def read_counts(report):
+    """By case, the conflicts in Nsight Compute's report. Its second row has the units."""
+    _, *rows = csv.DictReader(line for line in report.splitlines() if line.startswith('"'))
+    return {case.name: int(float(row[_METRIC])) for case, row in zip(CASES, rows, strict=True)}
+
+
+def measure():
+    launch = f"from {__spec__.name} import CASES; [case.run_on_card() for case in CASES]"
+    command = ["ncu", "--csv", "--page", "raw", "--metrics", _METRIC, sys.executable, "-c", launch]
+    root = Path(__file__).parents[3]
+    return read_counts(subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout)
+
+
 if __name__ == "__main__":
-    for case in CASES:
-        case.run_on_card()
+    print(json.dumps(measure(), indent=0))

@@ -1,7 +1,7 @@
-"""All the cases, and what an H100 or H200 gave for the exact ones.
+"""All the cases, and what an H200 gave for the exact ones.
 
 `python -m tests.nvidia.model.card FOLDER` runs them on the card. It writes `card.json`, to go beside this file, and
-`card.npz`, which has the outputs themselves.
+`card.npz`, which has each output's bytes in the order of `CASES`.
 """
 
 import json

@@ -8,7 +8,7 @@ from tests.nvidia.model.rig import Case, element, item_type
 _IMAGE_BYTES = 49152
 _MODES = {0: 0, 128: 1, 64: 2, 32: 3}
 
-# For operands in (-1, 1), the error of one instruction. The card keeps about 14 bits of a sum of fp8 products.
+# For operands in (-1, 1), the error of one instruction by its accumulator, and what fp8 operands add to that.
 BOUNDS = {"f32": 2.0**-18, "f16": 2.0**-7, "f64": 2.0**-48, "fp8": 2.0**-7}
 
 
@@ -33,7 +33,7 @@ def _store(count, size=4):
 
 
 def _bound(exact, result, left):
-    return None if exact else (0, BOUNDS["fp8" if left[0] == "e" else result])
+    return None if exact else (0, BOUNDS[result] + BOUNDS["fp8"] * (left[0] == "e"))
 
 
 def mma(m, k, result, left, right, exact=True):
