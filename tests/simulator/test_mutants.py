@@ -46,6 +46,10 @@ MUTATIONS = {
 _COMPILERS = ("gl.placed_barrier", "gl.warp_specialize", "gl.reduce", "gl.convert_layout", "gl.scan", "gl.atomic")
 
 HARMLESS = {
+    "attention": {
+        "no wait: named_barrier.sync(self.index, 8) < self.take_turn()": "it only takes up the last `bar.arrive`, "
+        "which waits for nothing, of a barrier that is not used again",
+    },
     "elementwise": {
         "no barrier for stage.store(tile)": "the stage was last read two turns ago, before the last turn's `bar.sync`",
     },
