@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import math
 import numbers
@@ -19,6 +20,7 @@ _BYTES = (gl.float8e4nv, gl.float8e5)
 _FAMILIES = {"sm_90a": "_hopper"}
 
 
+@functools.cache
 def kernels_for(target: Any, name: str) -> Any:
     """The module that has the kernel `name` for a target."""
     if target.name not in _FAMILIES:

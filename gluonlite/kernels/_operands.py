@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -36,12 +36,12 @@ def expect_dtype(name: str, view: ArrayView, allowed: Iterable[Any]) -> None:
 
 
 def reshaped(view: ArrayView, shape: Sequence[int], strides: Sequence[int]) -> ArrayView:
-    return dataclasses.replace(view, shape=tuple(shape), strides=tuple(strides))
+    return ArrayView(view.address, view.dtype, tuple(shape), tuple(strides), view.device, view.owner, view.stream, view.writable)
 
 
 def transposed(view: ArrayView) -> ArrayView:
     """With the last two dimensions exchanged."""
-    return reshaped(view, *((*row[:-2], row[-1], row[-2]) for row in (view.shape, view.strides)))
+    return reshaped(view, view.shape[:-2] + view.shape[:-3:-1], view.strides[:-2] + view.strides[:-3:-1])
 
 
 def batched(view: ArrayView) -> ArrayView:
@@ -51,11 +51,18 @@ def batched(view: ArrayView) -> ArrayView:
     return reshaped(view, (1, *view.shape[-2:]), (0, *view.strides[-2:]))
 
 
+@functools.lru_cache(maxsize=1024)
+def _geometry(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> tuple[bool, int, int]:
+    """Whether the strides keep rows aligned, and how many bytes the array reaches below and above its address."""
+    steps = [stride * size for extent, stride in zip(shape[:-1], strides) if extent > 1]
+    aligned = (strides[-1] == 1 or shape[-1] == 1) and all(step > 0 and step % 16 == 0 for step in steps)
+    reaches = [(extent - 1) * stride * size for extent, stride in zip(shape, strides)]
+    return aligned, -sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + size
+
+
 def has_aligned_rows(view: ArrayView) -> bool:
     """Whether each row is contiguous and starts on a multiple of 16 bytes, as TMA and wide loads need."""
-    steps = [stride * view.dtype.itemsize for extent, stride in zip(view.shape[:-1], view.strides) if extent > 1]
-    contiguous = view.strides[-1] == 1 or view.shape[-1] == 1
-    return contiguous and view.address % 16 == 0 and all(step > 0 and step % 16 == 0 for step in steps)
+    return view.address % 16 == 0 and _geometry(view.shape, view.strides, view.dtype.itemsize)[0]
 
 
 def with_aligned_rows(shape: Sequence[int], dtype: Any, like: ArrayView) -> ArrayView:
@@ -65,13 +72,13 @@ def with_aligned_rows(shape: Sequence[int], dtype: Any, like: ArrayView) -> Arra
     return reshaped(whole, shape, whole.strides)
 
 
+def padded(view: ArrayView) -> ArrayView:
+    """The whole of an array from `with_aligned_rows`."""
+    return reshaped(view, (*view.shape[:-1], view.strides[-2]), view.strides)
+
+
 def overlap(first: ArrayView, second: ArrayView) -> bool:
     """Whether the bytes from the lowest to the highest of each have any in common."""
-
-    def ends(view: ArrayView) -> tuple[int, int]:
-        reaches = [(extent - 1) * stride * view.dtype.itemsize for extent, stride in zip(view.shape, view.strides)]
-        low = view.address + sum(min(reach, 0) for reach in reaches)
-        return low, low + sum(map(abs, reaches)) + view.dtype.itemsize
-
-    (low, high), (other_low, other_high) = ends(first), ends(second)
-    return low < other_high and other_low < high
+    _, below, above = _geometry(first.shape, first.strides, first.dtype.itemsize)
+    _, other_below, other_above = _geometry(second.shape, second.strides, second.dtype.itemsize)
+    return -(below + other_above) < second.address - first.address < above + other_below

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gluonlite import ArrayView, cdiv
@@ -21,8 +21,7 @@ class Choice(NamedTuple):
     queries_in_registers: bool = False
 
 
-@dataclass(frozen=True)
-class _Tiling:
+class _Tiling(NamedTuple):
     consumers: int
     columns: int
     queries_in_registers: bool
@@ -36,8 +35,32 @@ class _Tiling:
     positive_scale: bool
 
 
-def _choose(queries: int, keys: int, dim: int, causal: bool) -> Choice:
-    return {64: Choice(3, 128), 128: Choice(2, 128), 256: Choice(2, 64)}[dim]
+# For each head dimension, the choices and their TFLOP/s on long sequences, measured on an H200.
+_SPEEDS = {
+    64: {Choice(3, 128): 570, Choice(2, 128, queries_in_registers=True): 495},
+    128: {Choice(2, 160): 735, Choice(2, 128, queries_in_registers=True): 710},
+    256: {Choice(2, 64): 1},
+}
+_CAUSAL_SPEEDS = {
+    64: {Choice(3, 96): 520, Choice(2, 128): 480},
+    128: {Choice(2, 128, queries_in_registers=True): 1},
+    256: {Choice(2, 48): 1},
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def _choose(heads: int, queries: int, keys: int, dim: int, causal: bool, multiprocessors: int) -> Choice:
+    """The fastest, counting the work that its tiles waste at the edges and on the diagonal."""
+    speeds = (_CAUSAL_SPEEDS if causal else _SPEEDS)[dim]
+
+    def time(choice: Choice) -> float:
+        height, per_turn = ROWS * choice.consumers, 1 + causal
+        tiles = heads * cdiv(queries, height)
+        turns = cdiv(tiles, per_turn * multiprocessors) * per_turn if tiles > multiprocessors else 1
+        seen = min(keys, (cdiv(queries, height) + 1) * height // 2) if causal else keys
+        return turns * height * (cdiv(seen, choice.columns) + 0.5) * choice.columns / speeds[choice]
+
+    return min(speeds, key=time)
 
 
 def attend(
@@ -53,7 +76,7 @@ def attend(
 ) -> Any:
     """Fills `out` and `lse`. Returns the compiled kernel."""
     (batch, heads, queries, dim), keys, size = q.shape, k.shape[2], q.dtype.itemsize
-    consumers, columns, cluster, in_registers = choice or _choose(queries, keys, dim, causal)
+    consumers, columns, cluster, in_registers = choice or _choose(batch * heads, queries, keys, dim, causal, device.multiprocessors)
     height, slots = ROWS * consumers * cluster, device.multiprocessors // cluster
     tiles = batch * heads * cdiv(queries, height)
     paired = causal and tiles > slots

@@ -12,6 +12,7 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.kernels._finish import finished
+from gluonlite.kernels._hopper.gemm_schedule import Schedule, receive, send
 from gluonlite.kernels._hopper.ring import Ring
 from gluonlite.language.nvidia import hopper
 from gluonlite.language.nvidia.hopper import tma
@@ -34,120 +35,110 @@ class Operand:
         return Operand(descriptor, stages, along_k)  # type: ignore[call-arg]
 
     @gluon.jit
-    def load(self, batch: Any, outer: Any, depth: Any, barrier: Any, stage: Any) -> None:
+    def load(self, batch: Any, outer: Any, depth: Any, barrier: Any, stage: Any, policy: gl.constexpr) -> None:
         batch = gl.minimum(batch, self.descriptor.shape[0] - 1)  # one matrix may serve the whole batch
         corner = [batch, outer, depth] if self.along_k else [batch, depth, outer]
-        tma.async_load(self.descriptor, corner, barrier, self.stages.index(stage), multicast=True)
+        tma.async_load(self.descriptor, corner, barrier, self.stages.index(stage), multicast=True, eviction_policy=policy)
 
     @gluon.jit
     def tile(self, stage: Any) -> Any:
         return self.stages.index(stage) if self.along_k else self.stages.index(stage).permute((1, 0))
 
 
-@gluon.aggregate
-class Schedule:
-    """Numbers the pieces of work: by batch, then part of K, then bands of `band` tile rows, down each column."""
-
-    M: gl.tensor
-    N: gl.tensor
-    steps: gl.tensor
-    count: gl.tensor
-    band: gl.tensor
-    tiling: gl.constexpr
-
-    @gluon.jit
-    def locate(self, piece: Any) -> Any:
-        """The matrix of the output that it goes to, its corner there, and its first and last step along K."""
-        ROWS: gl.constexpr = self.tiling.rows * gl.num_ctas()
-        down, across = gl.cdiv(self.M, ROWS), gl.cdiv(self.N, self.tiling.columns)
-        matrix, tile = piece // (down * across), piece % (down * across)
-        top = tile // (self.band * across) * self.band
-        height, within = gl.minimum(self.band, down - top), tile - top * across
-        part = matrix % self.tiling.parts
-        first, last = part * self.steps // self.tiling.parts, (part + 1) * self.steps // self.tiling.parts
-        return matrix, (top + within % height) * ROWS, within // height * self.tiling.columns, first, last
-
-
 @gluon.jit
 def _produce(a: Any, b: Any, ring: Any, schedule: Any) -> None:
+    tiling: gl.constexpr = schedule.tiling
     DEPTH: gl.constexpr = a.tile(0).shape[1]
     turn = 0
-    for piece in range(gl.program_id(0), schedule.count, gl.num_programs(0)):
+    for piece in range(schedule.pieces()):
         matrix, row, column, first, last = schedule.locate(piece)
-        for step in range(first, last):
+        for count in range(last - first):
+            step = last - 1 - count if piece % 2 else first + count  # turning back starts on what L2 still has
             stage, barrier = ring.acquire(turn, a.descriptor.nbytes_per_cta + b.descriptor.nbytes_per_cta)
-            a.load(matrix // schedule.tiling.parts, row, step * DEPTH, barrier, stage)
-            b.load(matrix // schedule.tiling.parts, column, step * DEPTH, barrier, stage)
+            a.load(matrix // tiling.parts, row, step * DEPTH, barrier, stage, tiling.a_policy)
+            b.load(matrix // tiling.parts, column, step * DEPTH, barrier, stage, tiling.b_policy)
             turn += 1
 
 
 @gluon.jit
-def _store_panel(out: Any, staging: Any, tile: Any, corner: Any, index: gl.constexpr) -> None:
-    BUFFERS: gl.constexpr = staging.shape[0]
-    WIDTH: gl.constexpr = staging.shape[2]
-    buffer = staging.index(index % BUFFERS)
-    # Each tile starts again at the first buffer, which the last panel of the one before may have used.
-    tma.store_wait(0 if index == 0 and tile.shape[1] // WIDTH % BUFFERS else BUFFERS - 1)
+def _store_panel(out: Any, buffer: Any, tile: Any, corner: Any, index: gl.constexpr, policy: gl.constexpr) -> None:
+    WIDTH: gl.constexpr = buffer.shape[1]
     buffer.store(gl.subtile(tile, buffer.shape, [0, index * WIDTH]))
     hopper.fence_async_shared()
-    tma.async_store(out, [corner[0], corner[1], corner[2] + index * WIDTH], buffer)
+    tma.async_store(out, [corner[0], corner[1], corner[2] + index * WIDTH], buffer, eviction_policy=policy)
 
 
 @gluon.jit
-def _consume(a: Any, b: Any, out: Any, staging: Any, ring: Any, schedule: Any, finish: Any) -> None:
+def _free_buffer(staging: Any, index: gl.constexpr, PANELS: gl.constexpr) -> Any:
+    # Each tile starts again at the first of the two, which the last panel of the one before may have used.
+    tma.store_wait(0 if index == 0 and PANELS % 2 else 1)
+    return staging.index(index % 2)
+
+
+@gluon.jit
+def _consume(a: Any, b: Any, out: Any, staging: Any, ring: Any, schedule: Any, relay: Any, finish: Any) -> None:
     tiling: gl.constexpr = schedule.tiling
     SHAPE: gl.constexpr = [tiling.rows * gl.num_ctas(), tiling.columns]
     PANELS: gl.constexpr = tiling.columns // staging.shape[2]
-    instruction: gl.constexpr = [16, tiling.columns, 256 // a.descriptor.dtype.primitive_bitwidth]
-    layout: gl.constexpr = gl.NVMMADistributedLayout(
-        [3, 0], [gl.num_warps(), 1], instruction, staging.layout.cga_layout
-    )
+    # A product that is added up in float32 is done when it returns. Otherwise one step's may lag behind.
+    LAG: gl.constexpr = 0 if tiling.imprecise_depth else 1
+    WIDTH: gl.constexpr = tiling.columns if LAG or tiling.columns < 256 else 128
+    instruction: gl.constexpr = [16, WIDTH, 256 // a.descriptor.dtype.primitive_bitwidth]
+    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [gl.num_warps(), 1], instruction, staging.layout.cga_layout)
     total = gl.zeros(SHAPE, gl.float32, layout)
-    rounded = gl.zeros(SHAPE, out.dtype, layout)
-    corner = (0, 0, 0)
+    rounded, corner, unstored = gl.zeros(SHAPE, out.dtype, layout), (0, 0, 0), False
     turn = 0
-    for piece in range(gl.program_id(0), schedule.count, gl.num_programs(0)):
+    for piece in range(schedule.pieces()):
         matrix, row, column, first, last = schedule.locate(piece)
-        for step in range(first, last):
+        if not LAG:
+            total = gl.zeros(SHAPE, gl.float32, layout)
+        for count in range(last - first):
             stage = ring.wait(turn)
             total = hopper.warpgroup_mma(
                 a.tile(stage),
                 b.tile(stage).permute((1, 0)),
                 total,
-                use_acc=step > first,
+                use_acc=not LAG or count > 0,
                 max_num_imprecise_acc=tiling.imprecise_depth,
                 is_async=True,
             )
-            # A product that is added up in float32 is done by now. Otherwise only the one before it is.
-            LAG: gl.constexpr = 0 if tiling.imprecise_depth else 1
             total = hopper.warpgroup_mma_wait(LAG, [total])
-            ring.release(turn - LAG, pred=step - LAG >= first)
-            if tiling.overlap and step < first + PANELS and piece != gl.program_id(0):
+            ring.release(turn - LAG, pred=count >= LAG)
+            if tiling.overlap and unstored and count < PANELS:
                 for panel in gl.static_range(PANELS):
-                    if step == first + panel:
-                        _store_panel(out, staging, rounded, corner, panel)
+                    if count == panel:
+                        _store_panel(out, _free_buffer(staging, panel, PANELS), rounded, corner, panel, tiling.out_policy)
             turn += 1
-        if not tiling.imprecise_depth:
+        if LAG:
             total = hopper.warpgroup_mma_wait(0, [total])
             ring.release(turn - 1)
+        unstored = True
+        if relay is not None and piece >= schedule.rounds:
+            if first > 0:
+                send(relay, schedule.shared_tile(piece), total)
+                unstored = False
+            else:
+                total += receive(relay, schedule.shared_tile(piece), total)
         rounded = finished(total, finish, row, column, schedule.M, schedule.N).to(out.dtype)
         corner = (matrix, row, column)
-        if not tiling.overlap or piece + gl.num_programs(0) >= schedule.count:
+        if unstored and piece == schedule.pieces() - 1:
+            # Nothing more will be loaded, and the ring has room for all the panels at once.
+            spare = b.stages.reinterpret(out.dtype, [PANELS, *staging.shape[1:]], staging.layout)
             for panel in gl.static_range(PANELS):
-                _store_panel(out, staging, rounded, corner, panel)
+                _store_panel(out, spare.index(panel), rounded, corner, panel, tiling.out_policy)
+        elif not tiling.overlap and unstored:
+            for panel in gl.static_range(PANELS):
+                _store_panel(out, _free_buffer(staging, panel, PANELS), rounded, corner, panel, tiling.out_policy)
     tma.store_wait(0)
 
 
-@gluon.jit(do_not_specialize=["M", "N", "steps", "count", "band"])
+@gluon.jit(do_not_specialize=["plan", "relay"])
 def gemm(
     a: Any,
     b: Any,
     out: Any,
-    M: Any,
-    N: Any,
-    steps: Any,
-    count: Any,
-    band: Any,
+    plan: Any,
+    relay: Any,
     finish: Any,
     tiling: gl.constexpr,
     along_k: gl.constexpr,
@@ -158,11 +149,11 @@ def gemm(
         tma.prefetch_descriptor(descriptor)
     left = Operand.create(a, along_k[0], layouts[0], tiling.stages)
     right = Operand.create(b, along_k[1], layouts[1], tiling.stages)
-    staging = gl.allocate_shared_memory(out.dtype, [tiling.out_buffers, *out.block_shape[1:]], layouts[2])
+    staging = gl.allocate_shared_memory(out.dtype, [2, *out.block_shape[1:]], layouts[2])
     ring = Ring.create(tiling.stages, 1)
-    schedule = Schedule(M, N, steps, count, band, tiling)  # type: ignore[call-arg]
+    schedule = Schedule(*plan, tiling)  # type: ignore[call-arg]
     gl.warp_specialize(
-        [(_consume, (left, right, out, staging, ring, schedule, finish)), (_produce, (left, right, ring, schedule))],
+        [(_consume, (left, right, out, staging, ring, schedule, relay, finish)), (_produce, (left, right, ring, schedule))],
         [1],
-        [PRODUCER_REGISTERS],
+        [PRODUCER_REGISTERS] if tiling.rows * tiling.columns > 128 * 64 else None,
     )

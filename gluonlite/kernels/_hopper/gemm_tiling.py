@@ -1,61 +1,101 @@
-"""Chooses the tile of a GEMM from its shape."""
+"""Chooses how to cut up a GEMM, by estimating the cycles that each way takes."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from gluonlite import cdiv
+from gluonlite.kernels._hopper.gemm_schedule import HANDOVER_STEPS, tail_steps
 from gluonlite.kernels._hopper.tiles import stages_that_fit
 
 STEP_BYTES = 128
 """How much of K a stage holds: one row of the widest swizzle."""
 
+# Measured on an H200, for one multiprocessor. Only their proportions matter.
+_OUTPUTS_PER_CYCLE = 32  # that the tensor cores take through one step
+_STORED_PER_CYCLE = 16
+_LOADED_BYTES_PER_CYCLE = 60
+_STRADDLING_BYTES_PER_CYCLE = 38  # where the rows of a tile each touch two lines of L2
+_CLUSTER_CYCLES = 600
+_SECOND_KERNEL_CYCLES = 6000
+_L2_BYTES = 40 << 20
 
-@dataclass(frozen=True)
-class Tiling:
+
+class Problem(NamedTuple):
+    batch: int
+    M: int
+    N: int
+    steps: int
+    out_bytes: int
+    imprecise_depth: int
+    straddles: bool
+    """Whether the operands' rows do not start on multiples of 128 bytes."""
+
+
+class Tiling(NamedTuple):
     rows: int
     columns: int
     """One block's tile."""
+    stages: int
     cluster: int = 1
     """Blocks that share the loads of `b`."""
     parts: int = 1
     """K is split into this many, which a second kernel adds up."""
     overlap: bool = False
     """Whether a tile is stored during the next one's first steps."""
+    stream: bool = False
+    """Whether idle blocks help with the last round of tiles."""
     imprecise_depth: int = 0
-    stages: int = 0
-    out_buffers: int = 2
+    a_policy: str | None = None
+    b_policy: str | None = None
+    out_policy: str | None = None
 
 
 def panel_columns(columns: int, out_bytes: int) -> int:
     return math.gcd(columns, 128 // out_bytes)
 
 
-def fitted(rows: int, columns: int, out_bytes: int, shared_bytes: int, **choices: int) -> Tiling:
-    """The tiling with as many stages as shared memory holds."""
-    staging = choices.get("out_buffers", 2) * rows * panel_columns(columns, out_bytes) * out_bytes
-    stages = stages_that_fit(shared_bytes - staging, (rows + columns) * STEP_BYTES)
-    return Tiling(rows, columns, stages=stages, **choices)  # type: ignore[arg-type]
+def fitted(rows: int, columns: int, out_bytes: int, shared_bytes: int, **choices: Any) -> Tiling:
+    """The tiling with as many stages as shared memory holds beside two panels of the output."""
+    staging = 2 * rows * panel_columns(columns, out_bytes) * out_bytes
+    return Tiling(rows, columns, stages_that_fit(shared_bytes - staging, (rows + columns) * STEP_BYTES), **choices)
+
+
+def _estimates(problem: Problem, multiprocessors: int, shared_bytes: int) -> Iterator[tuple[float, Tiling]]:
+    batch, M, N, steps, out_bytes, imprecise_depth, straddles = problem
+    for rows, columns, cluster, parts in itertools.product((128, 64), (256, 192, 128, 64), (1, 2), (1, 2, 4, 8, 16, 32)):
+        tiles, slots = batch * parts * cdiv(M, rows * cluster) * cdiv(N, columns), multiprocessors // cluster
+        if parts > 1 and (tiles > slots or parts > steps):
+            continue
+        rounds, size = cdiv(tiles, slots), 4 if parts > 1 else out_bytes
+        step = max(
+            rows * columns / _OUTPUTS_PER_CYCLE * (1 + 16 / columns),  # narrow instructions read `a` more often
+            (rows + columns) * STEP_BYTES / _LOADED_BYTES_PER_CYCLE,
+            (rows + columns / cluster) * STEP_BYTES / _STRADDLING_BYTES_PER_CYCLE * straddles,
+        )
+        store, panels = rows * columns * size / 2 / _STORED_PER_CYCLE, columns // panel_columns(columns, size)
+        # The rounded tile needs registers, and as many steps as it has panels.
+        overlap = rounds > 1 and size == 2 and not imprecise_depth and steps >= panels
+        tail = tail_steps(tiles, slots, steps)
+        stream = overlap and min(tail, steps - tail) >= 2 * HANDOVER_STEPS
+        cycles = (rounds * cdiv(steps, parts) - (tail - HANDOVER_STEPS) * stream) * step
+        cycles += store * (1 if overlap else rounds) + _CLUSTER_CYCLES * (cluster > 1)
+        cycles += (_SECOND_KERNEL_CYCLES + store) * (parts > 1)
+        choices = {"cluster": cluster, "parts": parts, "overlap": overlap, "stream": stream}
+        yield cycles * (1 + 0.005 * (cluster > 1)), fitted(rows, columns, size, shared_bytes, **choices)
 
 
 @functools.lru_cache(maxsize=1024)
-def choose(
-    batch: int,
-    M: int,
-    N: int,
-    steps: int,
-    out_bytes: int,
-    imprecise_depth: int,
-    multiprocessors: int,
-    shared_bytes: int,
-) -> Tiling:
-    rows = 128 if M > 64 else 64
-    columns = min(128 if imprecise_depth else 256, max(64, 1 << (N - 1).bit_length()))
-    tiles = batch * cdiv(M, rows) * cdiv(N, columns)
-    overlap = tiles > multiprocessors and out_bytes == 2 and steps >= columns // 64
-    cluster = 2 if cdiv(M, rows) % 2 == 0 else 1
-    return fitted(
-        rows, columns, out_bytes, shared_bytes, cluster=cluster, overlap=overlap, imprecise_depth=imprecise_depth
-    )
+def choose(problem: Problem, multiprocessors: int, shared_bytes: int) -> Tiling:
+    _, tiling = min(_estimates(problem, multiprocessors, shared_bytes), key=lambda estimate: estimate[0])
+    # What no later round will read should leave L2 first, rather than push out what others may still want.
+    down, across = cdiv(problem.M, tiling.rows * tiling.cluster), cdiv(problem.N, tiling.columns)
+    one_round = problem.batch * down * across * tiling.cluster <= multiprocessors
+    large = problem.batch * problem.M * problem.N * problem.out_bytes > _L2_BYTES / 2
+    wanted = {"a_policy": one_round or across == 1, "b_policy": one_round or down == 1, "out_policy": large}
+    policies: Any = {name: "evict_first" for name, is_wanted in wanted.items() if is_wanted}
+    return tiling._replace(imprecise_depth=problem.imprecise_depth, **policies)

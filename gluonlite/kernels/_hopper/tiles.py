@@ -19,9 +19,13 @@ def stages_that_fit(free_bytes: int, stage_bytes: int) -> int:
 
 
 @functools.cache
-def _layout(rank: int, columns: int, element_bytes: int, split: tuple[int, int], cluster: int) -> Any:
-    blocks = [[*[0] * (rank - 2), *split]] * (cluster - 1)
-    return gl.NVMMASharedLayout(math.gcd(128, columns * element_bytes), 8 * element_bytes, rank, cga_layout=blocks)
+def _block(rank: int, tile: tuple[int, int], size: int, split: tuple[int, int], cluster: int) -> tuple[Any, Any, Any]:
+    def layout(rank: int) -> Any:
+        blocks = [[*[0] * (rank - 2), *split]] * (cluster - 1)
+        return gl.NVMMASharedLayout(math.gcd(128, tile[1] * size), 8 * size, rank, cga_layout=blocks)
+
+    extents = (extent * (cluster if is_split else 1) for extent, is_split in zip(tile, split))
+    return (*[1] * (rank - 2), *extents), layout(rank), layout(2)
 
 
 def describe(view: ArrayView, tile: tuple[int, int], split: tuple[int, int], cluster: int) -> tuple[Any, Any]:
@@ -29,6 +33,5 @@ def describe(view: ArrayView, tile: tuple[int, int], split: tuple[int, int], clu
 
     The blocks of a cluster of two lie side by side along the dimension where `split` is 1, or else share the tile.
     """
-    rank, facts = len(view.shape), (tile[1], view.dtype.itemsize, split, cluster)
-    block = [*[1] * (rank - 2), *(extent * (cluster if is_split else 1) for extent, is_split in zip(tile, split))]
-    return TensorDescriptor.from_tensor(view, block, _layout(rank, *facts)), _layout(2, *facts)
+    block, layout, buffer_layout = _block(len(view.shape), tile, view.dtype.itemsize, split, cluster)
+    return TensorDescriptor.from_tensor(view, block, layout), buffer_layout

@@ -53,6 +53,8 @@ def _narrowed(op: Op, span: Span) -> Span:
         dim, first = 0, op["index"].constant
     elif op.declaration is ops.shared_slice:
         dim, first = op["dim"], op["start"]
+    elif op.declaration is ops.shared_reinterpret and span.end - span.start == source.size_bytes:
+        return span._replace(end=span.start + op.result.type.size_bytes)
     else:
         return span
     if dim or first is None or not source.stage_rank or span.end - span.start != source.size_bytes:

@@ -73,6 +73,10 @@ class Workers:
         if self.trades and old is not None and old != new:
             ptx(cx.code, "setmaxnreg.{}.sync.aligned.u32 {}", "inc" if new > old else "dec", new)
 
+    def _ends_kernel(self, site: Op) -> bool:
+        """Then each partition simply exits when it is done."""
+        return site is self.kernel.body.ops[-1]
+
     def _meet(self, cx: Emitter) -> None:
         ptx(cx.code, "barrier.sync {}, {}", _EVERYONE, self.total_warps * 32)
 
@@ -106,7 +110,8 @@ class Workers:
             leaves_together = last.declaration is ops.cluster_barrier
             body.ops = self.kernel.body.ops[: -1 if leaves_together else None]
             cx.run(body)
-            self._wake(cx, _EXIT, [])
+            if last not in self.sites:
+                self._wake(cx, _EXIT, [])
             if leaves_together:
                 cluster_barrier(cx, last["relaxed"])
         code.ret_void()
@@ -118,8 +123,9 @@ class Workers:
         self._wake(cx, _FIRST_SITE + list(self.sites).index(op), _captures(self.kernel, op)[1])
         self._trade(cx, idle, busy)
         cx.run(op.regions[0])
-        self._meet(cx)
-        self._trade(cx, busy, idle)
+        if not self._ends_kernel(op):
+            self._meet(cx)
+            self._trade(cx, busy, idle)
         return [cx[value] for value in op.regions[0].yielded]
 
     def wake_for_cluster_barrier(self, cx: Emitter) -> None:
@@ -161,7 +167,7 @@ class Workers:
 
         def run(site: Op) -> list[Any]:
             self._emit_groups(cx, site, parameters)
-            return [self._next_command(cx)]
+            return [code.i32(_EXIT) if self._ends_kernel(site) else self._next_command(cx)]
 
         for number, site in enumerate(self.sites, _FIRST_SITE):
             (command,) = code.choose(code.equal(command, number), partial(run, site), partial(list, [command]))
@@ -186,8 +192,9 @@ class Workers:
             cases = [(below(stop), partial(self._emit_worker, cx, site, index, parameters)) for stop, index in inside]
             idle = [(None, lambda: None)] * (not inside or inside[-1][0] < warps.stop)
             _one_of(cx, [*cases, *idle])
-            self._meet(cx)
-            self._trade(cx, budget, budgets.FEWEST)
+            if not self._ends_kernel(site):
+                self._meet(cx)
+                self._trade(cx, budget, budgets.FEWEST)
 
         cx.annotate(Note(site.location, site.name))
         cases, first = [], self.own

@@ -142,11 +142,15 @@ def _wgmma(cx: Emitter, op: Op) -> Registers:
     if op["use_accumulator"] is not None:
         total = {key: code.op("select", adds, value, zero) for key, value in total.items()}
     # One instruction's tile at a time, so that the short sums take few registers.
+    spare = [zero] * len(total)
     for tile in product.tiles:
         for first in range(0, len(product.depths), steps):
             depths = product.depths[first : first + steps]
-            (part,) = _wait(cx, 0, [product.start(dict.fromkeys(total, zero), code.constant(I1, 0), [tile], depths)])
-            total |= {key: code.op("fadd", total[key], value) for key, value in part.items()}
+            reused = dict(zip(product.keys(*tile), spare))
+            (part,) = _wait(cx, 0, [product.start(reused, code.constant(I1, 0), [tile], depths)])
+            spare = [part[key] for key in reused]
+            sums = _to_hardware(cx, [code.op("fadd", total[key], value) for key, value in part.items()])
+            total.update(zip(part, _from_hardware(cx, _pinned(cx, sums), zero.type)))
     return total
 
 
