@@ -36,7 +36,9 @@ def expect_dtype(name: str, view: ArrayView, allowed: Iterable[Any]) -> None:
 
 
 def reshaped(view: ArrayView, shape: Sequence[int], strides: Sequence[int]) -> ArrayView:
-    return ArrayView(view.address, view.dtype, tuple(shape), tuple(strides), view.device, view.owner, view.stream, view.writable)
+    return ArrayView(
+        view.address, view.dtype, tuple(shape), tuple(strides), view.device, view.owner, view.stream, view.writable
+    )
 
 
 def transposed(view: ArrayView) -> ArrayView:

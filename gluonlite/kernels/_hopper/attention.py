@@ -76,7 +76,9 @@ def attend(
 ) -> Any:
     """Fills `out` and `lse`. Returns the compiled kernel."""
     (batch, heads, queries, dim), keys, size = q.shape, k.shape[2], q.dtype.itemsize
-    consumers, columns, cluster, in_registers = choice or _choose(batch * heads, queries, keys, dim, causal, device.multiprocessors)
+    consumers, columns, cluster, in_registers = choice or _choose(
+        batch * heads, queries, keys, dim, causal, device.multiprocessors
+    )
     height, slots = ROWS * consumers * cluster, device.multiprocessors // cluster
     tiles = batch * heads * cdiv(queries, height)
     paired = causal and tiles > slots

@@ -264,8 +264,6 @@ def _consume(self: Any, out: Any, lse: Any) -> None:
             total = hopper.warpgroup_mma(pending, self.block(turn), total, use_acc=adds)
             self.store(out, lse, tile, corner, total, peak, sums)
         tile += 1
-    if self.index == 0:
-        self.take_turn()  # the last one was passed to nobody
     tma.store_wait(0)
 
 

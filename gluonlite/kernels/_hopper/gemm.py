@@ -11,8 +11,8 @@ from gluonlite.kernels._finish import Finish, aligned, sum_into
 from gluonlite.kernels._hopper import gemm_kernel, gemm_tiling
 from gluonlite.kernels._hopper.gemm_schedule import plan_for, relay_for
 from gluonlite.kernels._hopper.gemm_tiling import STEP_BYTES, Tiling
-from gluonlite.kernels._operands import has_aligned_rows, padded, transposed, with_aligned_rows
 from gluonlite.kernels._hopper.tiles import describe
+from gluonlite.kernels._operands import has_aligned_rows, padded, transposed, with_aligned_rows
 
 _BAND_ROWS = 2048
 """Tiles that run at the same time then cover about a square, which needs the least of `a` and `b` in L2."""

@@ -38,7 +38,9 @@ class Operand:
     def load(self, batch: Any, outer: Any, depth: Any, barrier: Any, stage: Any, policy: gl.constexpr) -> None:
         batch = gl.minimum(batch, self.descriptor.shape[0] - 1)  # one matrix may serve the whole batch
         corner = [batch, outer, depth] if self.along_k else [batch, depth, outer]
-        tma.async_load(self.descriptor, corner, barrier, self.stages.index(stage), multicast=True, eviction_policy=policy)
+        tma.async_load(
+            self.descriptor, corner, barrier, self.stages.index(stage), multicast=True, eviction_policy=policy
+        )
 
     @gluon.jit
     def tile(self, stage: Any) -> Any:
@@ -84,7 +86,9 @@ def _consume(a: Any, b: Any, out: Any, staging: Any, ring: Any, schedule: Any, r
     LAG: gl.constexpr = 0 if tiling.imprecise_depth else 1
     WIDTH: gl.constexpr = tiling.columns if LAG or tiling.columns < 256 else 128
     instruction: gl.constexpr = [16, WIDTH, 256 // a.descriptor.dtype.primitive_bitwidth]
-    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [gl.num_warps(), 1], instruction, staging.layout.cga_layout)
+    layout: gl.constexpr = gl.NVMMADistributedLayout(
+        [3, 0], [gl.num_warps(), 1], instruction, staging.layout.cga_layout
+    )
     total = gl.zeros(SHAPE, gl.float32, layout)
     rounded, corner, unstored = gl.zeros(SHAPE, out.dtype, layout), (0, 0, 0), False
     turn = 0
@@ -107,7 +111,9 @@ def _consume(a: Any, b: Any, out: Any, staging: Any, ring: Any, schedule: Any, r
             if tiling.overlap and unstored and count < PANELS:
                 for panel in gl.static_range(PANELS):
                     if count == panel:
-                        _store_panel(out, _free_buffer(staging, panel, PANELS), rounded, corner, panel, tiling.out_policy)
+                        _store_panel(
+                            out, _free_buffer(staging, panel, PANELS), rounded, corner, panel, tiling.out_policy
+                        )
             turn += 1
         if LAG:
             total = hopper.warpgroup_mma_wait(0, [total])
@@ -153,7 +159,10 @@ def gemm(
     ring = Ring.create(tiling.stages, 1)
     schedule = Schedule(*plan, tiling)  # type: ignore[call-arg]
     gl.warp_specialize(
-        [(_consume, (left, right, out, staging, ring, schedule, relay, finish)), (_produce, (left, right, ring, schedule))],
+        [
+            (_consume, (left, right, out, staging, ring, schedule, relay, finish)),
+            (_produce, (left, right, ring, schedule)),
+        ],
         [1],
         [PRODUCER_REGISTERS] if tiling.rows * tiling.columns > 128 * 64 else None,
     )

@@ -50,7 +50,9 @@ def tail_steps(tiles: int, slots: int, steps: int) -> int:
 
 
 @functools.lru_cache(maxsize=1024)
-def plan_for(tiling: Any, batch: int, M: int, N: int, steps: int, multiprocessors: int, band_rows: int) -> tuple[int, Plan]:
+def plan_for(
+    tiling: Any, batch: int, M: int, N: int, steps: int, multiprocessors: int, band_rows: int
+) -> tuple[int, Plan]:
     """The grid, and the plan."""
     rows, slots = tiling.rows * tiling.cluster, multiprocessors // tiling.cluster
     down, across = cdiv(M, rows), cdiv(N, tiling.columns)
@@ -118,12 +120,18 @@ class Schedule:
         column = within // height
         if top > 0 and top // self.band % 2:  # turning back starts on the part of `b` that L2 still has
             column = self.across - 1 - column
-        return matrix, (top + within % height) * self.tiling.rows * gl.num_ctas(), column * self.tiling.columns, first, last
+        return (
+            matrix,
+            (top + within % height) * self.tiling.rows * gl.num_ctas(),
+            column * self.tiling.columns,
+            first,
+            last,
+        )
 
 
 @gluon.jit
 def _places(relay: Any, tile: Any, like: Any) -> Any:
-    """Where a tile's sums go, in panels of 8 columns so that a warp's accesses are contiguous, and each block's flag."""
+    """Where a tile's sums go, in panels of 8 columns to keep a warp's accesses together, and each block's flag."""
     ROWS: gl.constexpr = like.shape[0]
     rows = gl.arange(0, ROWS, gl.SliceLayout(1, like.type.layout))[:, None]
     columns = gl.arange(0, like.shape[1], gl.SliceLayout(0, like.type.layout))[None, :]

@@ -20,6 +20,7 @@ _OUTPUTS_PER_CYCLE = 32  # that the tensor cores take through one step
 _STORED_PER_CYCLE = 16
 _LOADED_BYTES_PER_CYCLE = 60
 _STRADDLING_BYTES_PER_CYCLE = 38  # where the rows of a tile each touch two lines of L2
+_MEMORY_BYTES_PER_CYCLE = 17
 _CLUSTER_CYCLES = 600
 _SECOND_KERNEL_CYCLES = 6000
 _L2_BYTES = 40 << 20
@@ -67,7 +68,10 @@ def fitted(rows: int, columns: int, out_bytes: int, shared_bytes: int, **choices
 
 def _estimates(problem: Problem, multiprocessors: int, shared_bytes: int) -> Iterator[tuple[float, Tiling]]:
     batch, M, N, steps, out_bytes, imprecise_depth, straddles = problem
-    for rows, columns, cluster, parts in itertools.product((128, 64), (256, 192, 128, 64), (1, 2), (1, 2, 4, 8, 16, 32)):
+    from_memory = batch * (M + N) * steps * STEP_BYTES / (_MEMORY_BYTES_PER_CYCLE * multiprocessors)
+    for rows, columns, cluster, parts in itertools.product(
+        (64, 128), (256, 192, 128, 64), (1, 2), (1, 2, 4, 8, 16, 32)
+    ):
         tiles, slots = batch * parts * cdiv(M, rows * cluster) * cdiv(N, columns), multiprocessors // cluster
         if parts > 1 and (tiles > slots or parts > steps):
             continue
@@ -83,6 +87,7 @@ def _estimates(problem: Problem, multiprocessors: int, shared_bytes: int) -> Ite
         tail = tail_steps(tiles, slots, steps)
         stream = overlap and min(tail, steps - tail) >= 2 * HANDOVER_STEPS
         cycles = (rounds * cdiv(steps, parts) - (tail - HANDOVER_STEPS) * stream) * step
+        cycles = max(cycles, from_memory) + cycles / 16  # loads and MMAs never overlap perfectly
         cycles += store * (1 if overlap else rounds) + _CLUSTER_CYCLES * (cluster > 1)
         cycles += (_SECOND_KERNEL_CYCLES + store) * (parts > 1)
         choices = {"cluster": cluster, "parts": parts, "overlap": overlap, "stream": stream}
