@@ -7,6 +7,8 @@ It needs torch and Triton 3.6. `launch` and `start` also need a Hopper GPU.
 
 import argparse
 import compileall
+import ctypes
+import functools
 import importlib.util
 import itertools
 import os
@@ -17,6 +19,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import PIPE
 
 import torch
 
@@ -69,11 +72,17 @@ def to_cubin(contender, kernel, arguments, num_warps):
     return triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": num_warps}).asm["cubin"]
 
 
+def wait_for_turn():
+    print("ready", flush=True)
+    input()
+
+
 def time_compile(contender, folder, name, steps):
     """Seconds from source to cubin, in a process that has compiled one other, small kernel."""
     kernels = load_kernels(contender, folder)
     to_cubin(contender, kernels.add, *call_of(kernels, "add", "cpu"))
-    call = call_of(kernels, name, "cpu", int(steps))
+    call = call_of(kernels, name, "cpu", steps)
+    wait_for_turn()
     began = time.perf_counter()
     to_cubin(contender, getattr(kernels, name), *call)
     return time.perf_counter() - began
@@ -82,6 +91,7 @@ def time_compile(contender, folder, name, steps):
 def time_start(contender, folder):
     """Seconds from the import to the end of the GEMM's first launch, in a process where torch is running."""
     torch.randn(8, device="cuda", dtype=torch.bfloat16).cpu()
+    wait_for_turn()
     began = time.perf_counter()
     kernels = load_kernels(contender, folder)
     (a, b, c, stages), num_warps = call_of(kernels, "gemm", "cuda")
@@ -92,22 +102,29 @@ def time_start(contender, folder):
     return elapsed
 
 
-def in_new_process(function, contender, folder, *arguments):
-    """Call one of the two functions above, with both disk caches in `folder`."""
-    caches = {"GLUONLITE_CACHE_DIR": f"{folder}/gluonlite", "TRITON_CACHE_DIR": f"{folder}/triton"}
-    program = f"import overhead; print(overhead.{function.__name__}{(contender, folder, *arguments)!r})"
-    result = subprocess.run(
-        [sys.executable, "-c", program], cwd=HERE, env=os.environ | caches, stdout=subprocess.PIPE, check=True
-    )
-    return float(result.stdout.split()[-1])
+def in_new_processes(function, calls):
+    """Each contender's results from one of the two functions above, given (contender, folder, ...) for each call.
+
+    The processes start together, since importing torch is slow, and then take turns. `folder` holds the disk caches.
+    """
+    processes, times = [], {contender: [] for contender in PACKAGES}
+    for call in calls:
+        caches = {"GLUONLITE_CACHE_DIR": f"{call[1]}/gluonlite", "TRITON_CACHE_DIR": f"{call[1]}/triton"}
+        command = [sys.executable, "-c", f"import overhead; print(overhead.{function.__name__}{call!r})"]
+        processes.append(
+            subprocess.Popen(command, cwd=HERE, env=os.environ | caches, stdin=PIPE, stdout=PIPE, text=True)
+        )
+    if any(process.stdout.readline() != "ready\n" for process in processes):
+        sys.exit("a process failed before its turn")
+    for call, process in zip(calls, processes):
+        times[call[0]].append(float(process.communicate("go\n")[0]))
+    return times
 
 
 def cold_compile_s(name, steps=0, turns=3):
-    times = {contender: [] for contender in PACKAGES}
-    for _, contender in itertools.product(range(turns), PACKAGES):
-        with tempfile.TemporaryDirectory() as folder:
-            times[contender].append(in_new_process(time_compile, contender, folder, name, steps))
-    return times
+    with tempfile.TemporaryDirectory() as root:
+        calls = [(contender, tempfile.mkdtemp(dir=root), name, steps) for contender in list(PACKAGES) * turns]
+        return in_new_processes(time_compile, calls)
 
 
 def report(what, times, unit):
@@ -130,20 +147,42 @@ def launches(kernels):
     }
 
 
+def bare_launch(kernels):
+    """The driver's own call for the first case, with every argument ready: the floor under both contenders."""
+    from cuda.bindings import driver
+
+    x = torch.zeros(1024, device="cuda")
+    module = driver.cuModuleLoadData(kernels.add.warmup(x, x, x, 1024, BLOCK=512).asm["cubin"])[1]
+    function = driver.cuModuleGetFunction(module, b"add")[1]
+    values = [ctypes.c_void_p(x.data_ptr())] * 3 + [ctypes.c_int(1024)]
+    pointers = (ctypes.c_void_p * 4)(*map(ctypes.addressof, values))
+    launch_kernel = ctypes.CDLL("libcuda.so.1").cuLaunchKernel
+    run = functools.partial(launch_kernel, ctypes.c_void_p(int(function)), 2, 1, 1, 128, 1, 1, 0, None, pointers, None)
+    run.keeps_alive = x, values
+    assert run() == 0
+    return run
+
+
+def host_us(runs, turns=21, calls=500):
+    """Each turn is too short to fill the driver's queue, so the host never waits for the GPU."""
+    times = {name: [] for name in runs}
+    for _, (name, run) in itertools.product(range(turns), runs.items()):
+        torch.cuda.synchronize()
+        began = time.perf_counter()
+        for _ in range(calls):
+            run()
+        times[name].append((time.perf_counter() - began) / calls * 1e6)
+    return times
+
+
 def launch():
     with tempfile.TemporaryDirectory() as folder:
-        cases = {contender: launches(load_kernels(contender, folder)) for contender in PACKAGES}
+        kernels = {contender: load_kernels(contender, folder) for contender in PACKAGES}
+        cases = {contender: launches(module) for contender, module in kernels.items()}
         for what in cases["gluonlite"]:
-            runs = {contender: cases[contender][what] for contender in PACKAGES}
-            times = {contender: [] for contender in runs}
-            # Each turn is too short to fill the driver's queue, so the host never waits for the GPU.
-            for _, (contender, run) in itertools.product(range(21), runs.items()):
-                torch.cuda.synchronize()
-                began = time.perf_counter()
-                for _ in range(500):
-                    run()
-                times[contender].append((time.perf_counter() - began) / 500 * 1e6)
-            report(what, times, "µs")
+            report(what, host_us({contender: cases[contender][what] for contender in PACKAGES}), "µs")
+        floor = statistics.median(host_us({"bare": bare_launch(kernels["gluonlite"])})["bare"])
+        print(f"{'cuLaunchKernel alone, 3 pointers':46} {floor:8.3g} µs", flush=True)
 
 
 def compile():
@@ -157,12 +196,10 @@ def scaling():
 
 
 def start():
-    compileall.compile_dir(HERE.parent / "gluonlite", quiet=1)  # As installing it does.
     with tempfile.TemporaryDirectory() as folder:
-        times = {
-            contender: [in_new_process(time_start, contender, folder) for _ in range(4)][1:] for contender in PACKAGES
-        }
-    report("import to first launch, warm cache", times, "s")
+        times = in_new_processes(time_start, [(contender, folder) for contender in list(PACKAGES) * 4])
+    # The first turn fills the cache.
+    report("import to first launch, warm cache", {contender: turns[1:] for contender, turns in times.items()}, "s")
 
 
 if __name__ == "__main__":
@@ -175,5 +212,6 @@ if __name__ == "__main__":
     if not set(chosen) <= set(runnable):
         parser.error(f"this machine can run {', '.join(runnable)}")
     print(f"{torch.cuda.get_device_name() if has_gpu else 'no GPU':46} {'gluonlite':>11} {'Gluon':>11} {'ratio':>8}")
+    compileall.compile_dir(HERE.parent / "gluonlite", quiet=1)  # As installing it does.
     for name in chosen:
         parts[name]()

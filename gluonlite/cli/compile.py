@@ -105,7 +105,7 @@ def _from_python(source: str, assignments: list[str], target: str | None) -> Com
     if malformed := [text for text in assignments if "=" not in text]:
         raise LaunchError(f"{malformed[0]!r} is not an argument", fix="write NAME=VALUE")
     texts = dict(text.split("=", 1) for text in assignments)
-    options.check_names(texts.keys() - set(function.arg_names), name, function.arg_names)
+    options.check({key: text for key, text in texts.items() if key not in function.arg_names}, name, function.arg_names)
     signature = {
         item.name: _argument(function, item, texts.pop(item.name, None), scope) for item in function.parameters
     }

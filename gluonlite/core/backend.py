@@ -78,7 +78,9 @@ class Device:
 
 
 Launcher = Callable[[int, int, int, int, list[Any]], None]
-"""Queues one launch, given the grid's three extents in clusters, the stream, and a value for each parameter."""
+"""Queues one launch, given the grid's three extents in clusters, the stream, and a value for each parameter.
+It may change the list.
+"""
 
 
 class Compiler(abc.ABC):

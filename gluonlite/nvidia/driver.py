@@ -113,9 +113,9 @@ _map_buffer = _MapBuffer()
 
 
 @functools.cache
-def _encode_tiled() -> Any:
-    """`cuTensorMapEncodeTiled` itself. The bindings' wrapper takes longer than a whole launch to convert its lists."""
-    return ctypes.CFUNCTYPE(ctypes.c_int)(_call("cuGetProcAddress", b"cuTensorMapEncodeTiled", 12000, 0))
+def _raw(name: str) -> Any:
+    """The driver's own function, for the two calls whose wrappers in the bindings would be most of a launch."""
+    return ctypes.CFUNCTYPE(ctypes.c_int)(_call("cuGetProcAddress", name.encode(), 12000, 0))
 
 
 @functools.cache
@@ -142,7 +142,11 @@ def tensor_map_encoder(
     fill_nan: bool,
 ) -> Callable[[int], bytes]:
     """A function from an address to the 128 bytes that TMA reads. Sequences are innermost first; it has no stride."""
-    rank, (kind, *modes), encode_tiled = len(extents), _map_codes(element, swizzle_bytes, fill_nan), _encode_tiled()
+    rank, (kind, *modes), encode_tiled = (
+        len(extents),
+        _map_codes(element, swizzle_bytes, fill_nan),
+        _raw("cuTensorMapEncodeTiled"),
+    )
     wide, narrow = f"{rank}Q", f"{rank}I"
     tables = struct.pack(wide, *extents), struct.pack(wide, *strides_bytes, 0), struct.pack(narrow, *box)
     rest = *tables, struct.pack(narrow, *[1] * rank), *modes
@@ -160,48 +164,62 @@ def tensor_map_encoder(
     return encode
 
 
-class _LaunchBuffer(threading.local):
-    """Memory for one thread's launches of one kernel: a `CUlaunchConfig`, then the parameters.
+class _LaunchConfig(ctypes.Structure):
+    """`CUlaunchConfig`, as in cuda.h."""
 
-    One `pack_into` fills it, which is several times quicker than building the bindings' objects for each launch.
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_size_t),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
+class _LaunchBuffer(threading.local):
+    """Memory for one thread's launches of one kernel, and the driver call that reads it.
+
+    The parameters lie just before the configuration, so that one `pack_into` sets them and the grid. That is several
+    times quicker than building the bindings' objects for each launch.
     """
 
-    CONFIG = "7IPPI0P"  # Grid, block, shared bytes, stream, attributes and their count, as in cuda.h.
-
-    def __init__(self, codes: list[str]) -> None:
-        ends = [struct.calcsize(self.CONFIG + "".join(codes[: count + 1])) for count in range(len(codes))]
-        memory = (ctypes.c_uint64 * (struct.calcsize(self.CONFIG + "".join(codes) + "0P") // 8))()
-        base = ctypes.addressof(memory)
-        self.pointers = (ctypes.c_void_p * len(codes))(
-            *(base + end - struct.calcsize(code) for end, code in zip(ends, codes))
-        )
-        self.parts = memory, _cuda().CUlaunchConfig(base), ctypes.addressof(self.pointers) if codes else 0
+    def __init__(self, function: Any, metadata: Metadata) -> None:
+        cuda, codes = _cuda(), [code for _, code in metadata.parameters]
+        *ends, size = (struct.calcsize("".join(codes[: count + 1])) for count in range(len(codes) + 1))
+        config_offset, pack = -(-size // 8) * 8, struct.Struct("".join(codes) + "0P3I").pack_into
+        memory = ctypes.create_string_buffer(config_offset + ctypes.sizeof(_LaunchConfig))
+        starts = [ctypes.addressof(memory) + end - struct.calcsize(code) for end, code in zip(ends, codes)]
+        pointers = (ctypes.c_void_p * len(codes))(*starts)
+        config = _LaunchConfig.from_buffer(memory, config_offset)
+        config.block, config.shared_bytes = (metadata.threads, 1, 1), metadata.shared
+        # The cluster's size is compiled into the kernel, so dependent launch is the only attribute.
+        if metadata.launch_pdl:
+            self._attribute = attribute = cuda.CUlaunchAttribute()
+            attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            attribute.value.programmaticStreamSerializationAllowed = 1
+            config.attributes, config.attribute_count = attribute.getPtr(), 1
+        arguments = ctypes.byref(config), ctypes.c_void_p(int(function)), pointers, None
+        self.parts = functools.partial(pack, memory, 0), config, functools.partial(_raw("cuLaunchKernelEx"), *arguments)
 
 
 def _launcher(number: int, function: Any, metadata: Metadata) -> Launcher:
-    cuda = _cuda()
-    codes = [code for _, code in metadata.parameters]
-    buffer, pack = _LaunchBuffer(codes), struct.Struct(_LaunchBuffer.CONFIG + "".join(codes)).pack_into
-    context, current_context, launch_kernel = _context(number), cuda.cuCtxGetCurrent, cuda.cuLaunchKernelEx
-    threads, shared, num_ctas = metadata.threads, metadata.shared, metadata.num_ctas
-    # The cluster's size is compiled into the kernel, so dependent launch is the only attribute.
-    attribute = cuda.CUlaunchAttribute()
-    attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    attribute.value.programmaticStreamSerializationAllowed = 1
-    attributes, count = (attribute.getPtr(), 1) if metadata.launch_pdl else (0, 0)
+    buffer, num_ctas = _LaunchBuffer(function, metadata), metadata.num_ctas
+    context, current_context = _context(number), _cuda().cuCtxGetCurrent
 
     def launch(x: int, y: int, z: int, stream: int, values: list[Any]) -> None:
-        memory, config, parameters = buffer.parts
-        pack(memory, 0, x * num_ctas, y, z, threads, 1, 1, shared, stream, attributes, count, *values)
+        pack, config, launch_kernel = buffer.parts
+        values += x * num_ctas, y, z
+        pack(*values)
+        config.stream = stream
         if current_context()[1] == context:
-            (status,) = launch_kernel(config, function, parameters, 0)
+            status = launch_kernel()
         else:
             with _on(number):
-                (status,) = launch_kernel(config, function, parameters, 0)
+                status = launch_kernel()
         if status:
-            raise _failure(f"launching {metadata.name}", status)
+            raise _failure(f"launching {metadata.name}", _cuda().CUresult(status))
 
-    launch.keeps_alive = attribute  # type: ignore[attr-defined]
     return launch
 
 

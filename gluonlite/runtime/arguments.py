@@ -44,10 +44,6 @@ class Kind:
         self.argument, self.places, self.streams, self.is_stand_in = argument, places, streams, is_stand_in
 
 
-class Missing:
-    """Stands for an argument that was left out. Reading it fails."""
-
-
 Reader = Callable[[Any, list[Any]], Kind]
 
 
@@ -128,8 +124,6 @@ class Readers(dict[type, Reader]):
         self._pointers: dict[tuple[str, Place, StreamSource | None, bool], Kind] = {}
 
     def __missing__(self, cls: type) -> Reader:
-        if cls is Missing:
-            raise KeyError(self._parameter.name)
         self[cls] = reader = _constant_reader(cls) if self._parameter.is_constexpr else self._choose(cls)
         return reader
 
@@ -173,16 +167,21 @@ class Readers(dict[type, Reader]):
         return self._pointers[key]
 
     def _torch_reader(self) -> Reader:
-        known: dict[tuple[Any, int, bool], Kind] = {}
+        known: dict[
+            Any, dict[int, dict[int, Kind]]
+        ] = {}  # By dtype, GPU and misalignment, which beats hashing a tuple.
 
         def read(tensor: Any, values: list[Any]) -> Kind:
-            number = tensor.get_device()
-            if number < 0:
-                return self._read_array(tensor, values)
-            address = tensor.data_ptr()
-            key = tensor.dtype, number, not address % _DIVISOR
+            try:
+                kind = known[tensor.dtype][tensor.get_device()][(address := tensor.data_ptr()) & _DIVISOR - 1]
+            except KeyError:
+                kind = self._read_array(tensor, values)
+                if tensor.is_cuda:
+                    by_gpu = known.setdefault(tensor.dtype, {})
+                    by_gpu.setdefault(tensor.get_device(), {})[tensor.data_ptr() & _DIVISOR - 1] = kind
+                return kind
             values.append(address)
-            return known.get(key) or known.setdefault(key, self._read_array(tensor, []))
+            return kind
 
         return read
 

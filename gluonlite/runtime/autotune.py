@@ -18,7 +18,7 @@ from gluonlite.runtime.arguments import constant_kind
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import Gpu
 from gluonlite.runtime.fingerprint import Fingerprint, compiler_version
-from gluonlite.runtime.jit import GluonJITFunction, Launchable
+from gluonlite.runtime.jit import WARMUP, GluonJITFunction, Launchable
 
 
 @dataclass(eq=False)
@@ -69,11 +69,11 @@ class Heuristics(_Decorator):
         super().__init__(fn)
         self.values = values
 
-    def _launch(self, grid: Any, warmup: bool, /, *args: Any, **kwargs: Any) -> CompiledKernel:
+    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> CompiledKernel:
         known = self._by_name(args, kwargs)
         for name, rule in self.values.items():
             known[name] = kwargs[name] = rule(known)
-        return self.fn._launch(grid, warmup, *args, **kwargs)
+        return self.fn._launch(grid, *args, **kwargs)
 
 
 class _Call(NamedTuple):
@@ -127,14 +127,14 @@ class Autotuner(_Decorator):
         self._tuned_names = {name for config in self.configs for name in config.kwargs}
         self._lock = threading.RLock()
 
-    def _launch(self, grid: Any, warmup: bool, /, *args: Any, **kwargs: Any) -> CompiledKernel:
+    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> CompiledKernel:
         if not self._tuned_names.isdisjoint(kwargs):
             names = ", ".join(sorted(self._tuned_names & kwargs.keys()))
             raise LaunchError(
                 f"the launch passes {names}, which autotune chooses", fix="leave that to the configurations"
             )
         call = _Call(grid, args, kwargs, self._by_name(args, kwargs))
-        if warmup:
+        if grid is WARMUP:
             return next(iter(self._compile(self._candidates(call), call).values()))
         typed = [_array_in(argument) for argument in call.by_name.values()]
         problem = (
@@ -153,7 +153,7 @@ class Autotuner(_Decorator):
         keywords = config.all_kwargs() | call.kwargs
         if config.pre_hook:
             config.pre_hook(call.by_name | keywords)
-        return self.fn._launch(call.grid, warmup, *call.args, **keywords)
+        return self.fn._launch(WARMUP if warmup else call.grid, *call.args, **keywords)
 
     def _candidates(self, call: _Call) -> list[Config]:
         configs, positional = self.configs, dict(zip(self.arg_names, call.args))

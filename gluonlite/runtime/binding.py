@@ -10,67 +10,96 @@ from typing import Any
 from gluonlite.core.errors import Error, LaunchError
 from gluonlite.core.function import JitFunction
 from gluonlite.runtime import options
-from gluonlite.runtime.arguments import Kind, Missing, Readers
+from gluonlite.runtime.arguments import Readers
 
-Bound = tuple[tuple[Any, ...], tuple[Kind, ...], list[Any], dict[str, Any]]
-"""Each parameter's argument; the kind of each; the values to pass; and the keywords that name no parameter."""
+_Parameter = inspect.Parameter
 
-_EMPTY = inspect.Parameter.empty
+# A loop over the parameters would double the cost of a launch, so each kernel gets this with the loop written out.
+# Its parameters are positional only, which keeps Python from raising errors of its own about the user's keywords.
+_ENTRY = """
+def entry(grid, {positional} /, *rest, {num_warps} **keywords):
+    {by_keyword}
+    arguments, values = ({arguments}), []
+    try:
+        kinds = ({kinds})
+    except Exception as error:
+        raise explain(arguments, error) from None
+    {surplus}
+    return launch(grid, arguments, kinds, values, num_warps, keywords)
+"""
+
+
+class _Missing:
+    """Stands for an argument that was left out."""
 
 
 class Binder:
-    """`bind(*args, **kwargs)` gives a `Bound`. Whatever it raises, `explain` turns into an error for the user."""
+    """Reads the arguments of one kernel."""
 
     def __init__(self, function: JitFunction, unspecialized: Container[str], unaligned: Container[str]) -> None:
-        self._name, self._signature = function.name, function.signature
+        self._name, self._parameters = function.name, function.signature.parameters
         self._readers, self.defaults = {}, {}
         for parameter in function.parameters:
             name = parameter.name
             if name in options.SHARED_WITH_PARAMETERS:
                 parameter = dataclasses.replace(parameter, is_constexpr=True)
                 self.defaults[name] = options.default_of(name)
-            if parameter.default is not _EMPTY:
+            if parameter.default is not _Parameter.empty:
                 self.defaults[name] = parameter.default
-            self._readers[name] = Readers(
-                parameter, by_value=name not in unspecialized, by_alignment=name not in unaligned
-            )
-        self.bind = self._generate()
+            by_value, by_alignment = name not in unspecialized, name not in unaligned
+            self._readers[name] = Readers(parameter, by_value=by_value, by_alignment=by_alignment)
+            self._readers[name][_Missing] = self._refuse_missing
 
-    def _generate(self) -> Callable[..., Bound]:
-        """A function with the kernel's own signature, since nothing matches arguments as fast as Python does."""
-        bare = [item.replace(annotation=_EMPTY, default=_EMPTY) for item in self._signature.parameters.values()]
-        if any(item.kind is item.VAR_KEYWORD for item in bare):
-            raise LaunchError(f"`{self._name}` takes **keywords, so it cannot be launched", fix="name its parameters")
-        signature = inspect.Signature([*bare, inspect.Parameter("__options", inspect.Parameter.VAR_KEYWORD)])
-        names = "".join(f"{name}, " for name in self._readers)
-        kinds = "".join(f"__read_{name}[__type({name})]({name}, __values), " for name in self._readers)
-        scope: dict[str, Any] = {f"__read_{name}": readers for name, readers in self._readers.items()}
-        scope["__type"] = type
-        exec(f"def bind{signature}: __values = []; return ({names}), ({kinds}), __values, __options", scope)
-        bind = scope["bind"]
-        # Every parameter gets a default, so that one which is an option may come before one that has none.
-        bind.__kwdefaults__ = dict.fromkeys(self._readers, Missing()) | self.defaults
-        positional = [item.name for item in bare if item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)]
-        bind.__defaults__ = tuple(bind.__kwdefaults__[name] for name in positional)
-        return bind
+    def entry(self, launch: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of the grid and the user's arguments. It calls `launch` with the grid, each parameter's argument,
+        the kind of each, the values to pass, `num_warps`, and the keywords that are left."""
+        missing = _Missing()
+        scope = {"launch": launch, "explain": self._explain, "refuse_surplus": self._refuse_surplus, "missing": missing}
+        scope["num_warps"] = None  # For when a parameter of the kernel takes that keyword.
+        positional, by_keyword, variables = [], [], []
+        for number, (name, parameter) in enumerate(self._parameters.items()):
+            if parameter.kind is _Parameter.VAR_KEYWORD:
+                raise LaunchError(
+                    f"`{self._name}` takes **keywords, so it cannot be launched", fix="name its parameters"
+                )
+            variable = "rest" if parameter.kind is _Parameter.VAR_POSITIONAL else f"argument{number}"
+            variables.append(variable)
+            scope |= {f"read_{variable}": self._readers[name], f"default{number}": self.defaults.get(name, missing)}
+            assignment = f"{variable} = keywords.pop({name!r}, default{number})"
+            if parameter.kind is _Parameter.KEYWORD_ONLY:
+                by_keyword.append(assignment)
+            elif variable != "rest":
+                positional.append(f"{variable}=missing, ")
+                by_keyword.append(f"if {variable} is missing: {assignment}")
+        source = _ENTRY.format(
+            positional="".join(positional),
+            num_warps="" if "num_warps" in self._parameters else "num_warps=None,",
+            by_keyword="\n    ".join(by_keyword),
+            arguments="".join(f"{variable}, " for variable in variables),
+            kinds="".join(f"read_{variable}[type({variable})]({variable}, values), " for variable in variables),
+            surplus="" if "rest" in variables else "if rest: refuse_surplus(rest)",
+        )
+        # Code that claims to be in this file is passed over when errors look for the user's line.
+        exec(compile(source, f"{__file__} ({self._name})", "exec"), scope)
+        return scope["entry"]  # type: ignore[return-value]
 
-    def explain(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Error:
-        """Go over a failed call slowly."""
-        keywords = {name: value for name, value in kwargs.items() if name in self._readers}
-        options.check_names(kwargs.keys() - keywords.keys(), self._name, self._readers)
-        fix = f"its parameters are {', '.join(self._readers) or 'none'}"
-        try:
-            given = self.defaults | self._signature.bind_partial(*args, **keywords).arguments
-        except TypeError as mismatch:
-            return LaunchError(f"bad launch of `{self._name}`: {mismatch}", fix=fix)
-        for name, readers in self._readers.items():
-            if name not in given and self._signature.parameters[name].kind is not inspect.Parameter.VAR_POSITIONAL:
-                return LaunchError(f"`{self._name}` is launched without its argument `{name}`", fix=fix)
+    def _mismatch(self, problem: str) -> LaunchError:
+        return LaunchError(problem, fix=f"its parameters are {', '.join(self._parameters) or 'none'}")
+
+    def _refuse_missing(self, value: Any, values: list[Any]) -> Any:
+        raise self._mismatch("it is not given")
+
+    def _refuse_surplus(self, rest: tuple[Any, ...]) -> None:
+        raise self._mismatch(f"`{self._name}` is given {len(rest)} too many positional arguments")
+
+    def _explain(self, arguments: tuple[Any, ...], error: Exception) -> Exception:
+        """Read the arguments again one by one, to find the one that raised `error`."""
+        for (name, readers), argument in zip(self._readers.items(), arguments):
             try:
-                readers[type(given.get(name))](given.get(name), [])
+                readers[type(argument)](argument, [])
             except Error as refusal:
                 summary = f"argument `{name}` of `{self._name}`: {refusal.summary}"
                 return type(refusal)(summary, cause=refusal.cause, fix=refusal.fix)
             except Exception as failure:
                 return LaunchError(f"argument `{name}` of `{self._name}` cannot be read", cause=repr(failure))
-        return LaunchError(f"bad options for `{self._name}`", cause=repr(error), fix="pass numbers, booleans and names")
+        return error

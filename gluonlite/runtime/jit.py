@@ -32,7 +32,9 @@ from gluonlite.runtime.fingerprint import Fingerprint, Watch
 
 Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 
-_PADDING = {1: (1, 1), 2: (1,), 3: ()}
+WARMUP: Any = object()
+"""The grid of a launch that only compiles."""
+
 _records: dict[int, list[CompiledKernel]] = {}
 
 
@@ -45,6 +47,8 @@ class Plan:
     watches: list[Watch]
     stream: StreamSource
     max_grid: tuple[int, int, int]
+    scratch_bytes: int
+    """For each cluster."""
     launch: Launcher | None = None
 
 
@@ -57,15 +61,15 @@ class Launchable:
 
     def __getitem__(self, grid: Grid) -> Callable[..., CompiledKernel]:
         """The function that launches over `grid`: up to three extents, or a function from the arguments to those."""
-        return functools.partial(self._launch, grid, False)
+        return functools.partial(self._launch, grid)
 
     def run(self, *args: Any, grid: Grid | None, warmup: bool, **kwargs: Any) -> CompiledKernel:
         """Launch over `grid`, or with `warmup` only compile."""
-        return self.warmup(*args, grid=grid, **kwargs) if warmup else self._launch(grid, False, *args, **kwargs)
+        return self.warmup(*args, grid=grid, **kwargs) if warmup else self._launch(grid, *args, **kwargs)
 
     def warmup(self, *args: Any, grid: Grid | None = None, **kwargs: Any) -> CompiledKernel:
         """Compile for these arguments without launching. A dtype may stand for an aligned array. Needs no GPU."""
-        return self._launch(grid, True, *args, **kwargs)._finish()
+        return self._launch(WARMUP, *args, **kwargs)._finish()
 
     def __deepcopy__(self, memo: Any) -> Launchable:
         return self  # As for any other function.
@@ -107,41 +111,50 @@ class GluonJITFunction(JitFunction, Launchable):
     def _binder(self) -> Binder:
         return Binder(self, self._unspecialized, self._unaligned)
 
-    def _launch(self, grid: Any, warmup: bool, /, *args: Any, **kwargs: Any) -> CompiledKernel:
-        binder = self._binder
+    @functools.cached_property
+    def _launch(self) -> Callable[..., CompiledKernel]:
+        return self._binder.entry(self._launch_bound)
+
+    def _launch_bound(
+        self,
+        grid: Any,
+        arguments: tuple[Any, ...],
+        kinds: tuple[Kind, ...],
+        values: list[Any],
+        num_warps: Any,
+        options: dict[str, Any],
+    ) -> CompiledKernel:
+        # `num_warps` comes apart because it is often the only option, and a dict is slow to make a key of.
+        key, stream = (kinds, num_warps), None
+        if options:
+            stream = options.pop("stream") if "stream" in options and "stream" not in self.arg_names else None
+            key += tuple(options.items())  # type: ignore[assignment]
+        plan: Plan | None
         try:
-            arguments, kinds, values, options = binder.bind(*args, **kwargs)
-            stream = options.pop("stream", None)
-            key = (kinds, *options.items())
-            plan = self._plans.get(key)
-        except Exception as error:
-            raise binder.explain(error, args, kwargs) from None
-        if plan is not None:
+            plan = self._plans[key]
             for read, expected in plan.watches:
                 if read() is not expected:
                     plan = None
                     break
+        except (KeyError, TypeError):
+            plan = None
         if plan is None:
-            plan = self._plans[key] = self._plan(kinds, options, warmup)
-        if warmup:
+            given = options if num_warps is None else options | {"num_warps": num_warps}
+            plan = self._plans[key] = self._plan(kinds, given, grid is WARMUP)
+        if grid is WARMUP:
             return plan.kernel
         launch = plan.launch or self._load(plan, kinds)
         if callable(grid):
-            grid = grid(dict(zip(self.arg_names, arguments), **options))
-        try:
-            x, y, z = grid + _PADDING[len(grid)]
-            most_x, most_y, most_z = plan.max_grid
-            usual = type(x) is type(y) is type(z) is int and 0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z
-        except (TypeError, KeyError, ValueError):
-            usual = False
-        if not usual:
+            grid = grid(dict(zip(self.arg_names, arguments)))
+        if type(grid) is tuple and len(grid) == 1 and type(x := grid[0]) is int and 0 < x <= plan.max_grid[0]:
+            y = z = 1
+        else:
             x, y, z = launch_options.extents(grid, plan.max_grid)
             if not (x and y and z):
                 return plan.kernel
         stream = plan.stream() if stream is None else streams.handle_of(stream)
-        if plan.gpu and (scratch_bytes := plan.kernel.metadata.global_scratch_size):
-            size_bytes = scratch_bytes * x * y * z * plan.kernel.metadata.num_ctas
-            scratch = memory.scratch(size_bytes, stream, plan.gpu, _first_array(arguments))
+        if plan.scratch_bytes and plan.gpu:
+            scratch = memory.scratch(plan.scratch_bytes * x * y * z, stream, plan.gpu, _first_array(arguments))
             values.append(scratch.address)
         launch(x, y, z, stream, values)
         if _records:
@@ -150,7 +163,7 @@ class GluonJITFunction(JitFunction, Launchable):
         return plan.kernel
 
     def _plan(self, kinds: tuple[Kind, ...], given: dict[str, Any], warmup: bool) -> Plan:
-        launch_options.check_names(given, self.name, self.arg_names)
+        launch_options.check(given, self.name, self.arg_names)
         if not warmup:
             self._refuse_stand_ins(kinds)
         place = self._common_place(kinds)
@@ -169,6 +182,7 @@ class GluonJITFunction(JitFunction, Launchable):
             watches + [(read, read()) for read in deciders],
             streams.source_for(gpu, [source for kind in kinds for source in kind.streams]),
             (most_x // kernel.metadata.num_ctas, most_y, most_z),
+            kernel.metadata.global_scratch_size * kernel.metadata.num_ctas,
         )
 
     def _refuse_stand_ins(self, kinds: tuple[Kind, ...]) -> None:

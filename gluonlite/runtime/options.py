@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from gluonlite.core.errors import LaunchError, OutOfResources, UnsupportedError
@@ -15,6 +15,7 @@ SHARED_WITH_PARAMETERS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "wav
 """A parameter with one of these names is a constexpr, and is the option too. Any other name hides its option."""
 
 _FIELDS = {field.name: field for field in dataclasses.fields(Options)}
+_PADDING = {0: (0, 1, 1), 1: (1, 1), 2: (1,)}
 _NAMES = (*_FIELDS, "num_stages", "target", "stream")
 
 
@@ -23,15 +24,19 @@ def default_of(name: str) -> Any:
     return _FIELDS[name].default if name in _FIELDS else 3
 
 
-def check_names(given: Iterable[str], kernel: str, parameters: Iterable[str]) -> None:
-    """Refuse a keyword that is neither a parameter nor an option."""
-    for name in given:
+def check(given: Mapping[str, Any], kernel: str, parameters: Sequence[str]) -> None:
+    """Refuse any of the keywords that no parameter took, unless it is an option with a plain value."""
+    for name, value in given.items():
+        if name in parameters:
+            raise LaunchError(f"`{kernel}` is given multiple values for argument '{name}'", fix="pass it once")
         if name not in _NAMES:
             close = difflib.get_close_matches(name, [*parameters, *_NAMES], 1)
             raise LaunchError(
                 f"`{name}` is neither a parameter of `{kernel}` nor a launch option",
                 fix=f"did you mean `{close[0]}`?" if close else f"the options are {', '.join(_NAMES)}",
             )
+        if not isinstance(value, Hashable):
+            raise LaunchError(f"`{name}` is {value!r}", fix="pass a number, a boolean or a name")
 
 
 def parse(given: Mapping[str, Any], target: Target) -> Options:
@@ -64,16 +69,16 @@ def parse(given: Mapping[str, Any], target: Target) -> Options:
 def extents(grid: Any, limits: tuple[int, int, int]) -> tuple[int, int, int]:
     """The grid's three extents. An empty grid has a zero among them."""
     try:
-        given = [operator.index(extent) for extent in grid]
-    except TypeError:
+        x, y, z = map(operator.index, (*grid, *_PADDING.get(len(grid), ())))
+    except (TypeError, ValueError):
         raise LaunchError(
-            f"the grid is {grid!r}", fix="pass a tuple of integers, such as `(blocks,)`, or a function that returns one"
+            f"the grid is {grid!r}",
+            fix="pass a tuple of up to three extents, as integers, or a function that returns one",
         ) from None
-    if len(given) > 3 or not all(0 <= extent <= limit for extent, limit in zip(given, limits)):
+    if not (0 <= x <= limits[0] and 0 <= y <= limits[1] and 0 <= z <= limits[2]):
         raise LaunchError(
-            f"the grid {tuple(given)} is out of range",
-            cause=f"a grid has up to three extents, from 0 to {limits}",
+            f"the grid {(x, y, z)} is out of range",
+            cause=f"its extents must be from 0 to {limits}",
             fix="fold the large dimension into the first axis, or loop over it in the kernel",
         )
-    x, y, z = (*(given or [0]), 1, 1)[:3]
     return x, y, z

@@ -159,7 +159,7 @@ X = np.zeros(4, np.float32)
 @pytest.mark.parametrize(
     ("launch", "message"),
     [
-        (lambda: add[(1,)](X, X, X), "without its argument `n`"),
+        (lambda: add[(1,)](X, X, X), "argument `n` of `add`: it is not given"),
         (lambda: add[(1,)](X, X, X, 4, 128, 5), "too many positional"),
         (lambda: add[(1,)](X, X, X, 4, n=4), "multiple values for argument 'n'"),
         (lambda: add[(1,)](X, X, X, 4, BLOK=4), "did you mean `BLOCK`"),
