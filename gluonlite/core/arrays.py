@@ -65,13 +65,16 @@ def derives_from(cls: type, module: str, name: str) -> bool:
 
 def view(array: Any) -> ArrayView:
     """Describe a NumPy, torch or CuPy array, or anything with DLPack or the CUDA array interface."""
-    return _describer(type(array))(array)  # type: ignore[arg-type]
+    return (_describers.get(type(array)) or _describer(type(array)))(array)
 
 
-@functools.cache
+_describers: dict[type, Callable[[Any], ArrayView]] = {}
+
+
 def _describer(cls: type) -> Callable[[Any], ArrayView]:
     known = {("torch", "Tensor"): _from_torch, ("numpy", "ndarray"): _from_numpy, ("cupy", "ndarray"): _from_cupy}
-    return next((describe for name, describe in known.items() if derives_from(cls, *name)), _from_protocol)
+    _describers[cls] = next((read for name, read in known.items() if derives_from(cls, *name)), _from_protocol)
+    return _describers[cls]
 
 
 def _from_protocol(array: Any) -> ArrayView:

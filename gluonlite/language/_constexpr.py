@@ -230,7 +230,9 @@ def cdiv(x: Any, y: Any) -> Any:
     >>> cdiv(10, 4)
     3
     """
-    return (unwrap(x) + (unwrap(y) - 1)) // unwrap(y)
+    if type(x) is not int or type(y) is not int:  # Hosts call this for every grid, and unwrapping is slow.
+        x, y = unwrap(x), unwrap(y)
+    return (x + (y - 1)) // y
 
 
 def next_power_of_2(n: int) -> int:

@@ -19,8 +19,11 @@ __all__ = ["TensorDescriptor"]
 
 _Extents = tuple[int, ...]
 _ALIGNMENT_BYTES = 16
-_remembered = functools.lru_cache(maxsize=4096)
+_REMEMBERED = 4096
+_remembered = functools.lru_cache(maxsize=_REMEMBERED)
 _element = functools.cache(dtype)
+_recent: dict[Any, tuple[Descriptor, tuple[Any, ...], Any]] = {}
+"""The type and parameters of recent descriptors. Layouts are slow to hash, so each is known by its id and kept here."""
 
 
 class TensorDescriptor(HostDescriptor):
@@ -70,18 +73,26 @@ class TensorDescriptor(HostDescriptor):
         return TensorDescriptor(tensor, None, None, block_shape, layout, padding, round_f32_to_tf32)
 
     def _specialize(self, values: list[Any]) -> tuple[Descriptor, ArrayView]:
-        view, base, shape, strides = self._view, self.base, tuple(self.shape), tuple(self.strides)
+        view, base, layout = self._view, self.base, self.layout
         # A torch tensor can be given new memory in place.
         if base is not self._viewed or (hasattr(base, "data_ptr") and base.data_ptr() != view.address):
             view = arrays.view(base)
             if view.address % _ALIGNMENT_BYTES:
                 raise _misaligned(view)
-        on_host = view.device == HOST
-        descriptor, make = _describe(
-            on_host, view.dtype.name, shape, strides, tuple(self.block_shape), self.layout, self.padding
-        )
-        values += ((view, make) if on_host else _encoded(make, view.address), *shape, *strides)
-        return descriptor, view
+        fields = view.dtype.name, tuple(self.shape), tuple(self.strides), tuple(self.block_shape), self.padding
+        if view.device == HOST:
+            descriptor, simulated = _describe(True, layout, *fields)
+            values += (view, simulated), *self.shape, *self.strides
+            return descriptor, view
+        key = view.address, id(layout), fields
+        known = _recent.get(key)
+        if known is None:
+            if len(_recent) >= _REMEMBERED:
+                _recent.clear()
+            descriptor, encode = _describe(False, layout, *fields)
+            known = _recent[key] = descriptor, (encode(view.address), *self.shape, *self.strides), layout
+        values += known[1]
+        return known[0], view
 
 
 def _misaligned(view: ArrayView) -> LaunchError:
@@ -90,9 +101,6 @@ def _misaligned(view: ArrayView) -> LaunchError:
         cause=f"it lies {view.address % _ALIGNMENT_BYTES} bytes past a multiple of 16, and TMA needs 16-byte alignment",
         fix="describe the whole array and offset the coordinates in the kernel, or pass an aligned copy",
     )
-
-
-_encoded = _remembered(operator.call)
 
 
 @_remembered
@@ -134,11 +142,11 @@ def _check_tensor(itemsize: int, shape: _Extents, strides: _Extents, block_rank:
 @_remembered
 def _describe(
     on_host: bool,
+    layout: Any,
     element_name: str,
     shape: _Extents,
     strides: _Extents,
     block_shape: _Extents,
-    layout: Any,
     padding: str,
 ) -> tuple[Descriptor, Callable[[Any], Any]]:
     """The descriptor's type, and what makes its tensor map from an address, or from the simulator's array."""

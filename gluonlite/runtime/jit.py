@@ -112,7 +112,7 @@ class GluonJITFunction(JitFunction, Launchable):
         return Binder(self, self._unspecialized, self._unaligned)
 
     @functools.cached_property
-    def _launch(self) -> Callable[..., CompiledKernel]:
+    def _launch(self) -> Callable[..., CompiledKernel]:  # type: ignore[override]
         return self._binder.entry(self._launch_bound)
 
     def _launch_bound(
@@ -128,7 +128,7 @@ class GluonJITFunction(JitFunction, Launchable):
         key, stream = (kinds, num_warps), None
         if options:
             stream = options.pop("stream") if "stream" in options and "stream" not in self.arg_names else None
-            key += tuple(options.items())  # type: ignore[assignment]
+            key += tuple(options.items())
         plan: Plan | None
         try:
             plan = self._plans[key]

@@ -132,8 +132,8 @@ def empty(shape: int | Sequence[int], dtype: Any = None, *, like: Any) -> Any:
     """
     model = arrays.view(like)
     element = model.dtype if dtype is None else arrays.element_type(dtype)
-    shape = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
-    if any(extent < 0 for extent in shape):
+    shape = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+    if shape and min(shape) < 0:
         raise LaunchError(f"an array cannot have the shape {shape}", fix="give extents of 0 or more")
     if arrays.derives_from(type(model.owner), "torch", "Tensor"):
         return model.owner.new_empty(shape, dtype=getattr(sys.modules["torch"], element.array_name or "uint8"))

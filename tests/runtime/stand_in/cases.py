@@ -14,7 +14,7 @@ import pytest
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.language.nvidia.hopper import tma
-from gluonlite.nvidia import driver
+from gluonlite.nvidia import driver, hopper
 from gluonlite.nvidia.hopper import TensorDescriptor
 from tests.runtime.support import add
 
@@ -156,6 +156,8 @@ def test_100000_launches_leak_nothing():
     def launch(turns):
         for turn in turns:
             anything[(1,)](rows, turn, TensorDescriptor.from_tensor(views[turn % 5000], [8, 64], LAYOUT))
+        assert len(hopper._recent) < len(views)
+        hopper._recent.clear()  # How full that cache is varies.
         gc.collect()
         return sys.getallocatedblocks(), variable("live_blocks").value, variable("launches").value
 
