@@ -36,6 +36,8 @@ class Code(ir.IRBuilder):
         self._known: dict[Any, Any] = {}
         self._constants: dict[Any, ir.Constant] = {}
         self._unpacked: dict[int, tuple[ir.Value, int]] = {}
+        self.module.context = ir.Context()  # the default one keeps every named type of the process
+        self._structures: dict[tuple[str, ...], ir.Type] = {}
         self._texts: dict[str, ir.Value] = {}
         self._locals: dict[ir.Type, ir.Value] = {}
         self._pure: set[ir.Instruction] = set()
@@ -114,6 +116,14 @@ class Code(ir.IRBuilder):
         self._pure.add(call)
         return call
 
+    def _structure(self, members: Sequence[ir.Type]) -> ir.Type:
+        """It has a name, or the text would spell out all its members wherever one is extracted."""
+        key = tuple(map(str, members))
+        if key not in self._structures:
+            self._structures[key] = self.module.context.get_identified_type(f"results{len(self._structures)}")
+            self._structures[key].set_body(*members)
+        return self._structures[key]
+
     def assembly(
         self,
         text: str,
@@ -124,7 +134,7 @@ class Code(ir.IRBuilder):
         pure: bool = False,
     ) -> list[ir.Value]:
         """Inline assembly. Unless it is `pure`, it stays in order and under the control flow that it is given."""
-        result = VOID if not results else results[0] if len(results) == 1 else ir.LiteralStructType(results)
+        result = VOID if not results else results[0] if len(results) == 1 else self._structure(results)
 
         def make() -> ir.Value:
             type = ir.FunctionType(result, [argument.type for argument in arguments])

@@ -85,9 +85,12 @@ class Program:
             return x  # undefined, or an overflow that the analysis may rule out
         return self.keep(op(self.b, x[0], y[0]), result)
 
-    def comparison(self, type, depth):
-        (x, left), (y, right), predicate = self.integer(type, depth), self.integer(type, depth), self.pick(COMPARISONS)
+    def compared(self, *operands):
+        ((x, left), (y, right)), predicate = self.draw(st.permutations(operands)), self.pick(COMPARISONS)
         return self.keep(ops.cmpi(self.b, x, y, predicate=predicate), COMPARISONS[predicate](left, right) != 0)
+
+    def comparison(self, type, depth):
+        return self.compared(self.integer(type, depth), self.integer(type, depth))
 
     def loop(self, type, depth):
         (initial, array), step, op = (
@@ -145,7 +148,8 @@ def assert_true(facts, array, unit):
 @given(st.data(), st.sampled_from([(1, 64), (4, 16), (32, 2), (16, 16)]), st.sampled_from([int32, int64, int8, int16]))
 def test_no_claim_is_false(data, shape, type):
     program = Program(data.draw, shape)
-    program.comparison(type, 2)
+    program.comparison(type, 1)
+    program.compared(program.index(), program.number(int32))
     offset, array = program.integer(type, 3)
     address = program.pick([4096, 4100])
     base, _ = program.splat(program.parameter(pointer_type(float32), address), address, np.int64)

@@ -80,6 +80,19 @@ def test_a_coalesced_tile_may_be_small_or_unaligned(device, size):
     np.testing.assert_array_equal(device.get(out), x[3:] + np.arange(size).sum())
 
 
+def test_a_row_follows_the_tile_that_it_joins(device):
+    @gluon.jit
+    def kernel(bias, x):
+        row = gl.load(bias + gl.arange(0, 64, gl.CoalescedLayout()))
+        at = x + grid(16, 64, 64, 1, gl.CoalescedLayout())
+        gl.store(at, gl.load(at) + row[None, :])
+
+    x = np.arange(1024, dtype=np.int32).reshape(16, 64)
+    out = device.put(x)
+    kernel[(1,)](device.put(x[3]), out)
+    np.testing.assert_array_equal(device.get(out), x + x[3])
+
+
 def test_a_tensor_that_meets_no_layout_is_refused():
     @gluon.jit
     def kernel(x):

@@ -115,17 +115,13 @@ class _Resolver:
 
     def resolve(self) -> None:
         self.settle()
-        accesses = [(op["pointer"], warps) for op, warps in self.work if "pointer" in op.inputs]
-        wanting = [
-            (pointer, warps)
-            for pointer, warps in accesses
-            if isinstance(getattr(pointer.type, "layout", None), layouts.CoalescedLayout)
-        ]
         # A tensor derived from a coalesced one forgets that, so in a kernel that asks for any, all accesses count.
         tensors = (value.type for op, _ in self.work for value in op.results if isinstance(value.type, TensorType))
         if any(isinstance(type.layout, layouts.CoalescedLayout) for type in tensors):
             facts = analyse_alignment(self.kernel)
-            for pointer, warps in wanting + accesses:
+            accesses = [(op["pointer"], warps) for op, warps in self.work if "pointer" in op.inputs and op.effects]
+            # The largest goes first: a row of biases can follow its tile, but not the tile the row.
+            for pointer, warps in sorted(accesses, key=lambda pair: -math.prod(getattr(pair[0].type, "shape", ()))):
                 if _is_open(pointer):
                     self.give([pointer], _coalesced(pointer.type, facts[pointer], self.kernel, warps))
                     self.settle()
