@@ -8,8 +8,9 @@ import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
 from gluonlite.kernels._operands import has_aligned_rows, with_aligned_rows
+from gluonlite.language.nvidia import hopper
 
-_ROWS, _COLUMNS = 16, 128
+_ROWS, _COLUMNS = 16, 64
 
 
 class Finish(NamedTuple):
@@ -53,6 +54,7 @@ def _sum_kernel(
     finish: Any,
     PARTS: gl.constexpr,
     layout: gl.constexpr,
+    EARLY: gl.constexpr,
 ) -> None:
     across, down = gl.cdiv(N, _COLUMNS), gl.cdiv(M, _ROWS)
     tile = gl.program_id(0)
@@ -62,6 +64,8 @@ def _sum_kernel(
     inside = (rows < M) & (columns < N)
     rows, columns = rows.to(gl.int64), columns.to(gl.int64)
     source += rows * source_strides[1] + columns * source_strides[2]
+    if EARLY:
+        hopper.gdc_wait()
     total = gl.zeros([_ROWS, _COLUMNS], gl.float32, layout)
     for part in gl.static_range(PARTS):
         loaded = gl.load(source + (batch * PARTS + part) * source_strides[0], inside).to(gl.float32)
@@ -70,13 +74,17 @@ def _sum_kernel(
     gl.store(out + batch * out_strides[0] + rows * out_strides[1] + columns * out_strides[2], total, inside)
 
 
-def sum_into(out: ArrayView, source: ArrayView, parts: int, finish: Finish, target: Any) -> None:
-    """`out[b] = finish(sum of source[b * parts : (b + 1) * parts])`, in order, for any strides."""
+def sum_into(out: ArrayView, source: ArrayView, parts: int, finish: Finish, target: Any, early: bool = False) -> None:
+    """`out[b] = finish(sum of source[b * parts : (b + 1) * parts])`, in order, for any strides.
+
+    If `early`, the launch overlaps the end of the Hopper kernel that writes `source`.
+    """
     batch, M, N = out.shape
     lanes = target.warp_size
-    layout = gl.BlockedLayout([1, 8], [lanes // 16, 16], [4, 1], [1, 0])
+    layout = gl.BlockedLayout([1, 8], [lanes // 8, 8], [4, 1], [1, 0])
     grid = (batch * gluon.cdiv(M, _ROWS) * gluon.cdiv(N, _COLUMNS),)
-    _sum_kernel[grid](source, source.strides, out, out.strides, M, N, finish, parts, layout, target=target.name)
+    arguments = source, source.strides, out, out.strides, M, N, finish, parts, layout, early
+    _sum_kernel[grid](*arguments, launch_pdl=early, target=target.name)
 
 
 def aligned(view: ArrayView, target: Any) -> ArrayView:

@@ -65,5 +65,5 @@ def multiply(
         target=target.name,
     )
     if not direct:
-        sum_into(out, written, tiling.parts, after, target)
+        sum_into(out, written, tiling.parts, after, target, early=tiling.parts > 1)
     return compiled

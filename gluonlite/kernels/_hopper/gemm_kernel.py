@@ -153,6 +153,8 @@ def gemm(
     """The descriptors have a batch dimension. `layouts` are those of one tile of each, without it."""
     for descriptor in (a, b, out):
         tma.prefetch_descriptor(descriptor)
+    if tiling.parts > 1:
+        hopper.gdc_launch_dependents()
     left = Operand.create(a, along_k[0], layouts[0], tiling.stages)
     right = Operand.create(b, along_k[1], layouts[1], tiling.stages)
     staging = gl.allocate_shared_memory(out.dtype, [2, *out.block_shape[1:]], layouts[2])

@@ -22,8 +22,8 @@ _LOADED_BYTES_PER_CYCLE = 60
 _STRADDLING_BYTES_PER_CYCLE = 38  # where the rows of a tile each touch two lines of L2
 _MEMORY_BYTES_PER_CYCLE = 17
 _CLUSTER_CYCLES = 600
-_SECOND_KERNEL_CYCLES = 6000
-_L2_BYTES = 40 << 20
+_SECOND_KERNEL_CYCLES = 4000
+_LARGE_BYTES = 20 << 20
 
 
 class Problem(NamedTuple):
@@ -70,14 +70,14 @@ def _estimates(problem: Problem, multiprocessors: int, shared_bytes: int) -> Ite
     batch, M, N, steps, out_bytes, imprecise_depth, straddles = problem
     from_memory = batch * (M + N) * steps * STEP_BYTES / (_MEMORY_BYTES_PER_CYCLE * multiprocessors)
     for rows, columns, cluster, parts in itertools.product(
-        (64, 128), (256, 192, 128, 64), (1, 2), (1, 2, 4, 8, 16, 32)
+        (64, 128), (256, 192, 160, 128, 96, 64, 32), (1, 2), (1, 2, 4, 8, 16, 32)
     ):
         tiles, slots = batch * parts * cdiv(M, rows * cluster) * cdiv(N, columns), multiprocessors // cluster
         if parts > 1 and (tiles > slots or parts > steps):
             continue
         rounds, size = cdiv(tiles, slots), 4 if parts > 1 else out_bytes
         step = max(
-            rows * columns / _OUTPUTS_PER_CYCLE * (1 + 16 / columns),  # narrow instructions read `a` more often
+            rows * columns / _OUTPUTS_PER_CYCLE * (1 + 28 / columns),  # narrow instructions read `a` more often
             (rows + columns) * STEP_BYTES / _LOADED_BYTES_PER_CYCLE,
             (rows + columns / cluster) * STEP_BYTES / _STRADDLING_BYTES_PER_CYCLE * straddles,
         )
@@ -89,7 +89,7 @@ def _estimates(problem: Problem, multiprocessors: int, shared_bytes: int) -> Ite
         cycles = (rounds * cdiv(steps, parts) - (tail - HANDOVER_STEPS) * stream) * step
         cycles = max(cycles, from_memory) + cycles / 16  # loads and MMAs never overlap perfectly
         cycles += store * (1 if overlap else rounds) + _CLUSTER_CYCLES * (cluster > 1)
-        cycles += (_SECOND_KERNEL_CYCLES + store) * (parts > 1)
+        cycles += (_SECOND_KERNEL_CYCLES + 2 * store) * (parts > 1)
         choices = {"cluster": cluster, "parts": parts, "overlap": overlap, "stream": stream}
         yield cycles * (1 + 0.005 * (cluster > 1)), fitted(rows, columns, size, shared_bytes, **choices)
 
@@ -97,10 +97,13 @@ def _estimates(problem: Problem, multiprocessors: int, shared_bytes: int) -> Ite
 @functools.lru_cache(maxsize=1024)
 def choose(problem: Problem, multiprocessors: int, shared_bytes: int) -> Tiling:
     _, tiling = min(_estimates(problem, multiprocessors, shared_bytes), key=lambda estimate: estimate[0])
-    # What no later round will read should leave L2 first, rather than push out what others may still want.
+    # What is large, and will not be read again, should leave L2 first rather than push out everything else.
     down, across = cdiv(problem.M, tiling.rows * tiling.cluster), cdiv(problem.N, tiling.columns)
     one_round = problem.batch * down * across * tiling.cluster <= multiprocessors
-    large = problem.batch * problem.M * problem.N * problem.out_bytes > _L2_BYTES / 2
-    wanted = {"a_policy": one_round or across == 1, "b_policy": one_round or down == 1, "out_policy": large}
-    policies: Any = {name: "evict_first" for name, is_wanted in wanted.items() if is_wanted}
+    passing_bytes = {
+        "a_policy": problem.M * problem.steps * STEP_BYTES * (one_round or across == 1),
+        "b_policy": problem.N * problem.steps * STEP_BYTES * (one_round or down == 1),
+        "out_policy": problem.M * problem.N * problem.out_bytes,
+    }
+    policies: Any = {name: "evict_first" for name, size in passing_bytes.items() if problem.batch * size > _LARGE_BYTES}
     return tiling._replace(imprecise_depth=problem.imprecise_depth, **policies)
