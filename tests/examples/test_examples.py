@@ -1,0 +1,64 @@
+"""The examples give NumPy's answers, at the sizes where their edges show."""
+
+import runpy
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import gluonlite as gluon
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def load(name, device, feature=None, **options):
+    if feature and feature not in gluon.device_info(target=device.target).target.features:
+        pytest.skip(f"{device.target} lacks {feature}")
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"), **options)
+
+
+def normal(shape, dtype, seed):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(1, np.float32), (1000, np.float16), (4096, ml_dtypes.bfloat16)])
+def test_rmsnorm(device, width, dtype):
+    example = load("rmsnorm_fp8", device)
+    x, residual, weight = normal((3, width), dtype, 0), normal((3, width), dtype, 1), normal(width, dtype, 2)
+    x[1] = residual[1] = 0
+    updated = device.put(residual)
+    out, scales = map(device.get, example["rmsnorm_fp8"](device.put(x), updated, device.put(weight)))
+    out = out.astype(np.float64)
+    np.testing.assert_allclose(out * scales[:, None], example["reference"](x, residual, weight), 2**-4, 1e-4)
+    assert np.abs(out).max(axis=1).tolist() == [448, 0, 448]
+    assert (device.get(updated) == (x.astype(np.float32) + residual).astype(dtype)).all()
+
+
+@pytest.mark.parametrize(("sizes", "depth", "width", "blocks"), [([130, 0, 3, 64], 328, 136, 3), ([5], 8, 8, None)])
+def test_grouped_gemm(device, sizes, depth, width, blocks):
+    example = load("grouped_gemm", device, "wgmma")
+    a, b = normal((sum(sizes), depth), np.float16, 0), normal((len(sizes), depth, width), np.float16, 1)
+    arrays = a, b, np.cumsum([0, *sizes], dtype=np.int32)
+    out = example["grouped_gemm"](*map(device.put, arrays), blocks)
+    np.testing.assert_allclose(device.get(out), example["reference"](*arrays), 2e-3, 2e-3)
+
+
+@pytest.mark.parametrize(("heads", "key_heads", "dim", "page"), [(6, 2, 64, 24), (16, 1, 128, 128)])
+def test_paged_attention(device, heads, key_heads, dim, page):
+    example = load("paged_attention", device, "mma_v2")
+    lengths = np.array([140, 0, 1, 64], np.int32)
+    table = np.random.default_rng(0).permutation(24).astype(np.int32).reshape(4, 6)
+    keys, values = normal((2, 24, page, key_heads, dim), np.float16, 1)
+    keys[table[2, 0], 1:] = values[table[2, 0], 1:] = np.nan  # What lies past a sequence's end must not matter.
+    arrays = normal((4, heads, dim), np.float16, 2), keys, values, table, lengths
+    out = example["paged_attention"](*map(device.put, arrays))
+    np.testing.assert_allclose(device.get(out), example["reference"](*arrays), 2e-3, 2e-3, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "feature"), [("rmsnorm_fp8", None), ("grouped_gemm", "wgmma"), ("paged_attention", "mma_v2")]
+)
+def test_each_runs_as_a_script(device, capsys, name, feature):
+    load(name, device, feature, run_name="__main__")
+    assert "matches NumPy" in capsys.readouterr().out
