@@ -7,12 +7,16 @@ softmax and layer norm should be no slower than under Gluon. Every result is che
 """
 
 import functools
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
 from timing import card, compare
 from triton.experimental import gluon as peer
 from triton.experimental.gluon import language as peer_language
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import gluonlite
 

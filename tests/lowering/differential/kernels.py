@@ -101,6 +101,10 @@ class Kernel:
         spec.loader.exec_module(module)
         return module.kernel
 
+    def launch(self, function, source, out, **options):
+        """Unfused, so that every float result has one right value."""
+        function[(PROGRAMS,)](source, out, self.n, num_warps=self.warps, enable_fp_fusion=False, **options)
+
     def numpy_source(self):
         return "def kernel(source, out, n, pid):\n" + "\n".join(self.reference) + "\n"
 

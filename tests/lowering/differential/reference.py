@@ -70,9 +70,12 @@ def run(kernel, seed):
 
 @np.errstate(all="ignore")
 def first_difference(kernel, got, want):
-    """The first output that differs and a sentence about it, or None. All NaNs are equal, and so are both zeros."""
-    for output, *slots in zip(kernel.outputs, *(x.reshape(len(kernel.outputs), -1) for x in (got, want))):
+    """A sentence about the first output that differs, or None. All NaNs are equal, and so are both zeros."""
+    for index, (output, *slots) in enumerate(
+        zip(kernel.outputs, *(x.reshape(len(kernel.outputs), -1) for x in (got, want)))
+    ):
         x, y = (slot.view(TYPES[output.dtype]) for slot in slots)
         if (wrong := np.flatnonzero((x != y) & ((x == x) | (y == y)))).size:
-            return output, f"{wrong.size} wrong, first {x[wrong[0]]} for {y[wrong[0]]}, after\n{output.text}"
+            first = f"at {wrong[0]}, {x[wrong[0]]} for {y[wrong[0]]}"
+            return f"output {index} ({output.statement}) has {wrong.size} wrong: {first}, after\n{output.text}"
     return None

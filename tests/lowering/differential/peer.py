@@ -1,0 +1,42 @@
+"""Runs random kernels under Triton, in a process of its own: a fault there would end the CUDA context of the tests."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+from tests.lowering.differential import reference
+from tests.lowering.differential.kernels import Kernel
+
+
+def _difference(seed, folder):
+    import torch
+
+    kernel = Kernel(seed)
+    source, before, want = reference.run(kernel, seed)
+    source, out = (torch.from_numpy(x).cuda() for x in (source, before))
+    kernel.launch(kernel.imported("triton.experimental.gluon", folder), source, out)
+    return reference.first_difference(kernel, out.cpu().numpy(), want)
+
+
+class Peer:
+    def __enter__(self):
+        # The server imports these once, so that a new process after a fault is quick.
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload(["torch", "triton.experimental.gluon"])
+        self._pool = None
+        return self
+
+    def __exit__(self, *_):
+        if self._pool:
+            self._pool.shutdown()
+        self._pool = None
+
+    def start(self, seed, folder):
+        self._pool = self._pool or ProcessPoolExecutor(1, self._context)
+        self._running = self._pool.submit(_difference, seed, folder)
+
+    def difference(self):
+        """How the kernel that was last started differs from NumPy, or None."""
+        if error := self._running.exception():
+            self.__exit__()
+            return repr(error)
+        return self._running.result()
