@@ -25,8 +25,8 @@ def total(x, out):
     gl.atomic_add(out, gl.sum(gl.load(x + gl.program_id(0) * 1024 + gl.arange(0, 1024, LINE)), 0))
 
 
-def gemm(batch=1):
-    a, b = random.standard_normal((2, batch, 512, 512)).astype(np.float16)
+def gemm():
+    a, b = random.standard_normal((2, 512, 512)).astype(np.float16)
     return lambda: gluon.kernels.matmul(a, b), a.astype(np.float32) @ b.astype(np.float32), 0.1
 
 
@@ -51,30 +51,31 @@ def atomic_sum(blocks):
     return run, x.sum(), 0
 
 
-def seconds(run, expected, tolerance):
-    """The least processor time of a few runs, after a run that compiles and is checked."""
+def checked(run, expected, tolerance):
+    """`run`, after a first call that compiles and whose values are checked."""
     np.testing.assert_allclose(gluon.to_host(run()), expected, rtol=0, atol=tolerance)
-    timings = []
-    for _ in range(REPEATS):
-        began = time.process_time()
+    return run
+
+
+def seconds(run, calls=1):
+    began = time.process_time()
+    for _ in range(calls):
         run()
-        timings.append(time.process_time() - began)
-    return min(timings)
+    return (time.process_time() - began) / calls
 
 
 def main():
     for name, work in {"GEMM 512^3": gemm(), "attention, length 512, dim 128": attention()}.items():
+        run = checked(*work)
         with simulator.configure(checks=False):
-            unchecked = seconds(*work)
-        print(f"{name}: {seconds(*work):.2f} s ({unchecked:.2f} s with checks=False)")
+            unchecked = min(seconds(run) for _ in range(REPEATS))
+        print(f"{name}: {min(seconds(run) for _ in range(REPEATS)):.2f} s ({unchecked:.2f} s with checks=False)")
     print(f"peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB")
-    for name, work, size in (
-        ("GEMMs", gemm, 1),
-        ("blocks of add", vector_add, 300),
-        ("blocks of sum", atomic_sum, 300),
-    ):
-        small, large = seconds(*work(size)), seconds(*work(10 * size))
-        print(f"{size} and {10 * size} {name}: {small:.2f} s and {large:.2f} s, {large / small:.1f} times as long")
+    for name, work in {"vector add": vector_add, "sum with an atomic": atomic_sum}.items():
+        few, many = checked(*work(300)), checked(*work(3000))
+        # The two take turns, for equally long, so that a busy machine slows both alike.
+        small, large = np.min([(seconds(few, 10), seconds(many)) for _ in range(REPEATS)], axis=0)
+        print(f"{name}, 300 and 3,000 blocks: {small:.2f} s and {large:.2f} s, {large / small:.1f} times as long")
 
 
 if __name__ == "__main__":

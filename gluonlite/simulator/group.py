@@ -159,8 +159,6 @@ class Group:
         by_warp = len(self.warps), self.warp_size
         ending = returning.reshape(by_warp).any(axis=1) & ~left.reshape(by_warp).any(axis=1)
         self.block.end_warps(self.agents[ending].tolist())
-        if self.done:
-            self.file.clear()
 
     @property
     def divisible(self) -> bool:

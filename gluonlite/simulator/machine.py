@@ -109,4 +109,3 @@ class Block(_Stateful):
             react()
         if not self.live_warps and "shared" in vars(self):
             self.shared.check_exit()
-            del self.shared  # The block is in a cycle, and its shadow is too large to leave to the collector.

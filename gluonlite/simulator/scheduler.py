@@ -134,13 +134,15 @@ class _Scheduler:
 
     def _advance(self, groups: list[Group], bar: Any) -> list[Group]:
         """Run a cluster until it ends or spins, and return the groups that are left."""
+        cluster = groups[0].block.cluster
         for group in groups:
             group.spinning = False
         while groups:
             if self._random is not None:
                 self._random.shuffle(groups)
             moved = [group.advance() for group in groups if not group.spinning]
-            groups = [group for group in groups if not group.done]
+            groups, finished = [group for group in groups if not group.done], [group for group in groups if group.done]
+            _discard(*finished, *([] if groups else [*cluster.blocks, cluster]))
             if any(moved):
                 bar.update(0)
             elif any(group.spinning for group in groups):
@@ -150,6 +152,12 @@ class _Scheduler:
             else:
                 raise deadlock.report(groups)
         return groups
+
+
+def _discard(*finished: object) -> None:
+    """Break the cycles that these are in. The collector would come late, since it does not see an array's size."""
+    for holder in finished:
+        vars(holder).clear()
 
 
 def _divide(groups: list[Group]) -> list[Group]:
