@@ -19,6 +19,7 @@ from gluonlite.lowering.passes.aliases import Aliases
 from gluonlite.lowering.passes.allocation import allocate
 from gluonlite.lowering.passes.arrivals import plan_arrivals
 from gluonlite.lowering.passes.barriers import Memory, place_barriers
+from gluonlite.lowering.passes.byte_counts import check_byte_counts
 from gluonlite.lowering.passes.dead_code import remove_dead_code
 from gluonlite.lowering.passes.in_flight import InFlight
 
@@ -31,6 +32,7 @@ def _plan_memory(hardware: Hardware) -> Memory:
                 if wanted := measure(hardware, op):
                     scratch[op] = wanted
     aliases, in_flight = Aliases(kernel), InFlight(kernel)
+    check_byte_counts(kernel, aliases)
     arrivals = plan_arrivals(kernel, aliases)
     buffers = allocate(kernel, aliases, in_flight, scratch)
     buffers |= {op: dataclasses.replace(buffers[op], arrival_scale=scale) for op, scale in arrivals.scale.items()}

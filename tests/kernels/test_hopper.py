@@ -26,8 +26,8 @@ def small_card(array, multiprocessors):
     [
         ((400, 520, 264), (128, 256), {"overlap": True}),
         ((400, 520, 200), (128, 192), {"overlap": True, "cluster": 2}),
-        ((440, 128, 1800), (64, 128), {"overlap": True, "stream": True}),
-        ((384, 128, 1024), (64, 128), {"overlap": True, "stream": True, "cluster": 2}),
+        ((440, 128, 2600), (64, 128), {"overlap": True, "stream": True}),
+        ((384, 128, 1280), (64, 128), {"overlap": True, "stream": True, "cluster": 2}),
         ((2200, 136, 64), (64, 64), {}),
         ((72, 72, 520), (128, 128), {"parts": 4}),
     ],
@@ -43,8 +43,8 @@ def test_every_way_to_cut_up_a_gemm(device, shape, tile, choices):
 
 
 def test_few_tiles_share_out_k():
-    assert choose(Problem(1, 256, 256, 256, 2, 0, False), 132, SHARED_BYTES).parts > 1
-    assert choose(Problem(1, 8192, 8192, 128, 2, 0, False), 132, SHARED_BYTES).stream
+    assert choose(Problem(1, 256, 256, 256, 2, 0, False, True), 132, SHARED_BYTES).parts > 1
+    assert choose(Problem(1, 8192, 8192, 128, 2, 0, False, True), 132, SHARED_BYTES).stream
 
 
 @pytest.mark.parametrize(

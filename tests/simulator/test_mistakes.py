@@ -60,7 +60,7 @@ MISTAKES = {
     28: (("tma_mma", "step & 1", "0"), ("deadlock", "mbarrier.wait", "`ready`", "phase 2", "flip its parity")),
     29: (
         ("tma_copy", "source.block_type.nbytes", "2 * source.block_type.nbytes"),
-        (gluon.Error, "mbarrier.", "8192", "16384"),
+        (REFUSED, "mbarrier.expect", "8192", "16384"),
     ),
     30: (
         ("tma_mma", "    hopper.fence_async_shared()\n", ""),

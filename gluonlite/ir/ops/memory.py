@@ -55,7 +55,11 @@ def store(b: Builder, pointer: Value, value: Value, mask: Value | None, *, cache
 
 
 def _atomic_effects(op: Op) -> tuple[Effect, ...]:
-    orders = {"release": [Releases()], "acquire": [Acquires()], "acq_rel": [Releases(), Acquires()]}
+    orders: dict[str, list[Effect]] = {
+        "release": [Releases()],
+        "acquire": [Acquires()],
+        "acq_rel": [Releases(), Acquires()],
+    }
     by_leader = not isinstance(op["pointer"].type, TensorType)
     return Global(writes=True), *orders.get(op["sem"], []) * by_leader
 

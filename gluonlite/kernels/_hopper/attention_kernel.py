@@ -172,7 +172,7 @@ class Consumer:
     @gluon.jit
     def softmax(self, scores: Any, peak: Any, row: Any, block: Any, MASK: gl.constexpr) -> Any:
         """The weights, the greatest score so far, and the factor that brings earlier sums to that."""
-        scale = self.problem.scale
+        scale: Any = self.problem.scale
         if not self.problem.tiling.positive_scale:  # the greatest score is then not the greatest when scaled
             scores, scale = scores * scale, 1.0
         if MASK and (self.problem.tiling.causal or self.problem.tiling.ragged):

@@ -14,9 +14,6 @@ from gluonlite.kernels._hopper.gemm_tiling import STEP_BYTES, Tiling
 from gluonlite.kernels._hopper.tiles import describe
 from gluonlite.kernels._operands import has_aligned_rows, padded, transposed, with_aligned_rows
 
-_BAND_ROWS = 2048
-"""Tiles that run at the same time then cover about a square, which needs the least of `a` and `b` in L2."""
-
 
 def _operand(view: ArrayView, outer: int, is_split: bool, cluster: int, target: Any) -> tuple[Any, Any, bool]:
     """For a batch of [outer, K] matrices: a descriptor, the layout of a tile, and whether its rows run along K."""
@@ -35,14 +32,13 @@ def multiply(
     fast_accum: bool,
     device: Any,
     tiling: Tiling | None = None,
-    band_rows: int = _BAND_ROWS,
 ) -> Any:
     """`out = finish(a @ b)`, all with a batch dimension. Returns the compiled kernel."""
     (batch, M, N), target = out.shape, device.target
     steps = math.ceil(a.shape[2] * a.dtype.itemsize / STEP_BYTES)
     imprecise_depth = STEP_BYTES if a.dtype.is_fp8() and not fast_accum else 0
     straddles = any((view.address | max(view.strides[1:]) * view.dtype.itemsize) % STEP_BYTES for view in (a, b))
-    problem = gemm_tiling.Problem(batch, M, N, steps, out.dtype.itemsize, imprecise_depth, straddles)
+    problem = gemm_tiling.Problem(batch, M, N, steps, out.dtype.itemsize, imprecise_depth, straddles, b.strides[1] == 1)
     tiling = tiling or gemm_tiling.choose(problem, device.multiprocessors, target.shared_bytes)
     # TMA stores whole 16 bytes, even past the end of a row.
     direct = tiling.parts == 1 and has_aligned_rows(out) and N * out.dtype.itemsize % 16 == 0
@@ -54,7 +50,7 @@ def multiply(
     right, right_layout, right_along_k = _operand(transposed(b), tiling.columns, False, tiling.cluster, target)
     panel = tiling.rows, gemm_tiling.panel_columns(tiling.columns, dtype.itemsize)
     result, result_layout = describe(written if direct else padded(written), panel, (1, 0), tiling.cluster)
-    grid, plan = plan_for(tiling, batch, M, N, steps, device.multiprocessors, band_rows)
+    grid, plan = plan_for(tiling, batch, M, N, steps, device.multiprocessors)
     relay = relay_for(tiling, plan, a) if tiling.stream else None
     compiled = gemm_kernel.gemm[(grid,)](
         *(left, right, result, plan, relay, inside, tiling),

@@ -16,7 +16,7 @@ import gluonlite as gluon
 from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
 
-HANDOVER_STEPS = 3
+HANDOVER_STEPS = 4
 """About how many steps it takes to send a tile's sums."""
 
 # New memory holds anything, so a flag is set by writing a number that no earlier launch has used.
@@ -50,15 +50,15 @@ def tail_steps(tiles: int, slots: int, steps: int) -> int:
 
 
 @functools.lru_cache(maxsize=1024)
-def plan_for(
-    tiling: Any, batch: int, M: int, N: int, steps: int, multiprocessors: int, band_rows: int
-) -> tuple[int, Plan]:
+def plan_for(tiling: Any, batch: int, M: int, N: int, steps: int, multiprocessors: int) -> tuple[int, Plan]:
     """The grid, and the plan."""
     rows, slots = tiling.rows * tiling.cluster, multiprocessors // tiling.cluster
     down, across = cdiv(M, rows), cdiv(N, tiling.columns)
     tiles = batch * tiling.parts * down * across
     grid, tail = (slots, tail_steps(tiles, slots, steps)) if tiling.stream else (min(tiles, slots), 0)
-    return grid, Plan(M, N, steps, down, across, band_rows // rows, *divmod(tiles, grid), tail)
+    # Tiles that run together should cover about a square, unless all of `b` stays in L2 anyway.
+    band_rows = 1024 if N * steps <= 3072 * 32 else 2048
+    return grid, Plan(M, N, steps, down, across, band_rows // rows, tiles // grid, tiles % grid, tail)
 
 
 def relay_for(tiling: Any, plan: Plan, like: ArrayView) -> Relay:
@@ -108,25 +108,25 @@ class Schedule:
             tile, last = self.rounds * gl.num_programs(0) + self.shared_tile(piece), self.steps - self.tail
             if gl.program_id(0) < self.helpers():
                 first, last = last, self.steps
-        matrix, top = 0, 0
-        if tile >= self.down * self.across:
-            matrix, tile = tile // (self.down * self.across), tile % (self.down * self.across)
-        if tile >= self.band * self.across:
-            top = tile // (self.band * self.across) * self.band
-        height, within = gl.minimum(self.band, self.down - top), tile - top * self.across
+        matrix, tile = _divide(tile, self.down * self.across)
+        band, within = _divide(tile, self.band * self.across)
+        column, row = _divide(within, gl.minimum(self.band, self.down - band * self.band))
+        if band % 2:  # turning back starts on the part of `b` that L2 still has
+            column = self.across - 1 - column
         if self.tiling.parts > 1:
             part = matrix % self.tiling.parts
             first, last = part * self.steps // self.tiling.parts, (part + 1) * self.steps // self.tiling.parts
-        column = within // height
-        if top > 0 and top // self.band % 2:  # turning back starts on the part of `b` that L2 still has
-            column = self.across - 1 - column
-        return (
-            matrix,
-            (top + within % height) * self.tiling.rows * gl.num_ctas(),
-            column * self.tiling.columns,
-            first,
-            last,
-        )
+        row = (band * self.band + row) * self.tiling.rows * gl.num_ctas()
+        return matrix, row, column * self.tiling.columns, first, last
+
+
+@gluon.jit
+def _divide(number: Any, by: Any) -> Any:
+    """Quotient and remainder. Division is slow, and a small problem waits for it before its first load."""
+    quotient = 0
+    if number >= by:
+        quotient = (number.to(gl.uint32) // by.to(gl.uint32)).to(gl.int32)
+    return quotient, number - quotient * by
 
 
 @gluon.jit

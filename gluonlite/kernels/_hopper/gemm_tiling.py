@@ -22,7 +22,7 @@ _LOADED_BYTES_PER_CYCLE = 60
 _STRADDLING_BYTES_PER_CYCLE = 38  # where the rows of a tile each touch two lines of L2
 _MEMORY_BYTES_PER_CYCLE = 17
 _CLUSTER_CYCLES = 600
-_SECOND_KERNEL_CYCLES = 4000
+_SECOND_KERNEL_CYCLES = 3000
 _LARGE_BYTES = 20 << 20
 
 
@@ -35,6 +35,7 @@ class Problem(NamedTuple):
     imprecise_depth: int
     straddles: bool
     """Whether the operands' rows do not start on multiples of 128 bytes."""
+    b_along_k: bool
 
 
 class Tiling(NamedTuple):
@@ -67,11 +68,11 @@ def fitted(rows: int, columns: int, out_bytes: int, shared_bytes: int, **choices
 
 
 def _estimates(problem: Problem, multiprocessors: int, shared_bytes: int) -> Iterator[tuple[float, Tiling]]:
-    batch, M, N, steps, out_bytes, imprecise_depth, straddles = problem
+    batch, M, N, steps, out_bytes, imprecise_depth, straddles, b_along_k = problem
+    # A tile that is cut across its rows needs whole panels of the widest swizzle.
+    widths = (256, 192, 160, 128, 96, 64) if b_along_k else (256, 192, 128, 64)
     from_memory = batch * (M + N) * steps * STEP_BYTES / (_MEMORY_BYTES_PER_CYCLE * multiprocessors)
-    for rows, columns, cluster, parts in itertools.product(
-        (64, 128), (256, 192, 160, 128, 96, 64, 32), (1, 2), (1, 2, 4, 8, 16, 32)
-    ):
+    for rows, columns, cluster, parts in itertools.product((64, 128), widths, (1, 2), (1, 2, 4, 8, 16, 32)):
         tiles, slots = batch * parts * cdiv(M, rows * cluster) * cdiv(N, columns), multiprocessors // cluster
         if parts > 1 and (tiles > slots or parts > steps):
             continue
@@ -85,8 +86,8 @@ def _estimates(problem: Problem, multiprocessors: int, shared_bytes: int) -> Ite
         # The rounded tile needs registers, and as many steps as it has panels.
         overlap = rounds > 1 and size == 2 and not imprecise_depth and steps >= panels
         tail = tail_steps(tiles, slots, steps)
-        stream = overlap and min(tail, steps - tail) >= 2 * HANDOVER_STEPS
-        cycles = (rounds * cdiv(steps, parts) - (tail - HANDOVER_STEPS) * stream) * step
+        stream = rounds > 1 and min(tail, steps - tail) >= 2 * HANDOVER_STEPS
+        cycles = (rounds * cdiv(steps, parts) - (tail - HANDOVER_STEPS / 2) * stream) * step
         cycles = max(cycles, from_memory) + cycles / 16  # loads and MMAs never overlap perfectly
         cycles += store * (1 if overlap else rounds) + _CLUSTER_CYCLES * (cluster > 1)
         cycles += (_SECOND_KERNEL_CYCLES + 2 * store) * (parts > 1)

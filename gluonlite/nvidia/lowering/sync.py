@@ -75,7 +75,7 @@ def _init(cx: Emitter, op: Op) -> None:
         raise CompilationError(
             f"an mbarrier cannot count {count} arrivals from the blocks that share it", fix="use fewer"
         )
-    when = leader(cx, op)
+    when = cx.code.once(("initialises", cx.partition), lambda: leader(cx, op))
     ptx(cx.code, "mbarrier.init.shared.b64 [{}], {}", barrier_address(cx, op), count, when=when)
     if _is_hopper(cx):
         ptx(cx.code, "fence.mbarrier_init.release.cluster")
