@@ -106,7 +106,8 @@ class _MapBuffer(threading.local):
 
     def __init__(self) -> None:
         memory = (ctypes.c_char * 256)()
-        self.map = (ctypes.c_char * 128).from_buffer(memory, -ctypes.addressof(memory) % 128)
+        tensor_map = (ctypes.c_char * 128).from_buffer(memory, -ctypes.addressof(memory) % 128)
+        self.parts = tensor_map, ctypes.byref(tensor_map)
 
 
 _map_buffer = _MapBuffer()
@@ -152,11 +153,11 @@ def tensor_map_encoder(
     rest = *tables, struct.pack(narrow, *[1] * rank), *modes
 
     def encode(address: int) -> bytes:
-        tensor_map = _map_buffer.map
-        if encode_tiled(tensor_map, kind, rank, ctypes.c_void_p(address), *rest):
+        tensor_map, reference = _map_buffer.parts
+        if encode_tiled(reference, kind, rank, ctypes.c_void_p(address), *rest):
             # This thread may have no device yet, or one without TMA.
             with _on(_device_of(address)):
-                status = encode_tiled(tensor_map, kind, rank, ctypes.c_void_p(address), *rest)
+                status = encode_tiled(reference, kind, rank, ctypes.c_void_p(address), *rest)
             if status:
                 raise _failure("cuTensorMapEncodeTiled", _cuda().CUresult(status))
         return tensor_map.raw
@@ -199,26 +200,25 @@ class _LaunchBuffer(threading.local):
             attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             attribute.value.programmaticStreamSerializationAllowed = 1
             config.attributes, config.attribute_count = attribute.getPtr(), 1
-        arguments = ctypes.byref(config), ctypes.c_void_p(int(function)), pointers, None
+        # ctypes converts any other form of pointer anew for each call.
+        arguments = *map(ctypes.byref, (config, ctypes.c_char.from_address(int(function)), pointers)), None
         self.parts = functools.partial(pack, memory, 0), config, functools.partial(_raw("cuLaunchKernelEx"), *arguments)
 
 
 def _launcher(number: int, function: Any, metadata: Metadata) -> Launcher:
     buffer, num_ctas = _LaunchBuffer(function, metadata), metadata.num_ctas
-    context, current_context = _context(number), _cuda().cuCtxGetCurrent
 
     def launch(x: int, y: int, z: int, stream: int, values: list[Any]) -> None:
         pack, config, launch_kernel = buffer.parts
         values += x * num_ctas, y, z
         pack(*values)
         config.stream = stream
-        if current_context()[1] == context:
-            status = launch_kernel()
-        else:
+        # The driver refuses a function while another device is current, and that is quicker to learn than to ask.
+        if launch_kernel():
             with _on(number):
                 status = launch_kernel()
-        if status:
-            raise _failure(f"launching {metadata.name}", _cuda().CUresult(status))
+            if status:
+                raise _failure(f"launching {metadata.name}", _cuda().CUresult(status))
 
     return launch
 

@@ -22,7 +22,7 @@ from gluonlite.language._constexpr import constexpr, unwrap, with_items
 from gluonlite.runtime import devices
 from gluonlite.runtime.fingerprint import Fingerprint
 
-_DIVISOR = 16
+DIVISOR = 16
 _STRUCT_CODES = {
     "int1": "?", "int8": "b", "int16": "h", "int32": "i", "int64": "q",
     "uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q", "fp32": "f", "fp64": "d",
@@ -120,7 +120,9 @@ class Readers(dict[type, Reader]):
         self._parameter = parameter
         self._declared = parameter.type
         self._by_value = by_value
-        self._divisor = _DIVISOR if by_value and by_alignment else 1
+        self._divisor = DIVISOR if by_value and by_alignment else 1
+        self.tensors: dict[Any, dict[int, dict[int, Kind]]] = {}
+        """The kinds of the torch tensors seen, by dtype, GPU and address modulo 16. That beats hashing a tuple."""
         self._pointers: dict[tuple[str, Place, StreamSource | None, bool], Kind] = {}
 
     def __missing__(self, cls: type) -> Reader:
@@ -140,7 +142,7 @@ class Readers(dict[type, Reader]):
             return self._number_reader(cls)
         if issubclass(cls, dtype | type) or any(arrays.derives_from(cls, name, "dtype") for name in ("numpy", "torch")):
             return self._read_stand_in
-        return self._torch_reader() if arrays.derives_from(cls, "torch", "Tensor") else self._read_array
+        return self._read_tensor if arrays.derives_from(cls, "torch", "Tensor") else self._read_array
 
     def _read_tuple(self, value: Any, values: list[Any]) -> Kind:
         items = tuple([self[type(item)](item, values) for item in value])
@@ -161,29 +163,22 @@ class Readers(dict[type, Reader]):
             )
         view = arrays.view(value)
         values.append(view if view.device == HOST else view.address)
-        key = view.dtype.name, devices.place_of(view), view.stream, not view.address % _DIVISOR
+        key = view.dtype.name, devices.place_of(view), view.stream, not view.address % DIVISOR
         if key not in self._pointers:
             self._pointers[key] = _kind(self._pointer(view.dtype, view.address), key[1], view.stream)
         return self._pointers[key]
 
-    def _torch_reader(self) -> Reader:
-        known: dict[
-            Any, dict[int, dict[int, Kind]]
-        ] = {}  # By dtype, GPU and misalignment, which beats hashing a tuple.
-
-        def read(tensor: Any, values: list[Any]) -> Kind:
-            try:
-                kind = known[tensor.dtype][tensor.get_device()][(address := tensor.data_ptr()) & _DIVISOR - 1]
-            except KeyError:
-                kind = self._read_array(tensor, values)
-                if tensor.is_cuda:
-                    by_gpu = known.setdefault(tensor.dtype, {})
-                    by_gpu.setdefault(tensor.get_device(), {})[tensor.data_ptr() & _DIVISOR - 1] = kind
-                return kind
-            values.append(address)
+    def _read_tensor(self, tensor: Any, values: list[Any]) -> Kind:
+        try:
+            kind = self.tensors[tensor.dtype][tensor.get_device()][(address := tensor.data_ptr()) & DIVISOR - 1]
+        except KeyError:
+            kind = self._read_array(tensor, values)
+            if tensor.is_cuda:
+                by_gpu = self.tensors.setdefault(tensor.dtype, {})
+                by_gpu.setdefault(tensor.get_device(), {})[tensor.data_ptr() & DIVISOR - 1] = kind
             return kind
-
-        return read
+        values.append(address)
+        return kind
 
     def _read_stand_in(self, value: Any, values: list[Any]) -> Kind:
         """For `warmup`, a dtype stands for an aligned array of it."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import sys
 from collections.abc import Callable, Container
 from typing import Any
 
 from gluonlite.core.errors import Error, LaunchError
 from gluonlite.core.function import JitFunction
 from gluonlite.runtime import options
-from gluonlite.runtime.arguments import Readers
+from gluonlite.runtime.arguments import DIVISOR, Kind, Readers
 
 _Parameter = inspect.Parameter
 
@@ -22,10 +23,15 @@ def entry(grid, {positional} /, *rest, {num_warps} **keywords):
     arguments, values = ({arguments}), []
     try:
         kinds = ({kinds})
-    except Exception as error:
-        raise explain(arguments, error) from None
+    except Exception:
+        kinds, values = read_slowly(arguments)
     {surplus}
     return launch(grid, arguments, kinds, values, num_warps, keywords)
+"""
+# The commonest argument, a torch tensor of a kind already seen, is read without a call.
+_READ = """
+    (values.append(at := {name}.data_ptr()) or tensors_{name}[{name}.dtype][{name}.get_device()][at & {mask}])
+    if type({name}) is Tensor else read_{name}[type({name})]({name}, values),
 """
 
 
@@ -54,8 +60,14 @@ class Binder:
         """A function of the grid and the user's arguments. It calls `launch` with the grid, each parameter's argument,
         the kind of each, the values to pass, `num_warps`, and the keywords that are left."""
         missing = _Missing()
-        scope = {"launch": launch, "explain": self._explain, "refuse_surplus": self._refuse_surplus, "missing": missing}
-        scope["num_warps"] = None  # For when a parameter of the kernel takes that keyword.
+        scope: dict[str, Any] = {
+            "launch": launch,
+            "read_slowly": self._read_slowly,
+            "refuse_surplus": self._refuse_surplus,
+            "missing": missing,
+            "num_warps": None,  # For when a parameter of the kernel takes that keyword.
+            "Tensor": getattr(sys.modules.get("torch"), "Tensor", None),
+        }
         positional, by_keyword, variables = [], [], []
         for number, (name, parameter) in enumerate(self._parameters.items()):
             if parameter.kind is _Parameter.VAR_KEYWORD:
@@ -64,7 +76,11 @@ class Binder:
                 )
             variable = "rest" if parameter.kind is _Parameter.VAR_POSITIONAL else f"argument{number}"
             variables.append(variable)
-            scope |= {f"read_{variable}": self._readers[name], f"default{number}": self.defaults.get(name, missing)}
+            scope |= {
+                f"read_{variable}": self._readers[name],
+                f"tensors_{variable}": self._readers[name].tensors,
+                f"default{number}": self.defaults.get(name, missing),
+            }
             assignment = f"{variable} = keywords.pop({name!r}, default{number})"
             if parameter.kind is _Parameter.KEYWORD_ONLY:
                 by_keyword.append(assignment)
@@ -76,12 +92,12 @@ class Binder:
             num_warps="" if "num_warps" in self._parameters else "num_warps=None,",
             by_keyword="\n    ".join(by_keyword),
             arguments="".join(f"{variable}, " for variable in variables),
-            kinds="".join(f"read_{variable}[type({variable})]({variable}, values), " for variable in variables),
+            kinds="".join(_READ.format(name=variable, mask=DIVISOR - 1) for variable in variables),
             surplus="" if "rest" in variables else "if rest: refuse_surplus(rest)",
         )
         # Code that claims to be in this file is passed over when errors look for the user's line.
         exec(compile(source, f"{__file__} ({self._name})", "exec"), scope)
-        return scope["entry"]  # type: ignore[return-value]
+        return scope["entry"]
 
     def _mismatch(self, problem: str) -> LaunchError:
         return LaunchError(problem, fix=f"its parameters are {', '.join(self._parameters) or 'none'}")
@@ -92,14 +108,16 @@ class Binder:
     def _refuse_surplus(self, rest: tuple[Any, ...]) -> None:
         raise self._mismatch(f"`{self._name}` is given {len(rest)} too many positional arguments")
 
-    def _explain(self, arguments: tuple[Any, ...], error: Exception) -> Exception:
-        """Read the arguments again one by one, to find the one that raised `error`."""
+    def _read_slowly(self, arguments: tuple[Any, ...]) -> tuple[tuple[Kind, ...], list[Any]]:
+        """The kinds and values, read one by one so that an error can name its argument."""
+        kinds = []
+        values: list[Any] = []
         for (name, readers), argument in zip(self._readers.items(), arguments):
             try:
-                readers[type(argument)](argument, [])
+                kinds.append(readers[type(argument)](argument, values))
             except Error as refusal:
                 summary = f"argument `{name}` of `{self._name}`: {refusal.summary}"
-                return type(refusal)(summary, cause=refusal.cause, fix=refusal.fix)
+                raise type(refusal)(summary, cause=refusal.cause, fix=refusal.fix) from None
             except Exception as failure:
-                return LaunchError(f"argument `{name}` of `{self._name}` cannot be read", cause=repr(failure))
-        return error
+                raise LaunchError(f"argument `{name}` of `{self._name}` cannot be read", cause=repr(failure)) from None
+        return tuple(kinds), values

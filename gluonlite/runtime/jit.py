@@ -61,7 +61,8 @@ class Launchable:
 
     def __getitem__(self, grid: Grid) -> Callable[..., CompiledKernel]:
         """The function that launches over `grid`: up to three extents, or a function from the arguments to those."""
-        return functools.partial(self._launch, grid)
+        # A bound method is Python's quickest partial application, but cannot bind None.
+        return types.MethodType(self._launch, "None" if grid is None else grid)
 
     def run(self, *args: Any, grid: Grid | None, warmup: bool, **kwargs: Any) -> CompiledKernel:
         """Launch over `grid`, or with `warmup` only compile."""

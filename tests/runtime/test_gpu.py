@@ -72,6 +72,28 @@ def test_a_new_thread_can_launch(torch):
     assert x.eq(2).all()
 
 
+def test_a_launch_leaves_another_context_current(torch):
+    from cuda.bindings import driver
+
+    x = torch.ones(128, device="cuda")
+    torch.cuda.synchronize()
+    status, other = driver.cuCtxCreate(None, 0, 0)
+    assert not status
+    try:
+        add[(1,)](x, x, x, 128)
+        assert driver.cuCtxGetCurrent()[1] == other
+    finally:
+        driver.cuCtxDestroy(other)
+    assert x.eq(2).all()
+
+
+def test_each_dtype_and_alignment_of_a_tensor_gets_its_own_kernel(torch):
+    for dtype, start in [(torch.float32, 0), (torch.float32, 1), (torch.int8, 0), (torch.int8, 3)] * 2:
+        x = torch.ones(600, device="cuda", dtype=dtype)
+        add[(1,)](x[start:], x[start:], x[start:], 512, BLOCK=512)
+        assert x.tolist() == [1] * start + [2] * 512 + [1] * (88 - start)
+
+
 def test_100000_launches_leak_nothing_in_the_driver(torch):
     x = torch.zeros(128, device="cuda")
 

@@ -126,9 +126,9 @@ def test_the_first_arrays_stream_is_used_after_waiting_for_the_others():
         assert variable("waits").value - before == waits
 
 
-def test_a_driver_error_is_an_exception():
+def test_a_driver_error_is_an_exception(monkeypatch):
     x = zeros()
-    variable("next_error").value = 700
+    monkeypatch.setattr(variable("launch_error"), "value", 700)
     with pytest.raises(
         gluon.DriverError, match=r"cases.py:\d+.*launching anything failed with CUDA_ERROR_ILLEGAL_ADDRESS"
     ):

@@ -19,7 +19,7 @@ static struct { char *base; size_t size; int device; } blocks[256];
 struct launch { uint64_t grid[3], threads, shared, stream, dependent, device; void **parameters; };
 static __thread struct launch last;
 struct launch *last_launch(void) { return &last; }
-int launches, live_blocks, live_events, waits, next_error;
+int launches, live_blocks, live_events, waits, launch_error;
 uint64_t clock_ms, slow_threads;
 
 static CUresult init(unsigned flags) { return OK; }
@@ -91,15 +91,14 @@ static CUresult set_attribute(CUfunction function, CUfunction_attribute which, i
 static CUresult launch(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra) {
   NEED(function->context == CURRENT, INVALID_HANDLE);
   NEED(config->sharedMemBytes <= function->shared && config->blockDimY * config->blockDimZ == 1 && !extra, INVALID_VALUE);
-  CUresult error = next_error;
-  next_error = 0;
+  if (launch_error) return launch_error;
   int dependent = config->numAttrs && config->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
                   config->attrs->value.programmaticStreamSerializationAllowed;
   last = (struct launch){{config->gridDimX, config->gridDimY, config->gridDimZ}, config->blockDimX, config->sharedMemBytes,
                          (uint64_t)config->hStream, dependent, CURRENT->device, parameters};
   launches++;
   clock_ms += config->blockDimX == slow_threads ? 5 : 1;
-  return error;
+  return OK;
 }
 
 /* The map records its arguments as 32-bit words: type, swizzle, fill, then extent, stride and box by dimension. */
