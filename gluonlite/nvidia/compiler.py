@@ -11,6 +11,7 @@ from gluonlite.core.location import Location
 from gluonlite.core.program import Program
 from gluonlite.core.tools import stamp
 from gluonlite.nvidia import toolchain
+from gluonlite.nvidia.errata import avoid_errata
 from gluonlite.nvidia.targets import TARGETS
 
 
@@ -40,7 +41,7 @@ class NvidiaCompiler(Compiler):
 
         machine = llvm.target_machine("nvptx64-nvidia-cuda", program.target.name, "+ptx87", ("--nvptx-short-ptr",))
         libraries = [toolchain.find_libdevice()] if llvm.calls_into(program, "__nv_") else []
-        return machine.emit_assembly(llvm.optimize(program, machine, libraries))
+        return avoid_errata(machine.emit_assembly(llvm.optimize(program, machine, libraries)))
 
     def assemble(self, program: Program, assembly: str, chip: str, kernel: Location) -> Binary:
         return toolchain.assemble(assembly, chip, kernel)

@@ -86,3 +86,15 @@ def test_a_long_shift_leaves_nothing(device, dtype):
     x, count = (np.ravel(grid).astype(dtype) for grid in np.meshgrid([1, 77, -1, -128], np.arange(-3, 70)))
     np.testing.assert_array_equal(each(device, left, [x, count], dtype), x << count)
     np.testing.assert_array_equal(each(device, right, [x, count], dtype), (x >> count) + (x >> 100))
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32])
+def test_extrema_of_negations_and_magnitudes(device, dtype):
+    """ptxas 13.0 gets these wrong, unless they are spelt otherwise."""
+
+    @gluon.jit
+    def extrema(x, y, z):
+        return gl.maximum(gl.maximum(gl.abs(x), gl.abs(y)), gl.abs(z)) + gl.minimum(gl.minimum(-x, -y), -z) // 2
+
+    x = np.random.default_rng(0).integers(-999, 999, (3, 1024), dtype)
+    np.testing.assert_array_equal(each(device, extrema, list(x), dtype), abs(x).max(0) + np.trunc((-x).min(0) / 2))

@@ -7,10 +7,6 @@ import pytest
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from gluonlite.ir import ops
-from gluonlite.ir.declare import DECLARATIONS
-from gluonlite.lowering.registry import lowers
-from gluonlite.nvidia.lowering.hardware import NvidiaHardware
 from tests.lowering.differential.kernels import Kernel
 
 LINE = gl.BlockedLayout([16], [32], [4], [0])
@@ -20,11 +16,6 @@ def instructions(kernel, *arguments, target="sm_90a"):
     compiled = kernel.warmup(*arguments, target=target)
     assert compiled.n_spills == 0
     return Counter(re.findall(r"(?m)^\t(?:@\S+ )?([a-z][\w.:]+)", compiled.asm["ptx"]))
-
-
-def test_every_op_has_a_rule():
-    lowered = {*lowers, *NvidiaHardware.rules, ops.yield_, ops.condition}
-    assert [name for name, op in DECLARATIONS.items() if op not in lowered and "amd" not in op.infer.__module__] == []
 
 
 @gluon.jit

@@ -49,18 +49,19 @@ def _with_integers(hardware: Hardware, value: ir.Value, old: dtype, new: dtype, 
         return hardware.float_to_integer(wide, type, signed)
     signed = signed and not old.is_int1()
     if new.is_floating():
-        number = code.op("sitofp" if signed else "uitofp", value, F32 if new.is_bf16() else type)
-        return code.op("fptrunc", number, type)
+        return code.op("sitofp" if signed else "uitofp", value, type)
     return code.op("trunc" if new.int_bitwidth < old.int_bitwidth else "sext" if signed else "zext", value, type)
 
 
 @lowers(ops.cast)
 def _cast(cx: Emitter, op: Op) -> Registers:
     old, new, keys = element_of(op["x"].type), element_of(op.result.type), keys_of(op.result.type)
+    values, signed = [cx[op["x"]][key] for key in keys], op["signed"]
+    if old.is_int() and new.is_bf16():
+        values, old = [_with_integers(cx.hardware, value, old, float32, signed) for value in values], float32
     if old.is_floating() and new.is_floating():
-        values = [cx[op["x"]][key] for key in keys]
         return dict(zip(keys, between_floats(cx.hardware, values, old, new, op["rounding"])))
-    return each(cx, op.operands, lambda x: _with_integers(cx.hardware, x, old, new, op["signed"]))
+    return {key: _with_integers(cx.hardware, value, old, new, signed) for key, value in zip(keys, values)}
 
 
 @lowers(ops.bitcast)

@@ -7,7 +7,7 @@ from gluonlite.ir import Op, ops
 from gluonlite.lowering.emitter import Emitter, keys_of
 from gluonlite.lowering.rules.global_memory import require_vectors, vector_steps, vectors
 from gluonlite.lowering.shared_tile import SharedTile, reach
-from gluonlite.nvidia.lowering.ptx import l2_policy, lowers, ptx
+from gluonlite.nvidia.lowering.ptx import lowers, ptx
 from gluonlite.nvidia.lowering.sync import barrier_address
 
 
@@ -54,14 +54,13 @@ def _copy(cx: Emitter, op: Op) -> None:
         raise _too_narrow(cx, op, tile.element_bytes, size)
     if trusting:
         require_vectors(cx, pointer, op["mask"], groups, tile.element_bytes)
-    policy, owner = l2_policy(code, op["eviction"]), cx.owns(pointer.type, in_each_block=True)
-    # Only a copy of 16 bytes can bypass L1.
+    owner = cx.owns(pointer.type, in_each_block=True)
+    # Only a copy of 16 bytes can bypass L1. The eviction policy is left out: with `.L2::cache_hint`, ptxas 13.0 and
+    # 13.5 can give LDGSTS a misaligned pair of uniform registers, which is an illegal instruction.
     name = f"cp.async.{'cg' if size == 16 and op['cache'] != '.ca' else 'ca'}.shared.global"
-    name += ".L2::cache_hint" * (policy is not None)
     for first, *_ in groups:
         sizes = [size, code.either(cx[op["mask"]][first], code.i32(size), code.i32(0))] if op["mask"] else [size]
-        rest = sizes + [policy] * (policy is not None)
-        ptx(code, "{} [{}], [{}], {}", name, tile.address(tile.offset(first)), cx[pointer][first], rest, when=owner)
+        ptx(code, "{} [{}], [{}], {}", name, tile.address(tile.offset(first)), cx[pointer][first], sizes, when=owner)
 
 
 @lowers(ops.async_commit)

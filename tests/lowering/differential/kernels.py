@@ -52,8 +52,8 @@ class Tensor(NamedTuple):
 
 class Output(NamedTuple):
     dtype: str
-    statement: str
-    """Its kind, which is the name of the method that wrote it."""
+    reads: str
+    """Source that names the tensors it is made from."""
     text: str
 
 
@@ -75,7 +75,7 @@ class Kernel:
         self.n = pick([self.columns // 2 + 2, self.columns + 1, 16, 3])
         self.layouts = [self._blocked(), *(pick([self._blocked, self._linear, self._matrix])() for _ in range(2))]
         self.lines, self.reference, self.indent = [], [], 1
-        self.tensors, self.scalars, self.outputs, self.count = [], ["pid", "n"], [], 0
+        self.tensors, self.scalars, self.outputs, self.made, self.count = [], ["pid", "n"], [], {}, 0
         for index in range(len(self.layouts)):
             for axis, name, spread in ((0, "rows", ":, None"), (1, "columns", "None, :")):
                 self.write(
@@ -86,7 +86,7 @@ class Kernel:
         for kind in ["load", "load", *self.random.choices(*zip(*_KINDS.items()), k=STATEMENTS)]:
             first = len(self.lines)
             result = getattr(self, kind)()
-            self.store(result, Output(result.dtype, kind, "\n".join(self.lines[first:])))
+            self.store(result, Output(result.dtype, result.name, "\n".join(self.lines[first:])))
 
     def source(self, package):
         layouts = "\n".join(f"L{index} = gl.constexpr(gl.{layout})" for index, layout in enumerate(self.layouts))
@@ -159,6 +159,7 @@ class Kernel:
         tensor = Tensor(self.name(), dtype, layout)
         self.write(f"{tensor} = ({text}).to(gl.{dtype})", f"{tensor} = ({numpy or text}).astype({dtype})")
         self.tensors.append(tensor)
+        self.made[tensor.name] = tensor
         return tensor
 
     @contextmanager
@@ -228,7 +229,7 @@ class Kernel:
         )
         (pointer, array), offsets, mask = self.slot(x.dtype), self.addresses(x.layout), self.mask(x.layout)
         text = f"gl.where({mask}, gl.atomic_{kind}({pointer} + ({offsets}), {x}, {mask}, sem='relaxed'), {x})"
-        self.outputs.append(Output(x.dtype, "atomic", text))
+        self.outputs.append(Output(x.dtype, x.name, text))
         return self.define(x.dtype, x.layout, text, f"atomic({kind!r}, {array}, {offsets}, {x}, {mask})")
 
     def shared(self):

@@ -7,14 +7,14 @@ from tests.lowering.differential import reference
 from tests.lowering.differential.kernels import Kernel
 
 
-def _difference(seed, folder):
+def _differences(seed, folder):
     import torch
 
     kernel = Kernel(seed)
     source, before, want = reference.run(kernel, seed)
     source, out = (torch.from_numpy(x).cuda() for x in (source, before))
     kernel.launch(kernel.imported("triton.experimental.gluon", folder), source, out)
-    return reference.first_difference(kernel, out.cpu().numpy(), want)
+    return reference.differences(kernel, out.cpu().numpy(), want)
 
 
 class Peer:
@@ -32,11 +32,10 @@ class Peer:
 
     def start(self, seed, folder):
         self._pool = self._pool or ProcessPoolExecutor(1, self._context)
-        self._running = self._pool.submit(_difference, seed, folder)
+        self._running = self._pool.submit(_differences, seed, folder)
 
-    def difference(self):
-        """How the kernel that was last started differs from NumPy, or None."""
-        if error := self._running.exception():
+    def differences(self):
+        """How the kernel that was last started differs from NumPy."""
+        if self._running.exception():
             self.__exit__()
-            return repr(error)
         return self._running.result()

@@ -69,13 +69,11 @@ def run(kernel, seed):
 
 
 @np.errstate(all="ignore")
-def first_difference(kernel, got, want):
-    """A sentence about the first output that differs, or None. All NaNs are equal, and so are both zeros."""
-    for index, (output, *slots) in enumerate(
-        zip(kernel.outputs, *(x.reshape(len(kernel.outputs), -1) for x in (got, want)))
-    ):
-        x, y = (slot.view(TYPES[output.dtype]) for slot in slots)
+def differences(kernel, got, want):
+    """A sentence about each output that differs, by its number. All NaNs are equal, and so are both zeros."""
+    found = {}
+    for index, output in enumerate(kernel.outputs):
+        x, y = (memory.reshape(len(kernel.outputs), -1)[index].view(TYPES[output.dtype]) for memory in (got, want))
         if (wrong := np.flatnonzero((x != y) & ((x == x) | (y == y)))).size:
-            first = f"at {wrong[0]}, {x[wrong[0]]} for {y[wrong[0]]}"
-            return f"output {index} ({output.statement}) has {wrong.size} wrong: {first}, after\n{output.text}"
-    return None
+            found[index] = f"{wrong.size} wrong, first {x[wrong[0]]} for {y[wrong[0]]}, after\n{output.text}"
+    return found

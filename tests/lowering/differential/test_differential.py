@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 import gluonlite as gluon
-from tests.lowering.differential import reference
+from tests.lowering.differential import reference, triton_faults
 from tests.lowering.differential.kernels import Kernel
 from tests.lowering.differential.peer import Peer
 
@@ -33,9 +33,13 @@ def test_random_kernel(device, peer, seed, tmp_path):
     for place, put in places.items():
         out = put(before)
         kernel.launch(function, put(source), out, target=device.target)
-        if difference := reference.first_difference(kernel, device.get(out), want):
+        for difference in reference.differences(kernel, device.get(out), want).values():
             pytest.fail(f"{place}: {difference}", pytrace=False)
     if device.is_gpu:
         pytest.importorskip("triton")
-        if difference := peer.difference():
-            pytest.fail(f"Triton: {difference}", pytrace=False)
+        differences, excuses = peer.differences(), triton_faults.excuses(kernel, seed)
+        for index, difference in differences.items():
+            if not excuses[index]:
+                pytest.fail(f"Triton: {difference}", pytrace=False)
+        if differences:
+            pytest.xfail(f"Triton is wrong: {excuses[min(differences)]}")

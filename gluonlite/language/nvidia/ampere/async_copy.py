@@ -22,7 +22,10 @@ def async_load(
     volatile: bool = False,
     cache_policy: CachePolicy | None = None,
 ) -> None:
-    """Starts copying the elements at `pointer` into `smem`. Where `mask` is false, `smem` gets zero."""
+    """Starts copying the elements at `pointer` into `smem`. Where `mask` is false, `smem` gets zero.
+
+    `eviction_policy` has no effect: ptxas can assemble a copy that has one into an illegal instruction.
+    """
     pointee(pointer, "async_load")
     hints = cache_hints(cache_modifier, eviction_policy, cache_policy)
     emit(ops.async_copy, buffer_operand(smem, "the destination"), *aligned(pointer, mask), **hints)
