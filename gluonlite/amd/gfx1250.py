@@ -12,7 +12,7 @@ __all__ = ["TensorDescriptor"]
 class TensorDescriptor:
     """Not supported: it needs gfx1250."""
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> NoReturn:  # type: ignore[misc]
+    def __new__(cls, *args: Any, **kwargs: Any) -> NoReturn:
         cause = "it needs gfx1250, and that target is not supported"
         raise UnsupportedError("`TensorDescriptor` is not supported", cause=cause, fix="pass the array itself")
 

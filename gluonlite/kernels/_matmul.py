@@ -17,7 +17,8 @@ from gluonlite.kernels._operands import batched, expect_dtype, is_traced, overla
 
 _HALVES = (gl.float16, gl.bfloat16)
 _BYTES = (gl.float8e4nv, gl.float8e5)
-_FAMILIES = {"sm_90a": "_hopper"}
+_GFX942_BYTES = (gl.float8e4b8, gl.float8e5b16)
+_FAMILIES = {"sm_90a": "_hopper", "gfx942": "_cdna", "gfx950": "_cdna"}
 
 
 @functools.cache
@@ -67,9 +68,9 @@ def matmul(
 ) -> Any:
     """`a @ b`, summed in float32. `a` is [M, K] and `b` is [K, N]; either may have a batch dimension in front.
 
-    The operands are both float16, both bfloat16, or float8_e4m3fn or float8_e5m2 in any mix. Any strides work.
-    Row-major or column-major operands whose rows start on multiples of 16 bytes are read in place; others are copied
-    first, and so is fp8 unless `a` is row-major and `b` column-major.
+    The operands are both float16, both bfloat16, or float8_e4m3fn or float8_e5m2 in any mix (on gfx942, their fnuz
+    kinds). Any strides work. Row-major or column-major operands whose rows start on multiples of 16 bytes (on AMD, and
+    end on them) are read in place; others are copied first, and so is fp8 unless `a` is row-major and `b` column-major.
 
     The result goes to `out`, or to a new row-major array of `out_dtype`: float16, bfloat16 or float32. That defaults to
     the operands' type, and for fp8 to bfloat16. Equal inputs give equal bits.
@@ -86,11 +87,13 @@ def matmul(
 
         return torch_ops._traced_matmul(a, b, out, out_dtype, (scale_a, scale_b), fast_accum, epilogue, target)
     left, right = views(a=a, b=b)
-    expect_dtype("a", left, _HALVES + _BYTES)
-    expect_dtype("b", right, _BYTES if left.dtype in _BYTES else [left.dtype])
+    device = gluon.device_info(left, target)
+    fp8 = _GFX942_BYTES if device.target.name == "gfx942" else _BYTES
+    expect_dtype("a", left, _HALVES + fp8)
+    expect_dtype("b", right, fp8 if left.dtype in fp8 else [left.dtype])
     shape = _product_shape(left, right)
     if out is None:
-        out = gluon.empty(shape, out_dtype or (gl.bfloat16 if left.dtype in _BYTES else None), like=left)
+        out = gluon.empty(shape, out_dtype or (gl.bfloat16 if left.dtype in fp8 else None), like=left)
     _, result = views(a=left, out=out)
     expect_dtype("out", result, (*_HALVES, gl.float32))
     repeats = 0 not in shape and any(extent > 1 and not stride for extent, stride in zip(shape, result.strides))
@@ -98,7 +101,7 @@ def matmul(
         cause = f"it has shape {result.shape} and strides {result.strides}"
         raise gluon.LaunchError(f"`out` must have shape {shape}, and a place for each element", cause=cause)
     scales = _scale("scale_a", scale_a, shape[-2], left), _scale("scale_b", scale_b, shape[-1], left)
-    finish, device = Finish(*scales, epilogue, tuple(epilogue_args)), gluon.device_info(left, target)
+    finish = Finish(*scales, epilogue, tuple(epilogue_args))
     gemm = kernels_for(device.target, "gemm")
     left, right, result = map(batched, (left, right, result))
     if 0 in shape:

@@ -34,6 +34,8 @@ class Hardware(ABC):
     matrix_load = False
     matrix_store = False
     """Whether `load_shared` and `store_shared` take the matrix kinds of `layouts.SharedAccess`."""
+    chains_extrema = False
+    """Whether a chain of `min` or `max` takes fewer instructions than a tree."""
     code: Code
     """Set before any instruction is asked for."""
 
@@ -129,6 +131,10 @@ class Hardware(ABC):
         """Atomically adds one to an i32."""
 
     # Arithmetic
+
+    def pairs_floats(self, op: Op) -> bool:
+        """Whether this arithmetic on float32 should go two elements at a time."""
+        return False
 
     @abstractmethod
     def math(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:

@@ -91,7 +91,7 @@ def test_batches(device, batches):
 )
 def test_scaled_fp8(device, types, order, fast):
     if device.target == "gfx942":
-        pytest.skip("its fp8 kinds are others")
+        types = [{e4m3: ml_dtypes.float8_e4m3fnuz, e5m2: ml_dtypes.float8_e5m2fnuz}[kind] for kind in types]
     a, b = integers(136, 272, dtype=types[0]), integers(272, 144, dtype=types[1]).copy(order)
     by_row = 2.0 ** integers(136, 1, dtype=np.float32)
     got = matmul(device.put(a), device.put(b), scale_a=device.put(by_row), scale_b=0.25, fast_accum=fast)

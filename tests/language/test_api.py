@@ -31,7 +31,7 @@ def rows(*tiers):
     if not path.exists():
         pytest.skip(f"the reference {path} is absent")
     table = csv.DictReader(path.read_text(encoding="utf-8").splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE)
-    return [row for row in table if row["tier"] in tiers and "amd" not in f"{row['module']}.{row['name']}"]
+    return [row for row in table if row["tier"] in tiers]
 
 
 def instances():
@@ -54,6 +54,7 @@ def instances():
         gl.float32, gl.constexpr(1), gl.static_range(1), gl.block_type(gl.int8, [2]), LAYOUT, SHARED, mma,
         gl.SliceLayout(0, mma), gl.DotOperandLayout(0, mma, 2), gl.to_linear_layout(LAYOUT, [128]),
         gl.SharedLinearLayout([[1]]), gl.SwizzledSharedLayout(1, 1, 1, [0]), hopper.mbarrier.MBarrierLayout(),
+        gl.amd.AMDMFMALayout(3, [32, 32, 8], True, [2, 2]), gl.amd.warp_pipeline_stage(),
         gl.PaddedSharedLayout.with_identity_for([[32, 4]], [64], [0]),
         gluon.nvidia.hopper.TensorDescriptor.from_tensor(np.zeros((64, 64), np.float16), [64, 64], SHARED),
     ]  # fmt: skip
@@ -74,14 +75,15 @@ def test_no_name_is_missing():
     renames = [
         row for row in rows("new") if row["name"].rpartition(".")[2] in ADDED_LATER and "im2col" not in row["name"]
     ]
-    wanted = rows("core", "hopper", "tl", "later") + renames
+    renames += [row for row in rows("new") if "amd" in row["module"]]
+    wanted = rows("core", "hopper", "cdna", "tl", "later") + renames
     assert len(wanted) > 800
     assert [f"{row['module']}.{row['name']}" for row in wanted if find(row, examples) is KeyError] == []
 
 
 def test_functions_take_gluons_parameters_in_gluons_order():
     examples, wrong, compared = instances(), [], 0
-    for row in rows("core", "hopper", "tl"):
+    for row in rows("core", "hopper", "cdna", "tl"):
         if not row["parameters"] or "__" in row["name"] or not row["module"].startswith("gluonlite.language"):
             continue
         theirs = ast.parse(f"def f{row['parameters']}: pass").body[0].args
@@ -102,7 +104,8 @@ def test_functions_take_gluons_parameters_in_gluons_order():
 
 @pytest.mark.parametrize(
     "module",
-    [gl, gl.math, gl.extra.libdevice, gl.nvidia.ampere, hopper, hopper.tma, hopper.mbarrier, hopper.async_copy],
+    [gl, gl.math, gl.extra.libdevice, gl.nvidia.ampere, hopper, hopper.tma, hopper.mbarrier, hopper.async_copy]
+    + [gl.amd, gl.amd.cdna4, gl.amd.cdna4.async_copy, gl.amd.hint],
 )
 def test_public_names_have_docstrings(module):
     assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []

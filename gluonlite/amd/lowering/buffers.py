@@ -42,10 +42,10 @@ def element_bytes(pointer: Value) -> int:
     return element_of(pointer.type).element_ty.itemsize  # type: ignore[attr-defined]
 
 
-def offset_steps(cx: Emitter, op: Op, base: Value, max_bytes: int = 16) -> list[int]:
+def offset_steps(cx: Emitter, op: Op, base: Value, max_bytes: int = 16, trusting: bool = False) -> list[int]:
     """As `vector_steps`, for the op's offsets from `base`. Those count elements, so each counts as a byte here."""
     count = max(1, min(max_bytes, cx.facts[base].everywhere()) // element_bytes(base))
-    return vector_steps(cx, op["offsets"], op["mask"], 1, count)
+    return vector_steps(cx, op["offsets"], op["mask"], 1, count, trusting)
 
 
 def byte_offset(cx: Emitter, op: Op, base: Value, key: int, also: Predicate = None) -> ir.Value:
@@ -66,7 +66,7 @@ def _vectors(cx: Emitter, op: Op) -> list[list[int]]:
 
 @lowers(ops.buffer_load)
 def _load(cx: Emitter, op: Op) -> Registers:
-    code, base, other, registers = cx.code, op["base"], op["other"], {}
+    code, base, other, registers = cx.code, op["base"], op["other"], Registers()
     for keys in _vectors(cx, op):
         type = carrier(len(keys) * element_bytes(base))
         arguments = [resource(cx, base), byte_offset(cx, op, base, keys[0]), code.i32(0), caching(code, op)]

@@ -20,7 +20,7 @@ from gluonlite.layouts import gf2
 from gluonlite.lowering.code import Number
 from gluonlite.lowering.emitter import Emitter, keys_of, linear_of
 from gluonlite.lowering.llvm_types import I32, VOID, llvm_type
-from gluonlite.lowering.rules.global_memory import vector_steps, vectors
+from gluonlite.lowering.rules.global_memory import require_vectors, vector_steps, vectors
 from gluonlite.lowering.shared_tile import SharedTile, reach
 
 
@@ -31,6 +31,8 @@ def _source_type(op: Op) -> TensorType:
 def _obstacle(op: Op, tile: SharedTile, steps: list[int], count: int) -> str:
     """Why each lane cannot copy `count` elements at once, if it cannot."""
     linear, bits = linear_of(_source_type(op)), count.bit_length() - 1
+    if not count:
+        return "an element is wider"
     if len(steps) < bits:
         return f"a thread has runs of only {1 << len(steps)} that are known to be contiguous, aligned and masked alike"
     others = [column & ~reach(steps[:bits]) for column in linear.columns()]
@@ -48,20 +50,23 @@ def _obstacle(op: Op, tile: SharedTile, steps: list[int], count: int) -> str:
 
 
 def _steps(cx: Emitter, op: Op, tile: SharedTile) -> list[int]:
-    """Those of the widest instruction that fits."""
-    if op["offsets"]:
-        steps = buffers.offset_steps(cx, op, op["pointer"])
-    else:
-        steps = vector_steps(cx, op["pointer"], op["mask"], tile.element_bytes)
-    widths, obstacles = [16] * ("cdna4" in cx.target.features) + [4], []
-    for width in widths:
-        count = width // tile.element_bytes
-        if not (obstacle := _obstacle(op, tile, steps, count) if count else "an element is wider"):
-            return steps[: count.bit_length() - 1]
-        obstacles.append(f"for {width} bytes: {obstacle}")
+    """Those of the widest instruction that fits. Failing any, indices are trusted not to be negative, and checked."""
+    widths, size = [16] * ("cdna4" in cx.target.features) + [4], tile.element_bytes
+    for trusting in (False, True):
+        if op["offsets"]:
+            steps = buffers.offset_steps(cx, op, op["pointer"], trusting=trusting)
+        else:
+            steps = vector_steps(cx, op["pointer"], op["mask"], size, trusting=trusting)
+        obstacles = [_obstacle(op, tile, steps, width // size) for width in widths]
+        if "" in obstacles:
+            steps = steps[: (widths[obstacles.index("")] // size).bit_length() - 1]
+            if trusting:
+                groups = vectors(keys_of(_source_type(op)), steps)
+                require_vectors(cx, op["offsets"] or op["pointer"], op["mask"], groups, 1 if op["offsets"] else size)
+            return steps
     raise UnsupportedError(
         f"on {cx.target.name} a copy to shared memory moves {' or '.join(map(str, widths))} bytes in each lane",
-        cause="\n".join(obstacles),
+        cause="\n".join(f"for {width} bytes: {obstacle}" for width, obstacle in zip(widths, obstacles)),
         fix="give each thread that many contiguous bytes, and the next lane the next ones in shared memory\n"
         "or load into registers and call `.store`, which works for any layout and mask",
     )

@@ -9,15 +9,16 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 
-import numpy as np
 from llvmlite import ir
 
 from gluonlite.lowering.code import Code
 from gluonlite.lowering.llvm_types import F32, F64, I32, mangled
 
 _LN2, _LN2_REST = math.log(2), 2.3190468138462996e-17
-_ERF_IS_ONE = 6.0
+_LOG2E_REST = 2.0355273740931033e-17
+_ERF_IS_ONE, _MIDDLE = 6.0, 0.229
 
 
 class _Real:
@@ -82,9 +83,15 @@ def _logarithm(x: _Real, base_two: bool) -> _Real:
     exponent = _Real(code, code.op("sitofp", code.function_of("llvm.amdgcn.frexp.exp.i32.f64", I32, x.value), F64))
     low = mantissa.test("<", math.sqrt(0.5))
     mantissa, exponent = mantissa.unless(low, mantissa * 2), exponent.unless(low, exponent - 1)
-    ratio = (mantissa - 1) / (mantissa + 1)
-    part = ratio * (ratio * ratio).series([2 / (2 * k + 1) for k in range(11)])
-    result = part.call("fma", 1 / _LN2, exponent) if base_two else exponent.call("fma", _LN2, part)
+    # log(1 + f) is 2 atanh(ratio). Written as f less a small correction, it keeps the last bit.
+    f = mantissa - 1
+    ratio, half_square = f / (mantissa + 1), f * f * 0.5
+    higher = (ratio * ratio).series([0, *(2 / (2 * k + 1) for k in range(1, 11))])
+    correction = ratio.call("fma", half_square + higher, half_square.op("fneg"))
+    if base_two:
+        result = f.call("fma", 1 / _LN2, correction.call("fma", 1 / _LN2, f * _LOG2E_REST)) + exponent
+    else:
+        result = exponent.call("fma", _LN2, f + exponent.call("fma", _LN2_REST, correction))
     result = result.unless(x.test("==", math.inf), math.inf).unless(x.test("==", 0), -math.inf)
     return result.unless(x.test("<", 0), math.nan)
 
@@ -118,24 +125,33 @@ def _sine(x: _Real, quarters_ahead: int) -> _Real:
 
 
 @functools.cache
-def _erfc_series(degree: int) -> tuple[list[float], float, float]:
-    """`erfc(x) * exp(x * x)` from 1 up, as a series in `offset + scale / (x + 2)`; then that offset and scale."""
+def _erfc_series(terms: int) -> list[float]:
+    """`erfc(x) * exp(x * x)` from 1 to 6, as a series in `1 / (x + 2) - _MIDDLE`.
 
-    def scaled(inverses: np.ndarray) -> list[float]:
-        return [math.erfc(x) * math.exp(x * x) for x in 1 / inverses - 2]
-
-    fit = np.polynomial.Chebyshev.interpolate(scaled, degree, domain=[1 / (_ERF_IS_ONE + 2), 1 / 3])
-    offset, scale = fit.mapparms()
-    return np.polynomial.chebyshev.cheb2poly(fit.coef).tolist(), offset, scale
+    It interpolates at Chebyshev's nodes in exact arithmetic, on values from Laplace's continued fraction.
+    """
+    nodes = [Fraction(round(0.105 * math.cos(math.pi * (k + 0.5) / terms) * 2**16), 2**16) for k in range(terms)]
+    values = []
+    for x in (1 / (node + Fraction(_MIDDLE)) - 2 for node in nodes):
+        tail = x
+        for k in range(250, 0, -1):
+            tail = x + Fraction(k, 2) / tail
+        values.append(Fraction(round(2**80 / tail), 2**80))
+    for gap in range(1, terms):  # Newton's divided differences
+        values[gap:] = [(values[k] - values[k - 1]) / (nodes[k] - nodes[k - gap]) for k in range(gap, terms)]
+    series: list[Fraction] = []
+    for node, value in zip(nodes[::-1], values[::-1]):
+        series = [below - node * own for below, own in zip([value, *series], [*series, Fraction(0)])]
+    return [float(coefficient) / math.sqrt(math.pi) for coefficient in series]
 
 
 def _erf(x: _Real) -> _Real:
-    terms, degree = (10, 6) if x.type == F32 else (18, 15)
+    terms, far_terms = (10, 8) if x.type == F32 else (18, 17)
     taylor = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(terms)]
-    size, (coefficients, offset, scale) = x.call("fabs"), _erfc_series(degree)
+    size = x.call("fabs")
     size = size.unless(size.test(">", _ERF_IS_ONE), _ERF_IS_ONE)
     inverse = (size + 2).call("amdgcn.rcp") if x.type == F32 else x.like(1) / (size + 2)
-    tail = inverse.call("fma", scale, offset).series(coefficients).op("fneg")
+    tail = (inverse - _MIDDLE).series(_erfc_series(far_terms)).op("fneg")
     far = tail.call("fma", _exponential((size * size).op("fneg"), base_two=False), 1).call("copysign", x)
     return far.unless(size.test("<", 1), x * (x * x).series(taylor))
 
@@ -144,8 +160,10 @@ def evaluate(code: Code, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
     """As `Hardware.math`."""
     x = _Real(code, arguments[0])
     match name, mangled(x.type):
-        case "divf" | "remf", _:
-            return code.op("f" + name[:3], *arguments)
+        case "divf", _:
+            return code.op("fdiv", *arguments)
+        case "remf", _:  # LLVM would narrow one between casts to bfloat, for which it has no expansion
+            return code.overloaded("llvm.canonicalize", code.op("frem", *arguments))
         case "exp" | "exp2", _:
             return _exponential(x, name == "exp2").value
         case "log" | "log2", _:

@@ -14,7 +14,7 @@ from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.core.location import Location
 from gluonlite.core.program import Partition
-from gluonlite.ir import Kernel, Op, element_of
+from gluonlite.ir import Kernel, Op, element_of, ops
 from gluonlite.lowering.code import Number, Predicate
 from gluonlite.lowering.emitter import Emitter
 from gluonlite.lowering.hardware import Hardware, Words
@@ -43,6 +43,7 @@ class AmdHardware(Hardware):
     triple = "amdgcn-amd-amdhsa"
     calling_convention = "amdgpu_kernel"
     rules = instructions.lowers
+    chains_extrema = True  # `v_max3` takes two links at once
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
@@ -182,6 +183,9 @@ class AmdHardware(Hardware):
             pointer = self.lds(address)
             update = instructions.AtomicUpdate(code.block, "add", pointer, code.i32(1), "monotonic", "")
             insert(code, mark_lds(update, copy=False), scope="workgroup")
+
+    def pairs_floats(self, op: Op) -> bool:
+        return op.declaration in (ops.addf, ops.subf, ops.mulf, ops.fma)
 
     def math(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
         return elementary.evaluate(self.code, name, arguments)

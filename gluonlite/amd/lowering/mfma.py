@@ -106,7 +106,7 @@ class _Product:
 
     def run(self, chain: Any) -> Registers:
         """`chain(accumulator, batch, row of A, column of B)` adds all of K to one instruction's tile."""
-        code, type, result = self.cx.code, self.op.result.type, {}
+        code, type, result = self.cx.code, self.op.result.type, Registers()
         linear, before, zero = (
             linear_of(type),
             self.cx[self.op["accumulator"]],
@@ -174,11 +174,11 @@ class _Product:
 
         return find
 
-    def scaled(self, formats: dict[str, str]) -> Registers:
-        code, op, depth = self.cx.code, self.op, self.per_lane * 64 // self.size
+    def scaled(self, formats: dict[str, str], given: dict[str, Value | None]) -> Registers:
+        code, depth = self.cx.code, self.per_lane * 64 // self.size
         counts = [self.per_lane // (2 if formats[name] == "e2m1" else 1) for name in self.order]
-        scales = [self._scales(op.inputs.get(f"{name}_scale"), "ab".index(name)) for name in self.order]
-        if not any(op.inputs.get(f"{name}_scale") for name in self.order):
+        scales = [self._scales(given.get(name), "ab".index(name)) for name in self.order]
+        if not any(given.values()):
             scales = [lambda *_: (0, 0)] * 2  # from this LLVM selects the shorter instruction that has no scales
         codes = [_FORMAT_CODES[formats[name]] for name in self.order]
 
@@ -204,11 +204,11 @@ def _mfma(cx: Emitter, op: Op) -> Registers:
     product = _Product(cx, op)
     if product.per_lane < 32:
         return product.dense()
-    return product.scaled({name: "e4m3" if op[name].type.element.is_fp8e4nv() else "e5m2" for name in "ab"})
+    return product.scaled({name: "e4m3" if op[name].type.element.is_fp8e4nv() else "e5m2" for name in "ab"}, {})
 
 
 @lowers(ops.mfma_scaled)
 def _mfma_scaled(cx: Emitter, op: Op) -> Registers:
     plain = not (op["a_scale"] or op["b_scale"]) and op["formats"].count("e2m1") != 1
     _check_operands(op, gf2.units(op["a"].type.shape[-1].bit_length()) if plain else [_SCALED_WIDTH])
-    return _Product(cx, op).scaled(dict(zip("ab", op["formats"])))
+    return _Product(cx, op).scaled(dict(zip("ab", op["formats"])), {"a": op["a_scale"], "b": op["b_scale"]})

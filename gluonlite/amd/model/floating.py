@@ -55,6 +55,11 @@ def _ldexp(call: Call) -> list[Register]:
     return call.apply(lambda x, exponent: np.ldexp(x, arithmetic.signed(exponent)))
 
 
+@model(r"llvm\.canonicalize\.\w+")
+def _unchanged(call: Call) -> list[Register]:
+    return call.operands
+
+
 @model(r"fmed3\.f32")
 def _median(call: Call) -> list[Register]:
     def median(*three: Value) -> Value:
@@ -114,7 +119,7 @@ def _from_fp8(call: Call, name: str) -> list[Register]:
 
 @model(r"__ocml_(\w+)_f(?:32|64)")
 def _library(call: Call, name: str) -> list[Register]:
-    exact = {"fma": arithmetic.fma, "nextafter": np.nextafter}
+    exact: dict[str, Callable[..., Value]] = {"fma": arithmetic.fma, "nextafter": np.nextafter}
     function = exact.get(name) or math_library.function(_C_NAMES.get(name, name), call.results[0])
     if function is None:
         raise call.code.unsupported(f"the function `{call.name}`")

@@ -18,7 +18,7 @@ from gluonlite.simulator.code import Register
 from gluonlite.simulator.threads import Threads
 from gluonlite.simulator.values import F32, F64, S8, S32, U8, U32, Value, named_dtype
 
-Positions = tuple[np.ndarray, ...]
+Positions = tuple[np.ndarray, np.ndarray, np.ndarray]
 Decode = Callable[[np.ndarray], np.ndarray]
 
 _LANES = np.arange(64)[:, None]
@@ -33,7 +33,8 @@ def operand_positions(size: int, depth: int, blocks: int = 1, run: int | None = 
     items = np.arange(depth // groups)
     run = run or len(items)
     k = items % run + run * (_LANES // (size * blocks) + groups * (items // run))
-    return tuple(np.broadcast_arrays(_LANES // size % blocks, _LANES % size, k))
+    block, row, column = np.broadcast_arrays(_LANES // size % blocks, _LANES % size, k)
+    return block, row, column
 
 
 @cache
@@ -42,7 +43,8 @@ def result_positions(size: int, blocks: int = 1, is_double: bool = False) -> Pos
     groups, run = 64 // (size * blocks), 1 if is_double else 4
     items = np.arange(size // groups)
     rows = items % run + run * (_LANES // (size * blocks) + groups * (items // run))
-    return tuple(np.broadcast_arrays(_LANES // size % blocks, rows, _LANES % size))
+    block, row, column = np.broadcast_arrays(_LANES // size % blocks, rows, _LANES % size)
+    return block, row, column
 
 
 def _matrices(items: np.ndarray, positions: Positions) -> np.ndarray:

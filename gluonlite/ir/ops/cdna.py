@@ -50,10 +50,8 @@ def scale_layout(operand: layouts.DotOperandLayout, shape: tuple[int, ...]) -> l
     single, rank = layouts.DotOperandLayout(operand.operand_index, operand.parent, 1), len(shape)
     order = [*range(rank - 2), rank - 1, rank - 2] if operand.operand_index else range(rank)
     bases = single.to_linear([shape[dim] for dim in order]).bases
-    swapped = (
-        [[basis[dim] for dim in order] for basis in bases[name]] for name in ("register", "lane", "warp", "block")
-    )
-    return layouts.DistributedLinearLayout(*swapped, shape=shape)
+    swapped = {name: [[basis[dim] for dim in order] for basis in group] for name, group in bases.items()}
+    return layouts.DistributedLinearLayout(swapped["register"], swapped["lane"], swapped["warp"], [], shape)
 
 
 def _check_instruction(b: Builder, result: TensorType, element: dtype, depths: slice = slice(None)) -> None:
@@ -72,7 +70,7 @@ def _check_instruction(b: Builder, result: TensorType, element: dtype, depths: s
             f"an AMDMFMALayout of version 4 is for gfx950, not {target.name}", fix="use `version=3` and its shapes"
         )
     *tile, depth = layout.instr_shape
-    if depth not in mfma_depths(target, element, tuple(tile))[depths] or tile[not layout.transposed] == 4:
+    if depth not in mfma_depths(target, element, tuple(tile))[depths] or (tile == [4, 64] and layout.transposed):
         skinny = (64, 4) if layout.transposed else (4, 64)
         legal = [[*t, k] for t in ((32, 32), (16, 16), skinny) for k in mfma_depths(target, element, t)[depths]]
         raise UnsupportedError(

@@ -52,8 +52,8 @@ def _by_mfma(a: tensor, b: tensor, acc: tensor, imprecise_depth: int | None) -> 
         a, b = convert(a, float16), convert(b, float16)
     depths = ops.mfma_depths(target, a.dtype, tuple(tile)) or [depth]
     chosen = dataclasses.replace(layout, instr_shape=[*tile, depth if depth in depths else depths[0]])
-    operands = _dot.as_operands(a, b, chosen, max(1, chosen.instr_shape[2] * min(tile) // 64))
-    total = mfma(*operands, convert_layout(convert(acc, float32) if acc.dtype == float16 else acc, chosen))
+    a, b = _dot.as_operands(a, b, chosen, max(1, chosen.instr_shape[2] * min(tile) // 64))
+    total = mfma(a, b, convert_layout(convert(acc, float32) if acc.dtype == float16 else acc, chosen))
     return convert(convert_layout(total, layout), acc.dtype)
 
 

@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from gluonlite.ir import Op, TensorType, Value, element_of, ops
 from gluonlite.lowering.emitter import Emitter, Registers, axis_units, keys_of, linear_of, packs_of
-from gluonlite.lowering.llvm_types import BF16, F16, I1, I32, I64, llvm_type
+from gluonlite.lowering.llvm_types import BF16, F16, F32, I1, I32, I64, llvm_type
 from gluonlite.lowering.registry import lowers
 
 _INSTRUCTIONS = {
@@ -64,10 +64,16 @@ def _once_per_run(cx: Emitter, op: Op, apply: Callable[..., ir.Value]) -> Regist
 
 
 def _packed(cx: Emitter, op: Op, apply: Callable[..., ir.Value]) -> Registers:
-    """`each`, but two at a time where the elements are 16-bit floats."""
+    """`each`, but two at a time where the elements are 16-bit floats, or the hardware asks for it."""
     code, keys, type = cx.code, keys_of(op.result.type), llvm_type(element_of(op.result.type))
-    if type not in (F16, BF16) or len(keys) % 2:
+    if len(keys) % 2 or not (type in (F16, BF16) or (type == F32 and cx.hardware.pairs_floats(op))):
         return each(cx, op.operands, apply)
+    if type == F32:
+        pairs = (
+            apply(*(code.vector([cx[x][key] for key in pair]) for x in op.operands))
+            for pair in zip(keys[::2], keys[1::2])
+        )
+        return dict(zip(keys, (value for pair in pairs for value in code.elements(pair))))
     vectors = (
         [code.op("bitcast", word, ir.VectorType(type, 2)) for word in code.pack([cx[operand][key] for key in keys])]
         for operand in op.operands

@@ -7,7 +7,7 @@ from llvmlite import ir
 from gluonlite.ir import Op, TensorType, Value, element_of, ops
 from gluonlite.layouts import gf2
 from gluonlite.lowering.emitter import Emitter, Registers, axis_units, keys_of, linear_of
-from gluonlite.lowering.llvm_types import I1, I64, llvm_type
+from gluonlite.lowering.llvm_types import I1, llvm_type
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.rules.debug import require
 from gluonlite.lowering.shared_tile import reach
@@ -43,7 +43,7 @@ def require_vectors(cx: Emitter, pointer: Value, mask: Value | None, groups: lis
     for first, *others in groups:
         for index, key in enumerate(others, 1):
             distance = code.op("sub", *(code.as_integer(cx[pointer][own]) for own in (key, first)))
-            follows = code.equal(distance, code.constant(I64, index * size))
+            follows = code.equal(distance, code.constant(distance.type, index * size))
             if mask is not None:
                 follows = code.either(cx[mask][first], follows, code.constant(I1, 1))
                 holds.append(code.equal(cx[mask][key], cx[mask][first]))

@@ -26,9 +26,10 @@ from gluonlite.lowering.shared_tile import SharedTile
 Partial = Sequence[ir.Value]
 """One value for each input of the reduction."""
 
+_EXTREMA = {ops.minnumf, ops.maxnumf, ops.minimumf, ops.maximumf}
 _COMMUTATIVE = {
     *(ops.addi, ops.muli, ops.andi, ops.ori, ops.xori, ops.minsi, ops.minui, ops.maxsi, ops.maxui),
-    *(ops.addf, ops.mulf, ops.minnumf, ops.maxnumf, ops.minimumf, ops.maximumf),
+    *(ops.addf, ops.mulf, *_EXTREMA),
 }
 
 
@@ -105,6 +106,8 @@ def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
 def _tree(cx: Emitter, combiner: Block, partials: Sequence[Partial]) -> Partial:
     if len(partials) == 1:
         return partials[0]
+    if cx.hardware.chains_extrema and commutes(combiner) and combiner.ops[0].declaration in _EXTREMA:
+        return functools.reduce(lambda x, y: cx.call(combiner, *x, *y), partials)
     half = len(partials) // 2
     return cx.call(combiner, *_tree(cx, combiner, partials[:half]), *_tree(cx, combiner, partials[half:]))
 

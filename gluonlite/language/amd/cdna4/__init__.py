@@ -94,7 +94,9 @@ def compute_efficient_padded_shared_layout(
         rows = 8 // dtype.itemsize  # of one transposing read; with 16 lanes to a row, the next 16 are served too
         together, padding_bytes = [*(row for row in (1, 2, 4) if row < rows), max(width, rows)], size * dtype.itemsize
     dealt = [basis for basis in bases if basis[1 - inner] in together]
-    rest, interval = [basis for basis in bases if basis not in dealt], _COPY_BYTES // dtype.itemsize
+    # The far rows come next after a row itself: row 16, which may be read together with row 0, must share its banks.
+    rest = [basis for basis in bases if basis[inner]] + [b for b in reversed(bases) if not b[inner] and b not in dealt]
+    interval = _COPY_BYTES // dtype.itemsize
     within = interval.bit_length() - 1
     padding = [interval, max(padding_bytes, 16) // dtype.itemsize]
     return layouts.PaddedSharedLayout([padding], rest[:within] + dealt + rest[within:], [], shape)

@@ -1,0 +1,1 @@
+"""The library's kernels for gfx942 and gfx950."""
