@@ -21,6 +21,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import gluonlite
 
 ELEMENTS = 1 << 27
+TILES = [(64, 64, 8), (32, 128, 4), (64, 128, 8), (64, 128, 16), (128, 128, 16), (128, 128, 8)]
+"""Of the transpose: rows, columns and warps."""
 
 
 def define(gluon, gl):
@@ -33,16 +35,17 @@ def define(gluon, gl):
         gl.store(out + at, gl.load(x + at, at < n) + gl.load(y + at, at < n), at < n)
 
     @gluon.jit
-    def transpose(x, out, rows, columns, TILE: gl.constexpr, VECTOR: gl.constexpr, WARPS: gl.constexpr):
-        ALONG: gl.constexpr = TILE // VECTOR
-        READ: gl.constexpr = gl.BlockedLayout([1, VECTOR], [32 // ALONG, ALONG], [WARPS, 1], [1, 0])
-        WRITE: gl.constexpr = gl.BlockedLayout([VECTOR, 1], [ALONG, 32 // ALONG], [1, WARPS], [0, 1])
-        top, left = gl.program_id(0) * TILE, gl.program_id(1) * TILE
-        row = top + gl.arange(0, TILE, gl.SliceLayout(1, READ))
-        column = left + gl.arange(0, TILE, gl.SliceLayout(0, READ))
+    def transpose(
+        x, out, rows, columns, TALL: gl.constexpr, WIDE: gl.constexpr, VECTOR: gl.constexpr, WARPS: gl.constexpr
+    ):
+        READ: gl.constexpr = gl.BlockedLayout([1, VECTOR], [32 * VECTOR // WIDE, WIDE // VECTOR], [WARPS, 1], [1, 0])
+        WRITE: gl.constexpr = gl.BlockedLayout([VECTOR, 1], [TALL // VECTOR, 32 * VECTOR // TALL], [1, WARPS], [0, 1])
+        top, left = gl.program_id(0) * TALL, gl.program_id(1) * WIDE
+        row = top + gl.arange(0, TALL, gl.SliceLayout(1, READ))
+        column = left + gl.arange(0, WIDE, gl.SliceLayout(0, READ))
         tile = gl.load(x + row[:, None] * columns + column[None, :])
-        row = top + gl.arange(0, TILE, gl.SliceLayout(1, WRITE))
-        column = left + gl.arange(0, TILE, gl.SliceLayout(0, WRITE))
+        row = top + gl.arange(0, TALL, gl.SliceLayout(1, WRITE))
+        column = left + gl.arange(0, WIDE, gl.SliceLayout(0, WRITE))
         gl.store(out + column[None, :] * rows + row[:, None], gl.convert_layout(tile, WRITE))
 
     @gluon.jit
@@ -70,8 +73,9 @@ def cases(dtype):
     vector = 16 // x.element_size()
     yield "add", (x, y, out), "add", (ELEMENTS // (vector * 128),), (x, y, out, ELEMENTS, vector, 4), x + y
     rows, columns = 8192, ELEMENTS // 8192
-    arguments, grid = (x, out, rows, columns, 64, vector, 8), (rows // 64, columns // 64)
-    yield "transpose", (x, out), "transpose", grid, arguments, x.view(rows, columns).T
+    for tall, wide, warps in TILES:
+        arguments, grid = (x, out, rows, columns, tall, wide, vector, warps), (rows // tall, columns // wide)
+        yield f"transpose {tall}x{wide}/{warps}", (x, out), "transpose", grid, arguments, x.view(rows, columns).T
     for n in (1024, 4096, 12288):
         rows, block = ELEMENTS // n, gluonlite.next_power_of_2(n)
         matrix, weight, bias, sizes = (
@@ -89,7 +93,7 @@ def cases(dtype):
 def main():
     languages = {"gluonlite": define(gluonlite, gluonlite.language), "Gluon": define(peer, peer_language)}
     print(f"{card()}: TB/s, and gluonlite's speed relative to the others")
-    print(f"{'':26}{'gluonlite':>10}{'Gluon':>8}{'copy':>8}{'of copy':>9}{'of Gluon':>10}")
+    print(f"{'':30}{'gluonlite':>10}{'Gluon':>8}{'copy':>8}{'of copy':>9}{'of Gluon':>10}")
     for dtype in (torch.float32, torch.float16):
         for name, moved, kernel, grid, arguments, expected in cases(dtype):
             x, out, runs = moved[0].flatten(), moved[-1], {}
@@ -103,7 +107,7 @@ def main():
             times = compare(runs | {"copy": functools.partial(out.copy_, x)}, pause_s=0.02)
             ours, theirs = (x.nbytes * len(moved) / times[language] / 1e9 for language in languages)
             copy, label = 2 * x.nbytes / times["copy"] / 1e9, f"{name}, {str(dtype).removeprefix('torch.')}"
-            print(f"{label:26}{ours:10.2f}{theirs:8.2f}{copy:8.2f}{ours / copy:9.3f}{ours / theirs:10.3f}")
+            print(f"{label:30}{ours:10.2f}{theirs:8.2f}{copy:8.2f}{ours / copy:9.3f}{ours / theirs:10.3f}")
 
 
 if __name__ == "__main__":
