@@ -183,6 +183,28 @@ def test_a_result_feeds_the_next_product_without_moving(device):
     assert not any(name in between for name in ("shfl", "prmt", "st.shared", "stmatrix"))
 
 
+@gluon.jit
+def overlapped(a, b, c, steps, in_registers: gl.constexpr):
+    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 16])
+    left, right = staged(a, 64, 64, 128, False), staged(b, 64, 64, 128, False)
+    hopper.fence_async_shared()
+    total = hopper.warpgroup_mma_init(gl.zeros([64, 64], gl.float32, layout))
+    for step in range(steps):
+        operand = left.load(gl.DotOperandLayout(0, layout, 2)) + step.to(gl.float16) if in_registers else left
+        total = hopper.warpgroup_mma_wait(0, [total])
+        total = hopper.warpgroup_mma(operand, right, total, is_async=True)
+    gl.store(c + offsets(64, 64, layout), hopper.warpgroup_mma_wait(0, [total]))
+
+
+@pytest.mark.parametrize("in_registers", [False, True])
+@pytest.mark.filterwarnings("error::gluonlite.PerformanceWarning")
+def test_the_next_operand_can_be_made_while_a_product_runs(device, in_registers):
+    a, b = np.random.default_rng(0).integers(-2, 3, (2, 64, 64)).astype(np.float16)
+    out = device.put(np.zeros((64, 64), np.float32))
+    assert overlapped[(1,)](device.put(a), device.put(b), out, 3, in_registers).n_spills == 0
+    np.testing.assert_array_equal(device.get(out), 3 * (a.astype(float) + in_registers) @ b)
+
+
 def test_a_register_operand_cannot_be_recomputed_in_flight():
     with pytest.raises(gluon.CompilationError, match="`operand` is computed again while an MMA may still read it"):
         chained.warmup(gl.float16, gl.float16, gl.float32, 3, 1, grid=(1,))

@@ -120,19 +120,11 @@ def shared_permute(b: Builder, source: Value, *, order: tuple[int, ...]) -> Type
     return SharedType(type.element, shape, layout, tuple(type.alloc_shape[dim] for dim in alloc_order))
 
 
-def _check_whole(type: SharedType, what: str) -> None:
-    if not type.is_whole:
-        raise CompilationError(
-            f"cannot {what} a slice of a tile",
-            cause=f"the view is {list(type.shape)} out of {list(type.tile_shape)}, so it need not be contiguous",
-            fix=f"{what} first, and slice afterwards",
-        )
-
-
 @declare("gl.shared_reshape")
 def shared_reshape(b: Builder, source: Value, *, shape: tuple[int, ...]) -> Type:
     type = _view(source)
-    _check_whole(type, "reshape")
+    if not type.is_whole:
+        raise CompilationError("cannot reshape a slice of a tile", fix="reshape first, and slice afterwards")
     check_reshape(type.shape, shape)
     stages = type.stage_rank
     if shape[:stages] != type.shape[:stages] or len(shape) == stages:
@@ -140,16 +132,30 @@ def shared_reshape(b: Builder, source: Value, *, shape: tuple[int, ...]) -> Type
     return SharedType(type.element, shape, layouts.reshape_layout(type.layout, type.tile_shape, shape[stages:]))
 
 
+def _is_contiguous(type: SharedType) -> bool:
+    """Whether a view's elements have the lowest offsets of their tile, wherever in it the view lies."""
+    inside, end = view_columns(type), 1 << len(view_columns(type))
+    return all(
+        offset < end if 1 << bit in inside else offset % end == 0 for bit, offset in enumerate(type.placement.columns)
+    )
+
+
 @declare("gl.shared_reinterpret")
 def shared_reinterpret(b: Builder, source: Value, *, type: SharedType) -> Type:
-    """The same bytes, or the first of them, as another type."""
-    old = _view(source)
-    _check_whole(old, "reinterpret")
-    check_shared(b, type)
-    if type.size_bytes > old.size_bytes:
+    """The bytes from where `source` starts, as another type. It may run on into later stages of the allocation."""
+    if not _is_contiguous(_view(source)):
         raise CompilationError(
-            f"cannot reinterpret {old} as {type}",
-            cause=f"they take {old.size_bytes} and {type.size_bytes} bytes",
+            "cannot reinterpret a slice that is not contiguous",
+            cause=f"the view is {list(source.type.shape)} out of {list(source.type.tile_shape)}",
+            fix="reinterpret first, and slice afterwards",
+        )
+    check_shared(b, type)
+    while source.op is not None and "source" in source.op.inputs:
+        source = source.op["source"]
+    if source.op is not None and source.op.declaration is shared_alloc and type.size_bytes > source.type.size_bytes:
+        raise CompilationError(
+            f"cannot reinterpret {source.describe('the buffer')} as {type}",
+            cause=f"that takes {type.size_bytes} bytes, and the allocation has {source.type.size_bytes}",
             fix="reinterpret to a type that is no larger",
         )
     return type

@@ -32,7 +32,7 @@ class Aliases:
         if op.declaration is ops.shared_alloc:
             self._spans[op.result] = frozenset([Span(op, 0, op.result.type.size_bytes)])
         elif "source" in op.inputs:
-            self._spans[op.result] = frozenset(_narrowed(op, span) for span in self._spans[op["source"]])
+            self._spans[op.result] = frozenset(_viewed(op, span) for span in self._spans[op["source"]])
         for source, destination in op.declaration.flows(op):
             if isinstance(source.type, SharedType):
                 self._spans[destination] |= self._spans[source]
@@ -46,18 +46,19 @@ class Aliases:
         return {span.owner for span in self.spans(operand)}
 
 
-def _narrowed(op: Op, span: Span) -> Span:
-    """A constant choice of stages, out of a view whose place is known exactly, has a place of its own."""
-    source = op["source"].type
+def _viewed(op: Op, span: Span) -> Span:
+    """Where a view may lie, given that its source lies in `span`."""
+    source, size = op["source"].type, op.result.type.size_bytes
+    exact = span.end - span.start == source.size_bytes
+    if op.declaration is ops.shared_reinterpret:
+        # A slice may start anywhere in its tile.
+        end = span.end + size - (source.size_bytes if source.is_whole else 0)
+        return span._replace(end=min(end, span.owner.result.type.size_bytes))
     if op.declaration is ops.shared_index:
-        dim, first = 0, op["index"].constant
-    elif op.declaration is ops.shared_slice:
-        dim, first = op["dim"], op["start"]
-    elif op.declaration is ops.shared_reinterpret and span.end - span.start == source.size_bytes:
-        return span._replace(end=span.start + op.result.type.size_bytes)
+        first = op["index"].constant
     else:
-        return span
-    if dim or first is None or not source.stage_rank or span.end - span.start != source.size_bytes:
+        first = op["start"] if op.declaration is ops.shared_slice and op["dim"] == 0 else None
+    if first is None or not source.stage_rank or not exact:
         return span
     start = span.start + first * source.stride_bytes(0)
-    return Span(span.owner, start, start + op.result.type.size_bytes)
+    return Span(span.owner, start, start + size)

@@ -6,9 +6,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from gluonlite.core.errors import CompilationError
-from gluonlite.ir import Kernel, Op, TensorType, Value
+from gluonlite.ir import Kernel, Op, TensorType, Value, ops
 from gluonlite.ir.effects import AsyncAccess, Commits, Retires
-from gluonlite.lowering.passes.dataflow import NOTHING, Forward, State
+from gluonlite.lowering.passes.dataflow import LOOPS, NOTHING, Forward, State
 
 
 class Started(NamedTuple):
@@ -23,7 +23,8 @@ class Started(NamedTuple):
 class InFlight(Forward):
     """The state holds (access, how many groups of its queue were committed since), capped at the largest wait.
 
-    `during[op]` may be in flight when `op` starts, `retired[op]` may end there, and `at_exit` may never end.
+    `during[op]` may be in flight when `op` starts, `retired[op]` may end there, and `at_exit` may never end. The ops
+    in `overwritten` have a register operand that may be given a new value while they read it.
     """
 
     def __init__(self, kernel: Kernel) -> None:
@@ -31,6 +32,9 @@ class InFlight(Forward):
         self.retired: dict[Op, dict[Started, None]] = defaultdict(dict)
         waits = [op["pending"] for op in kernel.body.walk() if any(isinstance(e, Retires) for e in op.effects)]
         self._oldest = max(waits, default=0) + 1
+        loops = (op for op in kernel.body.walk() if op.declaration in LOOPS)
+        self._carried = {op.regions[-1].ops[-1]: op.regions[-1].arguments[op.declaration is ops.for_ :] for op in loops}
+        self.overwritten: dict[Op, Value] = {}
         self.at_exit: set[Started] = set()
         self.at_exit |= {started for started, _ in self.run(kernel.body)}
 
@@ -45,7 +49,7 @@ class InFlight(Forward):
     def step(self, op: Op, state: State) -> State:
         if state:
             self.during[op].update(started for started, _ in state)
-            _check_registers(op, state)
+            self._check_registers(op, state)
         for effect in op.effects:
             if isinstance(effect, AsyncAccess) and effect.queue:
                 state |= {(Started(op, effect), 0)}
@@ -57,15 +61,20 @@ class InFlight(Forward):
                 state -= done
         return state
 
-
-def _check_registers(op: Op, state: State) -> None:
-    """In a loop, computing a value again overwrites the registers that held it."""
-    for started, _ in state:
-        operand = started.operand
-        if operand.op is op and isinstance(operand.type, TensorType):
-            raise CompilationError(
-                f"{operand.describe('an operand')} is computed again while an MMA may still read it",
-                cause=f"it is in registers, and the MMA at {started.op.location} is not retired by then",
-                fix="wait for that MMA first, with `warpgroup_mma_wait(0, ...)`, or pass the operand in shared memory",
-                location=op.location,
-            )
+    def _check_registers(self, op: Op, state: State) -> None:
+        """In a loop, computing a value again overwrites the registers that held it. A copy helps, but only one."""
+        for started, _ in state:
+            operand = started.operand
+            if not isinstance(operand.type, TensorType):
+                continue
+            if operand.op is op:
+                self.overwritten[started.op] = operand
+            elif operand in self._carried.get(op, ()):
+                self.overwritten[started.op] = op["values"][self._carried[op].index(operand)]
+            if started.op is op and (new := self.overwritten.get(op)):
+                raise CompilationError(
+                    f"{new.describe('the A operand')} is computed again while an MMA may still read it",
+                    cause=f"it is in registers, and the MMA at {op.location} starts again before it is retired",
+                    fix="wait for it first, with `warpgroup_mma_wait(0, ...)`, or pass the operand in shared memory",
+                    location=(new.op or op).location,
+                )

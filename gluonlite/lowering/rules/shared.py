@@ -39,7 +39,12 @@ def _slice(cx: Emitter, op: Op) -> Registers:
     return _advanced(cx, op, op["dim"], op["start"])
 
 
-@lowers(ops.shared_permute, ops.shared_reshape, ops.shared_reinterpret)
+@lowers(ops.shared_reinterpret)
+def _reinterpret(cx: Emitter, op: Op) -> Registers:
+    return {0: SharedTile.of(cx, op["source"]).address()}
+
+
+@lowers(ops.shared_permute, ops.shared_reshape)
 def _same_bytes(cx: Emitter, op: Op) -> Registers:
     return cx[op["source"]]
 

@@ -113,7 +113,8 @@ class _Product:
         # Nothing that writes these registers may come after the fence, so LLVM must finish with them before it.
         held = {tile: _pinned(cx, registers) for tile, registers in held.items()}
         if not self.a:
-            lefts = {origin: _pinned(cx, words) for origin, words in lefts.items()}
+            keep = _copied if self.op in cx.memory.in_flight.overwritten else _pinned
+            lefts = {origin: keep(cx, words) for origin, words in lefts.items()}
             code.once(("read by", self.op), list).extend(word for words in lefts.values() for word in words)
         ptx(code, "wgmma.fence.sync.aligned")
         template = f"{self.name} {{{{{{out}}}}}}, {'{}' if self.a else '{{{}}}'}, {{}}, {{}}"
@@ -129,6 +130,11 @@ class _Product:
 
 def _pinned(cx: Emitter, registers: Sequence[ir.Value]) -> list[ir.Value]:
     return ptx(cx.code, "", results=registers)
+
+
+def _copied(cx: Emitter, registers: Sequence[ir.Value]) -> list[ir.Value]:
+    """The same words in registers of their own: each byte is selected into its own place."""
+    return [ptx(cx.code, "prmt.b32 {out}, {}, 0, 0x3210", word, results=[word.type])[0] for word in registers]
 
 
 @lowers(ops.wgmma)
