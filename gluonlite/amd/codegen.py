@@ -28,10 +28,18 @@ sys.stdout.buffer.write(machine.emit_assembly(llvm.parse_bitcode(sys.stdin.buffe
 """
 
 
+_latest: tuple[Program, Any] | None = None
+"""The last program with its optimised module, since its object usually follows its assembly."""
+
+
 def _optimized(program: Program) -> tuple[Any, Any]:
-    machine = llvm.target_machine(TRIPLE, program.target.name)
-    libraries = [toolchain.find_library(name) for name in ("ocml", "ockl") if llvm.calls_into(program, f"__{name}_")]
-    return machine, llvm.optimize(program, machine, libraries)
+    """The code generator, and a module for it to use up."""
+    global _latest
+    machine, latest = llvm.target_machine(TRIPLE, program.target.name), _latest
+    if latest is None or latest[0] is not program:
+        called = (name for name in ("ocml", "ockl") if llvm.calls_into(program, f"__{name}_"))
+        latest = _latest = program, llvm.optimize(program, machine, list(map(toolchain.find_library, called)))
+    return machine, latest[1].clone()
 
 
 def _inline_assembly(program: Program) -> list[Location]:

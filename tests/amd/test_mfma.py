@@ -148,6 +148,19 @@ def test_scaled(device, formats, size, transposed, given):
     assert count(kernels[0], "v_mfma_scale") == (given != ["none", "none"]) * count(kernels[0], "v_mfma")
 
 
+@only_gfx950
+def test_constant_scales_of_zero_are_scales(device):
+    layout, ones = AMDMFMALayout(4, [16, 16, 128], True, [2, 2]), np.ones((128, 128), e4m3)
+
+    def product(a, b):
+        return cdna4.mfma_scaled(a, 0, "e4m3", b, 0, "e4m3", gl.zeros([128, 128], gl.float32, layout))
+
+    operands = [gl.DotOperandLayout(index, layout, 16) for index in (0, 1)]
+    with gluon.record_launches() as kernels:
+        check(device, product, [ones, ones], np.zeros((128, 128), np.float32), operands)
+    assert count(kernels[0], r"v_mfma_scale.*, v\d+, v\d+ op_sel") == count(kernels[0], "v_mfma") > 0
+
+
 @pytest.mark.parametrize("size", [16, 32])
 @pytest.mark.parametrize("index", [0, 1])
 def test_scale_layouts_are_gluons(size, index):

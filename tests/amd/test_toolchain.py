@@ -1,5 +1,8 @@
 """The linker and ROCm's libraries, present and absent, and what must never end the process."""
 
+import re
+import subprocess
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -49,6 +52,19 @@ def test_without_rocm_libdevice_runs_only_in_the_simulator(bare):
     assert x[0] == np.float32(np.tanh(1.0))
     with pytest.raises(gluon.ToolchainError, match=r"(?s)ocml is not installed.*rocm-device-libs"):
         kernel.asm["amdgcn"]
+
+
+def test_the_assembly_is_what_the_code_object_holds(linker):
+    try:
+        assembler = toolchain.find_assembler()
+    except gluon.ToolchainError as error:
+        pytest.skip(error.summary)
+    kernel = applying(lambda x: gl.softmax(gl.erf(x))).warmup(gl.float32, grid=(1,), target="gfx950")
+    command = [assembler, "-triple=amdgcn-amd-amdhsa", "-mcpu=gfx950", "-show-encoding"]
+    listing = subprocess.run(command, input=kernel.asm["amdgcn"], capture_output=True, text=True, check=True).stdout
+    encodings = re.findall(r"encoding: \[((?:0x..,?)+)\]", listing)
+    assert len(encodings) > 100
+    assert bytes(int(byte, 16) for each in encodings for byte in each.split(",")) in kernel.asm["hsaco"]
 
 
 def has(name, types, device):

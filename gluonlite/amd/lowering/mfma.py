@@ -155,8 +155,10 @@ class _Product:
     def _scales(self, scale: Value | None, index: int) -> Any:
         """A function from (batch, row or column, step along K) to the byte's place in a word, and that word."""
         cx, code = self.cx, self.cx.code
-        if scale is None or not isinstance(scale.type, TensorType):
-            word = code.i32(_SCALE_OF_ONE) if scale is None else code.op("zext", cx.scalar(scale), I32)
+        # Unused bytes are not zero: LLVM takes two words of zero for no scales, and a small constant reads as a float.
+        one = code.constant(I8, _SCALE_OF_ONE)
+        if scale is None or scale.constant is not None or not isinstance(scale.type, TensorType):
+            (word,) = code.pack([one if scale is None else cx.scalar(scale), one, one, one])
             return lambda *_: (0, word)
         wanted = ops.scale_layout(layouts.DotOperandLayout(index, self.op.result.type.layout, 1), scale.type.shape)
         if not layouts.same_distribution(scale.type.layout, wanted, scale.type.shape):
@@ -166,7 +168,7 @@ class _Product:
                 fix="load or convert it into `get_mfma_scale_layout(operand_layout, scale_shape)`",
             )
         linear, keys = linear_of(scale.type), keys_of(scale.type)
-        words = code.pack([cx[scale][key] for key in keys] + [code.constant(I8, 0)] * (-len(keys) % 4))
+        words = code.pack([cx[scale][key] for key in keys] + [one] * (-len(keys) % 4))
 
         def find(batch: int, outer: int, step: int) -> tuple[int, ir.Value]:
             place = keys.index(linear.flatten((batch, outer, step * 64 // self.size)[-linear.rank :]))

@@ -1,7 +1,7 @@
 """`v_mfma`. Products are summed in float32, float64 or exactly, in NumPy's order rather than the matrix core's.
 
-An instruction has `blocks` independent products, of M x K by K x M. The positions below are the ISA guide's formulas
-for them. Each function gives (block, row, column) as arrays indexed [lane, item of that lane].
+An instruction has `blocks` independent products, of M x K by K x M. The positions below are the formulas of the ISA
+guides' section 7.1.4. Each function gives (block, row, column) as arrays indexed [lane, item of that lane].
 """
 
 from __future__ import annotations
