@@ -38,6 +38,7 @@ MUTATIONS = {
     "no fence": (r".*fence\.proxy\.async.*", ""),
     "two arrivals": (r"(?s)(.*(mbarrier|bar)\.arrive.*)", r"\1 \1"),
     "one more pending": (_AWAITED, lambda match: f"wait_group{match[1]} {int(match[2]) + 1}"),
+    "relaxed": (r"\A(.*(?:ld|st|atom|red)\S*\.)(acquire|release|acq_rel)", r"\1relaxed"),
     "other phase": (_PARITY, _changed_operand(r"xor.b32 changed, \2, 1")),
     "more bytes": (_BYTES, _changed_operand(r"add.u32 changed, \2, 16")),
     "half the bytes": (_BYTES, _changed_operand(r"shr.u32 changed, \2, 1")),
@@ -74,9 +75,9 @@ def mutants_of(program, placed):
         if placed and note.op in _COMPILERS and re.match(r"bar(rier)?\.sync", call.callee.asm):
             count = sum(name.startswith(f"no barrier for {where}") for name in mutants)
             mutants[f"no barrier for {where}" + f" ({count + 1})" * bool(count)][call] = ""
-        for name, (pattern, replacement) in MUTATIONS.items() if not placed and note.op not in _COMPILERS else ():
+        for name, (pattern, replacement) in MUTATIONS.items() if not placed else ():
             text, changes = re.subn(pattern, replacement, call.callee.asm, count=1)
-            if changes:
+            if changes and (note.op not in _COMPILERS or name == "relaxed"):
                 mutants[f"{name}: {where}"][call] = text
     return mutants
 
@@ -144,6 +145,12 @@ def run_gemm(**choices):
     gemm.multiply(a, b, out, Finish(), False, _device(tiling.cluster), tiling)
 
 
+def run_stream_k():
+    """Three blocks make five tiles, so one is free to help with the last two."""
+    a, b, out = (batched(_random(*shape)) for shape in [(64, 768), (768, 320), (64, 320)])
+    gemm.multiply(a, b, out, Finish(), False, _device(3), gemm_tiling.Tiling(64, 64, stages=2, stream=True))
+
+
 def run_attention(keys, **choices):
     """One block makes three tiles."""
     q, out, k = _random(1, 3, 128, 64), _random(1, 3, 128, 64), _random(1, 3, keys, 64)
@@ -151,7 +158,7 @@ def run_attention(keys, **choices):
 
 
 LIBRARY = {
-    "gemm": [run_gemm, lambda: run_gemm(overlap=True), lambda: run_gemm(cluster=2)],
+    "gemm": [run_gemm, lambda: run_gemm(overlap=True), lambda: run_gemm(cluster=2), run_stream_k],
     "attention": [lambda: run_attention(96), lambda: run_attention(16)],
 }
 
