@@ -47,6 +47,8 @@ class Site:
     index: int
     kind: Kind
     note: Note
+    steers: bool = False
+    """Whether what it loads decides a branch or an address."""
     _strangers: np.ndarray | None = None
 
     def strangers(self, sites: list[Site]) -> np.ndarray:

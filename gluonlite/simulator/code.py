@@ -95,6 +95,10 @@ class Builder:
         self.sites: list[Site] = []
         self._homes: list[BasicBlock | None] = []
         self._known: dict[Any, Any] = {}
+        self._sources: dict[int, list[int]] = {}
+        """By slot, those it is computed from."""
+        self._steering: list[int] = []
+        self._loaded: list[tuple[Site, list[Register]]] = []
 
     def register(self, dtype: np.dtype, *, fixed: bool = False) -> Register:
         """A new register, set in the current block or, if `fixed`, before any block runs."""
@@ -140,6 +144,7 @@ class Builder:
             self.file.append(function(*(self.file[slot] for slot in slots))[()])
             return Register(len(self.file) - 1, dtype)
         result = self.register(dtype, fixed=fixed)
+        self._sources[result.slot] = slots
         (self.prologue.append if fixed else self.add)(_pure_step(function, result.slot, slots))
         return result
 
@@ -169,6 +174,7 @@ class Builder:
         slots, kept = self.use(operands), self.use(results)
         guard_slot = None if guard is None else self.use([guard])[0]
         made = [self.register(old.dtype) for old in results]
+        self._sources.update(dict.fromkeys((register.slot for register in made), slots))
         span = slice(made[0].slot, made[-1].slot + 1) if made else None
 
         def step(file: list[Value], group: Group) -> Stall | None:
@@ -198,6 +204,29 @@ class Builder:
             self._known[key] = Site(len(self.sites), kind, self.note)
             self.sites.append(self._known[key])
         return self._known[key]
+
+    def steer(self, address: Register) -> None:
+        """Threads touch memory at `address`, so each one's value of it matters, as a branch's condition does."""
+        self._steering.append(address.slot)
+
+    def loaded(self, site: Site, registers: list[Register]) -> list[Register]:
+        """`registers` hold what `site` loads."""
+        self._loaded.append((site, registers))
+        return registers
+
+    def finish(self) -> None:
+        """Find the loads whose values steer."""
+        stack = self._steering + [block.selector for block in self.blocks if block.selector is not None]
+        for edge in (edge for block in self.blocks for edge in block.edges):
+            for phi, source in zip(edge.phis, edge.sources, strict=True):
+                self._sources.setdefault(phi, []).append(source)
+        steering = set(stack)
+        while stack:
+            new = set(self._sources.pop(stack.pop(), ())) - steering
+            steering |= new
+            stack += new
+        for site, registers in self._loaded:
+            site.steers |= any(register.slot in steering for register in registers)
 
     def unsupported(self, what: str, fix: str = "run this kernel on a GPU") -> UnsupportedError:
         return UnsupportedError(f"the simulator has no model of {what}", fix=fix, location=self.note.location)

@@ -154,7 +154,7 @@ class GlobalMemory:
 
 
 class _GlobalRegion(Region):
-    """Keeps the last read, and the last one before it by someone else. Agents have their directory numbers."""
+    """Keeps the last read, the last one before it by someone else, and a replica. Agents have directory numbers."""
 
     def __init__(self, launch: Launch, windows: Sequence[_Window]) -> None:
         self._windows = windows
@@ -162,7 +162,7 @@ class _GlobalRegion(Region):
         size = -(-(max(window.high for window in windows) - self.base) // WIDEST) * WIDEST
         # Rounding takes in a few bytes of the neighbours, which the bounds check keeps every access from.
         data = np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(self.base)), np.uint8)
-        super().__init__(launch, data, read_slots=2)
+        super().__init__(launch, data, read_slots=3)
         self._constant = not any(window.array.flags.writeable for window in windows)
 
     def _stamps(self, access: Access) -> np.ndarray:
@@ -192,8 +192,11 @@ class _GlobalRegion(Region):
         if last.any():
             by_another = (last ^ stamps) >> SITE_BITS & AGENT_MASK != 0
             reads[1][units] = np.where(by_another, last, reads[1].take(units, axis=0))
-        # Of the replicas that one load makes, only the first warp's is kept: it is the one that stores in place.
+        # Where one load gives an element to several warps, the first owns it and may store it in place while the
+        # others drop their copies. Those count as reads only if they steer their warps.
         reads[0][units[::-1]] = stamps[::-1]
+        if access.site.steers:
+            reads[2][units] = stamps
 
     def _fault(self, access: Access, index: int, offset: int, stamp: int) -> KernelFault:
         launch, address, number = self.launch, self.base + offset, stamp >> SITE_BITS & AGENT_MASK

@@ -77,6 +77,7 @@ class _Translator:
             prepared.edges = [self._edge(block, prepared, target, numbers[id(target)]) for target in targets]
         if len(code.sites) > SITE_MASK:
             raise code.unsupported(f"a kernel that touches memory from over {SITE_MASK:,} places")
+        code.finish()
         return code
 
     def _edge(self, block: ir.Block, prepared: BasicBlock, target: ir.Block, number: int) -> Edge:
@@ -211,6 +212,7 @@ class _Translator:
         code, name = self.code, instruction.opname.split()[0]
         pointer, *operands = instruction.operands[:: -1 if name == "store" else 1]
         values = [register for operand in (pointer, *operands) for register in self._operand(operand)]
+        code.steer(values[0])
         space = Space.SHARED if pointer.type.addrspace == _SHARED_SPACE else Space.GLOBAL
         ordering = getattr(instruction, "ordering", "monotonic" if getattr(instruction, "volatile", False) else None)
         order = Order(ordering in ("acquire", *_BOTH_WAYS), ordering in ("release", *_BOTH_WAYS))
@@ -222,9 +224,8 @@ class _Translator:
         zeros = [code.constant(0, dtype) for dtype in dtypes[: -1 if name == "cmpxchg" else None]]
         if name == "load":
             site = code.site(replace(LOAD, scope=scope))
-            return code.effect(
-                memory.load(space, site, dtypes[0], len(dtypes), order if ordering else None), values, results=zeros
-            )
+            load = memory.load(space, site, dtypes[0], len(dtypes), order if ordering else None)
+            return code.loaded(site, code.effect(load, values, results=zeros))
         change = operations.ATOMICS.get(operation := getattr(instruction, "operation", name))
         if change is None:
             raise code.unsupported(f"the LLVM instruction `atomicrmw {operation}`")

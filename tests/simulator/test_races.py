@@ -130,6 +130,22 @@ def test_a_store_races_with_an_earlier_blocks_read_even_after_its_own():
         kernel[(3,)](np.zeros(128, np.int32), np.zeros(384, np.int32))
 
 
+def test_a_scalar_that_steers_every_warp_cannot_be_overwritten_until_all_have_it():
+    @gluon.jit
+    def kernel(cursor, out, meet: gl.constexpr):
+        at = gl.load(cursor)
+        if meet:
+            gl.barrier()
+        gl.store(cursor, at + 128)
+        gl.store(out + at + gl.arange(0, 128, LINE), 1)
+
+    cursor, out = np.zeros(1, np.int32), np.zeros(256, np.int32)
+    kernel[(1,)](cursor, out, True)
+    assert cursor[0] == out.sum() == 128
+    with reported("race", "(cursor", "gl.load(cursor)", "gl.store(cursor", "gl.barrier()"):
+        kernel[(1,)](cursor, out, False)
+
+
 @pytest.mark.parametrize("weakened", ['"acquire"', '"release"'])
 def test_a_lock_needs_both_its_acquire_and_its_release(weakened):
     with reported("race", "total + offsets", "`total[", "acquiring"):

@@ -108,6 +108,19 @@ def test_a_seed_changes_the_order_of_blocks_and_repeats():
     assert order(1) == order(1) != order(2)
 
 
+def test_replicas_that_are_dropped_race_with_a_store_in_place_only_when_warps_run_alone():
+    @gluon.jit
+    def kernel(x):
+        offsets = gl.arange(0, 32, LINE)
+        values = gl.load(x + offsets)
+        gl.store(x + offsets, values - gl.max(values, 0))
+
+    kernel[(1,)](x := np.arange(32, dtype=np.int32))
+    np.testing.assert_array_equal(x, np.arange(32) - 31)
+    with simulator.configure(seed=0), reported("race", "x + offsets"):
+        kernel[(1,)](x)
+
+
 def test_a_long_simulation_shows_progress(monkeypatch, capsys):
     bar = tqdm.tqdm
     monkeypatch.setattr(tqdm, "tqdm", lambda **options: bar(**options | {"delay": 0, "mininterval": 0}))

@@ -241,6 +241,7 @@ class Instruction:
             raise TypeError(operand)
         base = self.assembly.values.get(operand.base) or self.assembly.read(operand.base, U64)
         base = self.code.reinterpret(base, UNSIGNED[base.dtype.itemsize])
+        self.code.steer(base)
         if not operand.offset:
             return base
         return self.code.apply(operator.add, base.dtype, base, self.code.constant(operand.offset, base.dtype))
@@ -265,8 +266,9 @@ class Instruction:
 
     def effect(
         self, function: Callable[..., Any], *operands: Register, outputs: Sequence[str] = (), dtype: np.dtype = U32
-    ) -> None:
+    ) -> list[Register]:
         """Call `function` as `Builder.effect` does, and bind its rows to the registers named in `outputs`."""
         olds = [self.assembly.current(name, dtype) for name in outputs]
         made = self.code.effect(function, operands, guard=self.guard, results=olds)
         self.assembly.values.update(zip(outputs, made, strict=True))
+        return made

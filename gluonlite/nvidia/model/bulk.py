@@ -58,7 +58,8 @@ _COPY = rf"tensor [1-5]d tile global {SHARED} mbarrier::complete_tx::bytes bulk_
 @model("cp.async.bulk", modifiers=_COPY)
 def _copy(op: Instruction) -> None:
     if op.spaces == [Space.GLOBAL, Space.SHARED]:
-        return _store(op)
+        _store(op)
+        return
     if op.spaces != [Space.SHARED, Space.GLOBAL]:
         raise op.unsupported()
     (plan, operands), barrier_index = _plan(op, 1, stores=False), 2 if "tensor" in op else 3
@@ -82,7 +83,7 @@ def _copy(op: Instruction) -> None:
                 barrier.finish_copy(warp, rows.size)
         threads.ordering.tick(threads.rows)
 
-    return op.effect(effect, op.address(0), op.address(barrier_index), receivers, *operands)
+    op.effect(effect, op.address(0), op.address(barrier_index), receivers, *operands)
 
 
 def _in_block(address: int, rank: int | None) -> int:

@@ -49,7 +49,8 @@ def _strength(op: Instruction, kind: Kind) -> tuple[Site, Order | None]:
 @model("ld", "ldu", modifiers=_ACCESS)
 def _load(op: Instruction) -> None:
     (site, order), dtype, names = _strength(op, LOAD), op.types[-1].whole, op.names(0)
-    op.effect(memory.load(op.spaces[0], site, dtype, len(names), order), op.address(1), outputs=names, dtype=dtype)
+    load = memory.load(op.spaces[0], site, dtype, len(names), order)
+    op.code.loaded(site, op.effect(load, op.address(1), outputs=names, dtype=dtype))
 
 
 @model("st", modifiers=_ACCESS)
