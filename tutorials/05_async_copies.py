@@ -117,8 +117,8 @@ show(layouts.view(SHARED, [8, 32]))
 #
 # Each stage has its own mbarrier, which goes through one phase for each lap of the ring.
 #
-# A TMA store is simpler: `store_wait(n)` waits until at most `n` are still reading shared memory. But TMA reaches shared
-# memory by a different path from the threads, and sees what they wrote only after `fence_async_shared`.
+# A TMA store is simpler: `store_wait(n)` waits until at most `n` are still reading shared memory. But TMA reaches
+# shared memory by a different path from the threads, and sees what they wrote only after `fence_async_shared`.
 
 
 # %%
