@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from llvmlite import ir
@@ -122,6 +122,18 @@ class SharedTile:
 
     def load(self, linear: LinearLayout, keys: Sequence[int], type: ir.Type) -> Registers:
         return self.read(self.plan(linear, keys, self.cx.hardware.matrix_load), type)
+
+    def reader(self, linear: LinearLayout, keys: Sequence[int], type: ir.Type) -> Callable[[int], ir.Value]:
+        """`load`, as a function of the key that makes each access when it is first needed."""
+        access, loaded = self.plan(linear, keys, matrix=False), Registers()
+        steps = {key: step for step in access.steps for key in step[1]}
+
+        def value(key: int) -> ir.Value:
+            if key not in loaded:
+                loaded.update(self.read(replace(access, steps=(steps[key],)), type))
+            return loaded[key]
+
+        return value
 
     def store(self, linear: LinearLayout, registers: Registers) -> None:
         access = self.plan(linear, sorted(registers), self.cx.hardware.matrix_store)

@@ -11,7 +11,7 @@ have every further sibling within its warp.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gluonlite.ir import Op, TensorType, ops
@@ -71,10 +71,29 @@ def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
 
 
 class _Tree:
+    """Runs are named by level and key. A total is worked out when it is first needed, so that few are live at once."""
+
     def __init__(self, cx: Emitter, op: Op) -> None:
         self.cx, self.op, self.type = cx, op, op.operands[0].type
-        self.levels, self.crossing = _plan(self.type, op["axis"])
-        self.siblings: list[dict[int, Partial]] = []
+        self.levels, crossing = _plan(self.type, op["axis"])
+        self.total, self.sibling = functools.cache(self._total), functools.cache(self._sibling)
+        self.before = functools.cache(self._before)
+        self.keys = [set(keys_of(self.type))]
+        self.sources: dict[int, Callable[[int], Partial]] = {0: lambda key: [cx[value][key] for value in op.operands]}
+        """For the levels whose totals are not made from those below."""
+        for level, (bit, _, _) in enumerate(self.levels):
+            if crossing and crossing.level == level:
+                self._share(crossing)
+            self.keys.append({key & ~bit for key in self.keys[-1]})
+
+    def _share(self, crossing: _Crossing) -> None:
+        totals = {key: self.total(crossing.level, key) for key in sorted(self.keys[-1])}
+        tensors = [{key: total[index] for key, total in totals.items()} for index in range(len(self.op.operands))]
+        more = gf2.combinations(crossing.read.columns("register")[len(crossing.written.columns("register")) :])
+        self.keys[-1] = {key ^ step for key in totals for step in more}
+        tiles, keys = stage(self.cx, self.op, crossing.written, tensors), sorted(self.keys[-1])
+        readers = [tile.reader(crossing.read, keys, tensor[0].type) for tile, tensor in zip(tiles, tensors)]
+        self.sources[crossing.level] = lambda key: [read(key) for read in readers]
 
     def combine(self, first: Partial, second: Partial) -> Partial:
         return self.cx.call(self.op.regions[0], *first, *second)
@@ -88,59 +107,43 @@ class _Tree:
         later = bool(key & bit) != self.op["reverse"]
         return later if isinstance(flipped, int) else self.cx.code.equal(flipped, int(not later))
 
-    def climb(self, totals: dict[int, Partial]) -> None:
-        """Finds the total of each run's sibling. One that lies beyond the tensor's extent is left out."""
-        for index, (bit, step, lanes) in enumerate(self.levels):
-            if self.crossing and self.crossing.level == index:
-                totals = self._from_all_warps(self.crossing, totals)
-            found = {key: from_partner(self.cx, totals[key ^ step], lanes) for key in totals if key ^ step in totals}
-            self.siblings.append(found)
-            parents: dict[int, Partial] = {}
-            for key, own in totals.items() if index + 1 < len(self.levels) else ():
-                if key & ~bit not in parents:
-                    parents[key & ~bit] = self._both(own, found[key], self.is_later(key, bit)) if key in found else own
-            totals = parents
-
-    def _both(self, own: Partial, sibling: Partial, later: bool | Predicate) -> Partial:
+    def _total(self, level: int, key: int) -> Partial:
+        if level in self.sources:
+            return self.sources[level](key)
+        bit = self.levels[level - 1].bit
+        key = key if key in self.keys[level - 1] else key | bit
+        own, sibling, later = self.total(level - 1, key), self.sibling(level - 1, key), self.is_later(key, bit)
+        if sibling is None:
+            return own
         if later is True:
             return self.combine(sibling, own)
         if later is False or commutes(self.op.regions[0]):
             return self.combine(own, sibling)
         return self.combine(self.either(later, sibling, own), self.either(later, own, sibling))
 
-    def _from_all_warps(self, crossing: _Crossing, totals: dict[int, Partial]) -> dict[int, Partial]:
-        tensors = [{key: total[index] for key, total in totals.items()} for index in range(len(self.op.operands))]
-        more = gf2.combinations(crossing.read.columns("register")[len(crossing.written.columns("register")) :])
-        keys = sorted(key ^ step for key in totals for step in more)
-        tiles = stage(self.cx, self.op, crossing.written, tensors)
-        loaded = [tile.load(crossing.read, keys, tensor[0].type) for tile, tensor in zip(tiles, tensors)]
-        return {key: [own[key] for own in loaded] for key in keys}
+    def _sibling(self, level: int, key: int) -> Partial | None:
+        """The total of a run's sibling, unless that lies beyond the tensor's extent."""
+        _, step, lanes = self.levels[level]
+        return from_partner(self.cx, self.total(level, key ^ step), lanes) if key ^ step in self.keys[level] else None
+
+    def _before(self, level: int, key: int) -> _Before | None:
+        if level == len(self.levels):
+            return None
+        bit = self.levels[level].bit
+        outer, later = self.before(level + 1, key & ~bit), self.is_later(key, bit)
+        if later is False or (sibling := self.sibling(level, key)) is None:
+            return outer
+        if later is True or outer is None:
+            return _Before(self.after(outer, sibling), None if later is True else later)
+        value = self.either(later, self.after(outer, sibling), outer.value)
+        return _Before(value, outer.exists and self.cx.code.op("or_", outer.exists, later))
 
     def after(self, before: _Before | None, value: Partial) -> Partial:
         return value if before is None else self.either(before.exists, self.combine(before.value, value), value)
 
-    def descend(self, keys: Sequence[int], index: int = 0) -> dict[int, _Before | None]:
-        """What comes before each of these runs of a level."""
-        if index == len(self.levels):
-            return dict.fromkeys(keys)
-        code, bit, siblings = self.cx.code, self.levels[index].bit, self.siblings[index]
-        parents, result = self.descend(sorted({key & ~bit for key in keys}), index + 1), {}
-        for key in keys:
-            outer, later = parents[key & ~bit], key in siblings and self.is_later(key, bit)
-            if later is False:
-                result[key] = outer
-            elif later is True or outer is None:
-                result[key] = _Before(self.after(outer, siblings[key]), None if later is True else later)
-            else:
-                value = self.either(later, self.after(outer, siblings[key]), outer.value)
-                result[key] = _Before(value, outer.exists and code.op("or_", outer.exists, later))
-        return result
-
 
 @lowers(ops.scan, scratch=_scratch)
 def _scan(cx: Emitter, op: Op) -> list[Registers]:
-    tree, keys = _Tree(cx, op), keys_of(op.operands[0].type)
-    elements: dict[int, Partial] = {key: [cx[value][key] for value in op.operands] for key in keys}
-    tree.climb(elements)
-    scanned = {key: tree.after(before, elements[key]) for key, before in tree.descend(keys).items()}
-    return [{key: scanned[key][index] for key in keys} for index in range(len(op.results))]
+    tree, keys = _Tree(cx, op), sorted(keys_of(op.operands[0].type), reverse=op["reverse"])
+    scanned = {key: tree.after(tree.before(0, key), [cx[value][key] for value in op.operands]) for key in keys}
+    return [{key: scanned[key][index] for key in sorted(keys)} for index in range(len(op.results))]
