@@ -19,7 +19,7 @@ from gluonlite.ir import Op, TensorType, Value, ops
 from gluonlite.layouts import gf2
 from gluonlite.lowering.code import Code
 from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of, replica_bits
-from gluonlite.lowering.llvm_types import BF16, F16, I8, I16, I32, I64, llvm_type, mangled
+from gluonlite.lowering.llvm_types import BF16, F16, I8, I16, I64, llvm_type, mangled
 
 _FORMAT_CODES = {"e4m3": 0, "e5m2": 1, "e2m1": 4}
 _SCALED_WIDTH = 16
