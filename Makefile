@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check-install environment clean
+.PHONY: demo docs test lint check-install environment clean
 
 demo: .venv/demo.stamp
 	$(BIN)/python examples/demo.py
+
+# Runs the tutorials as notebooks, and writes build/site/index.html. A broken link fails it.
+docs: .venv/docs.stamp
+	$(BIN)/sphinx-build --fail-on-warning --quiet $(ARGS) docs build/site
 
 test: lint
 	$(BIN)/pytest -n auto $(ARGS)
@@ -44,4 +48,8 @@ $(BIN)/python:
 
 .venv/dev.stamp: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/docs.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[docs]'
 	touch $@

@@ -26,7 +26,11 @@ class base_type:
 
 
 class dtype(base_type):
-    """The type of a scalar, or of a tensor's elements."""
+    """The type of a scalar, or of a tensor's elements.
+
+    The `is_*` methods test for the type or the family that they name. `is_standard_floating` leaves out fp8, `is_bool`
+    is `is_int1`, `is_const` is for pointers to constants, and `is_block` is for tensors.
+    """
 
     SINT_TYPES: ClassVar[list[str]] = ["int8", "int16", "int32", "int64"]
     UINT_TYPES: ClassVar[list[str]] = ["int1", "uint8", "uint16", "uint32", "uint64"]

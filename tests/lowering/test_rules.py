@@ -7,7 +7,7 @@ import pytest
 import gluonlite as gluon
 import gluonlite.amd.lowering
 import gluonlite.language.amd
-import gluonlite.nvidia.lowering  # noqa: F401  (these declare and register)
+import gluonlite.nvidia.lowering
 from gluonlite.core import dtypes
 from gluonlite.core.location import Location
 from gluonlite.core.target import Options

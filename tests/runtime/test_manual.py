@@ -3,15 +3,14 @@ import runpy
 
 import pytest
 
+from tests.docs import pages
 from tests.runtime.support import ROOT
 
 
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
+def test_the_manuals_custom_op_compiles(tmp_path, monkeypatch):
     torch = pytest.importorskip("torch")
     monkeypatch.setenv("GLUONLITE_TARGET", "sm_90a")
-    examples = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/runtime.md").read_text(encoding="utf-8"))
-    (tmp_path / "manual.py").write_text("\n".join(examples), encoding="utf-8")
-    scope, x = runpy.run_path(str(tmp_path / "manual.py")), torch.ones(3)
+    scope, x = pages.run_script("docs/runtime.md", tmp_path), torch.ones(3)
     torch.compile(lambda x: scope["double_"](x), fullgraph=True, backend="aot_eager")(x)
     assert x.tolist() == [2, 2, 2]
 

@@ -1,0 +1,32 @@
+"""Every tutorial runs to its end, and so passes its own checks: in the simulator, or with `--gpu` on the card."""
+
+import re
+import runpy
+import sys
+
+import pytest
+
+import gluonlite as gluon
+from gluonlite.runtime import devices
+from tests.docs import pages
+
+FOLDER = pages.ROOT / "tutorials"
+TUTORIALS = sorted(path.name for path in FOLDER.glob("[0-9]*.py"))
+
+
+@pytest.mark.filterwarnings("error::gluonlite.PerformanceWarning")
+@pytest.mark.parametrize("name", TUTORIALS)
+def test_tutorial(name, device, monkeypatch):
+    if not device.is_gpu:
+        monkeypatch.setattr(devices, "current_gpu", lambda: None)
+    monkeypatch.syspath_prepend(FOLDER)
+    try:
+        with gluon.record_launches() as launched:
+            runpy.run_path(str(FOLDER / name), run_name="__main__")
+        assert launched and sys.modules["common"].DEVICE.is_gpu == device.is_gpu
+    finally:
+        sys.modules.pop("common", None)
+
+
+def test_the_index_lists_them_all():
+    assert re.findall(r"\]\((\w+\.py)\)", pages.text("tutorials/README.md")) == TUTORIALS
