@@ -7,7 +7,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from gluonlite import backends, language, runtime, testing
+from gluonlite import backends, compiler, language, runtime, testing
 from gluonlite.core.arrays import ArrayView
 from gluonlite.core.arrays import view as array_view
 from gluonlite.core.errors import (
@@ -25,10 +25,10 @@ from gluonlite.core.errors import (
 from gluonlite.language._aggregate import aggregate
 from gluonlite.language._builtin import must_use_result
 from gluonlite.language._constexpr import cdiv, constexpr_function, next_power_of_2
-from gluonlite.runtime.autotune import Config, autotune, heuristics
+from gluonlite.runtime.autotuner import Config, autotune, heuristics
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import device_info
-from gluonlite.runtime.jit import GluonJITFunction, jit, record_launches
+from gluonlite.runtime.jit import GluonJITFunction, JITFunction, jit, record_launches
 from gluonlite.runtime.memory import DeviceArray, empty, reinterpret, set_allocator, to_device, to_host
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ __all__ = [
     "DriverError",
     "Error",
     "GluonJITFunction",
+    "JITFunction",
     "KernelFault",
     "LaunchError",
     "LayoutError",
@@ -58,6 +59,7 @@ __all__ = [
     "autotune",
     "backends",
     "cdiv",
+    "compiler",
     "constexpr_function",
     "device_info",
     "empty",

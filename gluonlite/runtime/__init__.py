@@ -1,5 +1,11 @@
-"""From a Python call to a running kernel: specialisation, the cache, launches and autotuning."""
+"""From a Python call to a running kernel: specialisation, the cache, launches and autotuning.
 
-from gluonlite.runtime import driver
+What `__all__` lists is here because Gluon programs look for it here. The rest is internal.
+"""
 
-__all__ = ["driver"]
+from gluonlite.core.errors import OutOfResources
+from gluonlite.runtime import driver, errors
+from gluonlite.runtime.autotuner import Autotuner, Config
+from gluonlite.runtime.jit import JITFunction
+
+__all__ = ["Autotuner", "Config", "JITFunction", "OutOfResources", "driver", "errors"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import gc
 import threading
 import warnings
@@ -102,10 +103,17 @@ class CompiledKernel:
         self._binaries: dict[str, Binary] = {}
         self._launchers: dict[Any, Launcher] = {}
         self._meant_for: Gpu | None = None
+        self._launch: Callable[..., CompiledKernel]
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
         return f"CompiledKernel({self.name}, target={self.metadata.target.name})"
+
+    def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
+        """The function that launches the kernel with the options that this was compiled for. Pass every argument."""
+        return functools.partial(self._launch, grid)
+
+    __iter__ = None
 
     @property
     def asm(self) -> Mapping[str, Any]:
@@ -198,6 +206,8 @@ class CompiledKernel:
             self._binary_for(self._meant_for)
         return self
 
+    _init_handles = _finish  # Gluon programs call this before they read `n_regs`.
+
     def _launcher(self, gpu: Gpu) -> Launcher:
         with self._lock:
             if gpu.place not in self._launchers:
@@ -221,6 +231,7 @@ class _Stages(Mapping[str, Any]):
         self._makers = makers
 
     def __getitem__(self, stage: str) -> Any:
+        stage = "mlir" if stage == "ttgir" else stage  # Gluon's name for its tile IR.
         if stage not in self._makers:
             raise KeyError(f"there is no stage {stage!r}; this kernel has {', '.join(self._makers)}")
         return self._makers[stage]()

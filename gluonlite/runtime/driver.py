@@ -25,6 +25,21 @@ class ActiveDriver:
         gpu = devices.current_gpu()
         return gpu.number if gpu else 0
 
+    @property
+    def utils(self) -> ActiveDriver:
+        """Where Gluon programs look for `get_device_properties`."""
+        return self
+
+    def get_device_properties(self, number: int) -> dict[str, int]:
+        """A device's `multiprocessor_count`, `max_shared_mem`, `warpSize` and, on NVIDIA, `max_num_regs`."""
+        gpu = devices.current_gpu()
+        device = devices.gpu_at(gpu.place._replace(number=number or 0)).device if gpu else devices.device_info()
+        return {
+            "multiprocessor_count": device.multiprocessors,
+            "max_shared_mem": device.shared_bytes,
+            "warpSize": device.target.warp_size,
+        } | ({"max_num_regs": 65536} if device.target.backend == "cuda" else {})
+
     def get_active_torch_device(self) -> Any:
         """The `torch.device` on which to make a kernel's arguments."""
         import torch

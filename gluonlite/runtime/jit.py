@@ -21,6 +21,7 @@ from gluonlite.core.function import JitFunction
 from gluonlite.core.location import Location
 from gluonlite.core.signature import Argument, Constant
 from gluonlite.core.target import Options, Target
+from gluonlite.language._constexpr import constexpr_function
 from gluonlite.runtime import cache, compiled, devices, memory, streams
 from gluonlite.runtime import options as launch_options
 from gluonlite.runtime.arguments import Kind, parameters_of
@@ -29,6 +30,8 @@ from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import Gpu
 from gluonlite.runtime.driver import compiling_for
 from gluonlite.runtime.fingerprint import Fingerprint, Watch
+
+__all__ = ["GluonJITFunction", "JITFunction", "MockTensor", "constexpr_function", "jit"]
 
 Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 
@@ -173,6 +176,7 @@ class GluonJITFunction(JitFunction, Launchable):
         signature = {name: kind.argument for name, kind in zip(self.arg_names, kinds)}
         # The simulator needs the compiler's own objects, so the disk has nothing to offer it.
         kernel, watches = self._specialize(signature, given, target, use_disk=bool(gpu or warmup))
+        kernel._launch = functools.partial(self._launch, **given)
         if gpu and place and target.name in gpu.device.chips:
             kernel._meant_for = gpu
         deciders = [devices.default_target_name] if gpu is None else [] if place else [gpu.driver.current_device]
@@ -241,6 +245,14 @@ class GluonJITFunction(JitFunction, Launchable):
             constants = {name: item.value for name, item in signature.items() if isinstance(item, Constant)}
             kernel.name = self._symbol(types.SimpleNamespace(constants=constants))
         return lowering.prepare(kernel)
+
+
+JITFunction = GluonJITFunction
+
+
+def MockTensor(dtype: Any, shape: Sequence[int] | None = None) -> Any:
+    """Stands for an aligned array in `warmup`, as the dtype itself does."""
+    return arrays.element_type(dtype)
 
 
 def _first_array(arguments: tuple[Any, ...]) -> arrays.ArrayView | None:

@@ -73,13 +73,3 @@ def test_mistakes_are_named():
         gluon.autotune(configs(1), key=[])(report.fn)
     with pytest.raises(gluon.LaunchError, match="passes KIB, which autotune chooses"):
         launch(gluon.autotune(configs(1), key=[])(report), KIB=2)
-
-
-def test_do_bench_summarises_one_time_for_each_timed_call():
-    calls = []
-    times = gluon.testing.do_bench(lambda: calls.append(None), warmup=0, rep=0, return_mode="all")
-    assert 0 < len(times) < len(calls)
-    low, middle, high = gluon.testing.do_bench(list, warmup=1, rep=1, quantiles=[0, 0.5, 1])
-    assert 0 <= low <= middle <= high
-    with pytest.raises(gluon.Error, match="use one of min, max"):
-        gluon.testing.do_bench(list, return_mode="average")

@@ -213,6 +213,25 @@ def test_launches_are_recorded_only_inside_the_block():
     assert (outer, inner) == ([first, second], [second])
 
 
+def test_a_compiled_kernel_launches_as_gluon_programs_expect(device):
+    x, mock = device.put(np.ones(4, np.float32)), gluon.runtime.jit.MockTensor(np.float32)
+    compiled = add.warmup(mock, mock, mock, 4, BLOCK=256, num_warps=2, grid=(1,))
+    compiled._init_handles()
+    assert compiled[(1, 1, 1)](x, x, x, 4, 256) is compiled
+    assert device.get(x).tolist() == [2] * 4
+    assert compiled.asm["ttgir"] == compiled.asm["mlir"]
+
+
+def test_the_driver_describes_the_device():
+    active, device = gluon.runtime.driver.active, gluon.device_info()
+    properties = active.utils.get_device_properties(active.get_current_device())
+    assert (properties["multiprocessor_count"], properties["max_shared_mem"]) == (
+        device.multiprocessors,
+        device.shared_bytes,
+    )
+    assert active.get_current_target() == device.target
+
+
 def test_repr_names_the_compiled_kernel():
     named = gluon.jit(add.fn, repr=lambda specialization: f"add_{specialization.constants['BLOCK']}")
     assert ".entry add_256(" in named.warmup(X, X, X, 4, 256, target="sm_90a").asm["ptx"]

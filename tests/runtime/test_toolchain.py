@@ -104,7 +104,7 @@ def test_libdevice_is_inlined():
 
 def test_an_unknown_stage_lists_the_known():
     with pytest.raises(KeyError, match="mlir, llir, ptx, cubin"):
-        add.warmup(gl.int8, gl.int8, gl.int8, 3, target="sm_80").asm["ttgir"]
+        add.warmup(gl.int8, gl.int8, gl.int8, 3, target="sm_80").asm["sass"]
 
 
 def test_without_nvidias_packages_ptx_comes_out_and_the_error_says_what_to_install(tmp_path):

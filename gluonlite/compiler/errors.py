@@ -1,0 +1,5 @@
+"""Where Gluon programs look for `CompilationError`."""
+
+from gluonlite.core.errors import CompilationError
+
+__all__ = ["CompilationError"]

@@ -1,0 +1,5 @@
+"""Where Gluon programs look for `OutOfResources`."""
+
+from gluonlite.core.errors import OutOfResources
+
+__all__ = ["OutOfResources"]
