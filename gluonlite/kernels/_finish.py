@@ -14,7 +14,7 @@ _ROWS, _COLUMNS = 16, 64
 
 
 class Finish(NamedTuple):
-    """A scale is None, a number, or a pointer with the stride (0 or 1) from one row's or column's to the next."""
+    """A scale is None, a number, or a pointer with the stride from one row's or column's to the next, if any."""
 
     row_scale: Any = None
     column_scale: Any = None
@@ -25,7 +25,7 @@ class Finish(NamedTuple):
 @gluon.jit
 def _scaled(x: Any, scale: Any, indices: Any) -> Any:
     if isinstance(scale, tuple):
-        x *= gl.load(scale[0] + indices * scale[1])
+        x *= gl.load(scale[0] if scale[1] is None else scale[0] + indices * scale[1])
     elif scale is not None:
         x *= scale
     return x

@@ -50,7 +50,7 @@ def _scale(name: str, scale: Any, count: int, a: ArrayView) -> Any:
     strides = [stride for extent, stride in zip(view.shape, view.strides) if extent != 1]
     if len(strides) > 1 or math.prod(view.shape) not in (1, count):
         raise gluon.LaunchError(f"`{name}` must have 1 or {count} elements", cause=f"its shape is {view.shape}")
-    return view, sum(strides)
+    return view, strides[0] if strides else None
 
 
 def matmul(

@@ -257,8 +257,9 @@ def _consume(self: Any, out: Any, lse: Any) -> None:
             batch, head, row, count = problem.locate(tile + 1)
             q = self.take_queries(tile + 1)
             total, weights, first_peak, _ = self.step(q, (pending, total, adds), lowest, turn, row, count - 1, True)
+            first_sums, pending = _lane_sums(weights), self.operand(weights, total)
             self.store(out, lse, tile, corner, total, peak, sums)
-            sums, pending, peak = _lane_sums(weights), self.operand(weights, total), first_peak
+            sums, peak = first_sums, first_peak
             turn += 2
         else:
             total = hopper.warpgroup_mma(pending, self.block(turn), total, use_acc=adds)
