@@ -21,7 +21,7 @@ from gluonlite.frontend import control
 from gluonlite.frontend.frame import Frame, plain
 from gluonlite.language import _debug
 from gluonlite.language._builtin import builder, describe, keeping_location, static, suggestion
-from gluonlite.language._constexpr import is_sequence, type_of, with_items
+from gluonlite.language._constexpr import Returned, is_sequence, returned, type_of, with_items
 from gluonlite.language._structure import Leaf, leaves
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -111,6 +111,11 @@ class Expressions:
             left, right = (gl.to_tensor(x) if isinstance(x, Leaf) else x for x in (left, right))
         if is_sequence(left) and is_sequence(right):  # A list and a tuple are one kind of thing here.
             left, right = gl.tuple(left), gl.tuple(right)
+        if isinstance(left, Returned) or isinstance(right, Returned):
+            numbers = isinstance(left, int | float) and isinstance(right, int | float)
+            if numbers and isinstance(op, ast.FloorDiv | ast.Mod) and min(left, right) < 0:
+                left = gl.to_tensor(left)  # Only here would Python and the GPU disagree.
+            return returned(plain(_OPERATORS[type(op)](left, right)))
         return plain(_OPERATORS[type(op)](left, right))
 
     def _Constant(self, node: ast.Constant) -> Any:
@@ -127,7 +132,8 @@ class Expressions:
         self.frame.at(node)
         if isinstance(node.op, ast.Not):
             return ~operand.to(gl.int1) if isinstance(operand, gl.tensor) else not operand
-        return _OPERATORS[type(node.op)](operand)
+        result = _OPERATORS[type(node.op)](operand)
+        return returned(result) if isinstance(operand, Returned) else result
 
     def _BoolOp(self, node: ast.BoolOp) -> Any:
         return self._connect(node, map(self.evaluate, node.values), decisive=isinstance(node.op, ast.Or))

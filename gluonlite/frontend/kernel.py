@@ -20,7 +20,7 @@ from gluonlite.core.target import Options, Target
 from gluonlite.frontend.frame import Frame
 from gluonlite.frontend.statements import Statements
 from gluonlite.language._builtin import KernelBuilder, active_builder, builder, keeping_location
-from gluonlite.language._constexpr import Unwrapping, unwrap
+from gluonlite.language._constexpr import Unwrapping, returned, unwrap
 from gluonlite.language.nvidia.hopper.tma import TensorMap, tensor_descriptor
 
 MAX_CALL_DEPTH = 64
@@ -97,7 +97,7 @@ class _Calls:
         with keeping_location():
             result = Statements(frame, []).run(function.tree.body)
         self.depth -= 1
-        return result
+        return returned(result)
 
 
 def _too_deep(cause: str) -> CompilationError:

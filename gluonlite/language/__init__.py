@@ -6,7 +6,7 @@ from gluonlite.core.dtypes import (
     int1, int8, int16, int32, int64, pointer_type, uint8, uint16, uint32, uint64, void,
 )  # fmt: skip
 from gluonlite.core.function import base_value
-from gluonlite.language import amd, core, extra, math, nvidia
+from gluonlite.language import amd, core, extra, math, nvidia, target_info
 from gluonlite.language._aggregate import aggregate_replace
 from gluonlite.language._arithmetic import PropagateNan, add, clamp, maximum, minimum, mul, sub, where
 from gluonlite.language._assembly import inline_asm_elementwise
@@ -17,7 +17,7 @@ from gluonlite.language._constexpr import unwrap as _unwrap_if_constexpr  # noqa
 from gluonlite.language._debug import breakpoint, device_assert, device_print, static_assert, static_print
 from gluonlite.language._dot import dot, dot_fma, dot_scaled
 from gluonlite.language._layout_queries import bank_conflicts
-from gluonlite.language._loops import range, static_range
+from gluonlite.language._loops import condition, range, static_range
 from gluonlite.language._memory import (
     CachePolicy, atomic_add, atomic_and, atomic_cas, atomic_max, atomic_min, atomic_or, atomic_poll, atomic_xchg,
     atomic_xor, load, store,
@@ -62,8 +62,8 @@ __all__ = [
     "aggregate_replace", "allocate_shared_memory", "amd", "arange", "argmax", "argmin", "associative_scan", "assume",
     "atomic_add", "atomic_and", "atomic_cas", "atomic_load", "atomic_max", "atomic_min", "atomic_or", "atomic_poll",
     "atomic_store", "atomic_xchg", "atomic_xor", "bank_conflicts", "barrier", "base_type", "base_value", "bfloat16",
-    "block_type", "breakpoint", "broadcast", "broadcast_to", "cast", "cat", "cdiv", "ceil", "clamp", "const",
-    "constexpr", "constexpr_function", "constexpr_type", "convert_layout", "core", "cos", "cumprod", "cumsum",
+    "block_type", "breakpoint", "broadcast", "broadcast_to", "cast", "cat", "cdiv", "ceil", "clamp", "condition",
+    "const", "constexpr", "constexpr_function", "constexpr_type", "convert_layout", "core", "cos", "cumprod", "cumsum",
     "debug_barrier", "device_assert", "device_print", "distributed_type", "div_rn", "dot", "dot_fma", "dot_scaled",
     "dtype", "erf", "exp", "exp2", "expand_dims", "expect_zero", "extra", "fdiv", "flip", "float8e4b8", "float8e4b15",
     "float8e4nv", "float8e5", "float8e5b16", "float16", "float32", "float64", "floor", "fma", "fp4_to_fp", "full",
@@ -74,7 +74,7 @@ __all__ = [
     "philox_impl", "pi32_t", "pointer_type", "program_id", "rand", "rand4x", "randint", "randint4x", "randn", "randn4x",
     "range", "ravel", "reduce", "reduce_or", "reshape", "rsqrt", "set_auto_layout", "shared_memory_descriptor",
     "shared_memory_descriptor_type", "sigmoid", "sin", "softmax", "sort", "split", "sqrt", "sqrt_rn", "static_assert",
-    "static_print", "static_range", "store", "str_to_ty", "sub", "subtile", "sum", "swizzle2d", "tensor",
+    "static_print", "static_range", "store", "str_to_ty", "sub", "subtile", "sum", "swizzle2d", "target_info", "tensor",
     "thread_barrier", "to_linear_layout", "to_tensor", "trans", "tuple", "tuple_type", "uint8", "uint16", "uint32",
     "uint64", "uint_to_uniform_float", "umulhi", "view", "void", "warp_specialize", "where", "xor_sum", "zeros",
     "zeros_like",

@@ -11,7 +11,7 @@ from gluonlite.core.dtypes import bfloat16, dtype, float32, float64, int1, int32
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
 from gluonlite.language._builtin import builtin, instance
-from gluonlite.language._constexpr import unwrap
+from gluonlite.language._constexpr import Returned, unwrap
 from gluonlite.language._promotion import common_type, literal_type, type_with_literal
 from gluonlite.language._shapes import broadcast_all
 from gluonlite.language._tensor import apply, convert, filled_like, literal, method, tensor, to_tensor
@@ -56,7 +56,7 @@ def _kind(element: dtype) -> int:
 def _operand(value: Any) -> Any:
     """A tensor or a Python number."""
     number = literal(unwrap(value))
-    return to_tensor(value) if number is None else number
+    return to_tensor(value) if number is None or isinstance(number, Returned) else number
 
 
 def _type(operand: Any) -> dtype:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 from gluonlite.core.dtypes import base_type
 from gluonlite.core.function import ConstexprFunction, base_value
+from gluonlite.layouts.base import Layout
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -99,6 +100,34 @@ class Extent(int):
     def value(self) -> int:
         """The plain integer."""
         return int(self)
+
+
+class Returned:
+    """A number that a jit function returned. Gluon makes it a run-time scalar, so it meets tensors as one does.
+
+    It is still known when compiling, and may serve as a constexpr.
+    """
+
+
+class _ReturnedInt(Returned, int):
+    pass
+
+
+class _ReturnedFloat(Returned, float):
+    pass
+
+
+def returned(value: Any) -> Any:
+    """`value` with its numbers marked as `Returned`, inside tuples too."""
+    if is_sequence(value):
+        return with_items(value, map(returned, value))
+    return (
+        _ReturnedInt(value)
+        if type(value) in (int, Extent)
+        else _ReturnedFloat(value)
+        if type(value) is float
+        else value
+    )
 
 
 class tuple_type(base_type):
@@ -204,6 +233,8 @@ def unwrap(o: Any) -> Any:
     """`o` with every `constexpr` in it replaced by its value, through lists and tuples."""
     if isinstance(o, constexpr):
         return o.value
+    if isinstance(o, Layout):
+        return o._settled()
     if isinstance(o, Extent):
         return int(o)
     if is_sequence(o):

@@ -14,6 +14,7 @@ from gluonlite.language._debug import static_assert
 from gluonlite.language._loops import static_range
 from gluonlite.language._shapes import in_layout_of, indices_along, join, permute, reshape
 from gluonlite.language._tensor import apply, method, tensor, to_tensor
+from gluonlite.language._types import get_int_dtype
 
 
 @method
@@ -71,16 +72,11 @@ def _index_bits(shape: Any, dim: int) -> int:
     return shape[dim].bit_length() - 1
 
 
-@constexpr_function
-def _same_width_integer(element: dtypes.dtype) -> dtypes.dtype:
-    return dtypes.dtype(f"int{element.primitive_bitwidth}")
-
-
 @jit
 def _partner(x: tensor, dim: int, bit: int) -> tensor:
     """For each element, the one whose index along `dim` differs in just that bit."""
     shape: constexpr = [*x.shape[:dim], x.shape[dim] >> bit + 1, 2, 1 << bit, *x.shape[dim + 1 :]]
-    pairs = reshape(x.to(_same_width_integer(x.dtype), bitcast=True), shape)
+    pairs = reshape(x.to(get_int_dtype(x.dtype.primitive_bitwidth, signed=True), bitcast=True), shape)
     others = pairs ^ _reductions.xor_sum(pairs, dim + 1, keep_dims=True)
     return in_layout_of(reshape(others, x.shape), x).to(x.dtype, bitcast=True)
 

@@ -1,4 +1,4 @@
-"""What a `for` statement can run over."""
+"""What a loop can run over."""
 
 from __future__ import annotations
 
@@ -49,3 +49,8 @@ class range(_Bounds):
         disable_licm: bool = False,
     ) -> None:
         super().__init__(arg1, arg2, step)
+
+
+def condition(arg1: Any, disable_licm: bool = False) -> Any:
+    """The test of a `while`, as it is. `disable_licm` is accepted and has no effect."""
+    return arg1

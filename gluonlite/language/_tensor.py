@@ -106,7 +106,7 @@ def constant(value: int | float, element: dtype) -> tensor:
     """A scalar of the given type."""
     if element.is_floating() and element != float64:
         value = ctypes.c_float(value).value
-    return apply(ops.constant, element, bool(value) if element.is_bool() else value, element)
+    return apply(ops.constant, element, bool(value) if element.is_bool() else +value, element)
 
 
 @builtin

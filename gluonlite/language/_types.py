@@ -11,7 +11,15 @@ from gluonlite.core.dtypes import base_type, dtype, int8, int32, pointer_type
 from gluonlite.core.errors import CompilationError
 from gluonlite.core.function import parse_type
 from gluonlite.language._builtin import element_type, static_ints
-from gluonlite.language._constexpr import Extent, constexpr, constexpr_type, tuple, tuple_type, unwrap
+from gluonlite.language._constexpr import (
+    Extent,
+    constexpr,
+    constexpr_function,
+    constexpr_type,
+    tuple,
+    tuple_type,
+    unwrap,
+)
 
 TRITON_MAX_TENSOR_NUMEL = 1 << 20
 """The most elements a tensor may have."""
@@ -140,6 +148,12 @@ class nv_tma_desc_type(pointer_type):
 
     def __init__(self, const: bool = True, address_space: int = 0) -> None:
         super().__init__(int8, address_space, const)
+
+
+@constexpr_function
+def get_int_dtype(bitwidth: int, signed: bool) -> dtype:
+    """The integer type of that many bits."""
+    return dtype(f"{'int' if signed or bitwidth == 1 else 'uint'}{bitwidth}")
 
 
 def str_to_ty(name: Any, c: Any = None) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import operator
 import reprlib
 from collections.abc import Collection, Iterator, Mapping, Set
@@ -17,8 +18,36 @@ LARGEST = 1 << 31
 """No extent or count may exceed this."""
 
 
-class Items(tuple[T, ...]):
-    """A tuple that also prints, compares and concatenates as the list that Gluon programs expect.
+class _ListOrTuple:
+    """Prints as the list that Gluon programs expect, and compares and concatenates with lists and tuples alike."""
+
+    __slots__ = ()
+
+    def __eq__(self: Any, other: object) -> bool:
+        return isinstance(other, list | tuple) and tuple(self) == tuple(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __add__(self: Any, other: Any) -> Any:
+        return (*self, *other) if type(other) is tuple else [*self, *other]
+
+    def __radd__(self: Any, other: Any) -> Any:
+        return (*other, *self) if type(other) is tuple else [*other, *self]
+
+    def __repr__(self: Any) -> str:
+        return repr(list(self))
+
+
+class Draft(_ListOrTuple, list[T]):
+    """A copy of a layout's field, to edit. It hashes by its entries, so a deep copy of a layout is still a layout."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(tuple(entry) if isinstance(entry, list) else entry for entry in self))
+
+
+class Items(_ListOrTuple, tuple[T, ...]):
+    """A layout's field. It never changes, but its slices and copies are lists that a program can edit.
 
     >>> order = Items((1, 0))
     >>> order == [1, 0], [2] + order, order[:1]
@@ -28,24 +57,18 @@ class Items(tuple[T, ...]):
     __slots__ = ()
     __hash__ = tuple.__hash__
 
-    def __eq__(self, other: object) -> bool:
-        return tuple.__eq__(self, tuple(other) if isinstance(other, list) else other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __add__(self, other: Any) -> Any:
-        return (*self, *other) if type(other) is tuple else [*self, *other]
-
-    def __radd__(self, other: Any) -> Any:
-        return (*other, *self) if type(other) is tuple else [*other, *self]
-
     def __getitem__(self, index: Any) -> Any:
         found = tuple.__getitem__(self, index)
-        return Items(found) if isinstance(index, slice) else found
+        return Draft(found) if isinstance(index, slice) else found
 
-    def __repr__(self) -> str:
-        return repr(list(self))
+    def copy(self) -> Draft[T]:
+        """A list of the same entries."""
+        return Draft(self)
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: Any) -> Draft[T]:
+        return Draft(copy.deepcopy(entry, memo) for entry in self)
 
 
 def plain(value: Any) -> Any:

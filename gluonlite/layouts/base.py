@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from gluonlite.core.errors import LayoutError
 from gluonlite.layouts import arguments, gf2
@@ -16,7 +17,8 @@ from gluonlite.layouts.tiling import cluster_split
 class Layout:
     """A recipe that gives a `LinearLayout` for a shape. Layouts are immutable, hashable and picklable.
 
-    `==` compares recipes. To ask whether two recipes mean the same for a shape, use `same_distribution`.
+    `==` compares recipes. To ask whether two recipes mean the same for a shape, use `same_distribution`. The lists of a
+    `copy.deepcopy` may be edited in place, and are checked when a kernel uses it.
     """
 
     if TYPE_CHECKING:
@@ -29,7 +31,7 @@ class Layout:
 
     def to_linear(self, shape: Sequence[int]) -> LinearLayout:
         """The bases for a tile of this shape, with each extent rounded up to a power of two."""
-        return _to_linear(self, arguments.extents(shape))
+        return _to_linear(self._settled(), arguments.extents(shape))
 
     def format_tensor_view(self, shape: Sequence[int]) -> str:
         """A table with the `thread:register`, or the offset, of each element."""
@@ -58,6 +60,11 @@ class Layout:
     def _in_block(self, shape: Shape) -> LinearLayout:
         """The layout of one block's piece. A subclass defines either this or `_linear`."""
         raise NotImplementedError
+
+    def _settled(self) -> Layout:
+        """This layout; or, if it is a deep copy that may have been edited, a checked and immutable one."""
+        is_draft = any(isinstance(field, arguments.Draft) for field in vars(self).values())
+        return dataclasses.replace(cast(Any, self)) if is_draft else self
 
     def _set(self, **fields: Any) -> None:
         """Replaces constructor arguments by their checked forms."""

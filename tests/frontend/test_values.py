@@ -10,7 +10,7 @@ import pytest
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from tests.language.support import check, trace
+from tests.language.support import check, needs, trace
 
 SCALE = gl.constexpr(3)
 OFFSET = 10
@@ -216,3 +216,71 @@ def test_types_can_be_asked_about():
 )
 def test_a_wrapped_constexpr_acts_as_its_value(fn):
     assert fn(copy.deepcopy(gl.constexpr(6))) == fn(6)
+
+
+def test_a_returned_number_meets_tensors_as_a_run_time_scalar_does(device):
+    @gluon.jit
+    def same(value):
+        return value
+
+    @gluon.jit
+    def kernel(byte, half):
+        size: gl.constexpr = same(4) * 2
+        gl.static_assert(size == 8)
+        shifted, (one, _) = byte << same(4), same((1, None))
+        return shifted, byte * -size, byte + one, half * same(0.5), gl.to_tensor(same(-7) // 2), half * 0.5
+
+    expected = [np.int32(1600), np.int32(-800), np.int32(101), np.float32(1.5), np.int32(-3), np.float16(1.5)]
+    check(device, kernel, [np.int8(100), np.float16(3)], expected)
+
+
+def test_a_constexpr_function_may_edit_a_copy_of_a_layout():
+    original = gl.to_linear_layout(gl.BlockedLayout([4], [32], [4], [0]), [512])
+
+    @gluon.constexpr_function
+    def edited(layout, first):
+        layout = copy.deepcopy(layout)
+        layout.reg_bases[1] = layout.reg_bases[0].copy()
+        layout.reg_bases[0][0] = first
+        return layout
+
+    @gluon.jit
+    def kernel(first):
+        x = gl.convert_layout(gl.arange(0, 512, original), edited(original, first))
+        gl.static_assert(x.type.layout.reg_bases == [[2], [1]])
+
+    trace(lambda _: kernel(2))
+    assert original.reg_bases == [[1], [2]]
+    assert {copy.deepcopy(original)} == {original}
+    with pytest.raises(gluon.CompilationError, match="do not reach every element"):
+        trace(lambda _: kernel(1))
+
+
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [("sm_80", [1, 0, 0, 0, 0, 128]), ("sm_90a", [1, 1, 0, 0, 0, 128]), ("gfx950", [0, 0, 1, 0, 1, 256])],
+)
+def test_target_info_answers_for_the_kernel_s_target(target, expected):
+    @gluon.jit
+    def kernel(_):
+        info = gl.target_info
+        nvidia: gl.constexpr = [info.is_cuda(), info.cuda_capability_geq(8, 9)]
+        amd: gl.constexpr = [info.is_hip(), info.is_hip_cdna3(), info.is_hip_cdna4()]
+        gl.static_assert(nvidia + amd + [gl.extra.cuda.num_threads()] == expected)
+
+    trace(kernel, target)
+    assert gl.target_info.current_target() == gluon.device_info().target
+
+
+def test_triton_s_small_helpers(device):
+    needs(device, "cuda")
+
+    @gluon.jit
+    def kernel(x):
+        before = gl.extra.cuda.globaltimer()
+        while gl.condition(x < 300, disable_licm=True):
+            x *= 2
+        in_order = (gl.extra.cuda.globaltimer() >= before) & (gl.extra.cuda.smid() >= 0)
+        return x.to(gl.core.get_int_dtype(8, signed=False)), in_order
+
+    check(device, kernel, [np.int32(5)], [np.uint8(64), np.True_])

@@ -11,7 +11,6 @@ from gluonlite.core import dtypes
 from gluonlite.core.signature import Constant, Scalar
 from gluonlite.core.target import Options
 from gluonlite.frontend import build_kernel
-from gluonlite.nvidia.targets import TARGETS
 
 
 def gl_type(array):
@@ -92,7 +91,7 @@ def _traced(fn: gl.constexpr, pointer):
 def trace(fn, target="sm_90a", **options):
     """Builds the IR of `fn(pointer to float32)`, and no more."""
     arguments = {"fn": Constant(fn), "pointer": Scalar(gl.pointer_type(gl.float32))}
-    return build_kernel(_traced, arguments, TARGETS[target], Options(**options))
+    return build_kernel(_traced, arguments, gluon.device_info(target=target).target, Options(**options))
 
 
 def needs(device, feature):

@@ -2,8 +2,8 @@
 
 import sys
 
-from gluonlite.language.extra import cuda, libdevice
+from gluonlite.language.extra import cuda, hip, libdevice
 
-__all__ = ["cuda", "libdevice"]
+__all__ = ["cuda", "hip", "libdevice"]
 
-sys.modules[f"{cuda.__name__}.libdevice"] = libdevice
+sys.modules[f"{cuda.__name__}.libdevice"] = sys.modules[f"{hip.__name__}.libdevice"] = libdevice
