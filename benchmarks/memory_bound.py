@@ -21,8 +21,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import gluonlite
 
 ELEMENTS = 1 << 27
-TILES = [(64, 64, 8), (32, 128, 4), (64, 128, 8), (64, 128, 16), (128, 128, 16), (128, 128, 8)]
-"""Of the transpose: rows, columns and warps."""
+ROWS = [(1024, 2), (4096, 4), (4096, 8), (12288, 16)]
+"""The length of a row, and the warps that share it."""
 
 
 def define(gluon, gl):
@@ -73,27 +73,22 @@ def cases(dtype):
     vector = 16 // x.element_size()
     yield "add", (x, y, out), "add", (ELEMENTS // (vector * 128),), (x, y, out, ELEMENTS, vector, 4), x + y
     rows, columns = 8192, ELEMENTS // 8192
-    for tall, wide, warps in TILES:
-        arguments, grid = (x, out, rows, columns, tall, wide, vector, warps), (rows // tall, columns // wide)
-        yield f"transpose {tall}x{wide}/{warps}", (x, out), "transpose", grid, arguments, x.view(rows, columns).T
-    for n in (1024, 4096, 12288):
-        rows, block = ELEMENTS // n, gluonlite.next_power_of_2(n)
-        matrix, weight, bias, sizes = (
-            x[: rows * n].view(rows, n),
-            y[:n],
-            y[n : 2 * n],
-            (n, block, vector, max(block // 1024, 2)),
-        )
-        moved = matrix, out[: rows * n]
-        yield f"softmax {n}", moved, "softmax", (rows,), (x, out, *sizes), matrix.softmax(1)
+    tall, wide = 16 * vector, 128
+    arguments, grid = (x, out, rows, columns, tall, wide, vector, 16), (rows // tall, columns // wide)
+    yield "transpose", (x, out), "transpose", grid, arguments, x.view(rows, columns).T
+    for n, warps in ROWS:
+        rows, sizes = ELEMENTS // n, (n, gluonlite.next_power_of_2(n), vector, warps)
+        matrix, weight, bias = x[: rows * n].view(rows, n), y[:n], y[n : 2 * n]
+        moved, label = (matrix, out[: rows * n]), f"{n}, {warps} warps"
+        yield f"softmax {label}", moved, "softmax", (rows,), (x, out, *sizes), matrix.softmax(1)
         normed = torch.nn.functional.layer_norm(matrix, [n], weight, bias)
-        yield f"layer norm {n}", moved, "layer_norm", (rows,), (x, weight, bias, out, *sizes), normed
+        yield f"layer norm {label}", moved, "layer_norm", (rows,), (x, weight, bias, out, *sizes), normed
 
 
 def main():
     languages = {"gluonlite": define(gluonlite, gluonlite.language), "Gluon": define(peer, peer_language)}
     print(f"{card()}: TB/s, and gluonlite's speed relative to the others")
-    print(f"{'':30}{'gluonlite':>10}{'Gluon':>8}{'copy':>8}{'of copy':>9}{'of Gluon':>10}")
+    print(f"{'':36}{'gluonlite':>10}{'Gluon':>8}{'copy':>8}{'of copy':>9}{'of Gluon':>10}")
     for dtype in (torch.float32, torch.float16):
         for name, moved, kernel, grid, arguments, expected in cases(dtype):
             x, out, runs = moved[0].flatten(), moved[-1], {}
@@ -107,7 +102,7 @@ def main():
             times = compare(runs | {"copy": functools.partial(out.copy_, x)}, pause_s=0.02)
             ours, theirs = (x.nbytes * len(moved) / times[language] / 1e9 for language in languages)
             copy, label = 2 * x.nbytes / times["copy"] / 1e9, f"{name}, {str(dtype).removeprefix('torch.')}"
-            print(f"{label:30}{ours:10.2f}{theirs:8.2f}{copy:8.2f}{ours / copy:9.3f}{ours / theirs:10.3f}")
+            print(f"{label:36}{ours:10.2f}{theirs:8.2f}{copy:8.2f}{ours / copy:9.3f}{ours / theirs:10.3f}")
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ class Kernel:
         self.region_bytes, self.slot_bytes = 8 * (2 * self.size + 64), 8 * self.size
         self.n = pick([self.columns // 2 + 2, self.columns + 1, 16, 3])
         self.layouts = [self._blocked(), *(pick([self._blocked, self._linear, self._matrix])() for _ in range(2))]
-        self.lines, self.reference, self.indent = [], [], 1
+        self.lines, self.reference, self.indent, self.cast_from = [], [], 1, {}
         self.tensors, self.scalars, self.outputs, self.made, self.count = [], ["pid", "n"], [], {}, 0
         for index in range(len(self.layouts)):
             for axis, name, spread in ((0, "rows", ":, None"), (1, "columns", "None, :")):
@@ -283,7 +283,9 @@ class Kernel:
         if x.dtype in FLOATS and dtype in INTEGERS:  # Triton leaves the rest undefined
             test = f"({x} > {-100 * (dtype[0] != 'u')}) & ({x} < 100)"
             return self.define(dtype, x.layout, f"gl.where({test}, {x}, 5)", f"np.where({test}, {x}, {x.dtype}(5))")
-        return self.define(dtype, x.layout, x.name)
+        result = self.define(dtype, x.layout, x.name)
+        self.cast_from[result.name] = x.dtype
+        return result
 
     def narrow(self):
         x = self.operand(FLOATS[:3])

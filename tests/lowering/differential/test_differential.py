@@ -1,5 +1,6 @@
 """Random kernels give NumPy's result in the simulator and, with `--gpu`, on the card and under Triton.
 
+Triton may differ only where `triton_faults.py` says that it is wrong.
 The number of kernels follows the hypothesis profile in the simulator. A card runs 500: add `-n 12`.
 """
 
@@ -37,9 +38,7 @@ def test_random_kernel(device, peer, seed, tmp_path):
             pytest.fail(f"{place}: {difference}", pytrace=False)
     if device.is_gpu:
         pytest.importorskip("triton")
-        differences, excuses = peer.differences(), triton_faults.excuses(kernel, seed)
-        for index, difference in differences.items():
+        excuses = triton_faults.excuses(kernel, seed)
+        for index, difference in peer.differences().items():
             if not excuses[index]:
                 pytest.fail(f"Triton: {difference}", pytrace=False)
-        if differences:
-            pytest.xfail(f"Triton is wrong: {excuses[min(differences)]}")

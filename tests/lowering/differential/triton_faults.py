@@ -10,10 +10,8 @@ import re
 _ISOLATED = {
     33: ("v5", "two casts, uint32 to float32 to bfloat16, become one that rounds once"),
     142: ("v11", "a choice between floats made from uint16 gives 0 for 5"),
-    248: ("v18", "bfloat16 to float32 to int64 gives -2**45 for -96"),
-    249: ("v13", "bfloat16 to float32 to int32 gives 2**23 for 14"),
     360: ("v6", "its ptxas loses a negation before a minimum, as in gluonlite/nvidia/errata.py"),
-    382: ("v7", "int8 less 3, as a float, gives -18 for -21"),
+    382: ("v6", "int8 less 3, as a float, gives -18 for -21"),
 }
 
 
@@ -39,6 +37,9 @@ def _fault(kernel, tensor, text):
         return "the old values of an atomic, in threads that hold copies"
     if "(gl.float8e5)).to(gl.bfloat16)" in text:
         return "float8e5 to bfloat16"
+    source = re.match(r"\(gl\.where\(\((\w+) > -?\d+\) &", text)
+    if source and tensor.dtype[-2:] in ("32", "64") and kernel.cast_from.get(source[1]) == "bfloat16":
+        return "bfloat16 to an integer of 32 bits or more"
     return None
 
 
