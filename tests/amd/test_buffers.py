@@ -114,6 +114,23 @@ def test_a_releasing_atomic_passes_data_to_an_acquiring_one(device):
         total("relaxed")
 
 
+def test_reading_what_another_wave_stored_needs_a_barrier(device):
+    @gluon.jit
+    def bounce(scratch, out, BARRIER: gl.constexpr):
+        index = gl.arange(0, 2048, gl.BlockedLayout([4], [64], [8], [0]))
+        cdna3.buffer_store(index, scratch, index)
+        if BARRIER:
+            gl.barrier()
+        index = gl.arange(0, 2048, gl.BlockedLayout([1], [64], [8], [0]))
+        cdna3.buffer_store(cdna3.buffer_load(scratch, index), out, index)
+
+    scratch, out = np.zeros((2, 2048), np.int32)
+    bounce[(1,)](scratch, out, True, num_warps=8)
+    np.testing.assert_array_equal(out, np.arange(2048))
+    with reported("races with the store", "buffer_load(scratch", gluon.KernelFault):
+        bounce[(1,)](scratch, out, False, num_warps=8)
+
+
 def test_offsets_must_have_32_bits(device):
     with reported("32-bit offsets", "buffer_load"):
         shifted_copy[(1,)](np.zeros(8, np.float32), np.zeros(8, np.float32), 8, 2**40, None)

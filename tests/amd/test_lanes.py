@@ -2,7 +2,7 @@ import numpy as np
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from tests.amd.support import count
+from tests.amd.support import count, reported
 from tests.language.support import check
 
 
@@ -32,3 +32,12 @@ def test_a_reduction_takes_the_cheapest_moves(device):
         check(device, gl.sum, [x], x.sum(dtype=np.int32), gl.BlockedLayout([1], [64], [1], [0]), num_warps=1)
     moves = [count(kernels[0], name) for name in (r"\w+_dpp", "ds_swizzle", "ds_bpermute", r"v_permlane\d\d_swap")]
     assert moves == {"gfx942": [5, 1, 1, 0], "gfx950": [5, 0, 0, 2]}[device.target]
+
+
+def test_a_layout_for_32_lanes_is_refused(device):
+    @gluon.jit
+    def kernel(out):
+        gl.store(out + gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0])), 0)
+
+    with reported("32 lanes in a warp, but the target has 64", "gl.arange"):
+        kernel[(1,)](np.zeros(128, np.int32))

@@ -222,3 +222,8 @@ def test_a_scaled_product_that_would_be_wrong_is_refused(device, width, K, messa
     layouts = [gl.DotOperandLayout(0, layout, width), gl.DotOperandLayout(1, layout, width), TILE]
     with reported(message, "mfma_scaled("):
         run(device, product, inputs, [np.zeros((32, 32), np.float32)], layouts)
+
+
+def test_the_older_instruction_shape_is_shown_the_new_spelling():
+    with pytest.raises(gluon.LayoutError, match=r"such as \[32, 32, 8\]"):
+        AMDMFMALayout(3, [32, 32], True, [2, 2])

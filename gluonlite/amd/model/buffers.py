@@ -25,6 +25,7 @@ def locate(code: Builder, where: Sequence[Register], width: int) -> tuple[Regist
     """The address, and whether it is in range, from a descriptor, a lane's offset and the scalar offset."""
     base, size, offset, scalar = where
     address = code.apply(lambda base, offset, scalar: base + offset + scalar, U64, base, offset, scalar)
+    code.steer(address)
     return address, code.apply(lambda size, offset: offset.astype(U64) + width <= size, BOOL, size, offset)
 
 
@@ -32,7 +33,8 @@ def locate(code: Builder, where: Sequence[Register], width: int) -> tuple[Regist
 def _load(call: Call) -> list[Register]:
     dtype, count = call.results[0], len(call.results)
     address, in_range = locate(call.code, call.operands[:4], dtype.itemsize * count)
-    return call.effect(memory.load(Space.GLOBAL, call.code.site(LOAD), dtype, count), [address], in_range)
+    site = call.code.site(LOAD)
+    return call.code.loaded(site, call.effect(memory.load(Space.GLOBAL, site, dtype, count), [address], in_range))
 
 
 @model(r"raw\.ptr\.buffer\.(?:store|atomic\.(\w+))\.\w+")
