@@ -205,6 +205,33 @@ def test_the_next_operand_can_be_made_while_a_product_runs(device, in_registers)
     np.testing.assert_array_equal(device.get(out), 3 * (a.astype(float) + in_registers) @ b)
 
 
+@gluon.jit
+def through_twice(a, b, c, steps):
+    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 128, 16])
+    operand: gl.constexpr = gl.DotOperandLayout(0, layout, 2)
+    left, right = staged(a, 64, 128, 128, False).load(operand), staged(b, 128, 128, 128, False)
+    hopper.fence_async_shared()
+    total = gl.zeros([64, 128], gl.float32, layout)
+    for step in range(steps):
+        first = hopper.warpgroup_mma(left, right, gl.zeros_like(total), use_acc=False) + step
+        peak = gl.max(first, 1)[:, None]
+        first = gl.exp2(gl.maximum(first - peak, -2.0))
+        total = total * 2 + gl.sum(first, 1)[:, None]
+        total = hopper.warpgroup_mma(gl.convert_layout(first.to(gl.float16), operand), right, total)
+    gl.store(c + offsets(64, 128, layout), total)
+
+
+def test_an_operand_from_before_a_loop_keeps_its_registers(device):
+    """Unless it is also used after the loop, ptxas 13.0 can lose them, as it does in the attention tutorial."""
+    a, b = (np.random.default_rng(rows).integers(-2, 3, (rows, 128)).astype(np.float16) for rows in (64, 128))
+    out = device.put(np.zeros((64, 128), np.float32))
+    ptx = through_twice[(1,)](device.put(a), device.put(b), out, 3).asm["ptx"]
+    assert ptx[ptx.rindex("wgmma.wait_group") :].count("st.shared.v4") == 8
+    first = a.astype(float) @ b
+    weights = 2 ** np.maximum(first - first.max(1, keepdims=True), -2)
+    np.testing.assert_allclose(device.get(out), 7 * (weights @ b + weights.sum(1, keepdims=True)), atol=1e-3)
+
+
 def test_a_register_operand_cannot_be_recomputed_in_flight():
     with pytest.raises(gluon.CompilationError, match="`operand` is computed again while an MMA may still read it"):
         chained.warmup(gl.float16, gl.float16, gl.float32, 3, 1, grid=(1,))

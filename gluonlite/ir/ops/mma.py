@@ -146,6 +146,11 @@ def wgmma_wait(b: Builder, deps: tuple[Value, ...], *, pending: int) -> list[Typ
     return [value.type for value in deps]
 
 
+@declare("gl.hold_registers", Effect(), needs="wgmma")
+def hold_registers(b: Builder, x: Value) -> None:
+    """A use of a tensor that even the assembler believes in. The compiler adds it."""
+
+
 @declare("gl.mma_v2", needs="mma_v2")
 def mma_v2(
     builder: Builder, a: Value, b: Value, accumulator: Value, *, signed: tuple[bool, bool] = (True, True)

@@ -12,6 +12,7 @@ from gluonlite.core.errors import CompilationError
 from gluonlite.ir import checks
 from gluonlite.ir.builder import Builder
 from gluonlite.ir.declare import declare
+from gluonlite.ir.effects import Effect
 from gluonlite.ir.graph import Block, Value
 from gluonlite.ir.ops.elementwise import check_scalar_region
 from gluonlite.ir.types import TensorType, Type, with_element
@@ -60,9 +61,13 @@ def convert_layout(b: Builder, x: Value, *, layout: DistributedLayout, assert_tr
     return TensorType(type.element, type.shape, layout)
 
 
-@declare("gl.set_auto_layout", keeps_layout=True)
+@declare(
+    "gl.set_auto_layout",
+    effects=lambda op: () if layouts.is_resolved(op["x"].type.layout) else (Effect(),),
+    keeps_layout=True,
+)
 def set_auto_layout(b: Builder, x: Value, *, layout: DistributedLayout) -> Type:
-    """Says that `x`, whose layout is unresolved, has `layout`."""
+    """Says that `x`, whose layout is unresolved, has `layout`. That counts even if the result is unused."""
     type = _tensor(x, "set_auto_layout")
     result = TensorType(type.element, type.shape, layout)
     checks.common_type("set_auto_layout", x, Value(result))
@@ -107,25 +112,7 @@ def projected_layout(layout: DistributedLayout, shape: Shape, source_shape: Shap
 @declare("gl.reshape")
 def reshape(b: Builder, x: Value, *, shape: Shape) -> Type:
     type = _tensor(x, "reshape")
-    check_reshape(type.shape, shape)
-    return _derived(type, shape, layouts.reshape_layout, shape)
-
-
-def check_reshape(old: Shape, new: Shape) -> None:
-    """Elements are numbered in extents rounded up to powers of two, and a reshape must keep every number."""
-    summary = f"cannot reshape {list(old)} to {list(new)}"
-    if math.prod(old) != math.prod(new) or min(new, default=0) < 1:
-        cause = f"they have {math.prod(old)} and {math.prod(new)} elements"
-        raise CompilationError(summary, cause=cause, fix="keep the number of elements")
-
-    def gaps(shape: Shape) -> list[tuple[int, int]]:
-        # Each odd factor, and how many elements lie below it.
-        lows = [extent & -extent for extent in shape]
-        return [(e // low, low * math.prod(shape[d + 1 :])) for d, (e, low) in enumerate(zip(shape, lows)) if e > low]
-
-    if gaps(old) != gaps(new):
-        cause = "an extent that is not a power of two can only take in, or give up, the dimensions after it"
-        raise CompilationError(summary, cause=cause, fix="keep its odd factor at the front of a dimension")
+    return TensorType(type.element, shape, layouts.reshape_layout(type.layout, type.shape, shape))
 
 
 def check_order(order: Sequence[int], rank: int) -> None:

@@ -17,7 +17,7 @@ from gluonlite.ir.builder import Builder
 from gluonlite.ir.declare import declare
 from gluonlite.ir.effects import Access, Holds
 from gluonlite.ir.graph import Value
-from gluonlite.ir.ops.shape import check_gather, check_order, check_reshape
+from gluonlite.ir.ops.shape import check_gather, check_order
 from gluonlite.ir.types import SharedType, TensorType, Type, with_element
 
 
@@ -125,7 +125,6 @@ def shared_reshape(b: Builder, source: Value, *, shape: tuple[int, ...]) -> Type
     type = _view(source)
     if not type.is_whole:
         raise CompilationError("cannot reshape a slice of a tile", fix="reshape first, and slice afterwards")
-    check_reshape(type.shape, shape)
     stages = type.stage_rank
     if shape[:stages] != type.shape[:stages] or len(shape) == stages:
         raise CompilationError("cannot reshape a dimension that counts stages", fix="take one stage with `.index(i)`")

@@ -32,8 +32,10 @@ class InFlight(Forward):
         self.retired: dict[Op, dict[Started, None]] = defaultdict(dict)
         waits = [op["pending"] for op in kernel.body.walk() if any(isinstance(e, Retires) for e in op.effects)]
         self._oldest = max(waits, default=0) + 1
-        loops = (op for op in kernel.body.walk() if op.declaration in LOOPS)
-        self._carried = {op.regions[-1].ops[-1]: op.regions[-1].arguments[op.declaration is ops.for_ :] for op in loops}
+        bodies = (op.regions[-1] for op in kernel.body.walk() if op.declaration in LOOPS)
+        self._next = {
+            own: (new, body.ops[-1]) for body in bodies for own, new in zip(body.arguments[::-1], body.yielded[::-1])
+        }
         self.overwritten: dict[Op, Value] = {}
         self.at_exit: set[Started] = set()
         self.at_exit |= {started for started, _ in self.run(kernel.body)}
@@ -67,14 +69,23 @@ class InFlight(Forward):
             operand = started.operand
             if not isinstance(operand.type, TensorType):
                 continue
-            if operand.op is op:
-                self.overwritten[started.op] = operand
-            elif operand in self._carried.get(op, ()):
-                self.overwritten[started.op] = op["values"][self._carried[op].index(operand)]
-            if started.op is op and (new := self.overwritten.get(op)):
+            new, end_of_turn = self._next.get(operand, (operand, None))
+            if op in (end_of_turn, new.op if new is operand else _maker(new)):
+                self.overwritten[started.op] = new
+            if started.op is op and op in self.overwritten:
                 raise CompilationError(
                     f"{new.describe('the A operand')} is computed again while an MMA may still read it",
                     cause=f"it is in registers, and the MMA at {op.location} starts again before it is retired",
                     fix="wait for it first, with `warpgroup_mma_wait(0, ...)`, or pass the operand in shared memory",
                     location=(new.op or op).location,
                 )
+
+
+def _maker(value: Value) -> Op | None:
+    """The op that computes a value, rather than those that hand it on."""
+    op = value.op
+    if op is not None and op.declaration is ops.convert_layout:
+        return _maker(op["x"])
+    if op is not None and op.declaration is ops.wgmma_wait:
+        return _maker(op["deps"][op.results.index(value)])
+    return op

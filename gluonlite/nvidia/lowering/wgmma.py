@@ -19,6 +19,7 @@ from gluonlite.ir import Op, SharedType, TensorType, Value, ops
 from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
 from gluonlite.lowering.llvm_types import F32, I1, llvm_type
 from gluonlite.nvidia.lowering.matrix_descriptor import MatrixOperand
+from gluonlite.nvidia.lowering.operand_registers import copied
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
 
 _NAMES = {"fp16": "f16", "bf16": "bf16", "fp32": "tf32", "fp8e4nv": "e4m3", "fp8e5": "e5m2"}
@@ -113,9 +114,11 @@ class _Product:
         # Nothing that writes these registers may come after the fence, so LLVM must finish with them before it.
         held = {tile: _pinned(cx, registers) for tile, registers in held.items()}
         if not self.a:
-            keep = _copied if self.op in cx.memory.in_flight.overwritten else _pinned
-            lefts = {origin: keep(cx, words) for origin, words in lefts.items()}
-            code.once(("read by", self.op), list).extend(word for words in lefts.values() for word in words)
+            if self.op in cx.memory.in_flight.overwritten:
+                lefts = {origin: copied(cx, words) for origin, words in lefts.items()}
+            words = [word for own in lefts.values() for word in own]
+            _used(cx, words)
+            code.once(("read by", self.op), list).extend(words)
         ptx(code, "wgmma.fence.sync.aligned")
         template = f"{self.name} {{{{{{out}}}}}}, {'{}' if self.a else '{{{}}}'}, {{}}, {{}}"
         for depth in depths:
@@ -132,9 +135,9 @@ def _pinned(cx: Emitter, registers: Sequence[ir.Value]) -> list[ir.Value]:
     return ptx(cx.code, "", results=registers)
 
 
-def _copied(cx: Emitter, registers: Sequence[ir.Value]) -> list[ir.Value]:
-    """The same words in registers of their own: each byte is selected into its own place."""
-    return [ptx(cx.code, "prmt.b32 {out}, {}, 0, 0x3210", word, results=[word.type])[0] for word in registers]
+def _used(cx: Emitter, words: Sequence[ir.Value]) -> None:
+    """Makes LLVM have the words here. Tying them to results would copy any that are read again."""
+    cx.code.assembly("", ",".join("r" * len(words)), words)
 
 
 @lowers(ops.wgmma)
@@ -181,5 +184,5 @@ def _wgmma_wait(cx: Emitter, op: Op) -> list[Registers]:
     # Register operands stay in use until here, or LLVM would give their registers to other values.
     for started in cx.memory.in_flight.retired.get(op, ()):
         if started.access.operand == "a" and (words := cx.code.once(("read by", started.op), list)):
-            ptx(cx.code, "", results=words)
+            _used(cx, words)
     return [results.get(value) or cx[value] for value in op["deps"]]
