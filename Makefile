@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test lint check-install environment clean
+.PHONY: demo docs test test-amd lint check-install environment clean
 
 demo: .venv/demo.stamp
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,13 @@ docs: .venv/docs.stamp
 
 test: lint
 	$(BIN)/pytest -n auto $(ARGS)
+
+# The vendor-neutral tests on both AMD chips, linking every kernel. With EVERY=6, each chip runs a different sixth.
+EVERY ?= 1
+NEUTRAL := tests/frontend tests/language tests/lowering tests/kernels
+test-amd: environment
+	$(BIN)/pytest -n auto --assemble --target gfx942 --part 1/$(EVERY) $(NEUTRAL) $(ARGS)
+	$(BIN)/pytest -n auto --assemble --target gfx950 --part 2/$(EVERY) $(NEUTRAL) $(ARGS)
 
 lint: environment
 	$(BIN)/ruff check
