@@ -195,7 +195,7 @@ class _GlobalRegion(Region):
         # Where one load gives an element to several warps, the first owns it and may store it in place while the
         # others drop their copies. Those count as reads only if they steer their warps.
         reads[0][units[::-1]] = stamps[::-1]
-        if access.site.steers:
+        if access.site.steers or access.site.kind.writes:
             reads[2][units] = stamps
 
     def _fault(self, access: Access, index: int, offset: int, stamp: int) -> KernelFault:

@@ -31,7 +31,8 @@ class Launch:
         self.directory = Directory()
         self.memory = GlobalMemory(self)
         self.scopes = np.array([site.kind.scope for site in code.sites], np.int8)
-        """By site."""
+        self.writing = np.array([site.kind.writes for site in code.sites], bool)
+        """Like `scopes`, by site."""
 
     def program_id(self, cluster: int) -> tuple[int, int, int]:
         x, y, _ = self.grid

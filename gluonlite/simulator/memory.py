@@ -64,8 +64,7 @@ def modify(
     for region, chosen, offsets in _resolve(space, access, addresses, width) if len(addresses) else ():
         places = np.arange(len(addresses)) if chosen is None else chosen.nonzero()[0]
         part = access if chosen is None else access.part(chosen)
-        if space is Space.SHARED:
-            region.read(part, offsets, width)
+        region.read(part, offsets, width)
         # Addresses that repeat take turns on a copy, which is written back at the end.
         units, unit_of = np.unique(offsets // width, return_inverse=True)
         current = region.data.reshape(-1, width)[units].view(dtype)

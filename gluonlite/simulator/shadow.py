@@ -42,6 +42,8 @@ class Region(ABC):
         self.releases: dict[int, Event] = {}
         """By offset, what an acquiring atomic learns there."""
         self._cell_bytes = WIDEST
+        self._modified = False
+        """Whether an atomic has changed any of it."""
         cells = len(data) // WIDEST if self.checks else 0
         self._writes = np.zeros(cells, np.int64)
         self._reads = np.zeros((read_slots, cells), np.int64)
@@ -90,6 +92,12 @@ class Region(ABC):
             last = writes.take(units, axis=0)
             self._check(access, offsets, last)
             self._check_written(access, offsets, last)
+            if access.site.kind.writes:
+                self._modified = True
+            elif self._modified:
+                # Atomics need not follow one another, so the last write does not stand for all. Their reads do.
+                earlier = reads.take(units, axis=1)
+                self._check(access, offsets, earlier * self.launch.writing[earlier & SITE_MASK])
             self._record_reads(access, reads, units)
         return self.data.reshape(-1, width).take(units, axis=0)
 

@@ -44,13 +44,9 @@ MUTATIONS = {
     "half the bytes": (_BYTES, _changed_operand(r"shr.u32 changed, \2, 1")),
     "twice the count": (_COUNT, _changed_operand(r"shl.b32 changed, \2, 1")),
 }
-_COMPILERS = ("gl.placed_barrier", "gl.warp_specialize", "gl.reduce", "gl.convert_layout", "gl.scan", "gl.atomic")
+_AUTHORS_BARRIERS = ("gl.barrier", "gl.named_barrier")
 
 HARMLESS = {
-    "attention": {
-        "no wait: named_barrier.sync(self.index, 8) < self.take_turn()": "it only takes up the last `bar.arrive`, "
-        "which waits for nothing, of a barrier that is not used again",
-    },
     "elementwise": {
         "no barrier for stage.store(tile)": "the stage was last read two turns ago, before the last turn's `bar.sync`",
     },
@@ -72,12 +68,13 @@ def mutants_of(program, placed):
             continue
         lines = [_source(location) for location in note.location.stack()]
         where = " < ".join(line for line in lines if "warp_specialize" not in line) or lines[0]
-        if placed and note.op in _COMPILERS and re.match(r"bar(rier)?\.sync", call.callee.asm):
+        compilers = note.op not in _AUTHORS_BARRIERS and re.match(r"bar(rier)?\.sync", call.callee.asm)
+        if placed and compilers:
             count = sum(name.startswith(f"no barrier for {where}") for name in mutants)
             mutants[f"no barrier for {where}" + f" ({count + 1})" * bool(count)][call] = ""
-        for name, (pattern, replacement) in MUTATIONS.items() if not placed else ():
+        for name, (pattern, replacement) in MUTATIONS.items() if not (placed or compilers) else ():
             text, changes = re.subn(pattern, replacement, call.callee.asm, count=1)
-            if changes and (note.op not in _COMPILERS or name == "relaxed"):
+            if changes:
                 mutants[f"{name}: {where}"][call] = text
     return mutants
 

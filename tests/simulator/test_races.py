@@ -170,6 +170,17 @@ def test_atomics_race_when_their_scope_is_too_small_and_with_plain_accesses():
         kernel[(2,)](total, out, "gpu", True)
 
 
+def test_a_load_races_with_the_atomics_of_other_warps_even_after_its_own():
+    @gluon.jit
+    def kernel(total, out):
+        offsets = gl.arange(0, 128, LINE)
+        gl.atomic_add(total + offsets % 32, offsets, sem="relaxed")
+        gl.store(out + offsets, gl.load(total + offsets, offsets < 32))
+
+    with reported("race", "total + offsets", "gl.load(total", "gl.atomic_add("):
+        kernel[(1,)](np.zeros(32, np.int32), np.zeros(128, np.int32))
+
+
 @pytest.mark.parametrize("sem", ["acq_rel", "release"])
 def test_the_last_block_to_count_itself_sees_what_all_the_others_wrote(sem):
     @gluon.jit
