@@ -47,6 +47,16 @@ def test_a_barrier_for_the_first_turn_goes_before_the_loop():
 
 
 @gluon.jit
+def two_sums(out):
+    x = gl.arange(0, 512, NARROW)
+    gl.store(out, gl.sum(x - gl.sum(x, 0), 0))
+
+
+def test_reductions_in_a_row_take_one_barrier_each():
+    assert barriers_run(two_sums, np.zeros(1, np.int32)) == 2
+
+
+@gluon.jit
 def refills(source, out, rounds):
     buffer = gl.allocate_shared_memory(gl.int32, [256], source.layout)
     barrier = mbarrier.allocate_mbarrier()

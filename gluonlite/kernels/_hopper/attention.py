@@ -35,9 +35,12 @@ class _Tiling(NamedTuple):
     positive_scale: bool
 
 
-# For each head dimension, the choices and their TFLOP/s on long sequences, measured on an H200.
+_TIGHT = Choice(3, 128)
+"""It has no registers to spare for a mask or a logarithm."""
+
+# For each head dimension, the choices and their TFLOP/s on long sequences; roughly, on an H200.
 _SPEEDS = {
-    64: {Choice(3, 128): 570, Choice(2, 128, queries_in_registers=True): 495},
+    64: {_TIGHT: 570, Choice(3, 96): 535, Choice(2, 128, queries_in_registers=True): 495},
     128: {Choice(2, 160): 735, Choice(2, 128, queries_in_registers=True): 710},
     256: {Choice(2, 64): 1},
 }
@@ -49,7 +52,9 @@ _CAUSAL_SPEEDS = {
 
 
 @functools.lru_cache(maxsize=1024)
-def _choose(heads: int, queries: int, keys: int, dim: int, causal: bool, multiprocessors: int) -> Choice:
+def _choose(
+    heads: int, queries: int, keys: int, dim: int, causal: bool, with_lse: bool, multiprocessors: int
+) -> Choice:
     """The fastest, counting the work that its tiles waste at the edges and on the diagonal."""
     speeds = (_CAUSAL_SPEEDS if causal else _SPEEDS)[dim]
 
@@ -60,7 +65,7 @@ def _choose(heads: int, queries: int, keys: int, dim: int, causal: bool, multipr
         seen = min(keys, (cdiv(queries, height) + 1) * height // 2) if causal else keys
         return turns * height * (cdiv(seen, choice.columns) + 0.5) * choice.columns / speeds[choice]
 
-    return min(speeds, key=time)
+    return min((choice for choice in speeds if choice != _TIGHT or not (with_lse or keys % choice.columns)), key=time)
 
 
 def attend(
@@ -77,7 +82,7 @@ def attend(
     """Fills `out` and `lse`. Returns the compiled kernel."""
     (batch, heads, queries, dim), keys, size = q.shape, k.shape[2], q.dtype.itemsize
     consumers, columns, cluster, in_registers = choice or _choose(
-        batch * heads, queries, keys, dim, causal, device.multiprocessors
+        batch * heads, queries, keys, dim, causal, lse is not None, device.multiprocessors
     )
     height, slots = ROWS * consumers * cluster, device.multiprocessors // cluster
     tiles = batch * heads * cdiv(queries, height)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from gluonlite.lowering.passes.dataflow import LOOPS
 from gluonlite.lowering.passes.in_flight import InFlight
 
 _LARGEST_SWIZZLE_BYTES = 1024
+_SMALL_SCRATCH_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,10 @@ def allocate(kernel: Kernel, aliases: Aliases, in_flight: InFlight, scratch: Map
     alignment |= dict.fromkeys(scratch, 16)
     always = _Life(0, len(timeline.first), None)
     lives = {op: always if op in lasting else timeline.life(op, users[op]) for op in sizes}
+    # Neighbours that shared bytes would need a barrier between them, which costs more than so few bytes.
+    small = [op for op in scratch if op not in lasting and sizes[op] <= _SMALL_SCRATCH_BYTES]
+    for op, following in itertools.pairwise(small):
+        lives[op].last = max(lives[op].last, timeline.first[following])
     buffers: dict[Op, Buffer] = {}
     for op in sorted(sizes, key=lambda op: (-sizes[op], timeline.first[op])):
         neighbours = sorted((buffers[o] for o in buffers if lives[o].meets(lives[op])), key=lambda b: b.offset)
