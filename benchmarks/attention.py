@@ -39,9 +39,8 @@ def measure(dim, length, causal):
         {"ours": lambda: gluon.kernels.attention(q, k, v, causal=causal), "theirs": lambda: cudnn(q, k, v, causal)}
     )
     rates = [4 * q.numel() * length / (1 + causal) / time / 1e9 for time in times.values()]
-    print(
-        f"| {dim} | {length} | {'yes' if causal else 'no'} | {rates[0]:.0f} | {rates[1]:.0f} | {rates[0] / rates[1]:.3f} |"
-    )
+    case = f"{dim} | {length} | {'yes' if causal else 'no'}"
+    print(f"| {case} | {rates[0]:.0f} | {rates[1]:.0f} | {rates[0] / rates[1]:.3f} |")
     return rates[0] / rates[1]
 
 

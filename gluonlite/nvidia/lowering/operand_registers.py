@@ -1,6 +1,6 @@
 """Protects wgmma's register operands from an assembler that reuses them too soon, as ptxas 13.0 does.
 
-- An operand that is made before a loop, and read only by a wgmma inside it, can lose its registers after the first turn.
+- An operand that is made before a loop, and read only by a wgmma in it, can lose its registers after the first turn.
 - A `mov` into an operand's registers can be moved above the wait for the wgmma that still reads them.
 
 Both are avoided with instructions that depend on a condition which is never true, but which ptxas cannot see through.
