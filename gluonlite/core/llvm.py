@@ -10,13 +10,17 @@ import llvmlite.binding as llvm
 
 from gluonlite.core.program import Program
 
+# Straight-line strength reduction takes time cubic in a thread's masked accesses, minutes for a large tile, and saves
+# next to nothing: lowering already derives its addresses from one base.
+_FLAGS = ("--opt-disable=slsr",)
+
 
 @functools.cache
 def target_machine(triple: str, chip: str, features: str = "", flags: tuple[str, ...] = ()) -> llvm.TargetMachine:
     """The code generator for a chip. `flags` are LLVM's command-line options, which hold for the whole process."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    for flag in flags:
+    for flag in _FLAGS + flags:
         _set_flag(flag)
     return llvm.Target.from_triple(triple).create_target_machine(chip, features, opt=3, codemodel="default")
 

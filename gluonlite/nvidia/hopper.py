@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from gluonlite.core import arrays
@@ -26,6 +27,7 @@ _recent: dict[Any, tuple[Descriptor, tuple[Any, ...], Any]] = {}
 """The type and parameters of recent descriptors. Layouts are slow to hash, so each is known by its id and kept here."""
 
 
+@dataclass(init=False, repr=False, eq=False)
 class TensorDescriptor(HostDescriptor):
     """Lets a kernel copy tiles of `base` to and from shared memory with TMA.
 
@@ -37,8 +39,14 @@ class TensorDescriptor(HostDescriptor):
     whole groups of 16 bytes: a row whose length is not a multiple of that is overwritten up to the next multiple.
     """
 
+    base: Any
+    shape: Sequence[int]
+    strides: Sequence[int]
+    block_shape: Sequence[int]
+    layout: Any
+    padding: str
+    round_f32_to_tf32: bool = False
     mode = "tiled"
-    round_f32_to_tf32 = False
 
     def __init__(
         self,

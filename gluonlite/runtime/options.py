@@ -16,7 +16,9 @@ SHARED_WITH_PARAMETERS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "wav
 
 _FIELDS = {field.name: field for field in dataclasses.fields(Options)}
 _PADDING = {0: (0, 1, 1), 1: (1, 1), 2: (1,)}
-_NAMES = (*_FIELDS, "num_stages", "target", "stream")
+# Hints to passes that Triton has and we do not.
+_IGNORED = ("num_stages", "matrix_instr_nonkdim", "kpack", "schedule_hint", "sanitize_overflow", "enable_reflect_ftz")
+_NAMES = (*_FIELDS, "target", "stream", *_IGNORED)
 
 
 def default_of(name: str) -> Any:
@@ -40,7 +42,7 @@ def check(given: Mapping[str, Any], kernel: str, parameters: Sequence[str]) -> N
 
 
 def parse(given: Mapping[str, Any], target: Target) -> Options:
-    """The options that change the code. `num_stages` is not one: nothing is pipelined automatically."""
+    """The options that change the code."""
     chosen: dict[str, Any] = {}
     for name in _FIELDS.keys() & {name for name, value in given.items() if value is not None}:
         if isinstance(_FIELDS[name].default, bool):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from gluonlite.runtime.devices import Gpu
 
 _FLUSH_BYTES = 256 << 20  # Several times the L2 of any supported GPU.
+_MOST_CLEARS = 64
 
 
 def measure(
@@ -22,24 +24,33 @@ def measure(
     driver, number, stream = gpu.driver, gpu.number, gpu.current_stream()
     flush = driver.allocate(number, _FLUSH_BYTES)
 
-    def timed(count: int) -> list[float]:
+    def queue(count: int, clears: int, call: Callable[[], Any] = run) -> list[tuple[Any, Any]]:
         events = []
         for _ in range(max(count, 1)):
             prepare()
-            # Clearing also keeps the GPU busy while the host queues the call, so the launch's cost stays out.
-            driver.clear(number, flush, _FLUSH_BYTES, stream)
+            for _ in range(clears):
+                clear()
             start = driver.record_event(number, stream)
-            run()
+            call()
             events.append((start, driver.record_event(number, stream)))
+        return events
+
+    def clear() -> None:
+        driver.clear(number, flush, _FLUSH_BYTES, stream)
+
+    def read(events: list[tuple[Any, Any]]) -> list[float]:
         return [driver.elapsed_ms(number, start, end) for start, end in events]
 
     try:
-        driver.synchronize(number)
+        clear_ms = max(min(read(queue(2, 1, clear))), 1e-3)
         began = time.perf_counter()
-        timed(5)
-        round_ms = (time.perf_counter() - began) * 1000 / 5
-        timed(int(warmup_ms / round_ms))
-        return timed(int(total_ms / round_ms))
+        trial = queue(5, 1)
+        host_ms = (time.perf_counter() - began) * 1000 / 5
+        # The GPU is kept clearing for longer than the host takes to queue a call, so that cost stays out of the times.
+        clears = min(math.ceil(2 * host_ms / clear_ms), _MOST_CLEARS)
+        round_ms = max(min(read(trial)) + clears * clear_ms, host_ms)
+        read(queue(int(warmup_ms / round_ms), clears))
+        return read(queue(int(total_ms / round_ms), clears))
     finally:
         driver.free(number, flush)
 

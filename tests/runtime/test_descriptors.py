@@ -1,3 +1,4 @@
+import dataclasses
 import inspect
 
 import numpy as np
@@ -52,6 +53,7 @@ def test_fields_may_change_between_launches(device):
     array = np.arange(64, dtype=np.float32).reshape(8, 8)
     descriptor = TensorDescriptor(device.put(array), [8, 8], [8, 1], [8, 4], PLAIN)
     np.testing.assert_array_equal(copied(device, descriptor), array[:, :4])
+    np.testing.assert_array_equal(copied(device, dataclasses.replace(descriptor, block_shape=[8, 8])), array)
     descriptor.base, descriptor.padding, descriptor.block_shape[1], descriptor.shape[1] = (
         device.put(-array),
         "nan",

@@ -232,6 +232,10 @@ def test_the_driver_describes_the_device():
     assert active.get_current_target() == device.target
 
 
+def test_hints_for_tritons_passes_change_nothing():
+    assert put[(1,)](X, 2.0, num_stages=2, matrix_instr_nonkdim=16, kpack=2) is put[(1,)](X, 2.0)
+
+
 def test_repr_names_the_compiled_kernel():
     named = gluon.jit(add.fn, repr=lambda specialization: f"add_{specialization.constants['BLOCK']}")
     assert ".entry add_256(" in named.warmup(X, X, X, 4, 256, target="sm_90a").asm["ptx"]
