@@ -71,8 +71,11 @@ def gemm(a, b, c):
     tma.store_wait(0)
 
 
+SHARED = gl.NVMMASharedLayout(swizzle_byte_width=128, element_bitwidth=16)
+
+
 def describe(array, *tile):
-    return TensorDescriptor.from_tensor(array, tile, gl.NVMMASharedLayout.get_default_for(tile, gl.bfloat16))
+    return TensorDescriptor.from_tensor(array, tile, SHARED)
 
 
 def multiply(a, b, c, rows, columns):

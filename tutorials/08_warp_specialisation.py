@@ -147,17 +147,16 @@ show(layouts.view(gl.BlockedLayout([1, 1], [4, 8], [1, 1], [1, 0], cga_layout=[[
 
 
 # %%
-def describe(array, tile, split, blocks):
-    layout = gl.NVMMASharedLayout(128, 16, cga_layout=[split] * (blocks - 1))
-    return TensorDescriptor.from_tensor(array, tile, layout)
+SPLIT = {1: gl.NVMMASharedLayout(128, 16), 2: gl.NVMMASharedLayout(128, 16, cga_layout=[[1, 0]])}
+WHOLE = {1: gl.NVMMASharedLayout(128, 16), 2: gl.NVMMASharedLayout(128, 16, cga_layout=[[0, 0]])}
 
 
 def multiply(a, b, c, blocks):
     tiles = gluon.cdiv(c.shape[0], ROWS * blocks) * gluon.cdiv(c.shape[1], COLUMNS)
     gemm[(min(tiles, DEVICE.multiprocessors // blocks),)](
-        describe(a, [ROWS * blocks, DEPTH], [1, 0], blocks),
-        describe(b, [DEPTH, COLUMNS], [0, 0], blocks),
-        describe(c, [ROWS * blocks, 64], [1, 0], blocks),
+        TensorDescriptor.from_tensor(a, [ROWS * blocks, DEPTH], SPLIT[blocks]),
+        TensorDescriptor.from_tensor(b, [DEPTH, COLUMNS], WHOLE[blocks]),
+        TensorDescriptor.from_tensor(c, [ROWS * blocks, 64], SPLIT[blocks]),
         num_warps=8,
         num_ctas=blocks,
     )

@@ -295,11 +295,12 @@ versions = {
     "4. take turns": partial(attend, loop=taking_turns, softmax=fused_softmax),
     "5. persistent": partial(attend, loop=taking_turns, softmax=fused_softmax, persistent=True),
 }
-for run in versions.values():
+for name, run in versions.items():
     out = blank(*q.shape)
     run(q, k, v, out)
     for head, answer in expected.items():
         check(out[0, head], answer)
+    print("Right:", name)
 
 contenders = {name: partial(run, q, k, v, out) for name, run in versions.items()}
 contenders["gluon.kernels.attention"] = partial(gluon.kernels.attention, q, k, v)
