@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
-from gluonlite.kernels._operands import has_aligned_rows, with_aligned_rows
+from gluonlite.kernels._operands import has_aligned_rows, padded, transposed, with_aligned_rows
 from gluonlite.language.nvidia import hopper
 
 _ROWS, _COLUMNS = 16, 64
@@ -44,6 +44,15 @@ def finished(x: Any, finish: Any, row: Any, column: Any, M: Any, N: Any) -> Any:
 
 
 @gluon.jit
+def store_finished(out: Any, strides: Any, x: Any, finish: Any, row: Any, column: Any, M: Any, N: Any) -> None:
+    """Stores `finished(x)` straight from registers into a matrix with any strides."""
+    x = finished(x, finish, row, column, M, N)
+    rows = row + gl.arange(0, x.shape[0], gl.SliceLayout(1, x.type.layout))[:, None]
+    columns = column + gl.arange(0, x.shape[1], gl.SliceLayout(0, x.type.layout))[None, :]
+    gl.store(out + rows.to(gl.int64) * strides[0] + columns.to(gl.int64) * strides[1], x, (rows < M) & (columns < N))
+
+
+@gluon.jit
 def _sum_kernel(
     source: Any,
     source_strides: Any,
@@ -70,8 +79,7 @@ def _sum_kernel(
     for part in gl.static_range(PARTS):
         loaded = gl.load(source + (batch * PARTS + part) * source_strides[0], inside).to(gl.float32)
         total = loaded if part == 0 else total + loaded
-    total = finished(total, finish, row, column, M, N)
-    gl.store(out + batch * out_strides[0] + rows * out_strides[1] + columns * out_strides[2], total, inside)
+    store_finished(out + batch * out_strides[0], out_strides[1:], total, finish, row, column, M, N)
 
 
 def sum_into(out: ArrayView, source: ArrayView, parts: int, finish: Finish, target: Any, early: bool = False) -> None:
@@ -94,3 +102,19 @@ def aligned(view: ArrayView, target: Any) -> ArrayView:
     copy = with_aligned_rows(view.shape, view.dtype, view)
     sum_into(copy, view, 1, Finish(), target)
     return copy
+
+
+def in_whole_vectors(view: ArrayView, target: Any) -> tuple[ArrayView, bool]:
+    """A batch of [outer, K] matrices, or their transposes, in rows of whole aligned 16 bytes. Says if rows run along K.
+
+    It is a copy, whose rows end in zeros, if need be. 8-bit operands always run along K.
+    """
+    along_k = view.dtype.itemsize == 1 or has_aligned_rows(view) or abs(view.strides[1]) > abs(view.strides[2])
+    view = view if along_k else transposed(view)
+    if has_aligned_rows(view) and view.shape[2] * view.dtype.itemsize % 16 == 0:
+        return view, along_k
+    copy = with_aligned_rows(view.shape, view.dtype, view)
+    if padded(copy).shape != view.shape:
+        sum_into(padded(copy), padded(copy), 0, Finish(), target)
+    sum_into(copy, view, 1, Finish(), target)
+    return padded(copy), along_k

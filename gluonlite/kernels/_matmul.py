@@ -18,17 +18,18 @@ from gluonlite.kernels._operands import batched, expect_dtype, is_traced, overla
 _HALVES = (gl.float16, gl.bfloat16)
 _BYTES = (gl.float8e4nv, gl.float8e5)
 _GFX942_BYTES = (gl.float8e4b8, gl.float8e5b16)
-_FAMILIES = {"sm_90a": "_hopper", "gfx942": "_cdna", "gfx950": "_cdna"}
+_TUNED = {"sm_90a": "_hopper", "gfx942": "_cdna", "gfx950": "_cdna"}
+_FAMILIES = {"attention": _TUNED, "gemm": _TUNED | dict.fromkeys(["sm_80", "sm_86", "sm_89"], "_ampere")}
 
 
 @functools.cache
 def kernels_for(target: Any, name: str) -> Any:
     """The module that has the kernel `name` for a target."""
-    if target.name not in _FAMILIES:
+    if target.name not in _FAMILIES[name]:
         raise gluon.UnsupportedError(
-            f"the library has no {name} kernel for {target.name}", fix=f"use one of {', '.join(_FAMILIES)}"
+            f"the library has no {name} kernel for {target.name}", fix=f"use one of {', '.join(_FAMILIES[name])}"
         )
-    return importlib.import_module(f"gluonlite.kernels.{_FAMILIES[target.name]}.{name}")
+    return importlib.import_module(f"gluonlite.kernels.{_FAMILIES[name][target.name]}.{name}")
 
 
 def _product_shape(a: ArrayView, b: ArrayView) -> tuple[int, ...]:

@@ -41,6 +41,23 @@ def test_any_shape(device, shape):
     assert_rounds_to(device.get(matmul(device.put(a), device.put(b))), product(a, b), np.float16)
 
 
+@pytest.mark.parametrize(
+    ("target", "dtype", "orders", "shape"),
+    [
+        ("sm_80", np.float16, "CC", (2, 136, 264, 200)),
+        ("sm_86", bfloat16, "FF", (1, 129, 65, 67)),
+        ("sm_89", e4m3, "CF", (1, 72, 136, 144)),
+    ],
+)
+def test_the_kernel_for_older_cards(device, target, dtype, orders, shape):
+    batch, M, N, K = shape
+    a, b = integers(batch, M, K, dtype=dtype).copy(orders[0]), integers(K, N, dtype=dtype).copy(orders[1])
+    with gluon.record_launches() as kernels:
+        got = matmul(device.put(a), device.put(b), out_dtype=np.float16, target=target)
+    assert_rounds_to(device.get(got), product(a, b), np.float16)
+    assert "cp.async.cg" in kernels[-1].asm["ptx"] and kernels[-1].n_spills == 0
+
+
 def test_random_data_is_summed_in_float32(device):
     random = np.random.default_rng(0)
     a, b = (random.standard_normal(shape).astype(bfloat16) for shape in [(128, 1024), (1024, 128)])

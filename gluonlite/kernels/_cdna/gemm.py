@@ -12,9 +12,9 @@ import gluonlite as gluon
 from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
 from gluonlite.kernels._cdna.routes import VECTOR_BYTES, route
-from gluonlite.kernels._cdna.tiles import Feed, elements, indices, place_in_line, steps_of
-from gluonlite.kernels._finish import Finish, finished, sum_into
-from gluonlite.kernels._operands import has_aligned_rows, reshaped, transposed, with_aligned_rows
+from gluonlite.kernels._cdna.tiles import Feed, elements, place_in_line, steps_of
+from gluonlite.kernels._finish import Finish, in_whole_vectors, store_finished
+from gluonlite.kernels._operands import transposed
 from gluonlite.language.amd import AMDMFMALayout, cdna4
 
 _BAND = 4
@@ -66,32 +66,13 @@ def _gemm(
     if routes[0].direct:
         cdna4.async_copy.wait_group(0)  # the last copy, of nothing, must end before the buffers have another use
 
-    total = finished(total, finish, row, column, M, N)
-    rows, columns = indices(total.shape, total.type.layout)
-    rows, columns = row + rows, column + columns
-    out += batch.to(gl.int64) * strides[0] + rows.to(gl.int64) * strides[1] + columns.to(gl.int64) * strides[2]
-    gl.store(out, total, (rows < M) & (columns < N))
-
-
-def _in_whole_vectors(view: ArrayView, target: Any) -> ArrayView:
-    """A batch of matrices as it is, or else a copy whose rows are aligned and end in zeros."""
-    if has_aligned_rows(view) and view.shape[2] * view.dtype.itemsize % VECTOR_BYTES == 0:
-        return view
-    copy = with_aligned_rows(view.shape, view.dtype, view)
-    whole = reshaped(copy, (*view.shape[:2], copy.strides[1]), copy.strides)
-    if whole.shape != view.shape:
-        sum_into(whole, whole, 0, Finish(), target)
-    sum_into(copy, view, 1, Finish(), target)
-    return whole
+    store_finished(out + batch.to(gl.int64) * strides[0], strides[1:], total, finish, row, column, M, N)
 
 
 def _operand(view: ArrayView, size: int, step: int, layout: Any, warps: int, target: Any) -> tuple[Any, ...]:
     """For a batch of [outer, K] matrices: the array to read, its sizes, and the route of its tiles."""
-    along_k = view.dtype.itemsize == 1 or has_aligned_rows(view) or abs(view.strides[1]) > abs(view.strides[2])
-    view, shape = (
-        _in_whole_vectors(view if along_k else transposed(view), target),
-        (size, step) if along_k else (step, size),
-    )
+    view, along_k = in_whole_vectors(view, target)
+    shape = (size, step) if along_k else (step, size)
     vectors = view.shape[2] * view.dtype.itemsize // VECTOR_BYTES
     sizes = *steps_of(view, shape[0]), view.shape[1], vectors
     return view, sizes, route(shape, view.dtype.itemsize, layout, along_k, warps)
