@@ -137,12 +137,12 @@ def _compare(name: str, x: tensor, y: Any) -> Any:
 
 
 def _attach_operator(symbol: str, name: str) -> None:
-    setattr(tensor, f"__{name}__", lambda self, other: _binary(symbol, self, other))
-    setattr(tensor, f"__r{name}__", lambda self, other: _binary(symbol, other, self))
+    setattr(tensor, f"__{name}__", lambda self, other, _semantic=None: _binary(symbol, self, other))
+    setattr(tensor, f"__r{name}__", lambda self, other, _semantic=None: _binary(symbol, other, self))
 
 
 def _attach_comparison(name: str) -> None:
-    setattr(tensor, f"__{name}__", lambda self, other: _compare(name, self, other))
+    setattr(tensor, f"__{name}__", lambda self, other, _semantic=None: _compare(name, self, other))
 
 
 for _symbol, (_name, _) in _OPERATORS.items():

@@ -56,10 +56,12 @@ class tensor(Leaf):
         """The transpose of a matrix."""
         return self.permute(1, 0)
 
+    @builtin
     def to(self, dtype: dtype, fp_downcast_rounding: str | None = None, bitcast: bool = False) -> tensor:
         """The same as `gl.cast`."""
         return cast(self, dtype, fp_downcast_rounding, bitcast)
 
+    @builtin
     def item(self) -> tensor:
         """The only element, as a scalar."""
         return tensor(emit(ops.item, self), self.dtype) if shape_of(self) else self

@@ -5,17 +5,44 @@ They are all this one module, which has every name of `gl`, every layout class, 
 
 from __future__ import annotations
 
+import functools
+import inspect
 import sys
-from typing import Any
+import types
+from typing import Any, cast
 
 from gluonlite import layouts
+from gluonlite.core.function import base_value
 from gluonlite.language._aggregate import aggregate as _aggregate  # noqa: F401
-from gluonlite.language._builtin import builtin, must_use_result
-from gluonlite.language._constexpr import constexpr_function
+from gluonlite.language._builtin import builtin as _builtin
+from gluonlite.language._builtin import must_use_result
+from gluonlite.language._constexpr import Function, constexpr, constexpr_function, is_sequence
 from gluonlite.language._constexpr import unwrap as _unwrap_shape  # noqa: F401
+from gluonlite.language._tensor import to_tensor
 from gluonlite.language._types import get_int_dtype
 
 __all__ = ["builtin", "constexpr_function", "extern", "get_int_dtype", "must_use_result"]
+
+_SEMANTIC = types.SimpleNamespace(to_tensor=to_tensor)
+
+
+def builtin(fn: Function) -> Function:
+    """Lets kernels call a Python function that calls the language's own, as in Gluon.
+
+    It gets compile-time arguments in `constexpr`s. Its `_semantic` has only `to_tensor`, and may be passed on.
+    """
+    parameters = inspect.signature(fn).parameters
+    handles = {name: _SEMANTIC for name in ("_semantic", "_generator") if name in parameters}
+
+    def wrapped(value: Any) -> Any:
+        return value if isinstance(value, base_value) or is_sequence(value) else constexpr(value)
+
+    @functools.wraps(fn)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return fn(*map(wrapped, args), **{name: wrapped(value) for name, value in kwargs.items()}, **handles)
+
+    return cast(Function, _builtin(call))
+
 
 extern = builtin
 

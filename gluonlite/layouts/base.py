@@ -11,10 +11,11 @@ from gluonlite.core.errors import LayoutError
 from gluonlite.layouts import arguments, gf2
 from gluonlite.layouts.arguments import Items, Shape
 from gluonlite.layouts.linear import LinearLayout
+from gluonlite.layouts.memo import Remembered
 from gluonlite.layouts.tiling import cluster_split
 
 
-class Layout:
+class Layout(metaclass=Remembered):
     """A recipe that gives a `LinearLayout` for a shape. Layouts are immutable, hashable and picklable.
 
     `==` compares recipes. To ask whether two recipes mean the same for a shape, use `same_distribution`. The lists of a

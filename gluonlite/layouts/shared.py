@@ -14,6 +14,7 @@ from gluonlite.layouts import arguments, gf2
 from gluonlite.layouts.arguments import Items, Shape, log2
 from gluonlite.layouts.base import SharedLayout, explicit
 from gluonlite.layouts.linear import LinearLayout, unflatten
+from gluonlite.layouts.memo import remembered
 from gluonlite.layouts.tiling import Tile, backwards, checked_cluster, cluster_split
 
 _TMA_BOX = 256
@@ -104,6 +105,7 @@ class NVMMASharedLayout(SharedLayout):
             raise arguments.invalid("element_bitwidth", self.element_bitwidth, "8 with `fp4_padded`")
 
     @staticmethod
+    @remembered
     def get_default_for(
         block_shape: Sequence[int],
         dtype: Any,
@@ -267,6 +269,7 @@ class PaddedSharedLayout(SharedLayout):
         self._set(interval_padding_pairs=pairs, offset_bases=bases["offset"], block_bases=bases["block"], shape=extents)
 
     @staticmethod
+    @remembered
     def with_identity_for(
         interval_padding_pairs: Sequence[Sequence[int]],
         shape: Sequence[int],

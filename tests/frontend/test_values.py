@@ -284,3 +284,16 @@ def test_triton_s_small_helpers(device):
         return x.to(gl.core.get_int_dtype(8, signed=False)), in_order
 
     check(device, kernel, [np.int32(5)], [np.uint8(64), np.True_])
+
+
+def test_a_builtin_of_one_s_own_may_pass_on_its_semantic(device):
+    @gl.core.builtin
+    def widened_sum(x, amount, _semantic=None):
+        wide = x.to(gl.int64, _semantic=_semantic)
+        return wide.__add__(_semantic.to_tensor(amount.value + 1), _semantic=_semantic)
+
+    @gluon.jit
+    def kernel(x):
+        return widened_sum(x, 2)
+
+    check(device, kernel, [np.int32(5)], np.int64(8))

@@ -215,3 +215,14 @@ def test_importing_layouts_loads_nothing_heavy():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "gluonlite.layouts" in loaded
     assert not {"numpy", "jaxlib", "llvmlite", "hypothesis", "rich"} & set(loaded)
+
+
+def test_plain_arguments_give_the_same_object_again_and_are_still_checked():
+    sizes = [1, 4]
+    first = BlockedLayout(sizes, [4, 8], [4, 1], order=[1, 0])
+    assert SliceLayout(0, BlockedLayout([1, 4], [4, 8], [4, 1], order=[1, 0])).parent is first
+    sizes[1] = 2
+    assert BlockedLayout(sizes, [4, 8], [4, 1], order=[1, 0]).size_per_thread == [1, 2]
+    for equal_but_wrong in ([True, 4], [1.0, 4]):
+        with pytest.raises(LayoutError, match="size_per_thread"):
+            BlockedLayout(equal_but_wrong, [4, 8], [4, 1], order=[1, 0])
