@@ -5,6 +5,7 @@ The translator and the instruction models write it through a `Builder`, once for
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from gluonlite.core.errors import UnsupportedError
 from gluonlite.core.program import Note, Program
 from gluonlite.simulator.access import Kind, Site
 from gluonlite.simulator.ordering import Queue
+from gluonlite.simulator.uses import Uses
 from gluonlite.simulator.values import BOOL, UNSIGNED, InFlight, UseInFlight, Value, peek
 
 if TYPE_CHECKING:
@@ -95,10 +97,8 @@ class Builder:
         self.sites: list[Site] = []
         self._homes: list[BasicBlock | None] = []
         self._known: dict[Any, Any] = {}
-        self._sources: dict[int, list[int]] = {}
-        """By slot, those it is computed from."""
-        self._steering: list[int] = []
-        self._loaded: list[tuple[Site, list[Register]]] = []
+        self.uses = Uses()
+        self._conjunctions: dict[int, list[int]] = {}
 
     def register(self, dtype: np.dtype, *, fixed: bool = False) -> Register:
         """A new register, set in the current block or, if `fixed`, before any block runs."""
@@ -144,7 +144,9 @@ class Builder:
             self.file.append(function(*(self.file[slot] for slot in slots))[()])
             return Register(len(self.file) - 1, dtype)
         result = self.register(dtype, fixed=fixed)
-        self._sources[result.slot] = slots
+        self.uses.sources[result.slot] = slots
+        if function is operator.and_ and dtype == BOOL:
+            self._conjunctions[result.slot] = slots
         (self.prologue.append if fixed else self.add)(_pure_step(function, result.slot, slots))
         return result
 
@@ -174,7 +176,8 @@ class Builder:
         slots, kept = self.use(operands), self.use(results)
         guard_slot = None if guard is None else self.use([guard])[0]
         made = [self.register(old.dtype) for old in results]
-        self._sources.update(dict.fromkeys((register.slot for register in made), slots))
+        self.uses.sources.update(dict.fromkeys((register.slot for register in made), slots + kept))
+        self.uses.sinks.append((slots, ()) if guard_slot is None else ([*slots, guard_slot], self._needs(guard_slot)))
         span = slice(made[0].slot, made[-1].slot + 1) if made else None
 
         def step(file: list[Value], group: Group) -> Stall | None:
@@ -207,26 +210,28 @@ class Builder:
 
     def steer(self, address: Register) -> None:
         """Threads touch memory at `address`, so each one's value of it matters, as a branch's condition does."""
-        self._steering.append(address.slot)
+        self.uses.steering.append(address.slot)
 
     def loaded(self, site: Site, registers: list[Register]) -> list[Register]:
         """`registers` hold what `site` loads."""
-        self._loaded.append((site, registers))
+        self.uses.loaded[site] += (register.slot for register in registers)
         return registers
 
+    def _needs(self, condition: int) -> tuple[int, ...]:
+        """Conditions that are set before any block runs, and that must all hold for this one to."""
+        if self._homes[condition] is None:
+            return (condition,)
+        return tuple(need for part in self._conjunctions.get(condition, ()) for need in self._needs(part))
+
     def finish(self) -> None:
-        """Find the loads whose values steer."""
-        stack = self._steering + [block.selector for block in self.blocks if block.selector is not None]
-        for edge in (edge for block in self.blocks for edge in block.edges):
-            for phi, source in zip(edge.phis, edge.sources, strict=True):
-                self._sources.setdefault(phi, []).append(source)
-        steering = set(stack)
-        while stack:
-            new = set(self._sources.pop(stack.pop(), ())) - steering
-            steering |= new
-            stack += new
-        for site, registers in self._loaded:
-            site.steers |= any(register.slot in steering for register in registers)
+        """Complete `uses` with the branches."""
+        for block in self.blocks:
+            if block.selector is not None:
+                self.uses.steering.append(block.selector)
+                self.uses.sinks.append(([block.selector], ()))
+            for phi, source in (pair for edge in block.edges for pair in zip(edge.phis, edge.sources, strict=True)):
+                self.uses.sources[phi].append(source)
+        self.uses.mark_steering_loads()
 
     def unsupported(self, what: str, fix: str = "run this kernel on a GPU") -> UnsupportedError:
         return UnsupportedError(f"the simulator has no model of {what}", fix=fix, location=self.note.location)

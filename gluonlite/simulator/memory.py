@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gluonlite.core.errors import KernelFault
 from gluonlite.simulator import counters, shared_memory
 from gluonlite.simulator.access import Access, Site
 from gluonlite.simulator.shadow import WIDEST, Region
@@ -103,10 +104,22 @@ def load(
     size = dtype.itemsize * count
     width = min(size, WIDEST)
 
+    def read_all(access: Access, addresses: np.ndarray) -> np.ndarray:
+        pieces = [read(space, access, addresses + at, width) for at in range(0, size, width)]
+        return pieces[0] if size == width else np.hstack(pieces)
+
     def effect(threads: Threads, address: Value) -> np.ndarray:
         addresses, access = addresses_of(threads, address), threads.access(site)
-        pieces = [read(space, access, addresses + at, width) for at in range(0, size, width)]
-        rows = pieces[0] if size == width else np.hstack(pieces)
+        try:
+            rows = read_all(access, addresses)
+        except KernelFault as fault:
+            if fault.kind != "race" or space is Space.SHARED:
+                raise
+            # A copy that its thread never uses may hold anything.
+            group = threads.group
+            users = group.launch.code.uses.users(site, group.file, group.size)[threads.index]
+            rows = np.zeros((threads.count, size), U8)
+            rows[users] = read_all(access.part(users), addresses[users])
         tally(space, threads, site, addresses, width)
         if order is not None:
             _synchronise(space, threads, access, addresses, width, order, rows)

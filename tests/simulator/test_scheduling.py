@@ -121,6 +121,20 @@ def test_replicas_that_are_dropped_race_with_a_store_in_place_only_when_warps_ru
         kernel[(1,)](x)
 
 
+def test_a_copy_that_is_dropped_may_be_stale_but_not_one_that_is_used():
+    @gluon.jit
+    def kernel(counter, out, turns, spreads: gl.constexpr):
+        for _ in range(turns):
+            gl.store(counter, gl.load(counter) + 1)
+        if spreads:
+            gl.store(out + gl.arange(0, 128, LINE), gl.load(counter + 0))
+
+    kernel[(1,)](counter := np.zeros(1, np.int32), None, 3, False)
+    assert counter[0] == 3
+    with reported("race", "gl.load(counter + 0)", "gl.store(counter", "gl.barrier()"):
+        kernel[(1,)](counter, np.zeros(128, np.int32), 3, True)
+
+
 def test_a_long_simulation_shows_progress(monkeypatch, capsys):
     bar = tqdm.tqdm
     monkeypatch.setattr(tqdm, "tqdm", lambda **options: bar(**options | {"delay": 0, "mininterval": 0}))

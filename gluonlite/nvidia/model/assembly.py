@@ -172,8 +172,8 @@ class Assembly:
                 if dtype.kind == "f"
                 else code.reinterpret(code.constant(value, spelt), dtype)
             )
-        if re.fullmatch(r"-?(0[xXbB][0-9a-fA-F]+|\d+)[uU]?", name):
-            return code.constant(ptx.integer(name), dtype)
+        if re.fullmatch(r"-?\d+", name):
+            return code.constant(int(name), dtype)
         if re.fullmatch(r"-?\d*\.?\d*([eE][-+]?\d+)?", name):
             return code.constant(float(name), dtype)
         raise code.unsupported(f"the PTX operand `{name}`", "declare it with `.reg`, or check the operand's number")

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ast
+import operator
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -38,6 +41,20 @@ _STATEMENT = re.compile(
     re.VERBOSE,
 )
 _OPERAND = re.compile(r"\[[^\]]*\]|\{[^}]*\}|[^,]+")
+_INTEGER = re.compile(r"(?<![\w$%.])(0[xX][0-9a-fA-F]+|0[bB][01]+|\d+)[uU]?(?![\w.])")
+_CONSTANT_EXPRESSION = re.compile(r"[-+*&|^~<>()\d]+")
+_OPERATORS: dict[type, Callable[..., int]] = {
+    ast.USub: operator.neg,
+    ast.Invert: operator.invert,
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.LShift: lambda a, b: a << b % 64,
+    ast.RShift: operator.rshift,
+}
 
 
 def integer(text: str) -> int:
@@ -46,7 +63,25 @@ def integer(text: str) -> int:
     return int(text, 8 if re.fullmatch(r"-?0\d+", text) else 0)
 
 
+def _evaluate(node: ast.AST) -> int:
+    match node:
+        case ast.Constant(int(value)):
+            return value
+        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](_evaluate(operand))
+        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](_evaluate(left), _evaluate(right))
+    raise ValueError(ast.unparse(node))
+
+
 def _operand(text: str) -> Operand:
+    decimal = _INTEGER.sub(lambda match: str(integer(match[0])), text)
+    if _CONSTANT_EXPRESSION.fullmatch(decimal):
+        try:
+            # These operators bind in Python as they do in PTX.
+            return str(_evaluate(ast.parse(decimal, mode="eval").body))
+        except SyntaxError:
+            raise ValueError(text) from None
     if text[0] == "[":
         place, *coordinates = re.sub(r"[][{}]", "", text).split(",")
         base, *terms = re.split(r"\+|(?<=\w)(?=-)", place)

@@ -49,6 +49,11 @@ def test_declarations_comments_and_literals():
     np.testing.assert_array_equal(run_inline(text), np.arange(512) % 256 * 2 + 1 - 16 + 8)
 
 
+def test_constant_expressions():
+    text = "lop3.b32 $0, $1, (1 << 4) - 1, 0x40U | 0b100000000, (0xf0 & 0xcc) | 0xaa;"
+    np.testing.assert_array_equal(run_inline(text), np.arange(512) & 15 | 0x140)
+
+
 def test_packed_operands():
     np.testing.assert_array_equal(run_inline("add.f16x2 $0, $1, $1;", np.float16), np.arange(512) * 2)
 
@@ -70,6 +75,7 @@ def test_forward_branches():
         ("mov.u32 $0, nothing;", "nothing"),
         ("{ .reg .pred p; mov.b32 $0, $1; top: shr.u32 $0, $0, 1; setp.ne.u32 p, $0, 0; @p bra top; }", "loop"),
         ("?!", "?!"),
+        ("add.u32 $0, $1, (1 +;", "(1+"),
     ],
 )
 def test_what_has_no_model_is_named_at_its_line(text, named):

@@ -1,4 +1,4 @@
-"""Blocks add their rows into one, in turn, under a lock."""
+"""Blocks add their rows into one, under a lock that they take from the last to the first."""
 
 import numpy as np
 
@@ -11,10 +11,11 @@ def kernel(x, total, lock):
     layout: gl.constexpr = gl.BlockedLayout([1], [32], [4], [0])
     offsets = gl.arange(0, 128, layout)
     row = gl.associative_scan(gl.load(x + gl.program_id(0) * 128 + offsets), 0, add)
-    while gl.atomic_cas(lock, 0, 1, sem="acquire") == 1:
+    turn = gl.num_programs(0) - 1 - gl.program_id(0)
+    while gl.atomic_cas(lock, turn, -1, sem="acquire") != turn:
         pass
     gl.store(total + offsets, gl.load(total + offsets) + row)
-    gl.atomic_xchg(lock, 0, sem="release")
+    gl.atomic_xchg(lock, turn + 1, sem="release")
 
 
 @gluon.jit
