@@ -216,6 +216,7 @@ class CompiledKernel:
 
     def _simulate(self, x: int, y: int, z: int, stream: int, values: list[Any]) -> None:
         from gluonlite import simulator
+        from gluonlite.runtime.pointer_tables import pointed_to
 
         def simulated(name: str, value: Any) -> Any:
             if isinstance(value, ArrayView):
@@ -223,7 +224,7 @@ class CompiledKernel:
             return value[1](simulated(name, value[0])) if isinstance(value, tuple) else value
 
         arguments = [simulated(name, value) for (name, _), value in zip(self.metadata.parameters, values)]
-        simulator.run(self._lowered(), self._compiler.models(), (x, y, z), arguments)
+        simulator.run(self._lowered(), self._compiler.models(), (x, y, z), arguments, pointed_to(arguments))
 
 
 class _Stages(Mapping[str, Any]):

@@ -132,7 +132,7 @@ class GlobalMemory:
 
         if not 0 < tag <= len(self._windows):
             cause = f"it touches address {tag % 65536 << _TAG_SHIFT | int(addresses[0]):#x}"
-            fix = "check the pointer's offset; an array reached through a table of pointers must be an argument too"
+            fix = "check the pointer's offset; a NumPy array reached through a table of pointers must be an argument"
             raise fault("out-of-bounds", f"this {kind.noun} reaches outside every argument", cause, fix)
         window = self._windows[tag - 1]
         array = window.array

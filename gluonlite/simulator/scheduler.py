@@ -29,16 +29,23 @@ _STRUCTURE_ALIGNMENT = 128
 _STUCK_ROUNDS = 8
 
 
-def run(program: Program, models: InstructionSet, grid: tuple[int, int, int], arguments: Sequence[Any]) -> None:
+def run(
+    program: Program,
+    models: InstructionSet,
+    grid: tuple[int, int, int],
+    arguments: Sequence[Any],
+    reachable: Sequence[HostArray] = (),
+) -> None:
     """Run `program` over a `grid` of clusters, with a number, `HostArray` or `ByValue` for each parameter.
 
-    The pointer to global scratch memory is not among the `arguments`.
+    The pointer to global scratch memory is not among the `arguments`. The kernel may also use the `reachable`
+    arrays, by their host addresses.
     """
     from tqdm import tqdm
 
     chosen = settings.CURRENT.get()
     with np.errstate(all="ignore"), closing((launch := Launch(prepare(program, models), grid, chosen)).memory):
-        scheduler = _Scheduler(launch, _bind(launch, list(arguments)))
+        scheduler = _Scheduler(launch, _bind(launch, list(arguments), reachable))
         hidden = None if chosen.progress is None else not chosen.progress
         name, total = f"simulating {program.function.name}", len(scheduler.clusters)
         with tqdm(desc=name, total=total, unit="block", delay=2, leave=False, disable=hidden, miniters=0) as bar:
@@ -50,7 +57,7 @@ def _aligned_bytes(size: int) -> np.ndarray:
     return room[-room.ctypes.data % _STRUCTURE_ALIGNMENT :][:size]
 
 
-def _bind(launch: Launch, arguments: list[Any]) -> list[Value]:
+def _bind(launch: Launch, arguments: list[Any], reachable: Sequence[HostArray]) -> list[Value]:
     """A register file that holds the constants and the arguments."""
     code, program, memory = launch.code, launch.program, launch.memory
     if program.global_scratch_bytes:
@@ -69,6 +76,8 @@ def _bind(launch: Launch, arguments: list[Any]) -> list[Value]:
             file[slot] = argument.view(dtype)
         else:
             file[slot] = dtype.type(int(argument) % (1 << 8 * dtype.itemsize) if dtype.kind == "u" else argument)
+    for array in reachable:
+        memory.place(array)
     memory.seal()
     return file
 

@@ -77,3 +77,18 @@ def test_a_users_kernel_becomes_an_op(compiled, small_integers):
     add_op.register_fake(lambda x, y: x.new_empty(x.shape))
     x = small_integers(20, 20)
     assert torch.equal(compiled(lambda x: add_op(x, x.T) * 2)(x), (x + x.T) * 2)
+
+
+def test_tensors_are_reached_through_their_addresses(device, small_integers):
+    @gluon.jit
+    def kernel(table, address, reach):
+        source = gl.load(table + gl.program_id(0)).to(gl.pointer_type(gl.float16))
+        gl.store(address.to(gl.int64).to(source.dtype) + gl.program_id(0), gl.load(source + reach))
+
+    sources, out = [small_integers(8) + 10, (small_integers(16) + 20)[8:]], small_integers(2)
+    table = torch.tensor([source.data_ptr() for source in sources], device=out.device)
+    kernel[(2,)](table, out.data_ptr(), 7)
+    assert out.tolist() == [source[7].item() for source in sources]
+    if not device.is_gpu:
+        with pytest.raises(gluon.KernelFault, match="out-of-bounds"):
+            kernel[(2,)](table, out.data_ptr(), 8)
