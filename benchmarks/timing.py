@@ -6,7 +6,7 @@ import time
 import torch
 
 FLUSH_BYTES = 256 << 20
-HEAD_START_CYCLES = 4_000_000
+HEAD_START_CYCLES = 16_000_000
 
 
 def compare(contenders, turns=5, calls=10, pause_s=0.1):

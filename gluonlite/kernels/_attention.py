@@ -9,6 +9,7 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
+from gluonlite.kernels import _repeats
 from gluonlite.kernels._finish import Finish, sum_into
 from gluonlite.kernels._matmul import kernels_for
 from gluonlite.kernels._operands import expect_dtype, has_aligned_rows, is_traced, reshaped, views, with_aligned_rows
@@ -54,6 +55,30 @@ def _fill(view: ArrayView, value: float, target: Any) -> None:
     sum_into(flat, flat, 0, Finish(epilogue=_filled, arguments=(value,)), target)
 
 
+def _plan_and_launch(
+    key: Any, operands: list[ArrayView], results: Any, causal: bool, scale: float | None, target: str | None
+) -> None:
+    queries, keys, _ = operands
+    expect_dtype("q", queries, (gl.float16, gl.bfloat16))
+    for name, view in zip("kv", operands[1:]):
+        expect_dtype(name, view, [queries.dtype])
+    _check_shapes(*operands)
+    device = gluon.device_info(queries, target)
+    kernel = kernels_for(device.target, "attention")
+    rest = *results, causal, 1 / math.sqrt(queries.shape[3]) if scale is None else scale, device
+    if 0 in queries.shape:
+        return
+    if keys.shape[2] == 0:
+        for result, value in zip(filter(None, results), (0.0, -math.inf)):
+            _fill(result, value, device.target)
+    elif hasattr(kernel, "bind") and all(map(has_aligned_rows, operands)):
+        launch = kernel.bind(*operands, *rest)
+        launch(queries)
+        _repeats.remember(key, launch)
+    else:
+        kernel.attend(*[_aligned(view, device.target) for view in operands], *rest)
+
+
 def attention(
     q: Any,
     k: Any,
@@ -78,22 +103,15 @@ def attention(
         from gluonlite.kernels import torch_ops
 
         return (torch_ops.attention_with_lse if return_lse else torch_ops.attention)(q, k, v, causal, scale, target)
-    operands = queries, keys, _ = views(q=q, k=k, v=v)
-    expect_dtype("q", queries, (gl.float16, gl.bfloat16))
-    for name, view in zip("kv", operands[1:]):
-        expect_dtype(name, view, [queries.dtype])
-    _check_shapes(*operands)
-    scale = 1 / math.sqrt(queries.shape[3]) if scale is None else float(scale)
-    device = gluon.device_info(queries, target)
-    kernel = kernels_for(device.target, "attention")
+    operands = views(q=q, k=k, v=v)
+    queries = operands[0]
     out = gluon.empty(queries.shape, like=queries)
     lse = gluon.empty(queries.shape[:3], gl.float32, like=queries) if return_lse else None
     results = gluon.array_view(out), None if lse is None else gluon.array_view(lse)
-    if 0 in queries.shape:
-        pass
-    elif keys.shape[2] == 0:
-        for result, value in zip(filter(None, results), (0.0, -math.inf)):
-            _fill(result, value, device.target)
+    causal, scale = bool(causal), None if scale is None else float(scale)
+    key = _repeats.key_for("attention", target, *operands, *results, causal, scale)
+    if launch := _repeats.launches.get(key):
+        launch(queries)
     else:
-        kernel.attend(*(_aligned(view, device.target) for view in operands), *results, bool(causal), scale, device)
+        _plan_and_launch(key, operands, results, causal, scale, target)
     return (out, lse) if return_lse else out

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
-from gluonlite.kernels._operands import has_aligned_rows, padded, transposed, with_aligned_rows
+from gluonlite.kernels._operands import has_aligned_rows, padded, reads_along_k, transposed, with_aligned_rows
 from gluonlite.language.nvidia import hopper
 
 _ROWS, _COLUMNS = 16, 64
@@ -107,9 +107,9 @@ def aligned(view: ArrayView, target: Any) -> ArrayView:
 def in_whole_vectors(view: ArrayView, target: Any) -> tuple[ArrayView, bool]:
     """A batch of [outer, K] matrices, or their transposes, in rows of whole aligned 16 bytes. Says if rows run along K.
 
-    It is a copy, whose rows end in zeros, if need be. 8-bit operands always run along K.
+    It is a copy, whose rows end in zeros, if need be.
     """
-    along_k = view.dtype.itemsize == 1 or has_aligned_rows(view) or abs(view.strides[1]) > abs(view.strides[2])
+    along_k = reads_along_k(view)
     view = view if along_k else transposed(view)
     if has_aligned_rows(view) and view.shape[2] * view.dtype.itemsize % 16 == 0:
         return view, along_k

@@ -12,6 +12,7 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
+from gluonlite.kernels import _repeats
 from gluonlite.kernels._finish import Finish, sum_into
 from gluonlite.kernels._operands import batched, expect_dtype, is_traced, overlap, views, with_aligned_rows
 
@@ -44,14 +45,14 @@ def _product_shape(a: ArrayView, b: ArrayView) -> tuple[int, ...]:
 
 
 def _scale(name: str, scale: Any, count: int, a: ArrayView) -> Any:
-    if scale is None or isinstance(scale, numbers.Real):
-        return scale if scale is None else float(scale)
+    if not isinstance(scale, ArrayView):
+        return scale
     _, view = views(a=a, **{name: scale})
     expect_dtype(name, view, [gl.float32])
     strides = [stride for extent, stride in zip(view.shape, view.strides) if extent != 1]
     if len(strides) > 1 or math.prod(view.shape) not in (1, count):
         raise gluon.LaunchError(f"`{name}` must have 1 or {count} elements", cause=f"its shape is {view.shape}")
-    return view, strides[0] if strides else None
+    return _repeats.unowned(view), strides[0] if strides else None
 
 
 def matmul(
@@ -88,14 +89,23 @@ def matmul(
 
         return torch_ops._traced_matmul(a, b, out, out_dtype, (scale_a, scale_b), fast_accum, epilogue, target)
     left, right = views(a=a, b=b)
+    shape = _product_shape(left, right)
+    if out is None:
+        out = gluon.empty(shape, out_dtype or (gl.bfloat16 if left.dtype.is_fp8() else None), like=left)
+    scale_a, scale_b = (
+        x if x is None else float(x) if isinstance(x, numbers.Real) else gluon.array_view(x) for x in (scale_a, scale_b)
+    )
+    result = gluon.array_view(out)
+    key = _repeats.key_for("matmul", target, left, right, result, scale_a, scale_b, bool(fast_accum), epilogue)
+    if launch := _repeats.launches.get(key):
+        launch(left)
+        return out
+
+    views(a=left, out=result)
     device = gluon.device_info(left, target)
     fp8 = _GFX942_BYTES if device.target.name == "gfx942" else _BYTES
     expect_dtype("a", left, _HALVES + fp8)
     expect_dtype("b", right, fp8 if left.dtype in fp8 else [left.dtype])
-    shape = _product_shape(left, right)
-    if out is None:
-        out = gluon.empty(shape, out_dtype or (gl.bfloat16 if left.dtype in fp8 else None), like=left)
-    _, result = views(a=left, out=out)
     expect_dtype("out", result, (*_HALVES, gl.float32))
     repeats = 0 not in shape and any(extent > 1 and not stride for extent, stride in zip(shape, result.strides))
     if result.shape != shape or repeats:
@@ -113,6 +123,13 @@ def matmul(
         apart = with_aligned_rows(result.shape, result.dtype, left)
         gemm.multiply(left, right, apart, finish, fast_accum, device)
         sum_into(result, apart, 1, Finish(), device.target)
+    elif (
+        epilogue is None
+        and hasattr(gemm, "bind")
+        and (launch := gemm.bind(left, right, result, finish, fast_accum, device))
+    ):
+        launch(left)
+        _repeats.remember(key, launch)
     else:
         gemm.multiply(left, right, result, finish, fast_accum, device)
     return out

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -56,6 +59,23 @@ def test_the_kernel_for_older_cards(device, target, dtype, orders, shape):
         got = matmul(device.put(a), device.put(b), out_dtype=np.float16, target=target)
     assert_rounds_to(device.get(got), product(a, b), np.float16)
     assert "cp.async.cg" in kernels[-1].asm["ptx"] and kernels[-1].n_spills == 0
+
+
+def test_a_repeated_call_sees_new_values_and_keeps_no_array_alive():
+    a, b, out, scale = (
+        integers(64, 64),
+        integers(64, 64, seed=1),
+        np.zeros((64, 64), np.float16),
+        np.ones(1, np.float32),
+    )
+    for factor in (1, 2):
+        a[...], scale[0] = -a, factor
+        assert_rounds_to(matmul(a, b, out=out, scale_a=scale), factor * product(a, b), np.float16)
+    assert_rounds_to(matmul(a.T, b, out=out, scale_a=scale), 2 * product(a.T, b), np.float16)
+    references = list(map(weakref.ref, (a, b, out, scale)))
+    del a, b, out, scale
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 4
 
 
 def test_random_data_is_summed_in_float32(device):

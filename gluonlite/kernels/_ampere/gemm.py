@@ -95,6 +95,6 @@ def multiply(a: ArrayView, b: ArrayView, out: ArrayView, finish: Finish, fast_ac
     bases, sizes, along_k = zip(*(_operand(view, device.target) for view in (a, transposed(b))))
     grid, options = (
         (batch * cdiv(M, _SIZE) * cdiv(N, _SIZE),),
-        {"num_warps": _WARPS, "maxnreg": 168, "target": device.target.name},
+        {"num_warps": _WARPS, "maxnreg": 255, "target": device.target.name},
     )
     return _gemm[grid](bases, sizes, out, out.strides, M, N, steps, finish, along_k, **options)

@@ -10,6 +10,7 @@ from gluonlite import ArrayView, cdiv
 from gluonlite.kernels._hopper import attention_kernel
 from gluonlite.kernels._hopper.attention_kernel import ROWS
 from gluonlite.kernels._hopper.tiles import describe, stages_that_fit
+from gluonlite.kernels._repeats import Launch, unowned
 
 
 class Choice(NamedTuple):
@@ -68,7 +69,7 @@ def _choose(
     return min((choice for choice in speeds if choice != _TIGHT or not (with_lse or keys % choice.columns)), key=time)
 
 
-def attend(
+def bind(
     q: ArrayView,
     k: ArrayView,
     v: ArrayView,
@@ -78,8 +79,9 @@ def attend(
     scale: float,
     device: Any,
     choice: Choice | None = None,
-) -> Any:
-    """Fills `out` and `lse`. Returns the compiled kernel."""
+) -> Launch:
+    """The launch that fills `out` and `lse`. It does not keep the arrays alive."""
+    q, k, v, out, lse = unowned(q), unowned(k), unowned(v), unowned(out), lse and unowned(lse)
     (batch, heads, queries, dim), keys, size = q.shape, k.shape[2], q.dtype.itemsize
     consumers, columns, cluster, in_registers = choice or _choose(
         batch * heads, queries, keys, dim, causal, lse is not None, device.multiprocessors
@@ -100,7 +102,8 @@ def attend(
     )
     (q_map, rows_layout), (out_map, _) = (describe(view, (ROWS, dim), (1, 0), cluster) for view in (q, out))
     (k_map, block_layout), (v_map, _) = (describe(view, (columns, dim), (0, 0), cluster) for view in (k, v))
-    return attention_kernel.attention[(min(cdiv(tiles, 1 + paired), slots),)](
+    launch = functools.partial(
+        attention_kernel.attention[(min(cdiv(tiles, 1 + paired), slots),)],
         *(q_map, k_map, v_map, out_map, lse, heads, heads // k.shape[1], queries, keys, tiles),
         scale=scale * math.log2(math.e),
         tiling=tiling,
@@ -108,3 +111,9 @@ def attend(
         num_ctas=cluster,
         target=device.target.name,
     )
+    return lambda like: launch()
+
+
+def attend(q: ArrayView, *arguments: Any) -> Any:
+    """Makes the launch that `bind` gives, and returns the compiled kernel."""
+    return bind(q, *arguments)(q)

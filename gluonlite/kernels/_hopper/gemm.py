@@ -12,16 +12,57 @@ from gluonlite.kernels._hopper import gemm_kernel, gemm_tiling
 from gluonlite.kernels._hopper.gemm_schedule import plan_for, relay_for
 from gluonlite.kernels._hopper.gemm_tiling import STEP_BYTES, Tiling
 from gluonlite.kernels._hopper.tiles import describe
-from gluonlite.kernels._operands import has_aligned_rows, padded, transposed, with_aligned_rows
+from gluonlite.kernels._operands import has_aligned_rows, padded, reads_along_k, transposed, with_aligned_rows
+from gluonlite.kernels._repeats import Launch, unowned
 
 
-def _operand(view: ArrayView, outer: int, is_split: bool, cluster: int, target: Any) -> tuple[Any, Any, bool]:
-    """For a batch of [outer, K] matrices: a descriptor, the layout of a tile, and whether its rows run along K."""
-    depth = STEP_BYTES // view.dtype.itemsize
-    # wgmma can read 16-bit tiles either way round.
-    if view.dtype.itemsize == 2 and not has_aligned_rows(view) and abs(view.strides[1]) <= abs(view.strides[2]):
-        return *describe(aligned(transposed(view), target), (depth, outer), (0, int(is_split)), cluster), False
-    return *describe(aligned(view, target), (outer, depth), (int(is_split), 0), cluster), True
+def _writable(out: ArrayView) -> bool:
+    """TMA stores whole 16 bytes, even past the end of a row."""
+    return has_aligned_rows(out) and out.shape[2] * out.dtype.itemsize % 16 == 0
+
+
+def _steps(a: ArrayView) -> int:
+    return math.ceil(a.shape[2] * a.dtype.itemsize / STEP_BYTES)
+
+
+def _choose(a: ArrayView, b: ArrayView, out: ArrayView, fast_accum: bool, device: Any) -> Tiling:
+    imprecise_depth = STEP_BYTES if a.dtype.is_fp8() and not fast_accum else 0
+    straddles = any((view.address | max(view.strides[1:]) * view.dtype.itemsize) % STEP_BYTES for view in (a, b))
+    batch, M, N = out.shape
+    problem = gemm_tiling.Problem(
+        batch, M, N, _steps(a), out.dtype.itemsize, imprecise_depth, straddles, b.strides[1] == 1
+    )
+    return gemm_tiling.choose(problem, device.multiprocessors, device.target.shared_bytes)
+
+
+def _bound(
+    a: ArrayView, b: ArrayView, out: ArrayView, shape: tuple[int, ...], finish: Finish, tiling: Tiling, device: Any
+) -> Launch:
+    """The launch for a product of this `shape`. `a` and `b` are [outer, K], and `out` is writable."""
+    along_k, depth, maps = (reads_along_k(a), reads_along_k(b)), STEP_BYTES // a.dtype.itemsize, []
+    for view, by_rows, outer, split in zip((a, b), along_k, (tiling.rows, tiling.columns), ((1, 0), (0, 0))):
+        way = 1 if by_rows else -1
+        view = aligned(view if by_rows else transposed(view), device.target)
+        maps.append(describe(view, (outer, depth)[::way], split[::way], tiling.cluster))
+    panel = tiling.rows, gemm_tiling.panel_columns(tiling.columns, out.dtype.itemsize)
+    descriptors, layouts = zip(*maps, describe(out, panel, (1, 0), tiling.cluster))
+    grid, plan = plan_for(tiling, *shape, _steps(a), device.multiprocessors)
+    options = {"num_warps": min(tiling.rows // 16, 8), "num_ctas": tiling.cluster, "target": device.target.name}
+
+    def launch(like: ArrayView) -> Any:
+        relay = relay_for(tiling, plan, like) if tiling.stream else None
+        return gemm_kernel.gemm[(grid,)](*descriptors, plan, relay, finish, tiling, along_k, layouts, **options)
+
+    return launch
+
+
+def bind(a: ArrayView, b: ArrayView, out: ArrayView, finish: Finish, fast_accum: bool, device: Any) -> Launch | None:
+    """`multiply` as one launch that can be made again, if it needs no copy and no second kernel."""
+    tiling, operands = _choose(a, b, out, fast_accum, device), (unowned(a), unowned(transposed(b)))
+    in_place = all(has_aligned_rows(view if reads_along_k(view) else transposed(view)) for view in operands)
+    if in_place and tiling.parts == 1 and _writable(out):
+        return _bound(*operands, unowned(out), out.shape, finish, tiling, device)
+    return None
 
 
 def multiply(
@@ -34,32 +75,11 @@ def multiply(
     tiling: Tiling | None = None,
 ) -> Any:
     """`out = finish(a @ b)`, all with a batch dimension. Returns the compiled kernel."""
-    (batch, M, N), target = out.shape, device.target
-    steps = math.ceil(a.shape[2] * a.dtype.itemsize / STEP_BYTES)
-    imprecise_depth = STEP_BYTES if a.dtype.is_fp8() and not fast_accum else 0
-    straddles = any((view.address | max(view.strides[1:]) * view.dtype.itemsize) % STEP_BYTES for view in (a, b))
-    problem = gemm_tiling.Problem(batch, M, N, steps, out.dtype.itemsize, imprecise_depth, straddles, b.strides[1] == 1)
-    tiling = tiling or gemm_tiling.choose(problem, device.multiprocessors, target.shared_bytes)
-    # TMA stores whole 16 bytes, even past the end of a row.
-    direct = tiling.parts == 1 and has_aligned_rows(out) and N * out.dtype.itemsize % 16 == 0
-    dtype = gl.float32 if tiling.parts > 1 else out.dtype
-    written = out if direct else with_aligned_rows((batch * tiling.parts, M, N), dtype, a)
-    inside, after = (Finish(), finish) if tiling.parts > 1 else (finish, Finish())
-
-    left, left_layout, left_along_k = _operand(a, tiling.rows, True, tiling.cluster, target)
-    right, right_layout, right_along_k = _operand(transposed(b), tiling.columns, False, tiling.cluster, target)
-    panel = tiling.rows, gemm_tiling.panel_columns(tiling.columns, dtype.itemsize)
-    result, result_layout = describe(written if direct else padded(written), panel, (1, 0), tiling.cluster)
-    grid, plan = plan_for(tiling, batch, M, N, steps, device.multiprocessors)
-    relay = relay_for(tiling, plan, a) if tiling.stream else None
-    compiled = gemm_kernel.gemm[(grid,)](
-        *(left, right, result, plan, relay, inside, tiling),
-        along_k=(left_along_k, right_along_k),
-        layouts=(left_layout, right_layout, result_layout),
-        num_warps=min(tiling.rows // 16, 8),
-        num_ctas=tiling.cluster,
-        target=target.name,
-    )
-    if not direct:
-        sum_into(out, written, tiling.parts, after, target, early=tiling.parts > 1)
+    tiling = tiling or _choose(a, b, out, fast_accum, device)
+    if tiling.parts == 1 and _writable(out):
+        return _bound(a, transposed(b), out, out.shape, finish, tiling, device)(a)
+    split = tiling.parts > 1
+    parts = with_aligned_rows((out.shape[0] * tiling.parts, *out.shape[1:]), gl.float32 if split else out.dtype, a)
+    compiled = _bound(a, transposed(b), padded(parts), out.shape, Finish() if split else finish, tiling, device)(a)
+    sum_into(out, parts, tiling.parts, finish if split else Finish(), device.target, early=split)
     return compiled

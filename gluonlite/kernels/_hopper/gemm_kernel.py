@@ -121,10 +121,10 @@ def _consume(a: Any, b: Any, out: Any, staging: Any, ring: Any, schedule: Any, r
         unstored = True
         if relay is not None and piece >= schedule.rounds:
             if first > 0:
-                send(relay, schedule.shared_tile(piece), total)
+                send(relay, schedule, piece, total)
                 unstored = False
             else:
-                total += receive(relay, schedule.shared_tile(piece), total)
+                total += receive(relay, schedule, piece, total)
         rounded = finished(total, finish, row, column, schedule.M, schedule.N).to(out.dtype)
         corner = (matrix, row, column)
         if unstored and piece == schedule.pieces() - 1:

@@ -37,7 +37,7 @@ class Plan(NamedTuple):
 
 class Relay(NamedTuple):
     sums: Any
-    flags: Any
+    """Those of every shared tile, and then an int64 flag for each block of each."""
     ticket: int
 
 
@@ -63,8 +63,7 @@ def plan_for(tiling: Any, batch: int, M: int, N: int, steps: int, multiprocessor
 
 def relay_for(tiling: Any, plan: Plan, like: ArrayView) -> Relay:
     blocks = plan.left * tiling.cluster
-    sums = gluon.empty(blocks * tiling.rows * tiling.columns, gl.float32, like=like)
-    return Relay(sums, gluon.empty(blocks, gl.int64, like=like), next(_tickets))
+    return Relay(gluon.empty(blocks * (tiling.rows * tiling.columns + 2), gl.float32, like=like), next(_tickets))
 
 
 @gluon.aggregate
@@ -130,27 +129,28 @@ def _divide(number: Any, by: Any) -> Any:
 
 
 @gluon.jit
-def _places(relay: Any, tile: Any, like: Any) -> Any:
+def _places(relay: Any, schedule: Any, piece: Any, like: Any) -> Any:
     """Where a tile's sums go, in panels of 8 columns to keep a warp's accesses together, and each block's flag."""
     ROWS: gl.constexpr = like.shape[0]
+    tile, flags = schedule.shared_tile(piece), (relay.sums + schedule.left * like.numel).to(gl.pointer_type(gl.int64))
     rows = gl.arange(0, ROWS, gl.SliceLayout(1, like.type.layout))[:, None]
     columns = gl.arange(0, like.shape[1], gl.SliceLayout(0, like.type.layout))[None, :]
     sums = relay.sums + tile * like.numel + rows * 8 + (columns // 8 * (ROWS * 8) + columns % 8)
     by_block: gl.constexpr = gl.BlockedLayout([1], [32], [gl.num_warps()], [0], [[1]] * (gl.num_ctas() - 1))
-    return gl.multiple_of(sums, [4, 32]), relay.flags + tile * gl.num_ctas() + gl.arange(0, gl.num_ctas(), by_block)
+    return gl.multiple_of(sums, [4, 32]), flags + tile * gl.num_ctas() + gl.arange(0, gl.num_ctas(), by_block)
 
 
 @gluon.jit
-def send(relay: Any, tile: Any, total: Any) -> None:
-    sums, flag = _places(relay, tile, total)
+def send(relay: Any, schedule: Any, piece: Any, total: Any) -> None:
+    sums, flag = _places(relay, schedule, piece, total)
     gl.store(sums, total)
     gl.barrier()
     gl.atomic_xchg(flag, relay.ticket, sem="release")
 
 
 @gluon.jit
-def receive(relay: Any, tile: Any, like: Any) -> Any:
-    sums, flag = _places(relay, tile, like)
+def receive(relay: Any, schedule: Any, piece: Any, like: Any) -> Any:
+    sums, flag = _places(relay, schedule, piece, like)
     gl.atomic_poll(flag, relay.ticket)
     gl.barrier()
     gl.store(flag, 0)  # a CUDA graph replays the same ticket

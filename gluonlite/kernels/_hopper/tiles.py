@@ -28,7 +28,7 @@ def _block(rank: int, tile: tuple[int, int], size: int, split: tuple[int, int], 
     return (*[1] * (rank - 2), *extents), layout(rank), layout(2)
 
 
-def describe(view: ArrayView, tile: tuple[int, int], split: tuple[int, int], cluster: int) -> tuple[Any, Any]:
+def describe(view: ArrayView, tile: tuple[int, ...], split: tuple[int, ...], cluster: int) -> tuple[Any, Any]:
     """A descriptor that moves one matrix `tile` for each block, and the layout of a buffer for it.
 
     The blocks of a cluster of two lie side by side along the dimension where `split` is 1, or else share the tile.
