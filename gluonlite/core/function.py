@@ -140,7 +140,8 @@ class JitFunction(SourceFunction):
         return Parameter(parameter.name, parameter.default, "constexpr" in text, parse_type(name), name == "const")
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return types.MethodType(self, instance) if isinstance(instance, base_value) else self
+        # Under `@classmethod`, the instance is the class.
+        return types.MethodType(self, instance) if isinstance(instance, base_value | type) else self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         inline = inliner.get()

@@ -297,3 +297,21 @@ def test_a_builtin_of_one_s_own_may_pass_on_its_semantic(device):
         return widened_sum(x, 2)
 
     check(device, kernel, [np.int32(5)], np.int64(8))
+
+
+def test_a_jit_method_may_be_a_class_method_or_a_property(device):
+    @gluon.aggregate
+    class Box:
+        item: gl.tensor
+
+        @classmethod
+        @gluon.jit
+        def after(cls, x):
+            return cls(x + 1)
+
+        @property
+        @gluon.jit
+        def double(self):
+            return self.item * 2
+
+    gives(device, lambda x: [Box.after(x).double, Box(x).after(x * 10).item], 3, 8, 31)
