@@ -1,6 +1,6 @@
 """Hypothesis strategies for layouts. They need the `hypothesis` extra.
 
-Each builds a valid layout directly, so nothing is discarded, and shrinks towards small, plain ones.
+Each builds a valid layout directly, so nothing is discarded, and shrinks towards small, plain ones::
 
     @given(layout_pairs(warps=4))
     def test_my_kernel(pair):
