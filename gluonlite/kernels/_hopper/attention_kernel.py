@@ -196,7 +196,7 @@ class Consumer:
         scores = hopper.warpgroup_mma_wait(1, [scores])
         self.blocks.ring.release(turn)
         weights, peak, factor = self.softmax(scores, peak, row, block, MASK)
-        # Waiting here for the next step's block also stops the assembler from moving the softmax below the MMA's wait.
+        # Waiting here for the next step's block also keeps the assembler from hoisting the MMA's wait to the top.
         self.blocks.ring.wait(turn + 2)
         total, weights = hopper.warpgroup_mma_wait(0, [total, weights])
         self.blocks.ring.release(turn + 1)

@@ -111,33 +111,23 @@ class _Product:
             for row in sorted({row for row, _ in tiles})
             for depth in depths
         }
-        # Nothing that writes these registers may come after the fence, so LLVM must finish with them before it.
-        held = {tile: _pinned(cx, registers) for tile, registers in held.items()}
         if not self.a:
             if self.op in cx.memory.in_flight.overwritten:
                 lefts = {origin: copied(cx, words) for origin, words in lefts.items()}
-            words = [word for own in lefts.values() for word in own]
-            _used(cx, words)
-            code.once(("read by", self.op), list).extend(words)
-        ptx(code, "wgmma.fence.sync.aligned")
-        template = f"{self.name} {{{{{{out}}}}}}, {'{}' if self.a else '{{{}}}'}, {{}}, {{}}"
+            code.once(("read by", self.op), list).extend(word for words in lefts.values() for word in words)
+        # One piece of assembly, so that LLVM puts nothing that writes these registers after the fence.
+        count, statements, operands = len(held[tiles[0]]), ["wgmma.fence.sync.aligned"], []
         for depth in depths:
-            for row, column in tiles:
+            for index, (row, column) in enumerate(tiles):
+                own = [f"${number}" for number in range(index * count, (index + 1) * count)]
                 flags = [adds if depth == depths[0] else code.constant(I1, 1), *self.flags]
-                right = self.b.descriptor((column, depth))
-                held[row, column] = ptx(code, template, lefts[row, depth], right, flags, results=held[row, column])
-        ptx(code, "wgmma.commit_group.sync.aligned")
+                statements.append(self.name + " {{{}}}, " + ("{}" if self.a else "{{{}}}") + ", {}, {}")
+                operands += [own, lefts[row, depth], self.b.descriptor((column, depth)), flags]
+        text = ";\n\t".join([*statements, "wgmma.commit_group.sync.aligned"])
+        results = ptx(code, text, *operands, results=[register for tile in tiles for register in held[tile]])
+        held = {tile: results[index * count : (index + 1) * count] for index, tile in enumerate(tiles)}
         type = llvm_type(self.op.result.type.element)
         return {key: value for tile in tiles for key, value in zip(keys[tile], _from_hardware(cx, held[tile], type))}
-
-
-def _pinned(cx: Emitter, registers: Sequence[ir.Value]) -> list[ir.Value]:
-    return ptx(cx.code, "", results=registers)
-
-
-def _used(cx: Emitter, words: Sequence[ir.Value]) -> None:
-    """Makes LLVM have the words here. Tying them to results would copy any that are read again."""
-    cx.code.assembly("", ",".join("r" * len(words)), words)
 
 
 @lowers(ops.wgmma)
@@ -159,7 +149,7 @@ def _wgmma(cx: Emitter, op: Op) -> Registers:
             (part,) = _wait(cx, 0, [product.start(reused, code.constant(I1, 0), [tile], depths)])
             spare = [part[key] for key in reused]
             sums = _to_hardware(cx, [code.op("fadd", total[key], value) for key, value in part.items()])
-            total.update(zip(part, _from_hardware(cx, _pinned(cx, sums), zero.type)))
+            total.update(zip(part, _from_hardware(cx, ptx(code, "", results=sums), zero.type)))
     return total
 
 
@@ -184,5 +174,5 @@ def _wgmma_wait(cx: Emitter, op: Op) -> list[Registers]:
     # Register operands stay in use until here, or LLVM would give their registers to other values.
     for started in cx.memory.in_flight.retired.get(op, ()):
         if started.access.operand == "a" and (words := cx.code.once(("read by", started.op), list)):
-            _used(cx, words)
+            cx.code.assembly("", ",".join("r" * len(words)), words)
     return [results.get(value) or cx[value] for value in op["deps"]]
