@@ -106,6 +106,16 @@ compare(
 )
 
 # %% [markdown]
+# On an H200, for 4096 × 4096 floats:
+#
+# | Layout | GB/s |
+# |---|---|
+# | Lanes down a column | 496 |
+# | Lanes along a row | 3,582 |
+# | And four elements each | 3,625 |
+#
+# Coalescing is nearly everything. Wide loads add little here, where the threads have nothing else to do.
+#
 # ## Exercise
 #
 # If four elements each are good, are sixteen better? Ask `global_access` about

@@ -104,6 +104,17 @@ compare(
 )
 
 # %% [markdown]
+# On an H200, for 4096 × 4096 floats:
+#
+# | Shared layout | GB/s |
+# |---|---|
+# | Plain | 1,569 |
+# | Padded | 3,435 |
+# | Swizzled | 3,430 |
+# | Derived | 3,479 |
+#
+# Any of the cures will do. With the conflicts gone, global memory is the limit again.
+#
 # ## Exercise
 #
 # Let the writer hold four neighbours, with `gl.BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0])`. Look for `st.shared` in

@@ -184,6 +184,17 @@ compare(
 )
 
 # %% [markdown]
+# On an H200, for 128 MiB of floats:
+#
+# | Loads | GB/s |
+# |---|---|
+# | Plain | 3,182 |
+# | Async copies | 3,718 |
+# | TMA | 3,678 |
+#
+# The gain comes from asking early, whichever instruction asks. TMA's advantage is that it leaves the threads and their
+# registers free, which the next kernels need.
+#
 # ## Exercise
 #
 # Give `double_tma` an array of 1,000 rows, which is not a whole number of tiles, and check that it needs no change.

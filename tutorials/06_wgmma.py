@@ -109,6 +109,16 @@ for tile in TILES:
 compare({f"{tile[0]} × {tile[1]}": partial(multiply, a, b, c, *tile) for tile in TILES}, flops=2 * M * N * K)
 
 # %% [markdown]
+# On an H200, for 4096³ in bfloat16:
+#
+# | Tile | TFLOP/s |
+# |---|---|
+# | 64 × 64 | 393 |
+# | 128 × 128 | 432 |
+# | 128 × 256 | 332 |
+#
+# The largest tile has its multiprocessor to itself, and loses for now.
+#
 # ## One product feeding another
 #
 # The left operand may also come from registers, in a `DotOperandLayout`. For 16-bit types that is the accumulator's own

@@ -199,6 +199,18 @@ for run in versions.values():
 compare({name: partial(run, a, b, c) for name, run in versions.items()}, flops=2 * M * N * K)
 
 # %% [markdown]
+# On an H200, for 4096³ in bfloat16:
+#
+# | Version | TFLOP/s |
+# |---|---|
+# | One stage | 341 |
+# | 1. Four stages | 660 |
+# | 2. The MMA lags | 759 |
+# | 3. Persistent | 779 |
+# | `gluon.kernels.matmul` | 799 |
+#
+# The library also stores each tile during the first steps of the next, which closes the last gap.
+#
 # ## Exercise
 #
 # In `pipelined`, set `AHEAD` to `STAGES` while `LAG` is 1, and run it on NumPy arrays. Which two operations race, and

@@ -183,7 +183,18 @@ for run in versions.values():
 compare({name: partial(run, a, b, c) for name, run in versions.items()}, flops=2 * M * N * K)
 
 # %% [markdown]
+# On an H200, for 4096³ in bfloat16:
+#
+# | Version | TFLOP/s |
+# |---|---|
+# | A producer warp | 782 |
+# | And clusters of two | 777 |
+# | `gluon.kernels.matmul` | 800 |
+#
+# That is the last tutorial's speed, from two simple loops. The cluster gains nothing at this shape, where L2 already
+# keeps up. It pays when loads are dearer, as when rows do not start on 128-byte boundaries.
+#
 # ## Exercise
 #
-# Make `empty` count to 1, drop `all_ctas`, and run the cluster on NumPy arrays. Whose memory does the race touch? Then
+# Make `empty` count to 1, drop `all_ctas`, and run the cluster on NumPy arrays. Why can a copy now land too soon? Then
 # put the blocks side by side instead, so that they share `a`. Which way saves more traffic?

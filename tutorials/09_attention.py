@@ -242,7 +242,7 @@ def overlapped(q, keys, values, first, end, me: gl.constexpr, softmax: gl.conste
         scores = warpgroup_mma_wait(1, [scores])
         keys.release(turn)
         weights, peak, factor = softmax(scores, peak)
-        # The assembler would gladly sink the softmax below the MMA's wait. It moves nothing past a wait on an mbarrier.
+        # Waiting here for the next keys also stops the assembler from hoisting the MMA's wait above the whole softmax.
         keys.wait(turn + 1, pred=turn + 1 < end)
         total, weights = warpgroup_mma_wait(0, [total, weights])
         values.release(turn - 1)
@@ -307,6 +307,19 @@ contenders["gluon.kernels.attention"] = partial(gluon.kernels.attention, q, k, v
 compare(contenders, flops=4 * HEADS * LENGTH * LENGTH * DIM)
 
 # %% [markdown]
+# On an H200, for 64 heads of length 4096 in bfloat16:
+#
+# | Version | TFLOP/s |
+# |---|---|
+# | 1. One thing after another | 535 |
+# | 2. A cheaper softmax | 592 |
+# | 3. Overlap | 659 |
+# | 4. Take turns | 659 |
+# | 5. Persistent | 683 |
+#
+# The baton gained nothing here, so measure before you keep one. The library's kernel also overlaps the end of one tile
+# with the start of the next, and can take 160 keys at a time.
+#
 # ## Exercise
 #
 # Make `in_order` causal, so that a query sees only the keys up to its own position. Stop at the block on the diagonal,
