@@ -303,7 +303,7 @@ for name, run in versions.items():
     print("Right:", name)
 
 contenders = {name: partial(run, q, k, v, out) for name, run in versions.items()}
-contenders["gluon.kernels.attention"] = partial(gluon.kernels.attention, q, k, v)
+contenders["gluon.kernels.attention"] = partial(gluon.kernels.attention, q, k, v, out=out)
 compare(contenders, flops=4 * HEADS * LENGTH * LENGTH * DIM)
 
 # %% [markdown]

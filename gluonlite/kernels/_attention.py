@@ -12,7 +12,14 @@ from gluonlite import language as gl
 from gluonlite.kernels import _repeats
 from gluonlite.kernels._finish import Finish, sum_into
 from gluonlite.kernels._matmul import kernels_for
-from gluonlite.kernels._operands import expect_dtype, has_aligned_rows, is_traced, reshaped, views, with_aligned_rows
+from gluonlite.kernels._operands import (
+    expect_dtype,
+    has_aligned_rows,
+    is_traced,
+    overlap,
+    views,
+    with_aligned_rows,
+)
 
 _DIMS = (64, 128, 256)
 
@@ -28,6 +35,20 @@ def _check_shapes(q: ArrayView, k: ArrayView, v: ArrayView) -> None:
     if q.shape[3] not in _DIMS:
         fix = "pad the last dimension with zeros, and pass the `scale` of the true one"
         raise gluon.LaunchError(f"the head dimension must be one of {_DIMS}", cause=cause, fix=fix)
+
+
+def _check_out(out: ArrayView, operands: list[ArrayView]) -> None:
+    views(q=operands[0], out=out)
+    expect_dtype("out", out, [operands[0].dtype])
+    usable = 0 in out.shape or (
+        has_aligned_rows(out) and not any(0 not in x.shape and overlap(out, x) for x in operands)
+    )
+    if out.shape != operands[0].shape or not usable:
+        raise gluon.LaunchError(
+            "`out` must have the shape of `q`, contiguous rows on multiples of 16 bytes, and memory of its own",
+            cause=f"it has shape {out.shape} and strides {out.strides}",
+            fix="leave it out, to get a new array",
+        )
 
 
 def _batch_item(view: ArrayView, index: int) -> ArrayView:
@@ -50,9 +71,8 @@ def _filled(x: Any, rows: Any, columns: Any, value: Any) -> Any:
 
 
 def _fill(view: ArrayView, value: float, target: Any) -> None:
-    """For a new array, which is dense."""
-    flat = reshaped(view, (1, 1, math.prod(view.shape)), (0, 0, 1))
-    sum_into(flat, flat, 0, Finish(epilogue=_filled, arguments=(value,)), target)
+    for part in [_batch_item(view, index) for index in range(view.shape[0])] if len(view.shape) == 4 else [view]:
+        sum_into(part, part, 0, Finish(epilogue=_filled, arguments=(value,)), target)
 
 
 def _plan_and_launch(
@@ -63,6 +83,7 @@ def _plan_and_launch(
     for name, view in zip("kv", operands[1:]):
         expect_dtype(name, view, [queries.dtype])
     _check_shapes(*operands)
+    _check_out(results[0], operands)
     device = gluon.device_info(queries, target)
     kernel = kernels_for(device.target, "attention")
     rest = *results, causal, 1 / math.sqrt(queries.shape[3]) if scale is None else scale, device
@@ -86,6 +107,7 @@ def attention(
     *,
     causal: bool = False,
     scale: float | None = None,
+    out: Any = None,
     return_lse: bool = False,
     target: str | None = None,
 ) -> Any:
@@ -95,17 +117,20 @@ def attention(
     `dim` is 64, 128 or 256. With fewer key heads, each serves that many neighbouring query heads. Any strides work;
     an operand is copied first unless its rows are contiguous and start on multiples of 16 bytes.
 
-    With `causal`, query `i` sees keys 0 to `i`. `scale` defaults to `1 / sqrt(dim)`. The result is a new row-major
-    array like `q`. With `return_lse`, it comes in a pair with the natural log of each row's sum of exponentials, as
-    float32 [batch, heads, queries]. Equal inputs give equal bits.
+    With `causal`, query `i` sees keys 0 to `i`. `scale` defaults to `1 / sqrt(dim)`. The result goes to `out`, or to
+    a new row-major array like `q`. With `return_lse`, it comes in a pair with the natural log of each row's sum of
+    exponentials, as float32 [batch, heads, queries]. Equal inputs give equal bits.
     """
     if is_traced():
         from gluonlite.kernels import torch_ops
 
-        return (torch_ops.attention_with_lse if return_lse else torch_ops.attention)(q, k, v, causal, scale, target)
+        traced = (torch_ops.attention_with_lse if return_lse else torch_ops.attention)(q, k, v, causal, scale, target)
+        if out is None:
+            return traced
+        return (out.copy_(traced[0]), traced[1]) if return_lse else out.copy_(traced)
     operands = views(q=q, k=k, v=v)
     queries = operands[0]
-    out = gluon.empty(queries.shape, like=queries)
+    out = gluon.empty(queries.shape, like=queries) if out is None else out
     lse = gluon.empty(queries.shape[:3], gl.float32, like=queries) if return_lse else None
     results = gluon.array_view(out), None if lse is None else gluon.array_view(lse)
     causal, scale = bool(causal), None if scale is None else float(scale)

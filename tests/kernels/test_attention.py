@@ -64,6 +64,15 @@ def test_strided_operands(device):
     assert_close(device.get(got), reference(q[..., 64:], by_token, v[..., 1::2])[0])
 
 
+def test_out_may_be_a_view_but_not_an_operand(device):
+    q, k, v = operands(1, 2, 2, 40, 70, 64)
+    arrays, whole = list(map(device.put, (q, k, v))), device.put(np.zeros((1, 2, 48, 128), np.float16))
+    attention(*arrays, out=whole[:, :, 8:, 64:])
+    assert_close(device.get(whole), np.pad(reference(q, k, v)[0], ((0, 0), (0, 0), (8, 0), (64, 0))))
+    with pytest.raises(gluon.LaunchError, match="memory of its own"):
+        attention(*arrays, out=arrays[0])
+
+
 def test_no_keys_gives_zeros(device):
     out, lse = attention(*map(device.put, operands(1, 2, 2, 5, 0, 64)), return_lse=True)
     np.testing.assert_array_equal(device.get(out), np.zeros((1, 2, 5, 64)))

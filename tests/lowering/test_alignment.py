@@ -159,6 +159,13 @@ def test_no_claim_is_false(data, shape, type):
         assert_true(facts[value], array, 4 if getattr(value.type, "element", value.type).is_ptr() else 1)
 
 
+def test_a_narrow_sum_may_wrap_inside_a_run():
+    b = Builder(Kernel("test", TARGETS["sm_90a"], Options(), Location("test", 1)))
+    index = ops.cast(b, ops.arange(b, start=0, shape=(32,), layout=AUTO), element=int8)
+    total = ops.addi(b, index, ops.splat(b, ops.constant(b, 112, int8), shape=(32,), layout=AUTO))
+    assert analyse_alignment(b.kernel)[total].dims[0].contiguous == 16
+
+
 def test_rows_of_a_matrix():
     """Claiming nothing would be true too."""
     b = Builder(Kernel("test", TARGETS["sm_90a"], Options(), Location("test", 1)))

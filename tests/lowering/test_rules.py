@@ -60,4 +60,9 @@ def test_every_elementwise_op_compiles_for_every_type(name):
     assert made == {op for op, _ in forms()}
     compiler = gluon.backends.backends[{"cuda": "nvidia", "hip": "amd"}[target.backend]].compiler
     program = compiler.lower(b.kernel)
-    assert compiler.assemble(program, compiler.emit(program), name, b.kernel.location).image
+    assembly = compiler.emit(program)
+    try:
+        compiler.assembler_version()
+    except gluon.ToolchainError as error:
+        pytest.skip(error.summary)
+    assert compiler.assemble(program, assembly, name, b.kernel.location).image

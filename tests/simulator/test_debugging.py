@@ -53,22 +53,22 @@ def test_a_breakpoint_stops_at_the_kernels_line_with_its_variables(monkeypatch):
 
 def test_a_failed_assertion_gives_its_message_and_thread():
     @gluon.jit
-    def kernel(limit):
+    def kernel(on_the_host, limit):
         gl.device_assert(gl.program_id(0) * 128 + gl.arange(0, 128, LINE) < limit, "too far")
 
-    kernel[(2,)](256)
+    kernel[(2,)](np.zeros(1), 256)
     with reported("assertion", "gl.device_assert", "too far", "lane 8 of warp 2 of block 1"):
-        kernel[(2,)](200)
+        kernel[(2,)](np.zeros(1), 200)
 
 
 def test_a_false_assumption_is_an_assertion():
     @gluon.jit
-    def kernel(size):
+    def kernel(on_the_host, size):
         gl.assume(size > 4)
 
-    kernel[(1,)](5)
+    kernel[(1,)](np.zeros(1), 5)
     with reported("assertion", "gl.assume", "assumption"):
-        kernel[(1,)](4)
+        kernel[(1,)](np.zeros(1), 4)
 
 
 def by_source(profile):

@@ -91,14 +91,14 @@ def mutated(program, texts):
             call.operands[0] = old
 
 
-def _faults(run, program, texts, *launch):
+def _faults(run, program, texts, models, grid, arguments, *rest):
     """Whether the mutant is reported. The arrays are left as they were."""
-    arrays = [getattr(x, "array", None) for x in launch[-1]]
+    arrays = [getattr(x, "array", None) for x in arguments]
     arrays = [getattr(array, "array", array) for array in arrays if array is not None]
     before = [array.copy() for array in arrays]
     try:
         with mutated(program, texts) as mutant:
-            run(mutant, *launch)
+            run(mutant, models, grid, arguments, *rest)
     except gluon.KernelFault:
         return True
     finally:

@@ -167,7 +167,8 @@ class Consumer:
             rows = row + self.index * scores.shape[0] + gl.arange(0, scores.shape[0], gl.SliceLayout(1, layout))
             last = gl.minimum(last, rows)[:, None]
         columns = gl.arange(0, scores.shape[1], gl.SliceLayout(0, layout))[None, :]
-        return gl.where(columns <= last - block * scores.shape[1], scores, -math.inf)
+        # Two bits of a column come from the lane. Without them, each register is compared with a constant.
+        return gl.where(columns & ~6 <= last - block * scores.shape[1] - (columns & 6), scores, -math.inf)
 
     @gluon.jit
     def softmax(self, scores: Any, peak: Any, row: Any, block: Any, MASK: gl.constexpr) -> Any:

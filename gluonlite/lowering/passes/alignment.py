@@ -77,6 +77,11 @@ def _sum(a: Runs, b: Runs, unit: int = 1, subtract: bool = False) -> Runs:
     return Runs(length, min(a.constant, b.constant), min(a.divisor_at(length, unit), b.divisor_at(length) * unit))
 
 
+def _unbroken(runs: Runs, bits: int) -> Runs:
+    """What is left of runs in an integer that may wrap around: those that are aligned and short."""
+    return runs.cut(min(runs.divisor, 1 << max(bits - 2, 0))) if runs.contiguous > 1 else runs
+
+
 def _same_side(counting: Runs, bound: Runs) -> int:
     """The length of runs that no multiple of `bound` falls strictly inside."""
     return min(counting.contiguous, counting.divisor, bound.constant, bound.divisor_at(1))
@@ -113,7 +118,8 @@ def _binary(op: Op, x: Facts, y: Facts, trusting: bool) -> Facts | None:
         return Facts(tuple(rule(a, b, *more) for a, b in zip(x.dims, y.dims)), nonnegative)
 
     if kind in (ops.addi, ops.subi):
-        return each(_sum, both and kind is ops.addi and not wraps, 1, kind is ops.subi)
+        total = each(_sum, both and kind is ops.addi and not wraps, 1, kind is ops.subi)
+        return Facts(tuple(_unbroken(runs, element.int_bitwidth) for runs in total.dims)) if wraps else total
     if kind in (ops.muli, ops.divsi, ops.divui) and right == 1:
         return x
     if kind is ops.muli:
@@ -199,11 +205,8 @@ def _converted(op: Op, x: Facts) -> Facts | None:
         return None
     if min(old.int_bitwidth, new.int_bitwidth) >= 32 and (op["signed"] or x.nonnegative):
         return x
-    # A run may wrap around, unless it is aligned and short.
-    longest = 1 << max(min(old.int_bitwidth, new.int_bitwidth) - 2, 0)
     widens = new.int_bitwidth > old.int_bitwidth and (x.nonnegative or not op["signed"])
-    dims = (runs.cut(min(runs.divisor, longest)) if runs.contiguous > 1 else runs for runs in x.dims)
-    return Facts(tuple(dims), widens)
+    return Facts(tuple(_unbroken(runs, min(old.int_bitwidth, new.int_bitwidth)) for runs in x.dims), widens)
 
 
 class _Analysis(dict[Value, Facts]):
