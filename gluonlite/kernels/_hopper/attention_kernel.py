@@ -167,8 +167,12 @@ class Consumer:
             rows = row + self.index * scores.shape[0] + gl.arange(0, scores.shape[0], gl.SliceLayout(1, layout))
             last = gl.minimum(last, rows)[:, None]
         columns = gl.arange(0, scores.shape[1], gl.SliceLayout(0, layout))[None, :]
-        # Two bits of a column come from the lane. Without them, each register is compared with a constant.
-        return gl.where(columns & ~6 <= last - block * scores.shape[1] - (columns & 6), scores, -math.inf)
+        last -= block * scores.shape[1]
+        # Two bits of a column come from the lane, and moving them over saves registers. In a loop, though, LLVM would
+        # then count with a value that differs by lane, which costs the whole kernel a sixth of its speed.
+        if not self.problem.tiling.long_diagonal:
+            columns, last = columns & ~6, last - (columns & 6)
+        return gl.where(columns <= last, scores, -math.inf)
 
     @gluon.jit
     def softmax(self, scores: Any, peak: Any, row: Any, block: Any, MASK: gl.constexpr) -> Any:
@@ -258,8 +262,11 @@ def _consume(self: Any, out: Any, lse: Any) -> None:
             batch, head, row, count = problem.locate(tile + 1)
             q = self.take_queries(tile + 1)
             total, weights, first_peak, _ = self.step(q, (pending, total, adds), lowest, turn, row, count - 1, True)
+            if tiling.long_diagonal:  # each order is the one in which the assembler finds enough registers
+                self.store(out, lse, tile, corner, total, peak, sums)
             first_sums, pending = _lane_sums(weights), self.operand(weights, total)
-            self.store(out, lse, tile, corner, total, peak, sums)
+            if not tiling.long_diagonal:
+                self.store(out, lse, tile, corner, total, peak, sums)
             sums, peak = first_sums, first_peak
             turn += 2
         else:
