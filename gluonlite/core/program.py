@@ -78,7 +78,6 @@ class Program:
 
     function: ir.Function
     """Unoptimised. `function.module` is the whole module."""
-    parameter_names: tuple[str, ...]
     target: Target
     options: Options
     total_warps: int

@@ -84,7 +84,6 @@ def lower(hardware: Hardware) -> Program:
     buffers = tuple(memory.buffers.values())
     return Program(
         function=function,
-        parameter_names=tuple(value.name for value in kernel.body.arguments),
         target=target,
         options=kernel.options,
         total_warps=hardware.total_warps,

@@ -37,7 +37,7 @@ class Kernel(ir.IRBuilder):
 
     def run(self):
         partitions, out = (Partition("kernel", range(4)),), np.zeros(256, np.int32)
-        program = Program(self.function, ("out",), TARGETS["sm_90a"], Options(), 4, 0, (), partitions, {})
+        program = Program(self.function, TARGETS["sm_90a"], Options(), 4, 0, (), partitions, {})
         simulator.run(program, INSTRUCTIONS, (1, 1, 1), [simulator.HostArray(out, "out")])
         return out
 

@@ -136,7 +136,7 @@ class Case:
         builder.ret_void()
         options, partitions = Options(self.warps, self.cluster), (Partition("kernel", range(self.warps)),)
         notes = {call: Note(HERE, self.name)}
-        return Program(function, names, TARGET, options, self.warps, self.shared_bytes, (), partitions, notes)
+        return Program(function, TARGET, options, self.warps, self.shared_bytes, (), partitions, notes)
 
     @cache  # noqa: B019 (cases last as long as the process)
     def cubin(self):
