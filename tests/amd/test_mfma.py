@@ -83,6 +83,13 @@ def test_any_width_and_tile(device, layout, width, shape):
 
 
 @pytest.mark.parametrize("device", ["gfx942"], indirect=True)
+def test_a_k_width_below_the_instructions_gives_the_same_product(device):
+    layout = AMDMFMALayout(3, [32, 32, 8], True, [2, 2])
+    kernels = [multiply(device, layout, width, (128, 128, 32), [np.float16]) for width in (2, 4)]
+    assert [count(kernel, "v_mfma_f32_32x32x8_f16") for kernel in kernels] == [16, 16]
+
+
+@pytest.mark.parametrize("device", ["gfx942"], indirect=True)
 @pytest.mark.parametrize(
     ("dtype", "depth", "width", "K"),
     [
