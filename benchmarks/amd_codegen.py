@@ -8,7 +8,6 @@ times its instructions and registers. This compares code, not time.
 
 import argparse
 import collections
-import importlib.util
 import itertools
 import re
 import sys
@@ -17,23 +16,15 @@ from pathlib import Path
 
 import numpy as np
 
-HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from benchmarks.sources import load_kernels
+
 VERSIONS = {"gfx942": 3, "gfx950": 4}
 # With `waves_per_eu` 0, Triton's LLVM keeps accumulators in the accumulation registers, and spends moves on them.
 CASES = [("gemm", 0), ("gemm", 2), ("attention", 0), ("attention", 2), ("softmax", 0)]
 MARGIN = 1.05
 _BYTES = {"byte": 1, "short": 2, "dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
-
-
-def load_kernels(package, folder):
-    source = (HERE / "amd_codegen_kernels.py").read_text(encoding="utf-8")
-    path = Path(folder, f"kernels_of_{package.partition('.')[0]}.py")
-    path.write_text(re.sub(r"(?m)^(import|from) gluonlite", rf"\1 {package}", source), encoding="utf-8")
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    sys.modules[path.stem] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def arguments_of(name, target):
@@ -123,8 +114,8 @@ def shortfalls(own, peer):
 def compare(folder):
     """For each kernel and target: our figures and Triton's. Sources and assembly are left in `folder`."""
     contenders = [
-        (ours, load_kernels("gluonlite", folder)),
-        (tritons, load_kernels("triton.experimental.gluon", folder)),
+        (ours, load_kernels("amd_codegen_kernels", "gluonlite", folder)),
+        (tritons, load_kernels("amd_codegen_kernels", "Gluon", folder)),
     ]
     for (name, waves), target in itertools.product(CASES, VERSIONS):
         figures = []

@@ -9,10 +9,8 @@ import argparse
 import compileall
 import ctypes
 import functools
-import importlib.util
 import itertools
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -22,21 +20,11 @@ from pathlib import Path
 from subprocess import PIPE
 
 import torch
+from sources import PACKAGES, load_kernels
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
-PACKAGES = {"gluonlite": "gluonlite", "Gluon": "triton.experimental.gluon"}
 BLOCKS = {"gemm": [[128, 64], [64, 256], [128, 256]], "attention": [[128, 128]] * 4}
-
-
-def load_kernels(contender, folder):
-    source = (HERE / "overhead_kernels.py").read_text(encoding="utf-8")
-    path = Path(folder, f"kernels_of_{contender}.py")
-    path.write_text(re.sub(r"(?m)^(import|from) gluonlite", rf"\1 {PACKAGES[contender]}", source), encoding="utf-8")
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    sys.modules[path.stem] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def bf16_layout(kernels):
@@ -79,7 +67,7 @@ def wait_for_turn():
 
 def time_compile(contender, folder, name, steps):
     """Seconds from source to cubin, in a process that has compiled one other, small kernel."""
-    kernels = load_kernels(contender, folder)
+    kernels = load_kernels("overhead_kernels", contender, folder)
     to_cubin(contender, kernels.add, *call_of(kernels, "add", "cpu"))
     call = call_of(kernels, name, "cpu", steps)
     wait_for_turn()
@@ -93,7 +81,7 @@ def time_start(contender, folder):
     torch.randn(8, device="cuda", dtype=torch.bfloat16).cpu()
     wait_for_turn()
     began = time.perf_counter()
-    kernels = load_kernels(contender, folder)
+    kernels = load_kernels("overhead_kernels", contender, folder)
     (a, b, c, stages), num_warps = call_of(kernels, "gemm", "cuda")
     kernels.gemm[(4, 2)](a, b, c, stages, num_warps=num_warps)
     torch.cuda.synchronize()
@@ -177,7 +165,7 @@ def host_us(runs, turns=21, calls=500):
 
 def launch():
     with tempfile.TemporaryDirectory() as folder:
-        kernels = {contender: load_kernels(contender, folder) for contender in PACKAGES}
+        kernels = {contender: load_kernels("overhead_kernels", contender, folder) for contender in PACKAGES}
         cases = {contender: launches(module) for contender, module in kernels.items()}
         for what in cases["gluonlite"]:
             report(what, host_us({contender: cases[contender][what] for contender in PACKAGES}), "µs")
