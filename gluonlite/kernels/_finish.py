@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
-from gluonlite.kernels._operands import has_aligned_rows, padded, reads_along_k, transposed, with_aligned_rows
+from gluonlite.kernels._operands import (
+    has_aligned_rows,
+    has_whole_rows,
+    padded,
+    reads_along_k,
+    transposed,
+    with_aligned_rows,
+)
 from gluonlite.language.nvidia import hopper
 
 _ROWS, _COLUMNS = 16, 64
@@ -111,7 +118,7 @@ def in_whole_vectors(view: ArrayView, target: Any) -> tuple[ArrayView, bool]:
     """
     along_k = reads_along_k(view)
     view = view if along_k else transposed(view)
-    if has_aligned_rows(view) and view.shape[2] * view.dtype.itemsize % 16 == 0:
+    if has_whole_rows(view):
         return view, along_k
     copy = with_aligned_rows(view.shape, view.dtype, view)
     if padded(copy).shape != view.shape:

@@ -67,6 +67,11 @@ def has_aligned_rows(view: ArrayView) -> bool:
     return view.address % 16 == 0 and _geometry(view.shape, view.strides, view.dtype.itemsize)[0]
 
 
+def has_whole_rows(view: ArrayView) -> bool:
+    """Whether rows are aligned and also end on a multiple of 16 bytes. Otherwise a TMA store writes past their ends."""
+    return has_aligned_rows(view) and view.shape[2] * view.dtype.itemsize % 16 == 0
+
+
 def reads_along_k(view: ArrayView) -> bool:
     """Whether to read a batch of [outer, K] matrices by rows. MMAs can read 16-bit tiles either way round."""
     return view.dtype.itemsize == 1 or has_aligned_rows(view) or abs(view.strides[1]) > abs(view.strides[2])

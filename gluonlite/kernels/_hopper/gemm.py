@@ -12,13 +12,15 @@ from gluonlite.kernels._hopper import gemm_kernel, gemm_tiling
 from gluonlite.kernels._hopper.gemm_schedule import plan_for, relay_for
 from gluonlite.kernels._hopper.gemm_tiling import STEP_BYTES, Tiling
 from gluonlite.kernels._hopper.tiles import describe
-from gluonlite.kernels._operands import has_aligned_rows, padded, reads_along_k, transposed, with_aligned_rows
+from gluonlite.kernels._operands import (
+    has_aligned_rows,
+    has_whole_rows,
+    padded,
+    reads_along_k,
+    transposed,
+    with_aligned_rows,
+)
 from gluonlite.kernels._repeats import Launch, unowned
-
-
-def _writable(out: ArrayView) -> bool:
-    """TMA stores whole 16 bytes, even past the end of a row."""
-    return has_aligned_rows(out) and out.shape[2] * out.dtype.itemsize % 16 == 0
 
 
 def _steps(a: ArrayView) -> int:
@@ -38,7 +40,7 @@ def _choose(a: ArrayView, b: ArrayView, out: ArrayView, fast_accum: bool, device
 def _bound(
     a: ArrayView, b: ArrayView, out: ArrayView, shape: tuple[int, ...], finish: Finish, tiling: Tiling, device: Any
 ) -> Launch:
-    """The launch for a product of this `shape`. `a` and `b` are [outer, K], and `out` is writable."""
+    """The launch for a product of this `shape`. `a` and `b` are [outer, K], and `out` has whole rows."""
     along_k, depth, maps = (reads_along_k(a), reads_along_k(b)), STEP_BYTES // a.dtype.itemsize, []
     for view, by_rows, outer, split in zip((a, b), along_k, (tiling.rows, tiling.columns), ((1, 0), (0, 0))):
         way = 1 if by_rows else -1
@@ -60,7 +62,7 @@ def bind(a: ArrayView, b: ArrayView, out: ArrayView, finish: Finish, fast_accum:
     """`multiply` as one launch that can be made again, if it needs no copy and no second kernel."""
     tiling, operands = _choose(a, b, out, fast_accum, device), (unowned(a), unowned(transposed(b)))
     in_place = all(has_aligned_rows(view if reads_along_k(view) else transposed(view)) for view in operands)
-    if in_place and tiling.parts == 1 and _writable(out):
+    if in_place and tiling.parts == 1 and has_whole_rows(out):
         return _bound(*operands, unowned(out), out.shape, finish, tiling, device)
     return None
 
@@ -76,7 +78,7 @@ def multiply(
 ) -> Any:
     """`out = finish(a @ b)`, all with a batch dimension. Returns the compiled kernel."""
     tiling = tiling or _choose(a, b, out, fast_accum, device)
-    if tiling.parts == 1 and _writable(out):
+    if tiling.parts == 1 and has_whole_rows(out):
         return _bound(a, transposed(b), out, out.shape, finish, tiling, device)(a)
     split = tiling.parts > 1
     parts = with_aligned_rows((out.shape[0] * tiling.parts, *out.shape[1:]), gl.float32 if split else out.dtype, a)
