@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from gluonlite.core.errors import LayoutError
@@ -54,13 +55,9 @@ class Layout(metaclass=Remembered):
         except LayoutError:  # Too large to draw, or a placeholder: Jupyter then shows the `repr`.
             return None
 
+    @abstractmethod
     def _linear(self, shape: Shape) -> LinearLayout:
-        split = cluster_split(self.cga_layout, shape)
-        return self._in_block(tuple(extent // pieces for extent, pieces in zip(shape, split.shape))) * split
-
-    def _in_block(self, shape: Shape) -> LinearLayout:
-        """The layout of one block's piece. A subclass defines either this or `_linear`."""
-        raise NotImplementedError
+        """The bases for a shape of the right rank, whose extents are powers of two."""
 
     def _settled(self) -> Layout:
         """This layout; or, if it is a deep copy that may have been edited, a checked and immutable one."""
@@ -96,6 +93,16 @@ def _to_linear(layout: Layout, shape: Shape) -> LinearLayout:
             fix=f"use a layout of rank {len(shape)}" + (", such as a SliceLayout of this one" if sliceable else ""),
         )
     return layout._linear(arguments.rounded(shape))
+
+
+def per_block(piece: Callable[[Any, Shape], LinearLayout]) -> Callable[..., LinearLayout]:
+    """Makes a `_linear` that lays out one block's piece serve the whole tile, which `cga_layout` splits."""
+
+    def whole(layout: Layout, shape: Shape) -> LinearLayout:
+        split = cluster_split(layout.cga_layout, shape)
+        return piece(layout, tuple(extent // pieces for extent, pieces in zip(shape, split.shape))) * split
+
+    return whole
 
 
 def explicit(shape: Shape | None, **fields: Items[Items[int]]) -> LinearLayout:

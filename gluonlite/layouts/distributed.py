@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gluonlite.core.errors import LayoutError
 from gluonlite.layouts import arguments
 from gluonlite.layouts.arguments import Items, Shape
-from gluonlite.layouts.base import DistributedLayout, Layout, explicit
+from gluonlite.layouts.base import DistributedLayout, Layout, explicit, per_block
 from gluonlite.layouts.linear import LinearLayout
 from gluonlite.layouts.tiling import Tile, backwards, checked_cluster
 
@@ -45,7 +45,8 @@ class BlockedLayout(DistributedLayout):
         """The number of dimensions."""
         return len(self.size_per_thread)
 
-    def _in_block(self, shape: Shape) -> LinearLayout:
+    @per_block
+    def _linear(self, shape: Shape) -> LinearLayout:
         tile = Tile(self.rank).spread("register", self.size_per_thread, self.order)
         tile.spread("lane", self.threads_per_warp, self.order).spread("warp", self.warps_per_cta, self.order)
         return tile.cover("register", shape, self.order).fit(shape)
@@ -136,15 +137,21 @@ class _Placeholder(DistributedLayout):
     @property
     def rank(self) -> int:
         """Raises `LayoutError`: a placeholder fits any rank."""
-        raise LayoutError(
-            f"{self} has no rank or bases until the compiler resolves it",
-            fix="use a concrete layout here, such as a BlockedLayout",
-        )
+        raise self._unresolved()
 
     @property
     def cga_layout(self) -> Sequence[Sequence[int]]:
         """Empty until the layout is chosen."""
         return Items()
+
+    def _linear(self, shape: Shape) -> LinearLayout:
+        raise self._unresolved()
+
+    def _unresolved(self) -> LayoutError:
+        return LayoutError(
+            f"{self} has no rank or bases until the compiler resolves it",
+            fix="use a concrete layout here, such as a BlockedLayout",
+        )
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from gluonlite.layouts import arguments
 from gluonlite.layouts.arguments import Items, Shape
-from gluonlite.layouts.base import DistributedLayout
+from gluonlite.layouts.base import DistributedLayout, per_block
 from gluonlite.layouts.distributed import BlockedLayout
 from gluonlite.layouts.linear import LinearLayout
 from gluonlite.layouts.tiling import Tile, backwards, checked_cluster
@@ -66,7 +66,8 @@ class NVMMADistributedLayout(DistributedLayout):
         # The four warps of a warpgroup stack along M.
         return backwards(self.rank) if self.version[0] == 2 else range(self.rank)
 
-    def _in_block(self, shape: Shape) -> LinearLayout:
+    @per_block
+    def _linear(self, shape: Shape) -> LinearLayout:
         m, n = self.rank - 2, self.rank - 1
         tile = Tile(self.rank).grow("register", n, 2).grow("lane", n, 4).grow("lane", m, 8).grow("register", m, 2)
         tile.grow("register", n, 1 if self.version[0] == 2 else self.instr_shape[1] // 8)
@@ -121,7 +122,8 @@ class AMDMFMALayout(DistributedLayout):
         """Checks the fields, as the constructor has."""
         self.__post_init__()
 
-    def _in_block(self, shape: Shape) -> LinearLayout:
+    @per_block
+    def _linear(self, shape: Shape) -> LinearLayout:
         m, n = self.rank - 2, self.rank - 1
         extents = {m: self.instr_shape[0], n: self.instr_shape[1]}
         down, across = (n, m) if self.transposed else (m, n)
@@ -173,7 +175,8 @@ class DotOperandLayout(DistributedLayout):
         k = self.rank - 1 - self.operand_index
         return Items(Items(0 if dim == k else i for dim, i in enumerate(basis)) for basis in self.parent.cga_layout)
 
-    def _in_block(self, shape: Shape) -> LinearLayout:
+    @per_block
+    def _linear(self, shape: Shape) -> LinearLayout:
         parent, rank = self.parent, self.rank
         k, other = rank - 1 - self.operand_index, rank - 2 + self.operand_index
         tile, order = Tile(rank), [k, other, *backwards(rank - 2)]

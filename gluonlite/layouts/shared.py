@@ -12,7 +12,7 @@ from gluonlite.core import dtypes
 from gluonlite.core.errors import LayoutError
 from gluonlite.layouts import arguments, gf2
 from gluonlite.layouts.arguments import Items, Shape, log2
-from gluonlite.layouts.base import SharedLayout, explicit
+from gluonlite.layouts.base import SharedLayout, explicit, per_block
 from gluonlite.layouts.linear import LinearLayout, unflatten
 from gluonlite.layouts.memo import remembered
 from gluonlite.layouts.tiling import Tile, backwards, checked_cluster, cluster_split
@@ -48,7 +48,8 @@ class SwizzledSharedLayout(SharedLayout):
         """The number of dimensions."""
         return len(self.order)
 
-    def _in_block(self, shape: Shape) -> LinearLayout:
+    @per_block
+    def _linear(self, shape: Shape) -> LinearLayout:
         tile = Tile(self.rank, ["offset"]).cover("offset", shape, self.order)
         if self.rank > 1:
             column, row = self.order[:2]
@@ -131,7 +132,8 @@ class NVMMASharedLayout(SharedLayout):
     def _alignment(self) -> int:
         return max(128, _SWIZZLE_ROWS * self.swizzle_byte_width)
 
-    def _in_block(self, shape: Shape) -> LinearLayout:
+    @per_block
+    def _linear(self, shape: Shape) -> LinearLayout:
         box = [min(extent, _TMA_BOX) for extent in shape]
         tile = Tile(self.rank, ["offset"])
         if self.swizzle_byte_width:
