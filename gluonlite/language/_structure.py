@@ -7,6 +7,7 @@ value. Control flow and `warp_specialize` pass the leaves and rebuild the tree o
 from __future__ import annotations
 
 import copy
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self
 
@@ -31,9 +32,9 @@ class Leaf(base_value):
         self.dtype = type.scalar
 
     @property
+    @abstractmethod
     def type(self) -> Any:
         """The value's type."""
-        raise NotImplementedError
 
     def __repr__(self) -> str:
         return str(self.type)

@@ -6,6 +6,7 @@ conflicts with one of them.
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -82,11 +83,11 @@ class _Guards(Forward):
         self.guarded: set[Op] = set()
         self._loops: dict[tuple[Op, State], tuple[State, set[Op]]] = {}
 
-    def needs_guard(self, op: Op, state: State) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def needs_guard(self, op: Op, state: State) -> bool: ...
 
-    def after(self, op: Op, state: State) -> State:
-        raise NotImplementedError
+    @abstractmethod
+    def after(self, op: Op, state: State) -> State: ...
 
     def step(self, op: Op, state: State) -> State:
         if not op.effects and op not in self.memory.scratch:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,11 +13,11 @@ NOTHING: State = frozenset()
 LOOPS = (ops.for_, ops.while_)
 
 
-class Forward:
+class Forward(ABC):
     """Subclasses say in `step` what an op does to the state. A loop is rerun until its entry state stops growing."""
 
-    def step(self, op: Op, state: State) -> State:
-        raise NotImplementedError
+    @abstractmethod
+    def step(self, op: Op, state: State) -> State: ...
 
     def run(self, block: Block, state: State = NOTHING) -> State:
         for op in block.ops:
