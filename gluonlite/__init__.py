@@ -28,8 +28,10 @@ from gluonlite.language._constexpr import cdiv, constexpr_function, next_power_o
 from gluonlite.runtime.autotuner import Config, autotune, heuristics
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import device_info
-from gluonlite.runtime.jit import GluonJITFunction, JITFunction, jit, record_launches
-from gluonlite.runtime.memory import DeviceArray, empty, reinterpret, set_allocator, to_device, to_host
+from gluonlite.runtime.jit import GluonJITFunction, JITFunction, jit
+from gluonlite.runtime.memory import DeviceArray, empty, reinterpret, to_device, to_host
+from gluonlite.runtime.plan import record_launches
+from gluonlite.runtime.scratch import set_allocator
 
 if TYPE_CHECKING:
     from gluonlite import amd, kernels, nvidia, simulator

@@ -121,7 +121,7 @@ class Readers(dict[type, Reader]):
         self._declared = parameter.type
         self._by_value = by_value
         self._divisor = DIVISOR if by_value and by_alignment else 1
-        self.tensors: dict[Any, dict[int, dict[int, Kind]]] = {}
+        self._tensors: dict[Any, dict[int, dict[int, Kind]]] = {}
         """The kinds of the torch tensors seen, by dtype, GPU and address modulo 16. That beats hashing a tuple."""
         self._pointers: dict[tuple[str, Place, StreamSource | None, bool], Kind] = {}
 
@@ -170,11 +170,11 @@ class Readers(dict[type, Reader]):
 
     def _read_tensor(self, tensor: Any, values: list[Any]) -> Kind:
         try:
-            kind = self.tensors[tensor.dtype][tensor.get_device()][(address := tensor.data_ptr()) & DIVISOR - 1]
+            kind = self._tensors[tensor.dtype][tensor.get_device()][(address := tensor.data_ptr()) & DIVISOR - 1]
         except KeyError:
             kind = self._read_array(tensor, values)
             if tensor.is_cuda:
-                by_gpu = self.tensors.setdefault(tensor.dtype, {})
+                by_gpu = self._tensors.setdefault(tensor.dtype, {})
                 by_gpu.setdefault(tensor.get_device(), {})[tensor.data_ptr() & DIVISOR - 1] = kind
             return kind
         values.append(address)

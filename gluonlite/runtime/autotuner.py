@@ -18,7 +18,8 @@ from gluonlite.runtime.arguments import constant_kind
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import Gpu
 from gluonlite.runtime.fingerprint import Fingerprint, compiler_version
-from gluonlite.runtime.jit import WARMUP, GluonJITFunction, Launchable
+from gluonlite.runtime.jit import GluonJITFunction, Launchable
+from gluonlite.runtime.plan import WARMUP
 
 
 @dataclass(eq=False)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import sys
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from gluonlite.core.errors import Error, LaunchError
 from gluonlite.core.function import JitFunction
 from gluonlite.runtime import options
-from gluonlite.runtime.arguments import DIVISOR, Kind, Readers
+from gluonlite.runtime.arguments import Kind, Readers
+from gluonlite.runtime.shortcuts import Shortcut
 
 _Parameter = inspect.Parameter
 
@@ -20,18 +20,14 @@ _Parameter = inspect.Parameter
 _ENTRY = """
 def entry(grid, {positional} /, *rest, {num_warps} **keywords):
     {by_keyword}
+    {surplus}
+    {shortcuts}
     arguments, values = ({arguments}), []
     try:
         kinds = ({kinds})
     except Exception:
         kinds, values = read_slowly(arguments)
-    {surplus}
     return launch(grid, arguments, kinds, values, num_warps, keywords)
-"""
-# The commonest argument, a torch tensor of a kind already seen, is read without a call.
-_READ = """
-    (values.append(at := {name}.data_ptr()) or tensors_{name}[{name}.dtype][{name}.get_device()][at & {mask}])
-    if type({name}) is Tensor else read_{name}[type({name})]({name}, values),
 """
 
 
@@ -44,6 +40,11 @@ class Binder:
 
     def __init__(self, function: JitFunction, unspecialized: Container[str], unaligned: Container[str]) -> None:
         self._name, self._parameters = function.name, function.signature.parameters
+        self.variables = [
+            "rest" if parameter.kind is _Parameter.VAR_POSITIONAL else f"argument{number}"
+            for number, parameter in enumerate(self._parameters.values())
+        ]
+        """What the entry function calls each parameter."""
         self._readers, self.defaults = {}, {}
         for parameter in function.parameters:
             name = parameter.name
@@ -56,9 +57,9 @@ class Binder:
             self._readers[name] = Readers(parameter, by_value=by_value, by_alignment=by_alignment)
             self._readers[name][_Missing] = self._refuse_missing
 
-    def entry(self, launch: Callable[..., Any]) -> Callable[..., Any]:
-        """A function of the grid and the user's arguments. It calls `launch` with the grid, each parameter's argument,
-        the kind of each, the values to pass, `num_warps`, and the keywords that are left."""
+    def entry(self, launch: Callable[..., Any], shortcuts: Sequence[Shortcut] = ()) -> Callable[..., Any]:
+        """A function of the grid and the user's arguments. Unless a shortcut takes them, it calls `launch` with the
+        grid, each parameter's argument, the kind of each, the values to pass, `num_warps`, and the other keywords."""
         missing = _Missing()
         scope: dict[str, Any] = {
             "launch": launch,
@@ -66,22 +67,17 @@ class Binder:
             "refuse_surplus": self._refuse_surplus,
             "missing": missing,
             "num_warps": None,  # For when a parameter of the kernel takes that keyword.
-            "Tensor": getattr(sys.modules.get("torch"), "Tensor", None),
         }
-        positional, by_keyword, variables = [], [], []
-        for number, (name, parameter) in enumerate(self._parameters.items()):
+        for shortcut in shortcuts:
+            scope |= shortcut.scope
+        positional, by_keyword = [], []
+        for variable, (name, parameter) in zip(self.variables, self._parameters.items()):
             if parameter.kind is _Parameter.VAR_KEYWORD:
                 raise LaunchError(
                     f"`{self._name}` takes **keywords, so it cannot be launched", fix="name its parameters"
                 )
-            variable = "rest" if parameter.kind is _Parameter.VAR_POSITIONAL else f"argument{number}"
-            variables.append(variable)
-            scope |= {
-                f"read_{variable}": self._readers[name],
-                f"tensors_{variable}": self._readers[name].tensors,
-                f"default{number}": self.defaults.get(name, missing),
-            }
-            assignment = f"{variable} = keywords.pop({name!r}, default{number})"
+            scope |= {f"read_{variable}": self._readers[name], f"default_{variable}": self.defaults.get(name, missing)}
+            assignment = f"{variable} = keywords.pop({name!r}, default_{variable})"
             if parameter.kind is _Parameter.KEYWORD_ONLY:
                 by_keyword.append(assignment)
             elif variable != "rest":
@@ -91,9 +87,10 @@ class Binder:
             positional="".join(positional),
             num_warps="" if "num_warps" in self._parameters else "num_warps=None,",
             by_keyword="\n    ".join(by_keyword),
-            arguments="".join(f"{variable}, " for variable in variables),
-            kinds="".join(_READ.format(name=variable, mask=DIVISOR - 1) for variable in variables),
-            surplus="" if "rest" in variables else "if rest: refuse_surplus(rest)",
+            surplus="" if "rest" in self.variables else "if rest: refuse_surplus(rest)",
+            shortcuts="".join(shortcut.source for shortcut in shortcuts),
+            arguments="".join(f"{variable}, " for variable in self.variables),
+            kinds="".join(f"read_{variable}[type({variable})]({variable}, values), " for variable in self.variables),
         )
         # Code that claims to be in this file is passed over when errors look for the user's line.
         exec(compile(source, f"{__file__} ({self._name})", "exec"), scope)

@@ -1,58 +1,41 @@
 """`@jit`, and the path from `kernel[grid](...)` to the driver.
 
 A launch reads each argument into a `Kind`, and looks up the plan for those kinds and options. Only when there is no
-plan, or something that the kernel reads has been rebound, does it do more than pack the values and go.
+plan, or something that the kernel reads has been rebound, does it do more than pack the values and go. A plan that is
+used often gets a shortcut, which skips the looking up.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, overload
 
 from gluonlite.core import arrays
-from gluonlite.core.arrays import Place, StreamSource
-from gluonlite.core.backend import Launcher
+from gluonlite.core.arrays import Place
 from gluonlite.core.errors import LaunchError
 from gluonlite.core.function import JitFunction
 from gluonlite.core.location import Location
 from gluonlite.core.signature import Argument, Constant
 from gluonlite.core.target import Options, Target
 from gluonlite.language._constexpr import constexpr_function
-from gluonlite.runtime import cache, compiled, devices, memory, streams
+from gluonlite.runtime import cache, compiled, devices, shortcuts, streams
 from gluonlite.runtime import options as launch_options
 from gluonlite.runtime.arguments import Kind, parameters_of
 from gluonlite.runtime.binding import Binder
 from gluonlite.runtime.compiled import CompiledKernel
-from gluonlite.runtime.devices import Gpu
 from gluonlite.runtime.driver import compiling_for
 from gluonlite.runtime.fingerprint import Fingerprint, Watch
+from gluonlite.runtime.plan import WARMUP, Plan
 
 __all__ = ["GluonJITFunction", "JITFunction", "MockTensor", "constexpr_function", "jit"]
 
 Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 
-WARMUP: Any = object()
-"""The grid of a launch that only compiles."""
-
-_records: dict[int, list[CompiledKernel]] = {}
-
-
-@dataclass(slots=True)
-class Plan:
-    """All that launches with the same kinds of argument and the same options have in common."""
-
-    kernel: CompiledKernel
-    gpu: Gpu | None
-    watches: list[Watch]
-    stream: StreamSource
-    max_grid: tuple[int, int, int]
-    scratch_bytes: int
-    """For each cluster."""
-    launch: Launcher | None = None
+_OFTEN = 64
+"""A plan gets its shortcut at this launch. Writing one takes about as long as a few hundred of them save."""
+_MOST_SHORTCUTS = 4
 
 
 class Launchable:
@@ -99,6 +82,7 @@ class GluonJITFunction(JitFunction, Launchable):
         self._unaligned = self._named(do_not_specialize_on_alignment or ())
         self._version, self._debug, self._symbol = version, debug, repr
         self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._shortcuts: list[shortcuts.Shortcut] = []
         self._kernels: dict[str, CompiledKernel] = {}
 
     def _named(self, parameters: Iterable[int | str]) -> set[str]:
@@ -147,23 +131,15 @@ class GluonJITFunction(JitFunction, Launchable):
             plan = self._plans[key] = self._plan(kinds, given, grid is WARMUP)
         if grid is WARMUP:
             return plan.kernel
-        launch = plan.launch or self._load(plan, kinds)
-        if callable(grid):
-            grid = grid(dict(zip(self.arg_names, arguments)))
-        if type(grid) is tuple and len(grid) == 1 and type(x := grid[0]) is int and 0 < x <= plan.max_grid[0]:
-            y = z = 1
-        else:
-            x, y, z = launch_options.extents(grid, plan.max_grid)
-            if not (x and y and z):
-                return plan.kernel
-        stream = plan.stream() if stream is None else streams.handle_of(stream)
-        if plan.scratch_bytes and plan.gpu:
-            scratch = memory.scratch(plan.scratch_bytes * x * y * z, stream, plan.gpu, _first_array(arguments))
-            values.append(scratch.address)
-        launch(x, y, z, stream, values)
-        if _records:
-            for record in tuple(_records.values()):
-                record.append(plan.kernel)
+        if plan.launcher is None:
+            self._refuse_stand_ins(kinds)  # The plan may be one that `warmup` made.
+        plan.launch(grid, arguments, values, stream)
+        plan.launches += 1
+        if plan.launches == _OFTEN:
+            examples = zip(self._binder.variables, arguments, kinds)
+            shortcut = shortcuts.write(plan, grid, examples, {"num_warps": num_warps, "keywords": options})
+            self._shortcuts = [shortcut, *self._shortcuts][:_MOST_SHORTCUTS]
+            self._launch = self._binder.entry(self._launch_bound, self._shortcuts)
         return plan.kernel
 
     def _plan(self, kinds: tuple[Kind, ...], given: dict[str, Any], warmup: bool) -> Plan:
@@ -176,7 +152,7 @@ class GluonJITFunction(JitFunction, Launchable):
         signature = {name: kind.argument for name, kind in zip(self.arg_names, kinds)}
         # The simulator needs the compiler's own objects, so the disk has nothing to offer it.
         kernel, watches = self._specialize(signature, given, target, use_disk=bool(gpu or warmup))
-        kernel._launch = functools.partial(self._launch, **given)
+        kernel._launch = functools.partial(self._launch_again, given)
         if gpu and place and target.name in gpu.device.chips:
             kernel._meant_for = gpu
         deciders = [devices.default_target_name] if gpu is None else [] if place else [gpu.driver.current_device]
@@ -187,8 +163,11 @@ class GluonJITFunction(JitFunction, Launchable):
             watches + [(read, read()) for read in deciders],
             streams.source_for(gpu, [source for kind in kinds for source in kind.streams]),
             (most_x // kernel.metadata.num_ctas, most_y, most_z),
-            kernel.metadata.global_scratch_size * kernel.metadata.num_ctas,
+            self.arg_names,
         )
+
+    def _launch_again(self, options: dict[str, Any], /, *args: Any, **kwargs: Any) -> CompiledKernel:
+        return self._launch(*args, **options | kwargs)
 
     def _refuse_stand_ins(self, kinds: tuple[Kind, ...]) -> None:
         for name, kind in zip(self.arg_names, kinds):
@@ -197,11 +176,6 @@ class GluonJITFunction(JitFunction, Launchable):
                     f"argument `{name}` of `{self.name}` is a dtype, which stands for an array only in `warmup`",
                     fix="pass an array, or annotate the parameter with gl.constexpr",
                 )
-
-    def _load(self, plan: Plan, kinds: tuple[Kind, ...]) -> Launcher:
-        self._refuse_stand_ins(kinds)  # The plan may be one that `warmup` made.
-        plan.launch = plan.kernel._launcher(plan.gpu) if plan.gpu else plan.kernel._simulate
-        return plan.launch
 
     def _common_place(self, kinds: tuple[Kind, ...]) -> Place | None:
         found = [(name, place) for name, kind in zip(self.arg_names, kinds) for place in kind.places]
@@ -218,7 +192,7 @@ class GluonJITFunction(JitFunction, Launchable):
         self, signature: Mapping[str, Argument], given: Mapping[str, Any], target: Target, use_disk: bool
     ) -> tuple[CompiledKernel, list[Watch]]:
         """The kernel for a signature and options, and what to watch to know that it is still the right one."""
-        constants = {name: item.value for name, item in signature.items() if isinstance(item, Constant)}
+        constants = _constants(signature)
         shared = {name: constants[name] for name in launch_options.SHARED_WITH_PARAMETERS if name in constants}
         options = launch_options.parse({"debug": self._debug, **given, **shared}, target)
         fingerprint = Fingerprint(self, tuple(signature.values()), self._version, self._symbol)
@@ -242,35 +216,20 @@ class GluonJITFunction(JitFunction, Launchable):
         finally:
             compiling_for.reset(token)
         if self._symbol is not None:
-            constants = {name: item.value for name, item in signature.items() if isinstance(item, Constant)}
-            kernel.name = self._symbol(types.SimpleNamespace(constants=constants))
+            kernel.name = self._symbol(types.SimpleNamespace(constants=_constants(signature)))
         return lowering.prepare(kernel)
 
 
 JITFunction = GluonJITFunction
 
 
+def _constants(signature: Mapping[str, Argument]) -> dict[str, Any]:
+    return {name: item.value for name, item in signature.items() if isinstance(item, Constant)}
+
+
 def MockTensor(dtype: Any, shape: Sequence[int] | None = None) -> Any:
     """Stands for an aligned array in `warmup`, as the dtype itself does."""
     return arrays.element_type(dtype)
-
-
-def _first_array(arguments: tuple[Any, ...]) -> arrays.ArrayView | None:
-    return next((arrays.view(argument) for argument in arguments if arrays.is_array(argument)), None)
-
-
-@contextlib.contextmanager
-def record_launches() -> Iterator[list[CompiledKernel]]:
-    """Gives a list that gains the compiled kernel of every launch inside the `with`, from any thread.
-
-    This is how to see the code behind a function such as `kernels.matmul`.
-    """
-    record: list[CompiledKernel] = []
-    _records[id(record)] = record
-    try:
-        yield record
-    finally:
-        del _records[id(record)]
 
 
 @overload

@@ -1,4 +1,4 @@
-"""Just enough of a GPU array to use kernels without a framework, and helpers that work on anyone's arrays."""
+"""Just enough of a GPU array to use kernels without a framework, and copying or resetting anyone's arrays."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from gluonlite.core import arrays, dlpack, dtypes
+from gluonlite.core import arrays, dlpack
 from gluonlite.core.arrays import HOST, ArrayView
 from gluonlite.core.errors import LaunchError
 from gluonlite.runtime import devices
@@ -18,11 +18,6 @@ from gluonlite.runtime.devices import Gpu
 
 if TYPE_CHECKING:
     import numpy as np
-
-Allocator = Callable[[int, int, int | None], Any]
-
-_SCRATCH_ALIGNMENT_BYTES = 128
-_allocator: Allocator | None = None
 
 
 class _Allocation:
@@ -176,32 +171,3 @@ def zeroer(array: Any, gpu: Gpu) -> Callable[[], None]:
     arrays.elements_in(view, flat)[...] = 0
     _copy_and_wait(gpu, arrays.span(view).start, flat.ctypes.data, flat.size)
     return restorer(view, gpu)
-
-
-def set_allocator(allocator: Allocator | None) -> None:
-    """Choose how launches get global scratch memory, which descriptors made inside a kernel need.
-
-    `allocator(size, alignment, stream)` returns a GPU array of `size` bytes. With None, the default, the memory comes
-    from the framework of the launch's arrays. The choice holds for every thread.
-    """
-    global _allocator
-    _allocator = allocator
-
-
-def scratch(size_bytes: int, stream: int, gpu: Gpu, like: ArrayView | None) -> ArrayView:
-    """Global scratch memory for one launch."""
-    if _allocator is not None:
-        memory = arrays.view(_allocator(size_bytes, _SCRATCH_ALIGNMENT_BYTES, stream))
-    else:
-        # A framework reuses freed memory in the order of its own stream, so only that stream may borrow it.
-        borrowed = like is not None and like.stream is not None and like.stream() == stream
-        model = like if borrowed else ArrayView(0, dtypes.uint8, (), (), gpu.place, None)
-        memory = arrays.view(empty(size_bytes, dtypes.uint8, like=model))
-    place, size = devices.place_of(memory), len(arrays.span(memory))
-    if place != gpu.place or size < size_bytes or memory.address % _SCRATCH_ALIGNMENT_BYTES:
-        raise LaunchError(
-            "the allocator returned unsuitable memory",
-            cause=f"it gave {size} bytes at {memory.address:#x} on {place}",
-            fix=f"return at least {size_bytes} bytes on {gpu.place}, aligned to {_SCRATCH_ALIGNMENT_BYTES}",
-        )
-    return memory

@@ -1,4 +1,4 @@
-"""Checks the options and the grid of a launch."""
+"""Checks the options of a launch."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ SHARED_WITH_PARAMETERS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "wav
 """A parameter with one of these names is a constexpr, and is the option too. Any other name hides its option."""
 
 _FIELDS = {field.name: field for field in dataclasses.fields(Options)}
-_PADDING = {0: (0, 1, 1), 1: (1, 1), 2: (1,)}
 # Hints to passes that Triton has and we do not.
 _IGNORED = ("num_stages", "matrix_instr_nonkdim", "kpack", "schedule_hint", "sanitize_overflow", "enable_reflect_ftz")
 _NAMES = (*_FIELDS, "target", "stream", *_IGNORED)
@@ -66,21 +65,3 @@ def parse(given: Mapping[str, Any], target: Target) -> Options:
             f"num_ctas={options.num_ctas} is too many for {target.name}", fix=f"use at most {target.max_ctas}"
         )
     return options
-
-
-def extents(grid: Any, limits: tuple[int, int, int]) -> tuple[int, int, int]:
-    """The grid's three extents. An empty grid has a zero among them."""
-    try:
-        x, y, z = map(operator.index, (*grid, *_PADDING.get(len(grid), ())))
-    except (TypeError, ValueError):
-        raise LaunchError(
-            f"the grid is {grid!r}",
-            fix="pass a tuple of up to three extents, as integers, or a function that returns one",
-        ) from None
-    if not (0 <= x <= limits[0] and 0 <= y <= limits[1] and 0 <= z <= limits[2]):
-        raise LaunchError(
-            f"the grid {(x, y, z)} is out of range",
-            cause=f"its extents must be from 0 to {limits}",
-            fix="fold the large dimension into the first axis, or loop over it in the kernel",
-        )
-    return x, y, z
