@@ -23,7 +23,9 @@ def between_floats(
     code = hardware.code
     if old == new:
         return values
-    if (direct := hardware.convert_floats(values, old, new, rounding)) is not None:
+    # LLVM folds its own instruction on a constant, such as the `other` of a load, but not the hardware's.
+    folds = rounding == "rtne" and not new.is_fp8() and all(isinstance(value, ir.Constant) for value in values)
+    if not folds and (direct := hardware.convert_floats(values, old, new, rounding)) is not None:
         return direct
     if old.is_fp8():
         for between in (float16, float32):

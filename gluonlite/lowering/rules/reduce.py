@@ -3,6 +3,8 @@
 The elements to combine are those whose numbers differ by a vector along the axis. Those vectors get a basis that
 registers span as far as they can, then lanes, then warps. A basis vector that needs several lane bits, or lanes and
 registers together, is still one shuffle, so interleaved and XOR-mixed layouts need no special case.
+
+Scratch takes one barrier, after which every warp combines all the warps' parts for itself.
 """
 
 from __future__ import annotations
@@ -21,11 +23,15 @@ from gluonlite.lowering.emitter import Emitter, Registers, axis_units, linear_of
 from gluonlite.lowering.hardware import Hardware
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
-from gluonlite.lowering.shared_tile import SharedTile
+from gluonlite.lowering.staging import stage, staging_for
 
 Partial = Sequence[ir.Value]
 """One value for each input of the reduction."""
 
+_PARTS_IN_A_THREAD = 4
+"""What one load brings. A warp's lanes share out any more, and shuffle again."""
+_FUSED_CHAIN = 16
+"""The most products that are summed one after another. All but the first are then fused with their additions."""
 _EXTREMA = {ops.minnumf, ops.maxnumf, ops.minimumf, ops.maximumf}
 _COMMUTATIVE = {
     *(ops.addi, ops.muli, ops.andi, ops.ori, ops.xori, ops.minsi, ops.minui, ops.maxsi, ops.maxui),
@@ -93,23 +99,43 @@ def _plan(type: TensorType, axis: int) -> _Plan:
     )
 
 
-def _sizes(op: Op) -> list[int]:
-    """The scratch bytes for each input, which keep the next one aligned."""
-    plan = _plan(op.operands[0].type, op["axis"])
-    return [max((plan.parts << len(plan.slots)) * value.type.element.itemsize, 16) for value in op.operands]
+def _in_scratch(plan: _Plan, linear: LinearLayout, own_parts: int, parts: Sequence[int]) -> LinearLayout:
+    """Where threads find their results in scratch: each has `own_parts`, from the one that its bits choose."""
+    registers, threads = (
+        [plan.slot(gf2.apply(plan.projection, column)) for column in linear.columns(*names)]
+        for names in (["register"], ["lane", "warp"])
+    )
+    lanes, threads = len(linear.columns("lane")), [slot | part for slot, part in zip(threads, parts)]
+    return LinearLayout.from_columns(
+        [plan.parts << len(plan.slots)],
+        register=[*gf2.units(own_parts.bit_length() - 1), *registers],
+        lane=threads[:lanes],
+        warp=threads[lanes:],
+        block=(),
+    )
 
 
 def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
-    return Scratch(sum(_sizes(op))) if _plan(op.operands[0].type, op["axis"]).parts > 1 else None
+    type = op.operands[0].type
+    plan, sizes = _plan(type, op["axis"]), (value.type.element.itemsize for value in op.operands)
+    return staging_for(_in_scratch(plan, linear_of(type), 1, plan.part), *sizes) if plan.parts > 1 else None
 
 
-def _tree(cx: Emitter, combiner: Block, partials: Sequence[Partial]) -> Partial:
-    if len(partials) == 1:
-        return partials[0]
-    if cx.hardware.chains_extrema and commutes(combiner) and combiner.ops[0].declaration in _EXTREMA:
+def _longest_chain(cx: Emitter, op: Op) -> int:
+    """How many of a thread's elements to combine one after another. A tree has the shorter latency."""
+    combiner, source = op.regions[0], op.operands[0].op
+    kind = combiner.ops[0].declaration if commutes(combiner) else None
+    if kind in _EXTREMA and cx.hardware.chains_extrema:
+        return len(cx[op.operands[0]])
+    sums_products = kind is ops.addf and source is not None and source.declaration is ops.mulf
+    return _FUSED_CHAIN if sums_products and cx.kernel.options.enable_fp_fusion else 1
+
+
+def _tree(cx: Emitter, combiner: Block, partials: Sequence[Partial], chain: int) -> Partial:
+    if len(partials) <= chain:
         return functools.reduce(lambda x, y: cx.call(combiner, *x, *y), partials)
-    half = len(partials) // 2
-    return cx.call(combiner, *_tree(cx, combiner, partials[:half]), *_tree(cx, combiner, partials[half:]))
+    halves = partials[: len(partials) // 2], partials[len(partials) // 2 :]
+    return cx.call(combiner, *(value for half in halves for value in _tree(cx, combiner, half, chain)))
 
 
 def commutes(combiner: Block) -> bool:
@@ -134,33 +160,26 @@ def _exchange(cx: Emitter, combiner: Block, exchange: _Exchange, partials: dict[
 
 
 def _across_warps(cx: Emitter, op: Op, plan: _Plan, partials: dict[int, Partial]) -> dict[int, Partial]:
-    linear = linear_of(op.operands[0].type)
-    registers, threads = (
-        [plan.slot(gf2.apply(plan.projection, column)) for column in linear.columns(*names)]
-        for names in (["register"], ["lane", "warp"])
-    )
-
-    def layout(registers: Sequence[int], threads: Sequence[int]) -> LinearLayout:
-        lanes, shape = len(linear.columns("lane")), [plan.parts << len(plan.slots)]
-        return LinearLayout.from_columns(
-            shape, register=registers, lane=threads[:lanes], warp=threads[lanes:], block=()
-        )
-
+    linear, (combiner,) = linear_of(op.operands[0].type), op.regions
     slots = {key: plan.slot(key) for key in partials}
-    tiles, address = [], cx.address_of(op)
-    for index, (value, size) in enumerate(zip(op.operands, _sizes(op))):
-        tiles.append(SharedTile.dense(cx, address, value.type.element.itemsize, size))
-        own = {slots[key]: partial[index] for key, partial in partials.items()}
-        tiles[-1].store(layout(registers, [slot | part for slot, part in zip(threads, plan.part)]), own)
-        address = cx.code.plus(address, size)
-    cx.barrier()
-    everything = layout([*gf2.units(plan.parts.bit_length() - 1), *registers], threads)
-    keys = sorted(slot | part for slot in slots.values() for part in range(plan.parts))
-    loaded = [tile.load(everything, keys, value.type) for tile, value in zip(tiles, partials[0])]
-    return {
-        key: _tree(cx, op.regions[0], [[own[slot | part] for own in loaded] for part in range(plan.parts)])
+    tensors = [dict(zip(slots.values(), values)) for values in zip(*partials.values())]
+    tiles = stage(cx, op, _in_scratch(plan, linear, 1, plan.part), tensors)
+
+    # The lanes that shared out the elements of a result now share out its parts.
+    exchanges = plan.exchanges[: max(plan.parts // _PARTS_IN_A_THREAD, 1).bit_length() - 1]
+    own_parts, firsts = plan.parts >> len(exchanges), [0] * len(plan.part)
+    for bit, exchange in enumerate(exchanges):
+        firsts = [first | second * own_parts << bit for first, second in zip(firsts, exchange.second)]
+    reading = _in_scratch(plan, linear, own_parts, firsts)
+    keys = sorted(slot | part for slot in slots.values() for part in range(own_parts))
+    loaded = [tile.load(reading, keys, tensor[0].type) for tile, tensor in zip(tiles, tensors)]
+    partials = {
+        key: _tree(cx, combiner, [[own[slot | part] for own in loaded] for part in range(own_parts)], 1)
         for key, slot in slots.items()
     }
+    for exchange in exchanges:
+        partials = _exchange(cx, combiner, exchange, partials)
+    return partials
 
 
 @lowers(ops.reduce, scratch=_scratch)
@@ -169,7 +188,7 @@ def _reduce(cx: Emitter, op: Op) -> list[Registers]:
     groups: dict[int, list[Partial]] = defaultdict(list)
     for key in sorted(cx[op.operands[0]]):
         groups[gf2.apply(plan.projection, key)].append([cx[value][key] for value in op.operands])
-    partials = {key: _tree(cx, combiner, group) for key, group in groups.items()}
+    partials = {key: _tree(cx, combiner, group, _longest_chain(cx, op)) for key, group in groups.items()}
     for exchange in plan.exchanges:
         partials = _exchange(cx, combiner, exchange, partials)
     if plan.parts > 1:
