@@ -52,13 +52,21 @@ class Tensor(NamedTuple):
 
 class Output(NamedTuple):
     dtype: str
-    reads: str
-    """Source that names the tensors it is made from."""
     text: str
 
 
 def bits_of(dtype):
     return int("".join(filter(str.isdigit, dtype)))
+
+
+def imported(source, folder):
+    """The jit function in the `source` of a kernel, from a new file in `folder`."""
+    path = folder / f"kernel{len(list(folder.glob('*.py')))}.py"
+    path.write_text(source)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.kernel
 
 
 class Kernel:
@@ -74,8 +82,8 @@ class Kernel:
         self.region_bytes, self.slot_bytes = 8 * (2 * self.size + 64), 8 * self.size
         self.n = pick([self.columns // 2 + 2, self.columns + 1, 16, 3])
         self.layouts = [self._blocked(), *(pick([self._blocked, self._linear, self._matrix])() for _ in range(2))]
-        self.lines, self.reference, self.indent, self.cast_from = [], [], 1, {}
-        self.tensors, self.scalars, self.outputs, self.made, self.count = [], ["pid", "n"], [], {}, 0
+        self.lines, self.reference, self.indent = [], [], 1
+        self.tensors, self.scalars, self.outputs, self.count = [], ["pid", "n"], [], 0
         for index in range(len(self.layouts)):
             for axis, name, spread in ((0, "rows", ":, None"), (1, "columns", "None, :")):
                 self.write(
@@ -86,20 +94,11 @@ class Kernel:
         for kind in ["load", "load", *self.random.choices(*zip(*_KINDS.items()), k=STATEMENTS)]:
             first = len(self.lines)
             result = getattr(self, kind)()
-            self.store(result, Output(result.dtype, result.name, "\n".join(self.lines[first:])))
+            self.store(result, Output(result.dtype, "\n".join(self.lines[first:])))
 
     def source(self, package):
         layouts = "\n".join(f"L{index} = gl.constexpr(gl.{layout})" for index, layout in enumerate(self.layouts))
         return _HEAD.format(package=package, layouts=layouts) + "\n".join(self.lines) + "\n"
-
-    def imported(self, package, folder):
-        """The jit function, from a file in `folder`."""
-        path = folder / f"{package.partition('.')[0]}_kernel.py"
-        path.write_text(self.source(package))
-        spec = importlib.util.spec_from_file_location(path.stem, path)
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return module.kernel
 
     def launch(self, function, source, out, **options):
         """Unfused, so that every float result has one right value."""
@@ -159,7 +158,6 @@ class Kernel:
         tensor = Tensor(self.name(), dtype, layout)
         self.write(f"{tensor} = ({text}).to(gl.{dtype})", f"{tensor} = ({numpy or text}).astype({dtype})")
         self.tensors.append(tensor)
-        self.made[tensor.name] = tensor
         return tensor
 
     @contextmanager
@@ -229,7 +227,7 @@ class Kernel:
         )
         (pointer, array), offsets, mask = self.slot(x.dtype), self.addresses(x.layout), self.mask(x.layout)
         text = f"gl.where({mask}, gl.atomic_{kind}({pointer} + ({offsets}), {x}, {mask}, sem='relaxed'), {x})"
-        self.outputs.append(Output(x.dtype, x.name, text))
+        self.outputs.append(Output(x.dtype, text))
         return self.define(x.dtype, x.layout, text, f"atomic({kind!r}, {array}, {offsets}, {x}, {mask})")
 
     def shared(self):
@@ -283,9 +281,7 @@ class Kernel:
         if x.dtype in FLOATS and dtype in INTEGERS:  # Triton leaves the rest undefined
             test = f"({x} > {-100 * (dtype[0] != 'u')}) & ({x} < 100)"
             return self.define(dtype, x.layout, f"gl.where({test}, {x}, 5)", f"np.where({test}, {x}, {x.dtype}(5))")
-        result = self.define(dtype, x.layout, x.name)
-        self.cast_from[result.name] = x.dtype
-        return result
+        return self.define(dtype, x.layout, x.name)
 
     def narrow(self):
         x = self.operand(FLOATS[:3])

@@ -3,18 +3,27 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
-from tests.lowering.differential import reference
-from tests.lowering.differential.kernels import Kernel
+from tests.lowering.differential import reference, triton_faults
+from tests.lowering.differential.kernels import Kernel, imported
 
 
-def _differences(seed, folder):
+def _faults(seed, folder):
     import torch
 
     kernel = Kernel(seed)
     source, before, want = reference.run(kernel, seed)
-    source, out = (torch.from_numpy(x).cuda() for x in (source, before))
-    kernel.launch(kernel.imported("triton.experimental.gluon", folder), source, out)
-    return reference.differences(kernel, out.cpu().numpy(), want)
+
+    def differences(text):
+        data, out = (torch.from_numpy(x).cuda() for x in (source, before))
+        kernel.launch(imported(text, folder), data, out)
+        return reference.differences(kernel, out.cpu().numpy(), want)
+
+    text, faults = kernel.source("triton.experimental.gluon"), []
+    left = differences(text)
+    for fault, detoured in triton_faults.detours(text):
+        if left and (now := differences(detoured)) != left:
+            faults, left = [*faults, fault], now
+    return faults, left
 
 
 class Peer:
@@ -32,10 +41,10 @@ class Peer:
 
     def start(self, seed, folder):
         self._pool = self._pool or ProcessPoolExecutor(1, self._context)
-        self._running = self._pool.submit(_differences, seed, folder)
+        self._running = self._pool.submit(_faults, seed, folder)
 
-    def differences(self):
-        """How the kernel that was last started differs from NumPy."""
+    def faults(self):
+        """For the kernel that was last started: the faults that detours got around, and the differences left."""
         if self._running.exception():
             self.__exit__()
         return self._running.result()

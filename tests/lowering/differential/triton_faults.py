@@ -1,57 +1,77 @@
-"""Where Triton 3.6 gives a wrong result on an H200, while NumPy, the simulator and gluonlite on the card agree.
+"""Where Triton 3.6 gives a wrong result on Hopper, and a detour around each such place.
 
-A difference is Triton's if it is in a tensor that such a statement makes, or that is computed from one.
+A detour rewrites one construct as another that means the same. A difference is shown to be Triton's if NumPy, the
+simulator and the card agree, and Triton joins them once it takes the detours.
 """
 
-import math
 import re
 
-# Miscompilations that depend on the code around them: {seed: (variable, what happens)}
-_ISOLATED = {
-    33: ("v5", "two casts, uint32 to float32 to bfloat16, become one that rounds once"),
-    142: ("v11", "a choice between floats made from uint16 gives 0 for 5"),
-    360: ("v6", "its ptxas loses a negation before a minimum, as in gluonlite/nvidia/errata.py"),
-    382: ("v6", "int8 less 3, as a float, gives -18 for -21"),
+_HELPERS = """
+@gluon.jit
+def opaque(x, n):
+    bits = x.to(gl.uint64 if x.dtype.itemsize == 8 else gl.uint32 if x.dtype.itemsize == 4 else gl.uint16
+                if x.dtype.itemsize == 2 else gl.uint8, bitcast=True)
+    return (bits ^ (n >> 30).to(bits.dtype)).to(x.dtype, bitcast=True)
+
+
+@gluon.jit
+def scan_by_gathers(scale, shift, index, axis: gl.constexpr, reverse: gl.constexpr):
+    for level in gl.static_range(8):
+        before = index + (1 << level) if reverse else index - (1 << level)
+        exists = (before >= 0) & (before < shift.shape[axis])
+        before = gl.where(exists, before, 0)
+        both = affine(gl.gather(scale, before, axis), gl.gather(shift, before, axis), scale, shift)
+        scale, shift = gl.where(exists, both[0], scale), gl.where(exists, both[1], shift)
+    return shift
+
+
+@gluon.jit
+def load_first(pointers):
+    old = gl.load(pointers)
+    gl.thread_barrier()
+    return old
+
+
+@gluon.jit
+def first(x, y):
+    return x
+"""
+
+
+def _scan(match):
+    x, axis = match["x"], int(match["axis"])
+    scale, index = f"{x} | 1" if match["affine"] else f"{x} * 0 + 1", ["rows0", "columns0"][axis]
+    return f"scan_by_gathers({scale}, {x}, {index} + at0 * 0, {axis}, {match['reverse']})"
+
+
+DETOURS = {
+    "a reduction in a layout whose lane or warp bits are in any order": (
+        r"(gl\.(?:max|min|sum|xor_sum))\((v\d+), (\d)\)",
+        r"gl.convert_layout(\1(gl.convert_layout(\2, L0), \3), gl.SliceLayout(\3, \2.type.layout))",
+    ),
+    "a scan in a layout that overhangs the tensor": (
+        r"gl\.associative_scan\((?P<affine>\(v\d+ \| 1, )?(?P<x>v\d+)\)?, (?P<axis>\d), \w+, reverse=(?P<reverse>\w+)\)"
+        r"(?:\[1\])?",
+        _scan,
+    ),
+    "the old values of an atomic, in threads that hold copies": (
+        r"gl\.atomic_\w+\((.*?), v\d+, .*, sem='relaxed'\)",
+        r"first(load_first(\1), \g<0>)",
+    ),
+    "float8e5 to bfloat16": (r"(?<=\.to\(gl\.float8e5\))(?=\)\.to\(gl\.bfloat16\))", ".to(gl.float16).to(gl.float32)"),
+    # Two casts become one that rounds once, a negation is lost before a minimum, and the like.
+    "its optimisers merge neighbouring statements wrongly": (
+        r"(?m)^( +v\d+ = )(\(.*\)\.to\(gl\.\w+\))$",
+        r"\1opaque(\2, n)",
+    ),
 }
+"""For each fault, the pattern of its construct and the replacement."""
 
 
-def _has_copies(kernel, layout):
-    """Whether several threads hold one element."""
-    name, numbers = re.fullmatch(r"(\w+)(\(.*\))", layout).groups()
-    numbers = eval(numbers)
-    if name == "DistributedLinearLayout":
-        return [0, 0] in numbers[1] + numbers[2]
-    levels = numbers[:3] if name == "BlockedLayout" else ([16, 8], numbers[1])
-    return any(math.prod(counts) > extent for extent, counts in zip(kernel.shape, zip(*levels)))
-
-
-def _fault(kernel, tensor, text):
-    layout = kernel.layouts[tensor.layout]
-    if re.search(r"gl\.(max|min|sum|xor_sum)\(", text) and "Linear" in layout:
-        return "a reduction in a layout whose lane or warp bits are in any order"
-    if (source := re.search(r"gl\.gather\((\w+)", text)) and "Linear" in kernel.layouts[kernel.made[source[1]].layout]:
-        return "a gather from a layout whose lane or warp bits are in any order"
-    if "associative_scan" in text and _has_copies(kernel, layout):
-        return "a scan in a layout that overhangs the tensor"
-    if "gl.atomic_" in text and _has_copies(kernel, layout):
-        return "the old values of an atomic, in threads that hold copies"
-    if "(gl.float8e5)).to(gl.bfloat16)" in text:
-        return "float8e5 to bfloat16"
-    source = re.match(r"\(gl\.where\(\((\w+) > -?\d+\) &", text)
-    if source and tensor.dtype[-2:] in ("32", "64") and kernel.cast_from.get(source[1]) == "bfloat16":
-        return "bfloat16 to an integer of 32 bits or more"
-    return None
-
-
-def excuses(kernel, seed):
-    """For each output, the fault that may reach it, or None."""
-    reached = dict([_ISOLATED[seed]] if seed in _ISOLATED else [])
-
-    def inherited(text):
-        return next((reached[name] for name in re.findall(r"\bv\d+", text) if name in reached), None)
-
-    assignments = re.findall(r"(?m)^ +(v\d+) = (.*)", "\n".join(kernel.lines))
-    for name, text in assignments:
-        if name in kernel.made and (fault := _fault(kernel, kernel.made[name], text) or inherited(text)):
-            reached.setdefault(name, fault)
-    return [inherited(output.reads) for output in kernel.outputs]
+def detours(source):
+    """Each fault that the kernel might meet, with the source once it avoids that one and those before."""
+    source += _HELPERS
+    for fault, (pattern, replacement) in DETOURS.items():
+        source, count = re.subn(pattern, replacement, source)
+        if count:
+            yield fault, source
