@@ -13,12 +13,12 @@ docs: .venv/docs.stamp
 test: lint
 	$(BIN)/pytest -n auto $(ARGS)
 
-# The vendor-neutral tests on both AMD chips, linking every kernel. With EVERY=6, each chip runs a different sixth.
-EVERY ?= 1
-NEUTRAL := tests/frontend tests/language tests/lowering tests/kernels
-test-amd: environment
-	$(BIN)/pytest -n auto --assemble --target gfx942 --part 1/$(EVERY) $(NEUTRAL) $(ARGS)
-	$(BIN)/pytest -n auto --assemble --target gfx950 --part 2/$(EVERY) $(NEUTRAL) $(ARGS)
+# The vendor-neutral tests on both AMD chips, linking every kernel. The files left out name their own targets.
+NEUTRAL := tests/frontend tests/language tests/lowering tests/kernels \
+	$(addprefix --ignore=tests/,kernels/test_hopper.py lowering/test_alignment.py lowering/test_rules.py)
+test-amd: test-gfx942 test-gfx950
+test-gfx%: environment
+	$(BIN)/pytest -n auto --assemble --target gfx$* $(NEUTRAL) $(ARGS)
 
 lint: environment
 	$(BIN)/ruff check

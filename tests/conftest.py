@@ -1,5 +1,6 @@
 """One suite, two executors: kernels run in the simulator by default, and on the GPU with `--gpu`."""
 
+import gc
 import importlib.util
 import os
 import shutil
@@ -46,7 +47,6 @@ def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run kernels on the GPU instead of in the simulator")
     parser.addoption("--target", help="the target that the simulator runs by default, such as sm_80 or gfx942")
     parser.addoption("--assemble", action="store_true", help="also make the binary of every kernel that a test runs")
-    parser.addoption("--part", metavar="K/N", help="of the tests that take `device`, run only the K-th of every N")
 
 
 def pytest_configure(config):
@@ -70,12 +70,8 @@ def _stand_in_for_rocm(folder):
         os.environ["ROCM_PATH"] = str(folder)
 
 
-def pytest_collection_modifyitems(config, items):
-    if part := config.getoption("--part"):
-        first, step = map(int, part.split("/"))
-        chosen = [item for item in items if "device" in getattr(item, "fixturenames", ())][(first - 1) % step :: step]
-        config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
-        items[:] = chosen
+def pytest_collection_finish():
+    gc.freeze()  # or walking torch and the tests' modules takes a tenth of the run
 
 
 def pytest_runtest_setup(item):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from gluonlite.amd import toolchain
@@ -28,18 +29,11 @@ sys.stdout.buffer.write(machine.emit_assembly(llvm.parse_bitcode(sys.stdin.buffe
 """
 
 
-_latest: tuple[Program, Any] | None = None
-"""The last program with its optimised module, since its object usually follows its assembly."""
-
-
 def _optimized(program: Program) -> tuple[Any, Any]:
     """The code generator, and a module for it to use up."""
-    global _latest
-    machine, latest = llvm.target_machine(TRIPLE, program.target.name), _latest
-    if latest is None or latest[0] is not program:
-        called = (name for name in ("ocml", "ockl") if llvm.calls_into(program, f"__{name}_"))
-        latest = _latest = program, llvm.optimize(program, machine, list(map(toolchain.find_library, called)))
-    return machine, latest[1].clone()
+    machine = llvm.target_machine(TRIPLE, program.target.name)
+    called = (name for name in ("ocml", "ockl") if llvm.calls_into(program, f"__{name}_"))
+    return machine, llvm.optimize(program, machine, list(map(toolchain.find_library, called)))
 
 
 def _inline_assembly(program: Program) -> list[Location]:
@@ -67,10 +61,10 @@ def assembly(program: Program) -> str:
     return machine.emit_assembly(module)
 
 
-def relocatable(program: Program, text: str) -> bytes:
-    """The object file of the program whose `assembly` is `text`."""
+def relocatable(program: Program, text: Callable[[], str]) -> bytes:
+    """The object file of the program whose `assembly` is `text()`."""
     if suspects := _inline_assembly(program):
         options = [f"-triple={TRIPLE}", f"-mcpu={program.target.name}", "-filetype=obj"]
-        return _run([toolchain.find_assembler(), *options], text.encode(), suspects)
+        return _run([toolchain.find_assembler(), *options], text().encode(), suspects)
     machine, module = _optimized(program)
     return machine.emit_object(module)

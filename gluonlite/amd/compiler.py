@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from gluonlite.amd import toolchain
@@ -40,11 +41,11 @@ class AmdCompiler(Compiler):
 
         return codegen.assembly(program)
 
-    def assemble(self, program: Program, assembly: str, chip: str, kernel: Location) -> Binary:
+    def assemble(self, program: Program, assembly: Callable[[], str], chip: str, kernel: Location) -> Binary:
         from gluonlite.amd import codegen
 
         image = toolchain.link(codegen.relocatable(program, assembly), kernel)
-        return toolchain.report(image, assembly, program, kernel)
+        return toolchain.report(image, program, kernel)
 
     def models(self) -> Any:
         from gluonlite.amd.model import INSTRUCTIONS

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import os
 import re
+import struct
 from pathlib import Path
+from typing import Any
 
 from gluonlite.amd.targets import REGISTERS_PER_SIMD, SIMDS, WAVES_PER_SIMD
 from gluonlite.core.backend import Advice, Binary
@@ -13,6 +15,7 @@ from gluonlite.core.errors import ToolchainError
 from gluonlite.core.location import Location
 from gluonlite.core.program import Program
 
+_NT_AMDGPU_METADATA = 32
 _OLDEST_LINKER = 19
 """Earlier ones refuse code object version 6."""
 _OLDEST_ASSEMBLER = 20
@@ -80,10 +83,18 @@ def link(relocatable: bytes, kernel: Location) -> bytes:
         return Path(folder, "kernel.hsaco").read_bytes()
 
 
-def report(image: bytes, assembly: str, program: Program, kernel: Location) -> Binary:
-    """The code object, with the figures in the metadata that ends its `assembly`."""
-    metadata = assembly.rpartition("amdhsa.kernels:")[2]
-    figures = {name: int(value) for name, value in re.findall(r"(?m)^  [ -] \.(\w+): +(\d+)$", metadata)}
+def _metadata(image: bytes) -> dict[str, Any]:
+    """That of a code object's one kernel. It is MessagePack, in an ELF note whose header ends as below."""
+    import msgpack
+
+    unpacker = msgpack.Unpacker()
+    unpacker.feed(image.partition(struct.pack("<I8s", _NT_AMDGPU_METADATA, b"AMDGPU"))[2])
+    return {name.lstrip("."): value for name, value in unpacker.unpack()["amdhsa.kernels"][0].items()}
+
+
+def report(image: bytes, program: Program, kernel: Location) -> Binary:
+    """The code object, with the figures in its metadata."""
+    figures = _metadata(image)
     registers, spills = figures["vgpr_count"], figures["vgpr_spill_count"]
     waves = SIMDS * min(WAVES_PER_SIMD, REGISTERS_PER_SIMD // 8 // -(-max(registers, 1) // 8))
     blocks = min(waves // program.total_warps, program.target.shared_bytes // max(program.shared_bytes, 1))

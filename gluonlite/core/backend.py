@@ -112,8 +112,11 @@ class Compiler(abc.ABC):
         """Optimise `program` and give its assembly text."""
 
     @abc.abstractmethod
-    def assemble(self, program: Program, assembly: str, chip: str, kernel: Location) -> Binary:
-        """Make the binary for `chip`: the target's name, or a value in `Device.chips`. `kernel` is the `def` line."""
+    def assemble(self, program: Program, assembly: Callable[[], str], chip: str, kernel: Location) -> Binary:
+        """Make the binary for `chip`: the target's name, or a value in `Device.chips`. `kernel` is the `def` line.
+
+        `assembly()` is what `emit` gives, for a toolchain that starts from text.
+        """
 
     @abc.abstractmethod
     def models(self) -> Any:
@@ -180,8 +183,8 @@ class HostDescriptor(abc.ABC):
     base: Any
 
     @abc.abstractmethod
-    def _specialize(self, values: list[Any]) -> tuple[Descriptor, ArrayView]:
-        """Append a value for each of its parameters; give its type and its array.
+    def _specialize(self) -> tuple[Descriptor, ArrayView, tuple[Any, ...]]:
+        """Its type, its array, and a value for each of its parameters. Equal types should be the same object.
 
         Over a host array, the first value is a pair: the array's view, and a function that makes the simulator's
         structure from the simulator's `HostArray`.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from typing import Any, ClassVar
 
 from gluonlite.core.errors import CompilationError
@@ -80,7 +81,7 @@ class dtype(base_type):
     def __repr__(self) -> str:
         return "gl." + self.name.replace("fp", "float").replace("bf", "bfloat")
 
-    @property
+    @functools.cached_property
     def itemsize(self) -> int:
         """Bytes that one element takes in memory. An int1 takes one."""
         return (self.primitive_bitwidth + 7) // 8

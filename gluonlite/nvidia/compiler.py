@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from gluonlite.core.backend import Binary, Compiler
@@ -43,8 +44,8 @@ class NvidiaCompiler(Compiler):
         libraries = [toolchain.find_libdevice()] if llvm.calls_into(program, "__nv_") else []
         return avoid_errata(machine.emit_assembly(llvm.optimize(program, machine, libraries)))
 
-    def assemble(self, program: Program, assembly: str, chip: str, kernel: Location) -> Binary:
-        return toolchain.assemble(assembly, chip, kernel)
+    def assemble(self, program: Program, assembly: Callable[[], str], chip: str, kernel: Location) -> Binary:
+        return toolchain.assemble(assembly(), chip, kernel)
 
     def models(self) -> Any:
         from gluonlite.nvidia.model import INSTRUCTIONS

@@ -80,7 +80,7 @@ class TensorDescriptor(HostDescriptor):
         """The descriptor of a whole array."""
         return TensorDescriptor(tensor, None, None, block_shape, layout, padding, round_f32_to_tf32)
 
-    def _specialize(self, values: list[Any]) -> tuple[Descriptor, ArrayView]:
+    def _specialize(self) -> tuple[Descriptor, ArrayView, tuple[Any, ...]]:
         view, base, layout = self._view, self.base, self.layout
         # A torch tensor can be given new memory in place.
         if base is not self._viewed or (hasattr(base, "data_ptr") and base.data_ptr() != view.address):
@@ -90,8 +90,7 @@ class TensorDescriptor(HostDescriptor):
         fields = view.dtype.name, tuple(self.shape), tuple(self.strides), tuple(self.block_shape), self.padding
         if view.device == HOST:
             descriptor, simulated = _describe(True, layout, *fields)
-            values += (view, simulated), *self.shape, *self.strides
-            return descriptor, view
+            return descriptor, view, ((view, simulated), *self.shape, *self.strides)
         key = view.address, id(layout), fields
         known = _recent.get(key)
         if known is None:
@@ -99,8 +98,7 @@ class TensorDescriptor(HostDescriptor):
                 _recent.clear()
             descriptor, encode = _describe(False, layout, *fields)
             known = _recent[key] = descriptor, (encode(view.address), *self.shape, *self.strides), layout
-        values += known[1]
-        return known[0], view
+        return known[0], view, known[1]
 
 
 def _misaligned(view: ArrayView) -> LaunchError:

@@ -91,7 +91,8 @@ def _refuse(summary: str, fix: str) -> Reader:
 
 
 def _read_descriptor(value: HostDescriptor, values: list[Any]) -> Kind:
-    descriptor, view = value._specialize(values)
+    descriptor, view, parameters = value._specialize()
+    values += parameters
     key = id(descriptor), view.device, view.stream
     known = _descriptors.get(key)
     if known is None or view.device.number < 0:

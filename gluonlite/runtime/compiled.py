@@ -180,7 +180,7 @@ class CompiledKernel:
         if entry := cache.load(key):
             facts, image = entry
             return Binary(**facts | {"image": image, "advice": tuple(Advice(**item) for item in facts["advice"])})
-        binary = self._compiler.assemble(self._lowered(), self._emitted(), chip, self._location)
+        binary = self._compiler.assemble(self._lowered(), self._emitted, chip, self._location)
         cache.store(key, dataclasses.asdict(binary) | {"image": None}, binary.image)
         return binary
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gluonlite.core import arrays, dtypes
+from gluonlite.core.backend import HostDescriptor
 from gluonlite.core.signature import Constant, Scalar
 from gluonlite.runtime.arguments import DIVISOR, Kind
 from gluonlite.runtime.plan import WARMUP, Plan, records
@@ -51,6 +52,11 @@ def _guard(scope: _Scope, variable: str, example: Any, kind: Kind) -> tuple[str,
         place = f"{variable}.dtype is {scope.name(example.dtype)} and {variable}.get_device() == {example.get_device()}"
         alike = f"(at_{variable} := {variable}.data_ptr()) & {DIVISOR - 1} == {example.data_ptr() % DIVISOR}"
         return f"{same_type} and {place} and {alike}", f"at_{variable}, "
+    if isinstance(example, HostDescriptor) and kind.places == ((parts := example._specialize())[1].device,):
+        own, (descriptor, view, _) = f"parts_{variable}", parts
+        place = f"{own}[1].device == {scope.name(view.device)} and {own}[1].stream is {scope.name(view.stream)}"
+        alike = f"({own} := {variable}._specialize())[0] is {scope.name(descriptor)}"
+        return f"{same_type} and {alike} and {place}", f"*{own}[2], "
     read = f"read_{variable}[type({variable})]({variable}, values_{variable} := [])"
     return f"{read} is {scope.name(kind)}", f"*values_{variable}, "
 
@@ -60,8 +66,8 @@ def write(plan: Plan, grid: Any, arguments: Iterable[tuple[str, Any, Kind]], opt
     scope = _Scope()
     guards = {variable: _guard(scope, variable, example, kind) for variable, example, kind in arguments}
     tests = [f"{name} == {scope.name(value)}" if value != {} else f"not {name}" for name, value in options.items()]
-    # Those that call a reader go last, so that another plan's launch is turned away cheaply.
-    tests += [test for test, _ in sorted(guards.values(), key=lambda guard: guard[0].startswith("read_"))]
+    # Those that give a list of values are the slow ones. They go last, so that other plans' launches leave early.
+    tests += [test for test, values in sorted(guards.values(), key=lambda guard: guard[1].startswith("*"))]
     tests += [f"{scope.name(read)}() is {scope.name(expected)}" for read, expected in plan.watches]
 
     # Any launch that needs more than the driver's call is left to the plan.

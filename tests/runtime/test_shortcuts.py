@@ -7,7 +7,9 @@ import pytest
 
 import gluonlite as gluon
 from gluonlite import language as gl
+from gluonlite.nvidia.hopper import TensorDescriptor
 from gluonlite.runtime import jit
+from tests.runtime.test_descriptors import PLAIN, copy_corner
 
 OFFSET = gl.constexpr(0)
 
@@ -82,6 +84,15 @@ def test_mistakes_are_named_and_launches_recorded(device):
             put[(1,)](*arguments)
     with gluon.record_launches() as launched:
         assert [put[(1,)](out, 3)] == launched
+
+
+def test_descriptors_are_told_apart(device):
+    array, copy = np.arange(64, dtype=np.float32).reshape(8, 8), gluon.jit(copy_corner.fn)
+    for columns, sign in [(4, 1), (4, 1), (4, -1), (8, 1), (4, 1)]:
+        ends = device.put(sign * array), device.put(np.zeros_like(array))
+        copy[(1,)](*(TensorDescriptor.from_tensor(end, [8, columns], PLAIN) for end in ends), target="sm_90a")
+        np.testing.assert_array_equal(device.get(ends[1]), sign * array * (np.arange(8) < columns))
+    assert [plan.launches for plan in copy._plans.values()] == [2, 1]
 
 
 @pytest.mark.gpu

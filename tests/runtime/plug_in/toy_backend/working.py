@@ -25,7 +25,7 @@ class ToyCompiler(Compiler):
         return "\n".join(step.opname for block in program.function.blocks for step in block.instructions)
 
     def assemble(self, program, assembly, chip, kernel):
-        return Binary(str(len(assembly.splitlines())).encode(), registers=7, spills=0)
+        return Binary(str(len(assembly().splitlines())).encode(), registers=7, spills=0)
 
     def models(self):
         return ampere().models()
