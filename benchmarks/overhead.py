@@ -10,6 +10,7 @@ import compileall
 import ctypes
 import functools
 import itertools
+import operator
 import os
 import statistics
 import subprocess
@@ -116,8 +117,10 @@ def cold_compile_s(name, steps=0, turns=3):
 
 
 def report(what, times, unit):
+    """The ratio is the median of each turn's, since a host's speed drifts by more than the gap between turns."""
     ours, theirs = (statistics.median(times[contender]) for contender in PACKAGES)
-    print(f"{what:46} {ours:8.3g} {unit:2} {theirs:8.3g} {unit:2} {ours / theirs:8.2f}", flush=True)
+    ratio = statistics.median(map(operator.truediv, *(times[contender] for contender in PACKAGES)))
+    print(f"{what:46} {ours:8.3g} {unit:2} {theirs:8.3g} {unit:2} {ratio:8.2f}", flush=True)
 
 
 def launches(kernels):
@@ -151,7 +154,7 @@ def bare_launch(kernels):
     return run
 
 
-def host_us(runs, turns=21, calls=500):
+def host_us(runs, turns=61, calls=500):
     """Each turn is too short to fill the driver's queue, so the host never waits for the GPU."""
     times = {name: [] for name in runs}
     for _, (name, run) in itertools.product(range(turns), runs.items()):
