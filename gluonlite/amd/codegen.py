@@ -13,12 +13,11 @@ from collections.abc import Callable
 from typing import Any
 
 from gluonlite.amd import toolchain
+from gluonlite.amd.targets import TRIPLE
 from gluonlite.core import llvm
 from gluonlite.core.errors import CompilationError
 from gluonlite.core.location import Location
 from gluonlite.core.program import Program
-
-TRIPLE = "amdgcn-amd-amdhsa"
 
 _CHILD = """
 import sys, llvmlite.binding as llvm

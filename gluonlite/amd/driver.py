@@ -16,7 +16,7 @@ from gluonlite.amd.targets import TARGETS
 from gluonlite.amd.toolchain import rocm
 from gluonlite.core import dlpack
 from gluonlite.core.backend import Device, Driver, Launcher, Metadata
-from gluonlite.core.errors import DriverError, LaunchError
+from gluonlite.core.errors import AFTER_A_FAULT, DriverError, LaunchError
 
 _LIBRARY = "libamdhip64.so"
 _PROPERTIES = struct.Struct("256s40xN84xi768x256s56x")
@@ -49,8 +49,7 @@ def _hip() -> ctypes.CDLL:
 def _failure(action: str, status: int) -> DriverError:
     name, description = (explain(status).decode() for explain in (_hip().hipGetErrorName, _hip().hipGetErrorString))
     _hip().hipGetLastError()  # or torch would report it again, as its own
-    fix = "an earlier kernel faulted: restart the process, and run that kernel on host arrays to find the line"
-    return DriverError(f"{action} failed with {name}", cause=description, fix=fix * (name in _KERNEL_FAULTS))
+    return DriverError(f"{action} failed with {name}", cause=description, fix=AFTER_A_FAULT * (name in _KERNEL_FAULTS))
 
 
 def _call(name: str, *arguments: Any) -> None:
@@ -90,10 +89,9 @@ def _describe(number: int) -> Device:
 
 
 def _launcher(number: int, function: int, metadata: Metadata) -> Launcher:
-    codes = [code for _, code in metadata.parameters]
-    record, launch_kernel, threads = struct.Struct("".join(codes)), _hip().hipModuleLaunchKernel, metadata.threads
-    offsets = [struct.calcsize("".join(codes[: index + 1])) - struct.calcsize(code) for index, code in enumerate(codes)]
-    memory_type, pointers_type = ctypes.c_uint64 * (record.size // 8 + 1), c_void_p * len(codes)
+    format, offsets = metadata._record()
+    record, launch_kernel, threads = struct.Struct(format), _hip().hipModuleLaunchKernel, metadata.threads
+    memory_type, pointers_type = ctypes.c_uint64 * (record.size // 8 + 1), c_void_p * len(offsets)
 
     def launch(x: int, y: int, z: int, stream: int, values: list[Any]) -> None:
         if x * threads >> 32:

@@ -10,6 +10,7 @@ TARGETS = {
     )
 }
 
+TRIPLE = "amdgcn-amd-amdhsa"
 SIMDS = 4
 """In a compute unit, where they share one block's worth of LDS."""
 WAVES_PER_SIMD = 8

@@ -14,6 +14,7 @@ from gluonlite.core.backend import Advice, Binary
 from gluonlite.core.errors import ToolchainError
 from gluonlite.core.location import Location
 from gluonlite.core.program import Program
+from gluonlite.core.tools import run_on
 
 _NT_AMDGPU_METADATA = 32
 _OLDEST_LINKER = 19
@@ -71,16 +72,10 @@ def find_library(name: str) -> str:
 
 def link(relocatable: bytes, kernel: Location) -> bytes:
     """The shared object that HIP loads."""
-    import subprocess
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="gluonlite-") as folder:
-        Path(folder, "kernel.o").write_bytes(relocatable)
-        command = [find_linker(), "-shared", "--no-undefined", "--threads=1", "kernel.o", "-o", "kernel.hsaco"]
-        result = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
-        if result.returncode != 0:
-            raise ToolchainError("ld.lld refused the kernel", cause=result.stderr.strip(), location=kernel)
-        return Path(folder, "kernel.hsaco").read_bytes()
+    image, log = run_on([find_linker(), "-shared", "--no-undefined", "--threads=1"], "kernel.o", relocatable)
+    if image is None:
+        raise ToolchainError("ld.lld refused the kernel", cause=log.strip(), location=kernel)
+    return image
 
 
 def _metadata(image: bytes) -> dict[str, Any]:

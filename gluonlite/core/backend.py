@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -38,6 +39,14 @@ class Metadata:
     def threads(self) -> int:
         """Threads in a block."""
         return self.total_warps * self.target.warp_size
+
+    def _record(self) -> tuple[str, list[int]]:
+        """The `struct` format of the parameters together, and where each starts in it."""
+        format, offsets = "", []
+        for _, code in self.parameters:
+            format += code
+            offsets.append(struct.calcsize(format) - struct.calcsize(code))
+        return format, offsets
 
 
 @dataclass(frozen=True)

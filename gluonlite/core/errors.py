@@ -10,6 +10,8 @@ FaultKind = Literal[
     "out-of-bounds", "misaligned", "uninitialized", "race", "missing-fence", "deadlock", "barrier-misuse", "assertion"
 ]
 
+AFTER_A_FAULT = "an earlier kernel faulted: restart the process, and run that kernel on host arrays to find the line"
+
 
 class Error(Exception):
     """The base of all gluonlite's errors.

@@ -12,16 +12,17 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 from gluonlite import language as gl
 from gluonlite.core.errors import CompilationError
 from gluonlite.core.function import base_value
 from gluonlite.frontend import control
-from gluonlite.frontend.frame import Frame, plain
+from gluonlite.frontend.frame import Frame, plain, unsupported
+from gluonlite.frontend.stand_ins import STAND_INS, attribute
 from gluonlite.language import _debug
 from gluonlite.language._builtin import builder, describe, keeping_location, static, suggestion
-from gluonlite.language._constexpr import Returned, is_sequence, returned, type_of, with_items
+from gluonlite.language._constexpr import Returned, is_sequence, returned, with_items
 from gluonlite.language._structure import Leaf, leaves
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -40,11 +41,6 @@ _CONVERSIONS: dict[int, Callable[[Any], Any]] = {
     ord("r"): repr,
     ord("a"): ascii,
 }
-
-
-def unsupported(what: str, fix: str) -> NoReturn:
-    """Refuses a piece of Python."""
-    raise CompilationError(f"{what} is not supported in a kernel", fix=fix)
 
 
 class Expressions:
@@ -183,7 +179,7 @@ class Expressions:
     def _Attribute(self, node: ast.Attribute) -> Any:
         owner = self.evaluate(node.value)
         self.frame.at(node)
-        return _attribute(owner, node.attr)
+        return attribute(owner, node.attr)
 
     def _Subscript(self, node: ast.Subscript) -> Any:
         owner, index = self.evaluate(node.value), self.evaluate(node.slice)
@@ -302,7 +298,7 @@ class Expressions:
         if function is gl.breakpoint or function is builtins.breakpoint:
             return _debug.stop_with(self.frame.variables)
         if inspect.isbuiltin(function) or inspect.isclass(function):
-            function = _STAND_INS.get(function, function)
+            function = STAND_INS.get(function, function)
         try:
             return function(*args, **kwargs)
         except TypeError:
@@ -324,71 +320,6 @@ def _check_arguments(name: str, function: Any, args: list[Any], kwargs: dict[str
         hints = [suggestion(keyword, signature.parameters) for keyword in kwargs if keyword not in signature.parameters]
         fix = next(filter(None, hints), f"its parameters are: {', '.join(signature.parameters) or 'none'}")
         raise CompilationError(f"bad call of `{name}`: {error}", fix=fix) from None
-
-
-def _attribute(owner: Any, name: str, *default: Any) -> Any:
-    """`owner.name`. A constexpr also has `value` and `type`, and a number has what a scalar tensor has."""
-    try:
-        return getattr(owner, name)
-    except AttributeError as error:
-        if error.obj is not owner or error.name != name:  # It comes from inside a property.
-            raise
-    if name == "value" and not (default and isinstance(owner, base_value)):  # Anything may be annotated constexpr.
-        return owner
-    if name == "type" and not inspect.ismodule(owner):
-        return type_of(owner)
-    if default:
-        return default[0]
-    if isinstance(owner, int | float) and (name in ("dtype", "shape") or hasattr(gl.tensor, name)):
-        return getattr(gl.to_tensor(owner), name)
-    subject = f"`{owner.__name__}`" if inspect.ismodule(owner) else describe(owner)
-    fix = getattr(owner, "_to_get_a_tensor", "") if isinstance(owner, Leaf) and hasattr(gl.tensor, name) else ""
-    fix = fix or suggestion(name, dir(owner)) or "check the name against docs/language.md"
-    raise CompilationError(f"{subject} has no attribute `{name}`", fix=fix)
-
-
-def _extremum(on_constants: Callable[..., Any], on_tensors: Callable[..., Any]) -> Callable[..., Any]:
-    def extremum(*args: Any, **kwargs: Any) -> Any:
-        operands = args[0] if len(args) == 1 and is_sequence(args[0]) else args
-        if not any(isinstance(operand, gl.tensor) for operand in operands):
-            return on_constants(*args, **kwargs)
-        if len(args) == 1 and operands is args:
-            name = on_constants.__name__
-            raise CompilationError(f"`{name}` needs two or more values", fix=f"reduce a tensor with `gl.{name}`")
-        return functools.reduce(functools.partial(on_tensors, **kwargs), operands)
-
-    return extremum
-
-
-def _isinstance(value: Any, kinds: Any) -> bool:
-    if is_sequence(kinds):
-        return any(_isinstance(value, kind) for kind in kinds)
-    if kinds is gl.constexpr:
-        return not isinstance(value, base_value) and not leaves(value)
-    return is_sequence(value) if kinds in (gl.tuple, list, tuple) else isinstance(value, kinds)
-
-
-def _conversion(kind: type) -> Callable[..., Any]:
-    def convert(*args: Any, **kwargs: Any) -> Any:
-        if args and isinstance(args[0], Leaf):
-            unsupported(f"`{kind.__name__}` of a run-time value", "convert it with `.to(dtype)`")
-        return kind(*args, **kwargs)
-
-    return convert
-
-
-_STAND_INS: dict[Any, Any] = {
-    range: gl.range,
-    list: gl.tuple,
-    tuple: gl.tuple,
-    print: gl.device_print,
-    min: _extremum(min, gl.minimum),
-    max: _extremum(max, gl.maximum),
-    isinstance: _isinstance,
-    getattr: _attribute,
-    **{kind: _conversion(kind) for kind in (int, float, bool)},
-}
-"""What Python's builtins mean in a kernel, where that is more than they mean in Python."""
 
 
 def at_run_time(value: Any) -> Any:

@@ -8,7 +8,7 @@ import linecache
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from gluonlite import language
 from gluonlite.core.errors import CompilationError
@@ -95,3 +95,8 @@ class Frame:
 def _christen(leaf: Leaf, name: str) -> Leaf:
     leaf.handle.name = leaf.handle.name or name
     return leaf
+
+
+def unsupported(what: str, fix: str) -> NoReturn:
+    """Refuses a piece of Python."""
+    raise CompilationError(f"{what} is not supported in a kernel", fix=fix)

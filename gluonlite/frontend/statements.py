@@ -17,10 +17,10 @@ from typing import Any
 from gluonlite import language as gl
 from gluonlite.core.errors import CompilationError
 from gluonlite.frontend import control
-from gluonlite.frontend.expressions import Expressions, at_run_time, unsupported
-from gluonlite.frontend.frame import Frame
+from gluonlite.frontend.expressions import Expressions, at_run_time
+from gluonlite.frontend.frame import Frame, unsupported
 from gluonlite.language._builtin import builder, static
-from gluonlite.language._program import HINTS
+from gluonlite.language._hints import HINTS
 
 _REFUSED = {
     ast.Try: ("`try`", "check the condition with `if` or `gl.static_assert`"),

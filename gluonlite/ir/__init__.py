@@ -25,7 +25,7 @@ An unresolved layout (`AutoLayout`, `CoalescedLayout`) agrees with any other unt
 from gluonlite.ir import ops
 from gluonlite.ir.builder import Builder
 from gluonlite.ir.graph import Block, Kernel, Op, Value
-from gluonlite.ir.types import DescriptorType, SharedType, TensorType, Type, element_of, signless
+from gluonlite.ir.types import DescriptorType, SharedType, TensorType, Type, element_of, pointee_bytes, signless
 
 __all__ = [
     "Block",
@@ -39,5 +39,6 @@ __all__ = [
     "Value",
     "element_of",
     "ops",
+    "pointee_bytes",
     "signless",
 ]

@@ -1,7 +1,7 @@
 """What an op does besides computing its results. An op with no effects is dropped when nothing uses it.
 
-Allocation, barrier placement and dead-code removal read these, and never an op's name. `operand` names one of the
-op's operands. An op acts for its whole partition; `leader` says that one thread does the work for all.
+Allocation, barrier placement and dead-code removal read these, so a new op needs no edit to them. `operand` names one
+of the op's operands. An op acts for its whole partition; `leader` says that one thread does the work for all.
 """
 
 from __future__ import annotations

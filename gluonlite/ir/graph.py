@@ -80,6 +80,15 @@ class Op:
         effects = self.declaration.effects
         return effects(self) if callable(effects) else effects
 
+    def has(self, *kinds: type[Effect]) -> bool:
+        """Whether it has an effect of one of these kinds."""
+        return any(isinstance(effect, kinds) for effect in self.effects)
+
+    def nested(self) -> Iterator[Op]:
+        """Every op inside this one."""
+        for region in self.regions:
+            yield from region.walk()
+
 
 class Block:
     """Ops in order. Inside another op, the last one hands values back."""
@@ -96,8 +105,8 @@ class Block:
         """Every op in here, each before the ops that it holds."""
         for op in self.ops:
             yield op
-            for region in op.regions:
-                yield from region.walk()
+            if op.regions:
+                yield from op.nested()
 
     def captures(self) -> list[Value]:
         """The values used in here but defined outside, in order of first use."""

@@ -94,6 +94,11 @@ class SharedType(_Shaped):
     def placement(self) -> Placement:
         return placement(self.layout, self.tile_shape, self.element.itemsize)
 
+    @property
+    def elements_per_block(self) -> int:
+        """How many of the view's elements each block of a cluster holds."""
+        return math.prod(self.shape) >> sum(map(bool, self.placement.block_columns))
+
     def stride_bytes(self, dim: int) -> int:
         """The distance between neighbours along a dimension that counts stages."""
         where = self.placement
@@ -111,6 +116,13 @@ Type = dtype | TensorType | SharedType | DescriptorType
 
 def element_of(type: Type) -> dtype:
     return type if isinstance(type, dtype) else type.element
+
+
+def pointee_bytes(type: Type) -> int:
+    """The size of what a pointer, or each of a tensor of them, points to."""
+    pointer = element_of(type)
+    assert isinstance(pointer, pointer_type)
+    return pointer.element_ty.itemsize
 
 
 def with_element(type: Any, element: dtype) -> Type:

@@ -10,8 +10,8 @@ import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
 from gluonlite.kernels import _repeats
-from gluonlite.kernels._finish import Finish, sum_into
-from gluonlite.kernels._matmul import kernels_for
+from gluonlite.kernels._families import kernels_for
+from gluonlite.kernels._finish import Finish
 from gluonlite.kernels._operands import (
     expect_dtype,
     has_aligned_rows,
@@ -20,6 +20,7 @@ from gluonlite.kernels._operands import (
     views,
     with_aligned_rows,
 )
+from gluonlite.kernels._strided import sum_into
 
 _DIMS = (64, 128, 256)
 

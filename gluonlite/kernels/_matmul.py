@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 import math
 import numbers
 from collections.abc import Sequence
@@ -13,24 +11,14 @@ import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
 from gluonlite.kernels import _repeats
-from gluonlite.kernels._finish import Finish, sum_into
+from gluonlite.kernels._families import kernels_for
+from gluonlite.kernels._finish import Finish
 from gluonlite.kernels._operands import batched, expect_dtype, is_traced, overlap, views, with_aligned_rows
+from gluonlite.kernels._strided import sum_into
 
 _HALVES = (gl.float16, gl.bfloat16)
 _BYTES = (gl.float8e4nv, gl.float8e5)
 _GFX942_BYTES = (gl.float8e4b8, gl.float8e5b16)
-_TUNED = {"sm_90a": "_hopper", "gfx942": "_cdna", "gfx950": "_cdna"}
-_FAMILIES = {"attention": _TUNED, "gemm": _TUNED | dict.fromkeys(["sm_80", "sm_86", "sm_89"], "_ampere")}
-
-
-@functools.cache
-def kernels_for(target: Any, name: str) -> Any:
-    """The module that has the kernel `name` for a target."""
-    if target.name not in _FAMILIES[name]:
-        raise gluon.UnsupportedError(
-            f"the library has no {name} kernel for {target.name}", fix=f"use one of {', '.join(_FAMILIES[name])}"
-        )
-    return importlib.import_module(f"gluonlite.kernels.{_FAMILIES[name][target.name]}.{name}")
 
 
 def _product_shape(a: ArrayView, b: ArrayView) -> tuple[int, ...]:

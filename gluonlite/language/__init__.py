@@ -10,22 +10,21 @@ from gluonlite.language import amd, core, extra, math, nvidia, target_info
 from gluonlite.language._aggregate import aggregate_replace
 from gluonlite.language._arithmetic import PropagateNan, add, clamp, maximum, minimum, mul, sub, where
 from gluonlite.language._assembly import inline_asm_elementwise
+from gluonlite.language._atomics import (
+    atomic_add, atomic_and, atomic_cas, atomic_max, atomic_min, atomic_or, atomic_poll, atomic_xchg, atomic_xor,
+)  # fmt: skip
 from gluonlite.language._block_pointer import advance, make_block_ptr
 from gluonlite.language._combine import associative_scan, gather, histogram, map_elementwise, reduce
 from gluonlite.language._constexpr import constexpr, constexpr_function, constexpr_type, tuple, tuple_type
 from gluonlite.language._constexpr import unwrap as _unwrap_if_constexpr  # noqa: F401
 from gluonlite.language._debug import breakpoint, device_assert, device_print, static_assert, static_print
 from gluonlite.language._dot import dot, dot_fma, dot_scaled
+from gluonlite.language._hints import assume, expect_zero, max_constancy, max_contiguous, multiple_of
 from gluonlite.language._layout_queries import bank_conflicts
 from gluonlite.language._loops import condition, range, static_range
-from gluonlite.language._memory import (
-    CachePolicy, atomic_add, atomic_and, atomic_cas, atomic_max, atomic_min, atomic_or, atomic_poll, atomic_xchg,
-    atomic_xor, load, store,
-)  # fmt: skip
-from gluonlite.language._program import (
-    assume, barrier, expect_zero, max_constancy, max_contiguous, multiple_of, num_ctas, num_programs, num_warps,
-    program_id, warp_specialize,
-)  # fmt: skip
+from gluonlite.language._memory import CachePolicy, load, store
+from gluonlite.language._partitions import warp_specialize
+from gluonlite.language._program import barrier, num_ctas, num_programs, num_warps, program_id
 from gluonlite.language._random import (
     pair_uniform_to_normal, philox, philox_impl, rand, rand4x, randint, randint4x, randn, randn4x,
     uint_to_uniform_float,

@@ -27,6 +27,7 @@ from gluonlite.language._shapes import indices_along, zeros
 from gluonlite.language._structure import with_parts
 from gluonlite.language._tensor import convert, integer, layout_of, method, shape_of, tensor, to_tensor
 from gluonlite.language._types import block_type, checked_shape
+from gluonlite.layouts.coalescing import coalesced
 
 _returns_the_moved_pointer = must_use_result("it leaves its argument as it was, and returns a new block pointer")
 
@@ -36,18 +37,8 @@ def coalesced_layout(shape: Sequence[int], itemsize: int, order: Sequence[int] |
     order = list(range(len(shape) - 1, -1, -1) if order is None else order)
     lanes, warps, blocks = builder().target.warp_size, builder().num_warps, builder().options.num_ctas
     room = [extent & -extent for extent in shape]
-    per_thread = [1] * len(shape)
-    per_thread[order[0]] = max(1, min(16 // itemsize, room[order[0]], math.prod(room) // lanes // warps))
-    room[order[0]] //= per_thread[order[0]]
-    counts = []
-    for left in (lanes, warps):
-        counts.append([1] * len(shape))
-        for dim in order:
-            counts[-1][dim] = left if dim == order[-1] else min(left, room[dim])
-            left //= counts[-1][dim]
-            room[dim] = max(1, room[dim] // counts[-1][dim])
-    shared_by_blocks = [[0] * len(shape)] * (blocks.bit_length() - 1)
-    return layouts.BlockedLayout(per_thread, counts[0], counts[1], order, shared_by_blocks)
+    width = max(1, min(16 // itemsize, room[order[0]], math.prod(room) // lanes // warps))
+    return coalesced(shape, order, width, lanes, warps, [[0] * len(shape)] * (blocks.bit_length() - 1))
 
 
 def _one_each(values: Any, rank: int, what: str) -> Sequence[Any]:

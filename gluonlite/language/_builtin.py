@@ -91,6 +91,13 @@ def builtin(fn: Function) -> Function:
     return cast(Function, call)
 
 
+def named(fn: Function, name: str, doc: str) -> Function:
+    """Makes a builtin of one of a family of functions, which differ in what they close over."""
+    fn.__name__ = fn.__qualname__ = name
+    fn.__doc__ = doc
+    return builtin(fn)
+
+
 def jit(fn: Function) -> Function:
     """Marks a library function that is written in the language."""
     return cast(Function, JitFunction(fn))
@@ -126,6 +133,11 @@ def static(value: Any, what: str) -> Any:
             fix="annotate it: `n: gl.constexpr`",
         )
     return value
+
+
+def static_flag(value: Any, name: str) -> bool:
+    """The truth of the argument `name`, which must be known when compiling."""
+    return bool(static(value, f"`{name}`"))
 
 
 def static_int(value: Any, what: str) -> int:

@@ -18,6 +18,7 @@ from gluonlite.language._builtin import (
     emit,
     keeping_location,
     static,
+    static_flag,
     static_int,
 )
 from gluonlite.language._constexpr import is_sequence, unwrap
@@ -91,7 +92,7 @@ def associative_scan(input: Any, axis: int, combine_fn: Callable[..., Any], reve
     """
     inputs = _inputs(input)
     axis = axis_index(axis, len(shape_of(inputs[0])))
-    results = _combine(ops.scan, inputs, combine_fn, axis=axis, reverse=bool(static(reverse, "`reverse`")))
+    results = _combine(ops.scan, inputs, combine_fn, axis=axis, reverse=static_flag(reverse, "reverse"))
     return _one_or_all(results, is_sequence(input))
 
 

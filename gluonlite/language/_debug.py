@@ -8,7 +8,7 @@ from typing import Any
 from gluonlite.core.dtypes import int1
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
-from gluonlite.language._builtin import builtin, emit, instance, static
+from gluonlite.language._builtin import builtin, emit, instance, static, static_flag
 from gluonlite.language._constexpr import is_sequence
 from gluonlite.language._structure import Leaf, map_leaves
 from gluonlite.language._tensor import convert, literal, tensor, to_tensor
@@ -42,7 +42,7 @@ def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
         ops.print_,
         values,
         prefix=prefix,
-        hex=bool(static(hex, "`hex`")),
+        hex=static_flag(hex, "hex"),
         **_shown([(x.handle.name, x) for x in values]),
     )
 

@@ -1,18 +1,15 @@
-"""Loads, stores and atomics on global memory."""
+"""Loads and stores on global memory."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gluonlite.core import dtypes
 from gluonlite.core.dtypes import dtype, int8, pointer_type
-from gluonlite.core.errors import CompilationError, UnsupportedError
+from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
-from gluonlite.language._arithmetic import where
 from gluonlite.language._block_pointer import block_pointer
-from gluonlite.language._builtin import builtin, describe, emit, static
+from gluonlite.language._builtin import builtin, describe, emit, static, static_flag
 from gluonlite.language._constexpr import unwrap
 from gluonlite.language._shapes import broadcast_all
 from gluonlite.language._tensor import apply, convert, literal, method, reinterpret_bits, shape_of, tensor, to_tensor
@@ -70,7 +67,8 @@ def _in_bytes(pointer: tensor, element: dtype) -> tuple[tensor, dtype]:
     return (reinterpret_bits(pointer, pointer_type(int8)), int8) if element.is_bool() else (pointer, element)
 
 
-def _check_target(what: str, pointer: tensor, *values: Any) -> None:
+def check_addresses(what: str, pointer: tensor, *values: Any) -> None:
+    """Refuses to write many values through one pointer."""
     for value in values:
         if not shape_of(pointer) and isinstance(value, tensor) and value.numel > 1:
             raise CompilationError(
@@ -111,7 +109,7 @@ def load(
     pointer, mask, other = aligned(pointer, mask, None if other is None else convert(convert(other, element), stored))
     hints = cache_hints(cache_modifier, eviction_policy, cache_policy)
     fallback = None if mask is None else other
-    loaded = apply(ops.load, stored, pointer, mask, fallback, volatile=bool(static(volatile, "`volatile`")), **hints)
+    loaded = apply(ops.load, stored, pointer, mask, fallback, volatile=static_flag(volatile, "volatile"), **hints)
     return convert(loaded, element)
 
 
@@ -133,82 +131,7 @@ def store(
     else:
         _no_block_options(boundary_check)
     element = pointee(pointer, "store", writes=True)
-    _check_target("store", pointer, value, mask)
+    check_addresses("store", pointer, value, mask)
     pointer, stored = _in_bytes(pointer, element)
     pointer, mask, value = aligned(pointer, mask, convert(convert(value, element), stored))
     emit(ops.store, pointer, value, mask, **cache_hints(cache_modifier, eviction_policy, cache_policy))
-
-
-def _order(sem: Any, scope: Any) -> dict[str, str]:
-    return {"sem": static(sem, "`sem`") or "acq_rel", "scope": static(scope, "`scope`") or "gpu"}
-
-
-def _float_extremum(kind: str, pointer: tensor, value: tensor, mask: tensor | None, order: dict[str, str]) -> tensor:
-    """Floats without a sign bit order as signed integers do, and those with one in reverse as unsigned integers."""
-    integers = {dtypes.float32: dtypes.int32, dtypes.float64: dtypes.int64}
-    if value.dtype not in integers:
-        raise CompilationError(f"there is no atomic {kind} on {value.dtype}", fix="use float32 or float64")
-    bits = reinterpret_bits(value, integers[value.dtype])
-    pointer = reinterpret_bits(pointer, pointer_type(bits.dtype))
-    negative = bits < 0
-    old = [
-        apply(ops.atomic, bits.dtype, pointer, bits, part if mask is None else part & mask, None, kind=form, **order)
-        for form, part in (("umin" if kind == "max" else "umax", negative), (kind, ~negative))
-    ]
-    return reinterpret_bits(where(negative, *old), value.dtype)
-
-
-def _atomic(kind: str, doc: str) -> Callable[..., tensor]:
-    name = f"atomic_{kind}"
-
-    def function(pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None) -> tensor:
-        element = pointee(pointer, name, writes=True)
-        _check_target(name, pointer, val, mask)
-        pointer, mask, val = aligned(pointer, mask, convert(val, element))
-        if kind in ("max", "min") and element.is_floating():
-            return _float_extremum(kind, pointer, val, mask, _order(sem, scope))
-        form = f"u{kind}" if kind in ("max", "min") and element.is_int_unsigned() else kind
-        return apply(ops.atomic, element, pointer, val, mask, None, kind=form, **_order(sem, scope))
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"""Atomically {doc}, where `mask` is true, and returns the old values.
-
-    `sem` is "acq_rel" (the default), "acquire", "release" or "relaxed". `scope` is "gpu" (the default), "cta" or "sys".
-    """
-    return method(builtin(function))
-
-
-atomic_add = _atomic("add", "adds `val` to memory")
-atomic_max = _atomic("max", "keeps the greater of memory and `val`")
-atomic_min = _atomic("min", "keeps the lesser of memory and `val`")
-atomic_and = _atomic("and", "ands `val` into memory")
-atomic_or = _atomic("or", "ors `val` into memory")
-atomic_xor = _atomic("xor", "xors `val` into memory")
-atomic_xchg = _atomic("xchg", "writes `val`")
-
-
-@method
-@builtin
-def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: str | None = None, scope: str | None = None) -> tensor:
-    """Atomically writes `val` where memory has the bits of `cmp`, and returns the old values."""
-    element = pointee(pointer, "atomic_cas", writes=True)
-    _check_target("atomic_cas", pointer, cmp, val)
-    pointer, _, cmp, val = aligned(pointer, None, convert(cmp, element), convert(val, element))
-    return apply(ops.atomic, element, pointer, val, None, cmp, kind="cas", **_order(sem, scope))
-
-
-@method
-@builtin
-def atomic_poll(
-    pointer: Any, expected_value: Any, sem: str | None = None, scope: str | None = None, timeout_ns: None = None
-) -> None:
-    """Spins until the 32-bit or 64-bit integers at `pointer` equal `expected_value`. There can be no timeout.
-
-    `sem` is "acquire" (the default) or "relaxed". `scope` is "gpu" (the default), "cta" or "sys".
-    """
-    if timeout_ns is not None:
-        raise UnsupportedError("`atomic_poll` cannot time out", fix="leave out `timeout_ns`")
-    element = pointee(pointer, "atomic_poll")
-    _check_target("atomic_poll", pointer, expected_value)
-    pointer, _, expected = aligned(pointer, None, convert(expected_value, element))
-    emit(ops.atomic_poll, pointer, expected, **_order(static(sem, "`sem`") or "acquire", scope))

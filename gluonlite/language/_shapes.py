@@ -17,7 +17,7 @@ from gluonlite.language._builtin import (
     element_type,
     emit,
     spread,
-    static,
+    static_flag,
     static_int,
     static_ints,
 )
@@ -84,7 +84,7 @@ def zeros_like(input: Any, shape: Any = None, dtype: dtype | None = None, layout
 def convert_layout(value: Any, layout: Any, assert_trivial: bool = False) -> tensor:
     """The same tensor in another layout. With `assert_trivial`, it is an error if data must move between threads."""
     x = to_tensor(value)
-    trivial = bool(static(assert_trivial, "`assert_trivial`"))
+    trivial = static_flag(assert_trivial, "assert_trivial")
     return apply(ops.convert_layout, x.dtype, x, layout=chosen_layout(layout), assert_trivial=trivial)
 
 

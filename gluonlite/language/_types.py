@@ -128,8 +128,8 @@ class shared_memory_descriptor_type(base_type):
     @property
     def nbytes_per_cta(self) -> int:
         """The bytes of the elements that one block of the cluster holds."""
-        where = ir.SharedType(self.element_ty, self.shape, self.layout, self.alloc_shape).placement
-        return math.prod(self.shape) * self.element_ty.itemsize >> sum(map(bool, where.block_columns))
+        view = ir.SharedType(self.element_ty, self.shape, self.layout, self.alloc_shape)
+        return view.elements_per_block * self.element_ty.itemsize
 
 
 class function_type(base_type):

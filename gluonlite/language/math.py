@@ -9,7 +9,7 @@ from gluonlite.core import dtypes
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
 from gluonlite.language._arithmetic import elementwise, in_float32, promoted
-from gluonlite.language._builtin import builtin
+from gluonlite.language._builtin import builtin, named
 from gluonlite.language._shapes import broadcast_all
 from gluonlite.language._tensor import apply, convert, method, tensor, to_tensor
 
@@ -32,9 +32,7 @@ def _unary(name: str, doc: str) -> Callable[[Any], tensor]:
     def function(x: Any) -> tensor:
         return _on_wide_floats(getattr(ops, name), name, to_tensor(x))
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{doc}, in float32 or float64."
-    return method(builtin(function))
+    return method(named(function, name, f"{doc}, in float32 or float64."))
 
 
 ceil = _unary("ceil", "The least whole number that is not below `x`")

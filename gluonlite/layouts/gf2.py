@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterable, Sequence
 
 
@@ -22,6 +24,11 @@ def apply(columns: Sequence[int], bits: int) -> int:
 def units(count: int) -> tuple[int, ...]:
     """The columns of the identity matrix: 1, 2, 4..."""
     return tuple(1 << bit for bit in range(count))
+
+
+def reach(columns: Iterable[int]) -> int:
+    """Every bit that some XOR of the columns can set."""
+    return functools.reduce(operator.or_, columns, 0)
 
 
 def remainder(echelon: Iterable[int], vector: int) -> int:

@@ -29,9 +29,9 @@ class _Assembly(ir.InlineAsm):
 class Code(ir.IRBuilder):
     """Each instruction gets the current `note`. Blocks are laid out in the order that `start` is called."""
 
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, note: Note) -> None:
         super().__init__(function.append_basic_block())
-        self.note: Note | None = None
+        self.note = note
         self.notes: dict[ir.Instruction, Any] = {}
         self._known: dict[Any, Any] = {}
         self._constants: dict[Any, ir.Constant] = {}

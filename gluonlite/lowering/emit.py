@@ -9,7 +9,7 @@ from llvmlite import ir
 
 import gluonlite.lowering.rules  # noqa: F401  (registers them)
 from gluonlite.core.errors import OutOfResources
-from gluonlite.core.program import Program
+from gluonlite.core.program import Note, Program
 from gluonlite.ir import Kernel, ops
 from gluonlite.lowering.code import Code
 from gluonlite.lowering.emitter import Emitter, blaming, rule_for
@@ -75,7 +75,7 @@ def lower(hardware: Hardware) -> Program:
     memory = _plan_memory(hardware)
     place_barriers(kernel, memory)
     function = _declare(hardware)
-    hardware.code = code = Code(function)
+    hardware.code = code = Code(function, Note(kernel.location, "gl.kernel"))
     cx = Emitter(hardware, code, memory)
     for value, argument in zip(kernel.body.arguments, function.args):
         cx.values[value] = {0: code.from_integer(argument, I1) if str(value.type) == "int1" else argument}

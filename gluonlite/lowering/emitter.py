@@ -74,7 +74,7 @@ def blaming(op: Op) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        inner = [inner.location for region in op.regions for inner in region.walk()]
+        inner = [inner.location for inner in op.nested()]
         raise error if error.location in inner else refusal(error, op.location) from None
 
 
@@ -87,7 +87,7 @@ class Emitter:
         self.partition = Partition(self.kernel.name, range(self.kernel.options.num_warps))
         self.partitions = [self.partition]
         self._lines = LineInfo(code.function, self.kernel.location)
-        self.annotate(Note(self.kernel.location, "gl.kernel"))
+        self.annotate(code.note)
 
     @functools.cached_property
     def trusted_facts(self) -> dict[Value, Facts]:
@@ -126,6 +126,11 @@ class Emitter:
     # Threads
 
     @property
+    def threads(self) -> int:
+        """How many the partition has."""
+        return len(self.partition.warps) * self.target.warp_size
+
+    @property
     def thread(self) -> Number:
         """This thread's number within its partition."""
         return self.code.plus(self.hardware.thread_in_block(), -self.partition.warps.start * self.target.warp_size)
@@ -144,7 +149,7 @@ class Emitter:
 
     def by_thread(self, columns: Sequence[int]) -> Number:
         """The XOR of the columns that this thread selects: first those for lane bits, then warp, then block."""
-        count = (len(self.partition.warps) * self.target.warp_size).bit_length() - 1
+        count = self.threads.bit_length() - 1
         own = self.code.linear(columns[:count], self.thread)
         if any(columns[count:]):
             return self.code.flip(own, self.code.linear(columns[count:], self.hardware.block_in_cluster()))
@@ -158,15 +163,14 @@ class Emitter:
         """The columns for `by_thread` that give a thread's first element. Every thread holds a scalar."""
         if isinstance(type, TensorType):
             return linear_of(type).columns("lane", "warp", "block")
-        threads = len(self.partition.warps) * self.target.warp_size * self.kernel.options.num_ctas
+        threads = self.threads * self.kernel.options.num_ctas
         return (0,) * (threads.bit_length() - 1)
 
     def owns(self, type: Type, in_each_block: bool = False) -> Predicate:
         """True in exactly one of the threads that hold each element: in the whole cluster, or else in each block."""
         registers = linear_of(type).columns("register") if isinstance(type, TensorType) else ()
         replicas = replica_bits(registers, self.thread_columns(type))
-        threads = len(self.partition.warps) * self.target.warp_size
-        return self.thread_bits_clear(replicas % threads if in_each_block else replicas)
+        return self.thread_bits_clear(replicas % self.threads if in_each_block else replicas)
 
     def barrier(self) -> None:
         self.hardware.barrier(self.partition)
@@ -187,7 +191,6 @@ class Emitter:
         for op in block.ops:
             if op.declaration not in (ops.yield_, ops.condition):
                 self.emit(op)
-        assert outer is not None
         self.annotate(outer)
 
     def emit(self, op: Op) -> None:

@@ -24,6 +24,10 @@ Words = list[ir.Value]
 """Data as `Code.pack` gives it."""
 
 
+def size_of(words: Words) -> int:
+    return sum(word.type.width for word in words) // 8
+
+
 class Hardware(ABC):
     """One is made for each kernel. Shared addresses are i32 values that count bytes from `shared_base`."""
 
@@ -116,6 +120,10 @@ class Hardware(ABC):
         self, op: Op, pointer: ir.Value, values: Sequence[ir.Value], expected: ir.Value | None, mask: Predicate
     ) -> list[ir.Value]:
         """The old values of consecutive elements, or zeros where masked off. `op` has the kind, sem and scope."""
+
+    @abstractmethod
+    def load_ordered(self, op: Op, pointer: ir.Value, type: ir.IntType) -> ir.Value:
+        """An atomic load of global memory. `op` has the sem and scope."""
 
     @abstractmethod
     def shared_base(self) -> Number: ...

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from llvmlite import ir
@@ -14,11 +12,6 @@ from gluonlite.layouts import LinearLayout, gf2
 from gluonlite.layouts.access import SharedAccess, plan_shared_access
 from gluonlite.lowering.code import Number, Predicate
 from gluonlite.lowering.emitter import Emitter, Registers, replica_bits
-
-
-def reach(columns: Iterable[int]) -> int:
-    """Every bit that some XOR of the columns can set."""
-    return functools.reduce(operator.or_, columns, 0)
 
 
 @dataclass(frozen=True)
@@ -46,7 +39,7 @@ class SharedTile:
         origin = registers.get(1, 0)
         outside = (column for bit, column in enumerate(where.columns) if 1 << bit not in inside)
         columns = tuple(map(where.offset, inside))
-        origin_bits = origin if isinstance(origin, int) else reach(outside)
+        origin_bits = origin if isinstance(origin, int) else gf2.reach(outside)
         return SharedTile(
             cx, registers[0], type.element.itemsize, columns, where.weights, where.vector_bytes, origin, origin_bits
         )
@@ -56,6 +49,13 @@ class SharedTile:
         """Elements in order, as scratch has them."""
         units = gf2.units((size_bytes // element_bytes - 1).bit_length())
         return SharedTile(cx, base, element_bytes, units, tuple(element_bytes * unit for unit in units))
+
+    @property
+    def origin_parts(self) -> tuple[int, list[int]]:
+        """What is known of `origin` when compiling, and each bit that it may have besides."""
+        if isinstance(self.origin, int):
+            return self.origin, []
+        return 0, [unit for unit in gf2.units(len(self.weights)) if unit & self.origin_bits]
 
     def moved(self, offset: Number, bits: int) -> SharedTile:
         """The same tile, with `offset`, which has at most these `bits`, XORed into every offset."""
@@ -100,7 +100,7 @@ class SharedTile:
 
     def by_thread(self, offsets: Sequence[int]) -> SharedTile:
         """The tile as each thread sees it, given the offset for each bit of its number."""
-        return self.moved(self.cx.by_thread(offsets), reach(offsets))
+        return self.moved(self.cx.by_thread(offsets), gf2.reach(offsets))
 
     def plan(self, linear: LinearLayout, keys: Sequence[int], matrix: bool) -> SharedAccess:
         limits = {"max_bytes": self.vector_bytes, "fixed_bits": self.origin_bits}

@@ -14,7 +14,7 @@ from typing import Any
 from gluonlite.core import dlpack
 from gluonlite.core.backend import Device, Driver, Launcher, Metadata
 from gluonlite.core.dtypes import dtype
-from gluonlite.core.errors import DriverError, ToolchainError
+from gluonlite.core.errors import AFTER_A_FAULT, DriverError, ToolchainError
 from gluonlite.nvidia.targets import TARGETS
 from gluonlite.nvidia.toolchain import INSTALL
 
@@ -43,7 +43,7 @@ def _cuda() -> ModuleType:
 def _failure(action: str, status: Any) -> DriverError:
     fix = ""
     if any(word in status.name for word in _KERNEL_FAULTS):
-        fix = "an earlier kernel faulted: restart the process, and run that kernel on host arrays to find the line"
+        fix = AFTER_A_FAULT
     elif any(word in status.name for word in ("INVALID_IMAGE", "NO_BINARY", "DRIVER_MISMATCH", "INSUFFICIENT_DRIVER")):
         fix = "use a driver whose CUDA version (see nvidia-smi) has at least the major number of ptxas --version"
     description = _cuda().cuGetErrorString(status)[1] or b""
@@ -186,12 +186,10 @@ class _LaunchBuffer(threading.local):
     """
 
     def __init__(self, function: Any, metadata: Metadata) -> None:
-        cuda, codes = _cuda(), [code for _, code in metadata.parameters]
-        *ends, size = (struct.calcsize("".join(codes[: count + 1])) for count in range(len(codes) + 1))
-        config_offset, pack = -(-size // 8) * 8, struct.Struct("".join(codes) + "0P3I").pack_into
+        cuda, (format, offsets) = _cuda(), metadata._record()
+        config_offset, pack = struct.calcsize(format + "0P"), struct.Struct(format + "0P3I").pack_into
         memory = ctypes.create_string_buffer(config_offset + ctypes.sizeof(_LaunchConfig))
-        starts = [ctypes.addressof(memory) + end - struct.calcsize(code) for end, code in zip(ends, codes)]
-        pointers = (ctypes.c_void_p * len(codes))(*starts)
+        pointers = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(memory) + offset for offset in offsets))
         config = _LaunchConfig.from_buffer(memory, config_offset)
         config.block, config.shared_bytes = (metadata.threads, 1, 1), metadata.shared
         # The cluster's size is compiled into the kernel, so dependent launch is the only attribute.

@@ -6,12 +6,12 @@ import codecs
 import functools
 import os
 import re
-from pathlib import Path
 from types import ModuleType
 
 from gluonlite.core.backend import Advice, Binary
 from gluonlite.core.errors import OutOfResources, ToolchainError
 from gluonlite.core.location import Location
+from gluonlite.core.tools import run_on
 
 INSTALL = "install gluonlite with its `cuda` extra: pip install '.[cuda]' in a clone"
 
@@ -57,25 +57,10 @@ def find_libdevice() -> str:
 
 def assemble(ptx: str, chip: str, kernel: Location) -> Binary:
     """Run ptxas. Whatever it notes becomes advice or an error, at `kernel` unless a closer line is known."""
-    import subprocess
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="gluonlite-") as folder:
-        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
-        command = [
-            os.path.abspath(find_ptxas()),
-            "-v",
-            "-lineinfo",
-            f"-arch={chip}",
-            "kernel.ptx",
-            "-o",
-            "kernel.cubin",
-        ]
-        result = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
-        log = result.stderr + result.stdout
-        if result.returncode != 0:
-            raise _failure(log, ptx, kernel)
-        return _read_report(Path(folder, "kernel.cubin").read_bytes(), log, ptx, kernel)
+    image, log = run_on([os.path.abspath(find_ptxas()), "-v", "-lineinfo", f"-arch={chip}"], "kernel.ptx", ptx.encode())
+    if image is None:
+        raise _failure(log, ptx, kernel)
+    return _read_report(image, log, ptx, kernel)
 
 
 def _failure(log: str, ptx: str, kernel: Location) -> Exception:

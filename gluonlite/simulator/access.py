@@ -38,6 +38,8 @@ class Kind:
 
 
 LOAD, STORE = Kind("load", writes=False), Kind("store", writes=True)
+_AWAIT_COPY = "call `async_copy.commit_group()`, then `async_copy.wait_group(n)` with few enough groups left pending"
+COPY_READ, COPY_WRITE = (Kind("async copy", writes, remedy=_AWAIT_COPY) for writes in (False, True))
 
 
 @dataclass(eq=False)

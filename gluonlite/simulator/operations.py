@@ -33,7 +33,6 @@ _PLAIN: dict[str, Function] = {
     "fdiv": operator.truediv,
     "frem": np.fmod,
     "fneg": operator.neg,
-    "freeze": lambda x: x,
     "select": select,
 }
 
@@ -58,7 +57,7 @@ def cast(name: str, dtype: np.dtype) -> Function | None:
     match name:
         case "trunc" if dtype == BOOL:
             return lambda x: x & 1 == 1
-        case "trunc" | "zext" | "fpext" | "ptrtoint" | "inttoptr" | "addrspacecast":
+        case "trunc" | "zext" | "fpext" | "ptrtoint" | "inttoptr":
             return lambda x: x.astype(dtype)
         case "sext":
             return lambda x: signed(x).astype(dtype)
@@ -82,7 +81,7 @@ def _to_float(x: Value, dtype: np.dtype) -> Value:
 
 
 ATOMICS: dict[str, Function] = {
-    **{name: _PLAIN[name] for name in ("add", "sub", "and", "or", "xor", "fadd", "fsub")},
+    **{name: _PLAIN[name] for name in ("add", "and", "or", "xor", "fadd")},
     "xchg": lambda old, new: new,
     "min": on_signed(np.minimum),
     "max": on_signed(np.maximum),
@@ -95,14 +94,8 @@ ATOMICS: dict[str, Function] = {
 """The new value, by the operation of an `atomicrmw`."""
 
 
-def _funnel_left(high: Value, low: Value, shift: Value) -> Value:
-    width = 8 * high.itemsize
-    return high << shift % width | low >> width - shift % width
-
-
 INTRINSICS: dict[str, Function] = {
     "fma": arithmetic.fma,
-    "fmuladd": arithmetic.fma,
     "fabs": np.abs,
     "copysign": np.copysign,
     "minnum": arithmetic.minnum,
@@ -113,8 +106,6 @@ INTRINSICS: dict[str, Function] = {
     "ceil": np.ceil,
     "trunc": np.trunc,
     "rint": np.rint,
-    "nearbyint": np.rint,
-    "roundeven": np.rint,
     "round": arithmetic.in_double(arithmetic.round_away),
     "sqrt": np.sqrt,
     **{name: arithmetic.in_double(getattr(np, name)) for name in ("exp", "exp2", "log", "log2", "sin", "cos")},
@@ -125,8 +116,6 @@ INTRINSICS: dict[str, Function] = {
     "umax": np.maximum,
     "ctpop": arithmetic.count_ones,
     "ctlz": lambda x, _: arithmetic.leading_zeros(x),
-    "cttz": lambda x, _: arithmetic.trailing_zeros(x),
     "bitreverse": arithmetic.reverse_bits,
-    "fshl": _funnel_left,
 }
 """By the name after `llvm.`."""

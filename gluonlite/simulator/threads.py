@@ -84,11 +84,6 @@ class Threads:
         warps = (self.actors + self.group.rows.start).tolist()
         return zip(warps, *(self.take(value).tolist() for value in values), strict=True)
 
-    def by_warp(self) -> Iterator[tuple[int, slice]]:
-        """Each warp, and the span of these threads that it has."""
-        ends = np.searchsorted(self.actors, np.array(self.warps) - self.group.rows.start, side="right").tolist()
-        return zip(self.warps, map(slice, [0, *ends], ends), strict=False)
-
     def require_whole_warps(self, instruction: str) -> None:
         if self.count != len(self.warps) * self.group.warp_size:
             raise KernelFault(

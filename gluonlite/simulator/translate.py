@@ -22,7 +22,7 @@ from gluonlite.simulator.code import BasicBlock, Builder, Edge, InstructionSet, 
 from gluonlite.simulator.memory import Order, Space
 from gluonlite.simulator.shared_memory import RANK_SHIFT
 from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import BOOL, F16, F32, F64, U16, U64, UNSIGNED, Value, named_dtype, select
+from gluonlite.simulator.values import BOOL, F16, F32, F64, U16, U64, UNSIGNED, named_dtype
 
 if TYPE_CHECKING:
     from llvmlite import ir
@@ -94,21 +94,13 @@ class _Translator:
 
     def _terminator(self, branch: Any) -> list[ir.Block]:
         code = self.code
-        if branch.opname == "switch":
-            cases = [int(code.value_of(self._scalar(value))) for value, _ in branch.cases]  # type: ignore[arg-type]
-
-            def choose(x: Value) -> Value:
-                return sum(((x == case) * index for index, case in enumerate(cases, 1)), np.int64(0))
-
-            (code.blocks[-1].selector,) = code.use([code.apply(choose, U64, self._scalar(branch.value))])
-            return [branch.default, *(target for _, target in branch.cases)]
         if branch.opname == "br" and len(branch.operands) == 3:
             condition, if_true, if_false = branch.operands
             (code.blocks[-1].selector,) = code.use(self._operand(condition))
             return [if_false, if_true]
-        if branch.opname == "unreachable":
-            code.effect(_fail("this code was meant to be unreachable"))
-        return list(branch.operands) if branch.opname == "br" else []
+        if branch.opname not in ("br", "ret void"):
+            raise code.unsupported(f"the LLVM instruction `{branch.opname}`")
+        return list(branch.operands)
 
     def _dtypes(self, kind: Any) -> list[np.dtype]:
         """The type of each scalar in `kind`."""
@@ -182,24 +174,21 @@ class _Translator:
                 return self._call(instruction, dtypes)
             case "phi":
                 return [code.register(dtype) for dtype in dtypes]
-            case "extractvalue" | "insertvalue":
-                whole, start = self._operand(operands[0]), self._position(operands[0].type, instruction.indices)
-                if name == "extractvalue":
-                    return whole[start : start + len(dtypes)]
-                part = self._operand(operands[1])
-                return whole[:start] + part + whole[start + len(part) :]
-            case "extractelement" | "insertelement":
-                return self._element(name, self._operand(operands[0]), *map(self._scalar, operands[1:]))
-            case "shufflevector":
-                both = self._operand(operands[0]) + self._operand(operands[1])
-                return [both[index.constant] for index in operands[2].constant]
+            case "extractvalue":
+                start = self._position(operands[0].type, instruction.indices)
+                return self._operand(operands[0])[start : start + len(dtypes)]
+            case "extractelement" | "insertelement" if isinstance(operands[-1], self._ir.Constant):
+                vector, at = self._operand(operands[0]), operands[-1].constant
+                if name == "extractelement":
+                    return [vector[at]]
+                return [*vector[:at], self._scalar(operands[1]), *vector[at + 1 :]]
             case "bitcast":
                 return code.regroup(self._operand(operands[0]), dtypes[0])
             case "getelementptr":
                 return [self._offset(instruction)]
             case "icmp" | "fcmp":
                 return self._map(operations.comparison(name, instruction.op), dtypes, operands)
-            case "load" | "store" | "load atomic" | "store atomic" | "atomicrmw" | "cmpxchg":
+            case "load" | "load atomic" | "store" | "atomicrmw" | "cmpxchg":
                 return self._access(instruction, dtypes)
             case "fence":
                 return code.effect(memory.fence) if _SCOPES[instruction.targetscope] == Scope.DEVICE else []
@@ -242,19 +231,6 @@ class _Translator:
             position += index if flat else sum(len(self._dtypes(members[i])) for i in range(index))
             kind = members[index]
         return position
-
-    def _element(self, name: str, vector: list[Register], *operands: Register) -> list[Register]:
-        code, index = self.code, operands[-1]
-        if (known := code.value_of(index)) is not None:
-            at = int(known)
-            return [vector[at]] if name == "extractelement" else [*vector[:at], operands[0], *vector[at + 1 :]]
-        hits = [code.apply(operator.eq, BOOL, index, code.constant(at, index.dtype)) for at in range(len(vector))]
-        if name == "insertelement":
-            return [code.apply(select, x.dtype, hit, operands[0], x) for hit, x in zip(hits, vector, strict=True)]
-        chosen = vector[0]
-        for hit, item in zip(hits[1:], vector[1:], strict=True):
-            chosen = code.apply(select, item.dtype, hit, item, chosen)
-        return [chosen]
 
     def _offset(self, instruction: Any) -> Register:
         code, pointer, kind = self.code, self._scalar(instruction.pointer), instruction.source_etype

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from gluonlite.core.arrays import numpy_type
 from gluonlite.core.program import Note, Watch
 from gluonlite.simulator.machine import Block
 from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import Value, named_dtype, peek
+from gluonlite.simulator.values import Value, peek
 
 
 class _Gatherings:
@@ -25,10 +26,6 @@ class _Gatherings:
 
 def _rounded(shape: tuple[int, ...]) -> list[int]:
     return [1 << (extent - 1).bit_length() for extent in shape]
-
-
-def _dtype(watch: Watch) -> np.dtype:
-    return named_dtype(watch.element.array_name or f"uint{watch.element.primitive_bitwidth}")
 
 
 def _fill(flat: np.ndarray, watch: Watch, threads: Threads, values: list[Value]) -> None:
@@ -52,7 +49,7 @@ def marker(note: Note) -> Callable[..., None]:
         gatherings.visits.update((id(effect), warp) for warp in threads.warps)
         key = id(effect), gatherings.visits[id(effect), threads.warps[0]]
         if key not in gatherings.open:
-            flats = [np.zeros(math.prod(_rounded(watch.shape)), _dtype(watch)) for watch in watches]
+            flats = [np.zeros(math.prod(_rounded(watch.shape)), numpy_type(watch.element)) for watch in watches]
             gatherings.open[key] = {first + warp for warp in warps}, flats
         missing, flats = gatherings.open[key]
         remaining = iter(values)

@@ -4,7 +4,7 @@ import contextlib
 import linecache
 import re
 
-import numpy as np
+import ml_dtypes
 import pytest
 
 import gluonlite as gluon
@@ -12,16 +12,16 @@ from gluonlite import language as gl
 
 ROW = gl.BlockedLayout([4], [64], [4], [0])
 TILE = gl.BlockedLayout([1, 8], [8, 8], [4, 1], [1, 0])
+FP8 = {
+    "gfx942": (ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2fnuz),
+    "gfx950": (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2),
+}
+only_gfx942 = pytest.mark.parametrize("device", ["gfx942"], indirect=True)
 only_gfx950 = pytest.mark.parametrize("device", ["gfx950"], indirect=True)
 
 
 def version(device):
     return {"gfx942": 3, "gfx950": 4}[device.target]
-
-
-def integers(shape, dtype, seed=0):
-    """Every type holds them, and their products and sums are exact."""
-    return np.random.default_rng([seed, *shape]).integers(-4, 5, shape).astype(dtype)
 
 
 def count(kernel, instruction):

@@ -5,7 +5,8 @@ import pytest
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.language.amd import cdna3
-from tests.amd.support import ROW, count, integers, reported
+from tests.amd.support import ROW, count, reported
+from tests.support import integers
 
 
 @gluon.jit
@@ -26,7 +27,7 @@ def shifted_copy(x, out, n, shift, OTHER: gl.constexpr, CACHE: gl.constexpr = No
     ],
 )
 def test_masks_need_no_branch(device, dtype, n, other, load):
-    x, out = integers((n,), dtype), device.put(np.ones(1024, dtype))
+    x, out = integers(n, dtype=dtype), device.put(np.ones(1024, dtype))
     kernel = shifted_copy[(1,)](device.put(x), out, n, 0, other)
     expected = np.concatenate([x, np.full(1008 - n, 0 if other is None else other, dtype), np.ones(16, dtype)])
     assert device.get(out).tobytes() == expected.tobytes()
@@ -69,7 +70,7 @@ def update(x, values, old, OPERATION: gl.constexpr, SIZE: gl.constexpr, LAYOUT: 
     ],
 )
 def test_atomics_act_once_and_give_the_old_values(device, kind, dtype, size, combine):
-    before, values = integers((size,), dtype), integers((size,), dtype, 1)
+    before, values = integers(size, dtype=dtype), integers(size, dtype=dtype, seed=1)
     x, old, inside = device.put(before), device.put(before), np.arange(size) < size - 16
     update[(1,)](x, device.put(values), old, getattr(cdna3, f"buffer_atomic_{kind}"), size)
     np.testing.assert_array_equal(device.get(x), np.where(inside, combine(before, values), before))
@@ -77,13 +78,13 @@ def test_atomics_act_once_and_give_the_old_values(device, kind, dtype, size, com
 
 
 def test_only_gfx950_adds_bfloat16(device):
-    x, values = (device.put(integers((1024,), ml_dtypes.bfloat16)) for _ in range(2))
+    x, values = (device.put(integers(1024, dtype=ml_dtypes.bfloat16)) for _ in range(2))
     if device.target == "gfx942":
         with reported("bf16 is not supported on gfx942", "OPERATION("):
             update[(1,)](x, values, values, cdna3.buffer_atomic_add, 1024)
     else:
         update[(1,)](x, values, values, cdna3.buffer_atomic_add, 1024)
-        np.testing.assert_array_equal(device.get(x)[:1008], 2 * integers((1024,), ml_dtypes.bfloat16)[:1008])
+        np.testing.assert_array_equal(device.get(x)[:1008], 2 * integers(1024, dtype=ml_dtypes.bfloat16)[:1008])
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks import amd_codegen, amd_codegen_kernels
-from tests.amd.support import integers, version
+from tests.amd.support import version
+from tests.support import integers
 
 
 def softmax(x):
@@ -14,8 +15,8 @@ def softmax(x):
 
 def test_gemm(device):
     a, b, c = (
-        integers((128, 192), np.float16),
-        integers((256, 192), np.float16),
+        integers(128, 192),
+        integers(256, 192),
         device.put(np.ones((128, 256), np.float16)),
     )
     amd_codegen_kernels.gemm[(1, 2)](device.put(a), device.put(b), c, 256, 192, version(device))

@@ -9,12 +9,8 @@ from gluonlite import language as gl
 from gluonlite.kernels import attention, matmul
 from gluonlite.kernels._cdna.tiles import place_in_line
 from gluonlite.simulator import profile
-from tests.amd.support import count, integers
-
-FP8 = {
-    "gfx942": (ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2fnuz),
-    "gfx950": (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2),
-}
+from tests.amd.support import FP8, count
+from tests.support import integers
 
 
 def measured(call):
@@ -28,7 +24,7 @@ def measured(call):
 @pytest.mark.parametrize(("size", "orders"), [(128, "CC"), (128, "FF"), (512, "CC"), (512, "FC"), (512, "fp8")])
 def test_the_gemm_has_no_conflict_or_spill_and_one_barrier_a_step(device, size, orders):
     types, orders = (FP8[device.target], "CF") if orders == "fp8" else ([np.float16] * 2, orders)
-    a, b = integers((size, 144), types[0]).copy(orders[0]), integers((144, size), types[1]).copy(orders[1])
+    a, b = integers(size, 144, dtype=types[0]).copy(orders[0]), integers(144, size, dtype=types[1]).copy(orders[1])
     got, kernel = measured(lambda: matmul(device.put(a), device.put(b), out_dtype=np.float32))
     np.testing.assert_array_equal(device.get(got), a.astype(np.float32) @ b.astype(np.float32))
     assert count(kernel, "s_barrier") == 2
@@ -36,13 +32,13 @@ def test_the_gemm_has_no_conflict_or_spill_and_one_barrier_a_step(device, size, 
 
 @pytest.mark.parametrize(("dim", "dtype"), [(64, np.float16), (128, ml_dtypes.bfloat16), (256, ml_dtypes.bfloat16)])
 def test_attention_has_no_conflict_or_spill(device, dim, dtype):
-    q = device.put(integers((1, 1, 70, dim), dtype))
+    q = device.put(integers(1, 1, 70, dim, dtype=dtype))
     _, kernel = measured(lambda: attention(q, q, q, causal=True, return_lse=True))
     assert (count(kernel, "ds_write") == 0) == (device.target == "gfx950")
 
 
 def test_the_other_chips_fp8_is_refused(device):
-    a = integers((16, 16), FP8["gfx950" if device.target == "gfx942" else "gfx942"][0])
+    a = integers(16, 16, dtype=FP8["gfx950" if device.target == "gfx942" else "gfx942"][0])
     with pytest.raises(gluon.Error, match=np.dtype(FP8[device.target][1]).name):
         matmul(a, a)
 

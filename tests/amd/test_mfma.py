@@ -7,11 +7,11 @@ import pytest
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.language.amd import AMDMFMALayout, cdna3, cdna4
-from tests.amd.support import TILE, count, integers, only_gfx950, reported, version
+from tests.amd.support import FP8, TILE, count, only_gfx942, only_gfx950, reported, version
 from tests.language.support import check, run
+from tests.support import integers
 
 bfloat16, e4m3, e5m2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
-FP8 = {"gfx942": (ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2fnuz), "gfx950": (e4m3, e5m2)}
 TYPES = {"f16": np.float16, "bf16": bfloat16, "i8": np.int8, "f32": np.float32, "xf32": np.float32, "f64": np.float64}
 FP4 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
@@ -34,9 +34,9 @@ def multiply(device, layout, width, shape, types, fn=mfma):
     *batch, M, N, K = shape
     summed = {np.int8: np.int32, np.float64: np.float64}.get(types[0], np.float32)
     a, b, c = (
-        integers((*batch, M, K), types[0]),
-        integers((*batch, K, N), types[-1], 1),
-        integers((*batch, M, N), summed),
+        integers(*batch, M, K, dtype=types[0]),
+        integers(*batch, K, N, dtype=types[-1], seed=1),
+        integers(*batch, M, N, dtype=summed),
     )
     layouts = [gl.DotOperandLayout(0, layout, width), gl.DotOperandLayout(1, layout, width), layout]
     expected = (a.astype(np.float64) @ b.astype(np.float64) + c).astype(summed)
@@ -82,14 +82,14 @@ def test_any_width_and_tile(device, layout, width, shape):
     multiply(device, layout, width, shape, [np.float16])
 
 
-@pytest.mark.parametrize("device", ["gfx942"], indirect=True)
+@only_gfx942
 def test_a_k_width_below_the_instructions_gives_the_same_product(device):
     layout = AMDMFMALayout(3, [32, 32, 8], True, [2, 2])
     kernels = [multiply(device, layout, width, (128, 128, 32), [np.float16]) for width in (2, 4)]
     assert [count(kernel, "v_mfma_f32_32x32x8_f16") for kernel in kernels] == [16, 16]
 
 
-@pytest.mark.parametrize("device", ["gfx942"], indirect=True)
+@only_gfx942
 @pytest.mark.parametrize(
     ("dtype", "depth", "width", "K"),
     [
@@ -118,7 +118,7 @@ def test_dot_finds_an_instruction(device, dtype):
 def microscaled(format, rows, depth, seed):
     """Bytes with K last, and the numbers that they stand for."""
     if format != "e2m1":
-        values = integers((rows, depth), e4m3 if format == "e4m3" else e5m2, seed)
+        values = integers(rows, depth, dtype=e4m3 if format == "e4m3" else e5m2, seed=seed)
         return values, values.astype(np.float64)
     codes = np.random.default_rng(seed).integers(0, 16, (rows, depth), np.uint8)
     return codes[:, ::2] | codes[:, 1::2] << 4, FP4[codes]

@@ -9,8 +9,9 @@ import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.language.amd import hint, warp_pipeline_stage
 from gluonlite.simulator import profile
-from tests.amd.support import ROW, count, integers, reported
+from tests.amd.support import ROW, count, reported
 from tests.language.support import check
+from tests.support import integers
 
 
 @gluon.jit
@@ -35,7 +36,7 @@ def ping_pong(x, out, steps, APART: gl.constexpr):
 
 @pytest.mark.parametrize(("warps", "steps", "apart"), [(8, 3, True), (8, 0, True), (4, 3, False)])
 def test_stages_keep_the_result(device, warps, steps, apart):
-    x, out = integers((3, 1024), np.float32), device.put(np.ones(1024, np.float32))
+    x, out = integers(3, 1024, dtype=np.float32), device.put(np.ones(1024, np.float32))
     with profile() as counts:
         kernel = ping_pong[(1,)](device.put(x), out, steps, apart, num_warps=warps)
     np.testing.assert_array_equal(device.get(out), x[:steps].sum(0) - x[:steps].sum())
@@ -46,7 +47,7 @@ def test_stages_keep_the_result(device, warps, steps, apart):
 
 def test_neighbouring_stages_that_share_memory_are_reported(device):
     with reported("race|uninitialized", "row.load", gluon.KernelFault):
-        ping_pong[(1,)](integers((3, 1024), np.float32), np.zeros(1024, np.float32), 3, False, num_warps=8)
+        ping_pong[(1,)](integers(3, 1024, dtype=np.float32), np.zeros(1024, np.float32), 3, False, num_warps=8)
 
 
 def test_sched_barrier_holds_instructions_in_place(device):
@@ -68,7 +69,7 @@ def test_sched_barrier_holds_instructions_in_place(device):
 
 
 def test_slice_takes_registers(device):
-    x = integers((2048,), np.float32)
+    x = integers(2048, dtype=np.float32)
     check(device, lambda x: gl.amd.slice(x, [1024], [1024]), [x], x[1024:], ROW)
 
 

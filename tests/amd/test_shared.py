@@ -14,7 +14,7 @@ from gluonlite.language.amd.cdna4 import async_copy
 from gluonlite.simulator import profile
 from tests.amd.support import TILE, count, only_gfx950, reported
 from tests.language.support import check
-from tests.lowering.support import offsets
+from tests.support import offsets
 
 PLAIN, SWIZZLED = gl.SwizzledSharedLayout(1, 1, 1, [1, 0]), gl.SwizzledSharedLayout(8, 1, 8, [1, 0])
 PAIRS = gl.BlockedLayout([1, 2], [2, 32], [4, 1], [1, 0])

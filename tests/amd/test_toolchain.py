@@ -11,11 +11,10 @@ import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.amd import toolchain
 from gluonlite.language.extra import libdevice
-from tests.amd.support import ROW, count, integers, reported
+from tests.amd.support import ROW, count, only_gfx942, reported
 from tests.language import test_libdevice
 from tests.language.support import assert_equal, check, run
-
-only_gfx942 = pytest.mark.parametrize("device", ["gfx942"], indirect=True)
+from tests.support import integers
 
 
 def applying(function):
@@ -103,7 +102,7 @@ def test_prints_and_assertions_link(device, capsys):
         return x
 
     with gluon.record_launches() as kernels:
-        run(device, noisy, [integers((4,), np.float32)], [np.zeros(4, np.float32)], debug=True)
+        run(device, noisy, [integers(4, dtype=np.float32)], [np.zeros(4, np.float32)], debug=True)
     assert device.is_gpu or "100% x" in capsys.readouterr().out
     assert "__ockl_printf_append_args" in kernels[0].asm["llir"]
 
@@ -113,7 +112,7 @@ def test_inline_assembly(device):
         text = "s_nop 0\nv_mul_f32 $0, 2.0, $1 ; twice\nv_add_f32_e32 $0, $0, $2"
         return gl.inline_asm_elementwise(text, "=&v,v,v", [x, y], gl.float32, True, 1)
 
-    x, y = integers((256,), np.float32), integers((256,), np.float32, 1)
+    x, y = integers(256, dtype=np.float32), integers(256, dtype=np.float32, seed=1)
     with gluon.record_launches() as kernels:
         check(device, scaled, [x, y], 2 * x + y)
     assert count(kernels[0], "s_nop 0") > 0
@@ -150,7 +149,7 @@ def test_llvm_selects_every_operation_on_floats(device, dtype):
         return [each.to(x.dtype) for each in (*results, gl.maximum(x, y, nan), gl.clamp(x, -y, y, nan))]
 
     for shape in ((256,), ()):
-        x, y = integers(shape, dtype), np.full(shape, 2, dtype)
+        x, y = integers(*shape, dtype=dtype), np.full(shape, 2, dtype)
         expected = [x + y, x - y, x * y, x / y, np.fmod(x, y), -x, abs(x), x * y + x, np.minimum(x, y)]
         check(
             device, everything, [x, y], [np.asarray(z, dtype) for z in (*expected, np.maximum(x, y), np.clip(x, -y, y))]

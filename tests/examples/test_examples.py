@@ -1,5 +1,6 @@
 """The examples give NumPy's answers, at the sizes where their edges show."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -7,14 +8,14 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-import gluonlite as gluon
+from tests.support import needs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def load(name, device, feature=None, **options):
-    if feature and feature not in gluon.device_info(target=device.target).target.features:
-        pytest.skip(f"{device.target} lacks {feature}")
+    if feature:
+        needs(device, feature)
     return runpy.run_path(str(EXAMPLES / f"{name}.py"), **options)
 
 
@@ -62,3 +63,11 @@ def test_paged_attention(device, heads, key_heads, dim, page):
 def test_each_runs_as_a_script(device, capsys, name, feature):
     load(name, device, feature, run_name="__main__")
     assert "matches NumPy" in capsys.readouterr().out
+
+
+def test_the_demo_checks_its_product_and_writes_the_ptx(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("GLUONLITE_TARGET", "sm_90a")
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(EXAMPLES / "demo.py"))
+    path = re.search(r"It matches NumPy.*\nThe PTX is in (.*)", capsys.readouterr().out)[1]
+    assert "wgmma.mma_async" in (tmp_path / path).read_text()

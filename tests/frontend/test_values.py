@@ -10,7 +10,8 @@ import pytest
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from tests.language.support import check, needs, trace
+from tests.language.support import check, trace
+from tests.support import needs
 
 SCALE = gl.constexpr(3)
 OFFSET = 10

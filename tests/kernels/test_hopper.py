@@ -12,7 +12,8 @@ from gluonlite.kernels._hopper import attention, gemm
 from gluonlite.kernels._hopper.gemm_tiling import Problem, choose, fitted
 from gluonlite.kernels._operands import batched
 from tests.kernels.test_attention import assert_close, operands, reference
-from tests.kernels.test_matmul import assert_rounds_to, integers, product
+from tests.kernels.test_matmul import assert_rounds_to, product
+from tests.support import integers
 
 SHARED_BYTES = 232448
 

@@ -8,13 +8,9 @@ import pytest
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.kernels import matmul
+from tests.support import integers
 
 bfloat16, e4m3, e5m2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
-
-
-def integers(*shape, dtype=np.float16, seed=0):
-    """Their products and sums are exact in float32, so only the last rounding remains."""
-    return np.random.default_rng([seed, *shape]).integers(-3, 4, shape).astype(dtype)
 
 
 def product(a, b):

@@ -1,9 +1,6 @@
 """Runs a function of tensors as a kernel and compares what it returns with NumPy's answer."""
 
-import math
-
 import numpy as np
-import pytest
 
 import gluonlite as gluon
 from gluonlite import language as gl
@@ -11,6 +8,7 @@ from gluonlite.core import dtypes
 from gluonlite.core.signature import Constant, Scalar
 from gluonlite.core.target import Options
 from gluonlite.frontend import build_kernel
+from tests.support import offsets
 
 
 def gl_type(array):
@@ -23,18 +21,6 @@ def blocked(device, rank):
     threads = {1: [lanes], 2: [lanes // 8, 8], 3: [2, lanes // 8, 4]}[rank]
     warps = {1: [4], 2: [2, 2], 3: [2, 1, 2]}[rank]
     return gl.BlockedLayout([1] * (rank - 1) + [2], threads, warps, list(reversed(range(rank))))
-
-
-def offsets(shape, layout):
-    """The row-major number of each element."""
-    total = 0
-    for axis, extent in enumerate(shape):
-        others = [dim for dim in range(len(shape)) if dim != axis]
-        line = layout
-        for dim in reversed(others):
-            line = gl.SliceLayout(dim, line)
-        total = total + gl.expand_dims(gl.arange(0, extent, line), others) * math.prod(shape[axis + 1 :])
-    return total
 
 
 @gluon.jit
@@ -92,8 +78,3 @@ def trace(fn, target="sm_90a", **options):
     """Builds the IR of `fn(pointer to float32)`, and no more."""
     arguments = {"fn": Constant(fn), "pointer": Scalar(gl.pointer_type(gl.float32))}
     return build_kernel(_traced, arguments, gluon.device_info(target=target).target, Options(**options))
-
-
-def needs(device, feature):
-    if feature not in gluon.device_info(target=device.target).target.features:
-        pytest.skip(f"{device.target} lacks {feature}")

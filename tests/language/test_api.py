@@ -102,15 +102,6 @@ def test_functions_take_gluons_parameters_in_gluons_order():
     assert wrong == []
 
 
-@pytest.mark.parametrize(
-    "module",
-    [gl, gl.math, gl.extra.libdevice, gl.nvidia.ampere, hopper, hopper.tma, hopper.mbarrier, hopper.async_copy]
-    + [gl.amd, gl.amd.cdna4, gl.amd.cdna4.async_copy, gl.amd.hint],
-)
-def test_public_names_have_docstrings(module):
-    assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
-
-
 def test_a_later_chips_name_annotates_and_is_refused_when_called():
     @gluon.aggregate
     class Tiles:

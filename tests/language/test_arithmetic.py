@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from gluonlite import language as gl
-from tests.language.support import check, gl_type, needs, sample
+from tests.language.support import check, gl_type, sample
+from tests.support import needs
 
 bfloat16 = ml_dtypes.bfloat16
 INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]

@@ -6,7 +6,8 @@ import pytest
 
 from gluonlite import language as gl
 from gluonlite.language.nvidia import ampere
-from tests.language.support import blocked, check, needs, sample
+from tests.language.support import blocked, check, sample
+from tests.support import needs
 
 M, N, K = 64, 32, 64
 E4M3, E5M2 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2

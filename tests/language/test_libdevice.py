@@ -11,7 +11,8 @@ import pytest
 
 from gluonlite import language as gl
 from gluonlite.language.extra import libdevice
-from tests.language.support import assert_equal, check, needs, run, sample
+from tests.language.support import assert_equal, check, run, sample
+from tests.support import needs
 
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(200)
 

@@ -5,7 +5,8 @@ import pytest
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from tests.language.support import assert_equal, blocked, check, needs, offsets, sample
+from tests.language.support import assert_equal, blocked, check, sample
+from tests.support import offsets
 
 
 def test_masks_hints_and_pointer_arithmetic(device):
@@ -89,7 +90,6 @@ def test_a_scalar_atomic_acts_once_for_each_program(device):
 
 
 def test_a_program_polls_for_the_one_before_it(device):
-    needs(device, "cuda")
 
     @gluon.jit
     def kernel(turn, values):

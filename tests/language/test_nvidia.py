@@ -8,7 +8,8 @@ from gluonlite import language as gl
 from gluonlite.language.nvidia import ampere, hopper
 from gluonlite.language.nvidia.hopper import mbarrier, tma
 from gluonlite.nvidia.hopper import TensorDescriptor
-from tests.language.support import assert_equal, check, needs, offsets, sample
+from tests.language.support import assert_equal, check, sample
+from tests.support import needs, offsets
 
 LINE = gl.BlockedLayout([4], [32], [4], [0])
 TILE = gl.BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0])

@@ -9,35 +9,11 @@ import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite import layouts
 from gluonlite.layouts import strategies
+from tests.support import offsets
 
 MOST_REGISTERS = 64
 DTYPES = st.sampled_from([np.int32, np.float16, np.int8, np.float32, np.int64, np.int16])
 SHAPES = strategies.shapes(max_elements=8192)
-
-
-@gluon.constexpr_function
-def along(layout, dim):
-    """The layout of a vector that lies along `dim`."""
-    for other in reversed(range(layout.rank)):
-        layout = layout if other == dim else gl.SliceLayout(other, layout)
-    return layout
-
-
-@gluon.constexpr_function
-def stride(shape, dim):
-    return math.prod(shape[dim + 1 :])
-
-
-@gluon.jit
-def offsets(SHAPE: gl.constexpr, LAYOUT: gl.constexpr):
-    total = gl.zeros(SHAPE, gl.int32, LAYOUT)
-    for dim in gl.static_range(len(SHAPE)):
-        index = gl.arange(0, SHAPE[dim], along(LAYOUT, dim))
-        for other in gl.static_range(len(SHAPE)):
-            if other != dim:
-                index = gl.expand_dims(index, other)
-        total += index * stride(SHAPE, dim)
-    return total
 
 
 @gluon.jit

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from tests.lowering.support import Case, line, load, offsets, store, with_oldest
+from tests.lowering.support import Case, line, load, store, with_oldest
+from tests.support import offsets
 
 
 @gluon.jit

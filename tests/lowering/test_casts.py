@@ -1,20 +1,16 @@
 """Casts, against a search of every value that the narrower type has."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import gluonlite as gluon
 from gluonlite import language as gl
+from gluonlite.core.arrays import numpy_type
 from tests.lowering.support import each, with_oldest
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 FP8 = [gl.float8e4nv, gl.float8e5, gl.float8e4b8, gl.float8e5b16, gl.float8e4b15]
 WIDE = [gl.float16, gl.bfloat16, gl.float32, gl.float64]
-
-
-def numpy_type(element):
-    return np.dtype(getattr(ml_dtypes, element.array_name, element.array_name))
 
 
 def every_value(element):

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.layouts import strategies
-from tests.lowering.support import Case, load, offsets, store
+from tests.lowering.support import Case, load, store
+from tests.support import offsets
 
 searched = settings(max_examples=settings().max_examples // 3)
 WARPS = st.sampled_from([1, 4])
@@ -59,6 +60,9 @@ def test_shared_scatter_and_gather(device, data, warps):
     ("shape", "warps"), [((24, 48), [2, 2]), ((48, 24), [4, 1]), ((4, 160), [1, 4]), ((12, 56), [1, 1])]
 )
 def test_extents_that_are_not_powers_of_two(device, shape, warps, axis):
+    case = Case(device, None, warps[0] * warps[1])
+    shape = shape[0], shape[1] * case.lanes // 32
+
     @gluon.jit
     def kernel(x, index, out, LAYOUT: gl.constexpr):
         values, at, to = load(x, shape, LAYOUT), load(index, shape, LAYOUT), out + offsets(shape, LAYOUT)
@@ -67,12 +71,9 @@ def test_extents_that_are_not_powers_of_two(device, shape, warps, axis):
         gl.store(to + 2 * values.numel, gl.gather(values, at, axis))
         gl.store(to + 3 * values.numel, gl.atomic_add(x + offsets(shape, LAYOUT), at))
 
-    case = Case(device, None, warps[0] * warps[1])
     x, index = case.values(shape, np.int32), case.random.integers(0, shape[axis], shape, np.int32)
     out = device.put(np.zeros((4, *shape), np.int32))
-    layout = (
-        gl.BlockedLayout([1, 1], [4, 8], warps, [1, 0]) if case.lanes == 32 else pytest.skip("laid out for 32 lanes")
-    )
+    layout = gl.BlockedLayout([1, 1], [4, case.lanes // 4], warps, [1, 0])
     kernel[(1,)](device.put(x), device.put(index), out, layout, num_warps=case.warps)
     sums = [np.cumsum(x, axis, np.int32), np.flip(np.cumsum(np.flip(x, axis), axis, np.int32), axis)]
     np.testing.assert_array_equal(device.get(out), [*sums, np.take_along_axis(x, index, axis), x])

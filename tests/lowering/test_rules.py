@@ -65,4 +65,4 @@ def test_every_elementwise_op_compiles_for_every_type(name):
         compiler.assembler_version()
     except gluon.ToolchainError as error:
         pytest.skip(error.summary)
-    assert compiler.assemble(program, assembly, name, b.kernel.location).image
+    assert compiler.assemble(program, lambda: assembly, name, b.kernel.location).image

@@ -11,8 +11,8 @@ import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.language.nvidia.ampere import async_copy
 from gluonlite.layouts import strategies
-from tests.language.support import needs
-from tests.lowering.support import Case, offsets, store, with_oldest
+from tests.lowering.support import Case, store, with_oldest
+from tests.support import needs, offsets
 
 
 @gluon.jit

@@ -6,8 +6,8 @@ import pytest
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.language.nvidia.ampere import async_copy
-from tests.language.support import needs
-from tests.lowering.support import load, offsets
+from tests.lowering.support import load
+from tests.support import needs, offsets
 
 SHAPE = (16, 64)
 X = np.random.default_rng(0).integers(0, 16, SHAPE, np.int32)

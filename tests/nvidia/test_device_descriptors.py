@@ -7,7 +7,7 @@ import pytest
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.language.nvidia.hopper import fence_async_shared, mbarrier, tma
-from tests.language.support import needs
+from tests.support import needs
 
 
 @gluon.jit

@@ -5,8 +5,8 @@ import pytest
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from tests.language.support import needs
 from tests.lowering.support import each
+from tests.support import needs
 
 X = np.arange(-300, 300)
 

@@ -7,7 +7,7 @@ import pytest
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from tests.lowering.differential.kernels import Kernel
+from tests.lowering.differential.kernels import Kernel, imported
 
 LINE = gl.BlockedLayout([16], [32], [4], [0])
 
@@ -108,6 +108,6 @@ def test_a_gather_within_warps_needs_no_shared_memory(axis, shuffles, barriers):
 @pytest.mark.parametrize(("seed", "target"), list(enumerate(["sm_80", "sm_86", "sm_89", "sm_90a"] * 2)))
 def test_random_kernels_assemble(seed, target, tmp_path):
     kernel = Kernel(seed)
-    function = kernel.imported("gluonlite", tmp_path)
+    function = imported(kernel.source("gluonlite"), tmp_path)
     compiled = function.warmup(gl.uint8, gl.uint8, kernel.n, num_warps=kernel.warps, target=target)
     assert compiled.asm["cubin"].startswith(b"\x7fELF")

@@ -7,8 +7,8 @@ import pytest
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.language.nvidia.ampere import mma_v2
-from tests.language.support import needs
-from tests.lowering.support import load, offsets, with_oldest
+from tests.lowering.support import load, with_oldest
+from tests.support import needs, offsets
 
 E4, E5 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 

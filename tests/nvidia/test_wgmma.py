@@ -5,14 +5,9 @@ import pytest
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.language.nvidia import hopper
+from tests.support import offsets
 
 bfloat16, e4m3, e5m2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
-
-
-@gluon.jit
-def offsets(ROWS: gl.constexpr, COLUMNS: gl.constexpr, layout: gl.constexpr):
-    rows, columns = gl.arange(0, ROWS, gl.SliceLayout(1, layout)), gl.arange(0, COLUMNS, gl.SliceLayout(0, layout))
-    return rows[:, None] * COLUMNS + columns[None, :]
 
 
 @gluon.constexpr_function
@@ -32,7 +27,7 @@ def staged(pointer, ROWS: gl.constexpr, COLUMNS: gl.constexpr, swizzle: gl.const
     blocked: gl.constexpr = gl.BlockedLayout([1, 1], [4, 8], [gl.num_warps(), 1], [1, 0])
     layout: gl.constexpr = shared_layout(ROWS, COLUMNS, element, swizzle, transposed)
     return gl.allocate_shared_memory(
-        element, [ROWS, COLUMNS], layout, gl.load(pointer + offsets(ROWS, COLUMNS, blocked))
+        element, [ROWS, COLUMNS], layout, gl.load(pointer + offsets([ROWS, COLUMNS], blocked))
     )
 
 
@@ -56,7 +51,7 @@ def product(
     if in_registers:
         left = left.load(gl.DotOperandLayout(0, layout, 32 // a.dtype.element_ty.primitive_bitwidth))
     hopper.fence_async_shared()
-    places = c + offsets(M, N, layout)
+    places = c + offsets([M, N], layout)
     gl.store(places, hopper.warpgroup_mma(left, right, gl.load(places), max_num_imprecise_acc=depth))
 
 
@@ -171,7 +166,7 @@ def chained(a, b, c, steps, pending: gl.constexpr):
         operand = gl.convert_layout((first + step).to(gl.float16), gl.DotOperandLayout(0, layout, 2))
         total = hopper.warpgroup_mma(operand, right, total, is_async=True)
         total = hopper.warpgroup_mma_wait(pending, [total])
-    gl.store(c + offsets(64, 64, layout), hopper.warpgroup_mma_wait(0, [total]))
+    gl.store(c + offsets([64, 64], layout), hopper.warpgroup_mma_wait(0, [total]))
 
 
 def test_a_result_feeds_the_next_product_without_moving(device):
@@ -193,7 +188,7 @@ def overlapped(a, b, c, steps, in_registers: gl.constexpr):
         operand = left.load(gl.DotOperandLayout(0, layout, 2)) + step.to(gl.float16) if in_registers else left
         total = hopper.warpgroup_mma_wait(0, [total])
         total = hopper.warpgroup_mma(operand, right, total, is_async=True)
-    gl.store(c + offsets(64, 64, layout), hopper.warpgroup_mma_wait(0, [total]))
+    gl.store(c + offsets([64, 64], layout), hopper.warpgroup_mma_wait(0, [total]))
 
 
 @pytest.mark.parametrize("in_registers", [False, True])
@@ -218,7 +213,7 @@ def through_twice(a, b, c, steps):
         first = gl.exp2(gl.maximum(first - peak, -2.0))
         total = total * 2 + gl.sum(first, 1)[:, None]
         total = hopper.warpgroup_mma(gl.convert_layout(first.to(gl.float16), operand), right, total)
-    gl.store(c + offsets(64, 128, layout), total)
+    gl.store(c + offsets([64, 128], layout), total)
 
 
 def test_an_operand_from_before_a_loop_keeps_its_registers(device):

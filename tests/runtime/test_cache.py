@@ -194,8 +194,12 @@ def test_a_cache_that_cannot_be_made_costs_recompiles(cache_dir, compiles):
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
-def test_a_failed_write_leaves_nothing(monkeypatch, code):
+def test_a_failed_write_leaves_nothing(cache_dir, monkeypatch, code):
+    write_bytes = Path.write_bytes
+
     def write_half(path, data):
+        if not path.is_relative_to(cache_dir):
+            return write_bytes(path, data)
         with path.open("wb") as file:
             file.write(data[: len(data) // 2])
         raise OSError(code, os.strerror(code))

@@ -7,7 +7,8 @@ import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite import simulator
 from gluonlite.nvidia.hopper import TensorDescriptor
-from tests.simulator.variants import reported, variant
+from tests.simulator.variants import variant
+from tests.support import reported
 
 LINE = gl.BlockedLayout([1], [32], [4], [0])
 PLAIN = gl.SwizzledSharedLayout(1, 1, 1, [0])

@@ -9,7 +9,8 @@ import pytest
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite import simulator
-from tests.simulator.variants import reported, variant
+from tests.simulator.variants import variant
+from tests.support import reported
 
 LINE = gl.BlockedLayout([1], [32], [4], [0])
 AFTER_MMA = "    mbarrier.invalidate(ready)\n"

@@ -59,19 +59,20 @@ def test_each_thread_leaves_a_loop_with_its_own_values():
     np.testing.assert_array_equal(kernel.run()[:128], fibonacci[THREADS % 7 + 2] * 100 + fibonacci[THREADS % 7])
 
 
-def test_threads_meet_again_after_a_switch_and_some_return_early():
-    kernel = Kernel("one", "two", "leave", "join")
-    one, two, leave, join = kernel.blocks
-    switch = kernel.switch(kernel.urem(kernel.thread, I32(4)), join)
-    for case, block in enumerate((one, two, leave), 1):
-        switch.add_case(I32(case), block)
+def test_threads_meet_again_after_nested_branches_and_some_return_early():
+    kernel = Kernel("second", "third", "one", "two", "leave", "join")
+    second, third, one, two, leave, join = kernel.blocks
+    choice = kernel.urem(kernel.thread, I32(4))
+    for case, (block, otherwise) in enumerate([(one, second), (two, third), (leave, join)], 1):
+        kernel.cbranch(kernel.icmp_signed("==", choice, I32(case)), block, otherwise)
+        kernel.position_at_end(otherwise)
     for block in (one, two):
         kernel.position_at_end(block)
         kernel.branch(join)
     kernel.position_at_end(leave)
     kernel.ret_void()
     kernel.position_at_end(join)
-    value = kernel.phi_of((I32(5), kernel.entry), (kernel.thread, one), (I32(-2), two))
+    value = kernel.phi_of((I32(5), third), (kernel.thread, one), (I32(-2), two))
     kernel.store(value, kernel.element(kernel.thread))
     kernel.ret_void()
     np.testing.assert_array_equal(kernel.run()[:128], np.choose(THREADS % 4, [5, THREADS, -2, 0]))
@@ -98,13 +99,11 @@ def test_a_warp_may_spin_on_another_of_its_partition():
     np.testing.assert_array_equal(kernel.run()[:128], np.where(THREADS < 32, THREADS + 96, THREADS))
 
 
-def test_a_vector_may_be_indexed_by_thread():
+def test_an_unknown_way_to_end_a_block_is_named():
     kernel = Kernel()
-    index = kernel.and_(kernel.thread, I32(3))
-    vector = kernel.insert_element(ir.VectorType(I32, 4)([10, 20, 30, 40]), kernel.thread, kernel.and_(index, I32(1)))
-    kernel.store(kernel.extract_element(vector, index), kernel.element(kernel.thread))
-    kernel.ret_void()
-    np.testing.assert_array_equal(kernel.run()[:128], np.choose(THREADS % 4, [THREADS, THREADS, 30, 40]))
+    kernel.unreachable()
+    with pytest.raises(gluon.UnsupportedError, match="`unreachable`"):
+        kernel.run()
 
 
 def test_an_unknown_function_is_named():

@@ -14,7 +14,8 @@ from gluonlite import layouts, simulator
 from gluonlite.language.nvidia import hopper
 from gluonlite.language.nvidia.hopper import cluster, mbarrier, named_barrier, tma
 from gluonlite.nvidia.hopper import TensorDescriptor
-from tests.simulator.variants import reported, variant
+from tests.simulator.variants import variant
+from tests.support import integers, offsets, reported
 
 REFUSED = gluon.CompilationError
 ROWS = gl.BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0])
@@ -22,16 +23,6 @@ LINE = gl.BlockedLayout([1], [32], [4], [0])
 PLAIN = gl.SwizzledSharedLayout(1, 1, 1, [0])
 TILE = gl.NVMMASharedLayout(128, 32)
 FENCE = "        hopper.fence_async_shared()\n"
-
-
-@gluon.jit
-def grid_of(rows: gl.constexpr, columns: gl.constexpr, layout: gl.constexpr):
-    down, across = gl.arange(0, rows, gl.SliceLayout(1, layout)), gl.arange(0, columns, gl.SliceLayout(0, layout))
-    return down[:, None] * columns + across[None, :]
-
-
-def integers(*shape, dtype=np.float16):
-    return np.random.default_rng(0).integers(-2, 3, shape).astype(dtype)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -60,7 +51,7 @@ def test_a_loop_carried_register_operand_rewritten_in_flight_is_reported():
         for _ in range(4):
             total = hopper.warpgroup_mma_wait(pending, [hopper.warpgroup_mma(a, b, total, is_async=True)])
             a += 1
-        gl.store(out + grid_of(64, 16, layout), hopper.warpgroup_mma_wait(0, [total]))
+        gl.store(out + offsets([64, 16], layout), hopper.warpgroup_mma_wait(0, [total]))
 
     kernel[(1,)](out := np.zeros((64, 16), np.float32), 0)
     assert (out == 16 * 6).all()
@@ -100,8 +91,8 @@ def test_a_late_fence_is_told_where_it_belongs():
 def test_a_global_tile_reloaded_in_another_layout_needs_a_barrier():
     @gluon.jit
     def kernel(scratch, out, meet: gl.constexpr):
-        by_rows = grid_of(32, 32, gl.BlockedLayout([1, 1], [1, 32], [8, 1], [1, 0]))
-        by_columns = grid_of(32, 32, gl.BlockedLayout([1, 1], [32, 1], [1, 8], [0, 1]))
+        by_rows = offsets([32, 32], gl.BlockedLayout([1, 1], [1, 32], [8, 1], [1, 0]))
+        by_columns = offsets([32, 32], gl.BlockedLayout([1, 1], [32, 1], [1, 8], [0, 1]))
         gl.store(scratch + by_rows, by_rows)
         if meet:
             gl.barrier()
@@ -173,8 +164,8 @@ def test_three_roles_whose_registers_cannot_fit_show_the_sum():
 
 @gluon.jit
 def fill_across_cluster(out, bases: gl.constexpr):
-    offsets = grid_of(32, 32, gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0], bases))
-    gl.store(out + offsets, offsets)
+    at = offsets([32, 32], gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0], bases))
+    gl.store(out + at, at)
 
 
 @given(st.lists(st.lists(st.integers(-1, 4), max_size=3), max_size=3), st.sampled_from([1, 2, 4]))
@@ -202,11 +193,11 @@ def test_a_shared_layout_of_the_wrong_rank_is_refused_with_both_ranks():
 def test_a_permuted_swizzled_buffer_loads_the_transpose():
     @gluon.jit
     def kernel(x, out):
-        tile = gl.load(x + grid_of(32, 64, ROWS))
+        tile = gl.load(x + offsets([32, 64], ROWS))
         buffer = gl.allocate_shared_memory(gl.float32, [32, 64], gl.SwizzledSharedLayout(4, 2, 4, [1, 0]), tile)
         turned = buffer.permute((1, 0))
         gl.static_assert(turned.layout == gl.SwizzledSharedLayout(4, 2, 4, [0, 1]))
-        gl.store(out + grid_of(64, 32, ROWS), turned.load(ROWS))
+        gl.store(out + offsets([64, 32], ROWS), turned.load(ROWS))
 
     x, out = np.arange(2048, dtype=np.float32).reshape(32, 64), np.zeros((64, 32), np.float32)
     kernel[(1,)](x, out)
@@ -253,8 +244,8 @@ def test_a_sum_across_warps_has_the_same_bits_in_every_schedule():
 def test_a_huge_block_is_refused_or_warned_about_at_once():
     @gluon.jit
     def kernel(x):
-        offsets = grid_of(4, 65536, ROWS)
-        gl.store(x + offsets, gl.load(x + offsets) + 1)
+        at = offsets([4, 65536], ROWS)
+        gl.store(x + at, gl.load(x + at) + 1)
 
     with warnings.catch_warnings(action="error"), pytest.raises((REFUSED, gluon.PerformanceWarning), match="thread"):
         kernel.warmup(gl.float32, grid=(1,))
@@ -265,9 +256,9 @@ def product(a, b, c, M: gl.constexpr, N: gl.constexpr, then: gl.constexpr = None
     loading: gl.constexpr = gl.BlockedLayout([1, 8], [8, 4], [gl.num_warps(), 1], [1, 0])
     layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [gl.num_warps(), 1], [16, N, 16])
     narrow: gl.constexpr = gl.NVMMASharedLayout(64, 16)
-    left = gl.allocate_shared_memory(gl.float16, [M, 32], narrow, gl.load(a + grid_of(M, 32, loading)))
+    left = gl.allocate_shared_memory(gl.float16, [M, 32], narrow, gl.load(a + offsets([M, 32], loading)))
     by_columns: gl.constexpr = gl.BlockedLayout([1, 1], [8, 4], [1, gl.num_warps()], [1, 0])
-    right = gl.allocate_shared_memory(gl.float16, [N, 32], narrow, gl.load(b + grid_of(N, 32, by_columns)))
+    right = gl.allocate_shared_memory(gl.float16, [N, 32], narrow, gl.load(b + offsets([N, 32], by_columns)))
     hopper.fence_async_shared()
     turned = right.permute((1, 0))
     total = hopper.warpgroup_mma(left, turned, gl.zeros([M, N], c.dtype.element_ty, layout), is_async=True)
@@ -280,7 +271,7 @@ def product(a, b, c, M: gl.constexpr, N: gl.constexpr, then: gl.constexpr = None
         hopper.fence_async_shared()
     if then is not None:
         total = hopper.warpgroup_mma(left, turned, total, is_async=True)
-    gl.store(c + grid_of(M, N, layout), hopper.warpgroup_mma_wait(0, [total]))
+    gl.store(c + offsets([M, N], layout), hopper.warpgroup_mma_wait(0, [total]))
 
 
 @pytest.mark.parametrize(("M", "N"), [(128, 176), (256, 160)])
@@ -333,7 +324,7 @@ def test_a_bulk_copy_read_before_its_wait_is_reported():
 def test_a_layout_that_overhangs_its_tile_works_and_shows_its_replication():
     @gluon.jit
     def kernel(x, out):
-        gl.store(out + grid_of(8, 16, ROWS), gl.load(x + grid_of(8, 16, ROWS)))
+        gl.store(out + offsets([8, 16], ROWS), gl.load(x + offsets([8, 16], ROWS)))
 
     x, out = np.arange(128, dtype=np.int32), np.zeros(128, np.int32)
     kernel[(1,)](x, out)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import gluonlite as gluon
-from tests.simulator.variants import SAMPLES, reported, variant
+from tests.simulator.variants import SAMPLES, variant
+from tests.support import reported
 
 REFUSED = gluon.CompilationError
 BLOCKED = "gl.BlockedLayout([1, 4], [2, 16], [4, 1], [1, 0])"

@@ -8,7 +8,8 @@ from gluonlite import language as gl
 from gluonlite import simulator
 from gluonlite.language.nvidia.hopper import mbarrier, tma
 from gluonlite.nvidia.hopper import TensorDescriptor
-from tests.simulator.variants import SAMPLES, reported, variant
+from tests.simulator.variants import SAMPLES, variant
+from tests.support import reported
 
 LINE = gl.BlockedLayout([1], [32], [4], [0])
 PLAIN = gl.SwizzledSharedLayout(1, 1, 1, [0])

@@ -9,7 +9,8 @@ import tqdm
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite import simulator
-from tests.simulator.variants import reported, variant
+from tests.simulator.variants import variant
+from tests.support import reported
 
 LINE = gl.BlockedLayout([1], [32], [4], [0])
 
@@ -151,8 +152,9 @@ def test_an_interrupt_stops_a_simulation_and_the_next_one_works():
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
         with simulator.configure(loop_limit=10**9), pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.1, 1)  # again, if one is lost in a finaliser
             count[(1,)](out, 3)
     finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
     np.testing.assert_array_equal(*variant("tma_copy").run())

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from gluonlite.amd.lowering import buffers, copies, mfma, stages, transposing
+from gluonlite.amd.lowering import buffers, copies, mfma, stages, transposing  # noqa: F401  (registers their rules)
 from gluonlite.amd.lowering.hardware import AmdHardware
 from gluonlite.core.program import Program
 from gluonlite.ir import Kernel
 from gluonlite.lowering import emit
-
-__all__ = ["buffers", "copies", "lower", "mfma", "stages", "transposing"]
 
 
 def lower(kernel: Kernel) -> Program:

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from gluonlite.amd.lowering.instructions import SCOPES, carrier, joined, lowers, parted, size_of
+from gluonlite.amd.lowering.instructions import SCOPES, carrier, joined, lowers, parted
 from gluonlite.core.errors import UnsupportedError
-from gluonlite.ir import Op, Value, element_of, ops
+from gluonlite.ir import Op, Value, element_of, ops, pointee_bytes
 from gluonlite.lowering.code import Code, Predicate
 from gluonlite.lowering.emitter import Emitter, Registers, keys_of
+from gluonlite.lowering.hardware import size_of
 from gluonlite.lowering.llvm_types import I16, I64, VOID, llvm_type, mangled
 from gluonlite.lowering.rules.atomics import atomic_scratch, once_each
 from gluonlite.lowering.rules.global_memory import vector_steps, vectors
@@ -38,13 +39,9 @@ def caching(code: Code, op: Op) -> ir.Value:
     return code.i32(_CACHING.get(op["cache"], 0) * streams)
 
 
-def element_bytes(pointer: Value) -> int:
-    return element_of(pointer.type).element_ty.itemsize  # type: ignore[attr-defined]
-
-
 def offset_steps(cx: Emitter, op: Op, base: Value, max_bytes: int = 16, trusting: bool = False) -> list[int]:
     """As `vector_steps`, for the op's offsets from `base`. Those count elements, so each counts as a byte here."""
-    count = max(1, min(max_bytes, cx.facts[base].everywhere()) // element_bytes(base))
+    count = max(1, min(max_bytes, cx.facts[base].everywhere()) // pointee_bytes(base.type))
     return vector_steps(cx, op["offsets"], op["mask"], 1, count, trusting)
 
 
@@ -52,7 +49,7 @@ def byte_offset(cx: Emitter, op: Op, base: Value, key: int, also: Predicate = No
     """The offset under `key`, or one out of range where the op's mask or `also` is false."""
     code, own = cx.code, op["mask"] and cx[op["mask"]][key]
     mask = code.all_of(also, own)
-    return code.either(mask, code.times(cx[op["offsets"]][key], element_bytes(base)), code.i32(_OUT_OF_RANGE))
+    return code.either(mask, code.times(cx[op["offsets"]][key], pointee_bytes(base.type)), code.i32(_OUT_OF_RANGE))
 
 
 def fills_with_zero(op: Op) -> bool:
@@ -68,7 +65,7 @@ def _vectors(cx: Emitter, op: Op) -> list[list[int]]:
 def _load(cx: Emitter, op: Op) -> Registers:
     code, base, other, registers = cx.code, op["base"], op["other"], Registers()
     for keys in _vectors(cx, op):
-        type = carrier(len(keys) * element_bytes(base))
+        type = carrier(len(keys) * pointee_bytes(base.type))
         arguments = [resource(cx, base), byte_offset(cx, op, base, keys[0]), code.i32(0), caching(code, op)]
         words = parted(code, code.external(f"llvm.amdgcn.raw.ptr.buffer.load.{mangled(type)}", type, arguments))
         if not fills_with_zero(op):

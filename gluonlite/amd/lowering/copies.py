@@ -21,7 +21,7 @@ from gluonlite.lowering.code import Number
 from gluonlite.lowering.emitter import Emitter, keys_of, linear_of
 from gluonlite.lowering.llvm_types import I32, VOID, llvm_type
 from gluonlite.lowering.rules.global_memory import require_vectors, vector_steps, vectors
-from gluonlite.lowering.shared_tile import SharedTile, reach
+from gluonlite.lowering.shared_tile import SharedTile
 
 
 def _source_type(op: Op) -> TensorType:
@@ -35,11 +35,11 @@ def _obstacle(op: Op, tile: SharedTile, steps: list[int], count: int) -> str:
         return "an element is wider"
     if len(steps) < bits:
         return f"a thread has runs of only {1 << len(steps)} that are known to be contiguous, aligned and masked alike"
-    others = [column & ~reach(steps[:bits]) for column in linear.columns()]
+    others = [column & ~gf2.reach(steps[:bits]) for column in linear.columns()]
     in_order = (
         tuple(map(tile.offset, steps[:bits])) == gf2.units(bits) and count * tile.element_bytes <= tile.vector_bytes
     )
-    if not in_order or reach([*map(tile.offset, others), tile.origin_bits]) % count:
+    if not in_order or gf2.reach([*map(tile.offset, others), tile.origin_bits]) % count:
         return f"the shared layout does not keep a thread's {count} neighbours together and aligned"
     lanes = gf2.basis(map(tile.offset, linear.columns("lane")))
     if lanes != tuple(count * unit for unit in gf2.units(len(lanes))):
@@ -89,7 +89,7 @@ def _copy(cx: Emitter, op: Op) -> None:
     lanes, warps = ([*map(tile.offset, linear.columns(name))] for name in ("lane", "warp"))
     writers = 1 << gf2.rank(lanes)
     inside = count * (writers - 1)  # the bits of an offset that say which lane writes it
-    waves = tile.moved(code.linear(warps, cx.warp), reach(warps))
+    waves = tile.moved(code.linear(warps, cx.warp), gf2.reach(warps))
     starts = replace(waves, origin=code.bits(waves.origin, ~inside), origin_bits=waves.origin_bits & ~inside)
     in_order = lanes[: writers.bit_length() - 1] == [*gf2.basis(lanes)] and not waves.origin_bits & inside
     branches = mask is not None and not (op["offsets"] and buffers.fills_with_zero(op))

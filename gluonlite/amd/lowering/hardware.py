@@ -8,8 +8,8 @@ from typing import Any
 from llvmlite import ir
 
 from gluonlite.amd.lowering import casts, elementary, instructions, lanes, libraries, waits
-from gluonlite.amd.lowering.instructions import SCOPES, carrier, insert, joined, mark_lds, masked, parted, size_of
-from gluonlite.amd.targets import WAVES_PER_SIMD
+from gluonlite.amd.lowering.instructions import SCOPES, carrier, insert, joined, mark_lds, masked, parted
+from gluonlite.amd.targets import TRIPLE, WAVES_PER_SIMD
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.core.location import Location
@@ -17,7 +17,7 @@ from gluonlite.core.program import Partition
 from gluonlite.ir import Kernel, Op, element_of, ops
 from gluonlite.lowering.code import Number, Predicate
 from gluonlite.lowering.emitter import Emitter
-from gluonlite.lowering.hardware import Hardware, Words
+from gluonlite.lowering.hardware import Hardware, Words, size_of
 from gluonlite.lowering.llvm_types import I8, I32, SHARED, VOID
 
 _TRANSPOSING = {
@@ -39,8 +39,12 @@ def _check_options(kernel: Kernel) -> None:
             )
 
 
+def _ordering(op: Op) -> str:
+    return op["sem"].replace("relaxed", "monotonic")
+
+
 class AmdHardware(Hardware):
-    triple = "amdgcn-amd-amdhsa"
+    triple = TRIPLE
     calling_convention = "amdgpu_kernel"
     rules = instructions.lowers
     chains_extrema = True  # `v_max3` takes two links at once
@@ -138,7 +142,7 @@ class AmdHardware(Hardware):
         self, op: Op, pointer: ir.Value, values: Sequence[ir.Value], expected: ir.Value | None, mask: Predicate
     ) -> list[ir.Value]:
         code, type, scope = self.code, values[0].type, SCOPES[op["scope"]]
-        ordering = op["sem"].replace("relaxed", "monotonic")
+        ordering = _ordering(op)
 
         def access() -> list[ir.Value]:
             if expected is not None:
@@ -155,6 +159,10 @@ class AmdHardware(Hardware):
             return parted(code, insert(code, update, scope=scope))
 
         return masked(code, mask, access, [code.constant(type, None)] * len(values))
+
+    def load_ordered(self, op: Op, pointer: ir.Value, type: ir.IntType) -> ir.Value:
+        load = instructions.AtomicLoad(self.code.block, pointer, _ordering(op), type.width // 8, typ=type)
+        return insert(self.code, load, scope=SCOPES[op["scope"]])
 
     def shared_base(self) -> Number:
         return 0

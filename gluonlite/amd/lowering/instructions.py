@@ -43,6 +43,9 @@ class Load(_Qualified, ir.LoadInstr): ...
 class Store(_Qualified, ir.StoreInstr): ...
 
 
+class AtomicLoad(_Qualified, ir.LoadAtomicInstr): ...
+
+
 class AtomicUpdate(_Qualified, ir.AtomicRMW): ...
 
 
@@ -59,10 +62,6 @@ def insert(code: Code, instruction: Any, **fields: Any) -> Any:
 def carrier(size_bytes: int) -> ir.Type:
     """The type of one memory access."""
     return ir.VectorType(I32, size_bytes // 4) if size_bytes > 4 else ir.IntType(8 * size_bytes)
-
-
-def size_of(words: Words) -> int:
-    return sum(word.type.width for word in words) // 8
 
 
 def joined(code: Code, words: Words) -> ir.Value:

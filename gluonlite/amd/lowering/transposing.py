@@ -13,7 +13,7 @@ from gluonlite.layouts import gf2
 from gluonlite.layouts.access import SharedAccess
 from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
 from gluonlite.lowering.llvm_types import llvm_type
-from gluonlite.lowering.shared_tile import SharedTile, reach
+from gluonlite.lowering.shared_tile import SharedTile
 
 _READ_BYTES = 8
 
@@ -26,7 +26,7 @@ def _plan(tile: SharedTile, type: TensorType) -> SharedAccess | None:
     threads = [*map(tile.offset, linear.columns("lane", "warp"))]
     if tuple(threads[:bits]) != gf2.units(bits) or len(registers) < bits:
         return None
-    if reach([*threads[bits:], *map(tile.offset, registers), tile.origin_bits]) % count:
+    if gf2.reach([*threads[bits:], *map(tile.offset, registers), tile.origin_bits]) % count:
         return None
     # The rows are a thread's nearest neighbours across the tile's rows, which an MFMA wants in one register.
     lane = linear.unflatten(linear.columns("lane")[0])

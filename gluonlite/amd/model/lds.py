@@ -11,7 +11,7 @@ import numpy as np
 from gluonlite.amd.model import buffers
 from gluonlite.amd.model.calls import Call, model
 from gluonlite.simulator import counters, memory
-from gluonlite.simulator.access import LOAD, Kind
+from gluonlite.simulator.access import COPY_READ, COPY_WRITE, LOAD
 from gluonlite.simulator.code import Register
 from gluonlite.simulator.memory import Space
 from gluonlite.simulator.ordering import Queue
@@ -20,8 +20,6 @@ from gluonlite.simulator.values import BOOL, U8, UNSIGNED, Value
 
 COPIES = Queue("vmcnt", ordinary=True)
 
-_REMEDY = "call `async_copy.commit_group()`, then `async_copy.wait_group(n)` with few enough groups left pending"
-_READ, _WRITE = (Kind("async copy", writes, remedy=_REMEDY) for writes in (False, True))
 
 # When `ds_read_b128` serves each four lanes, by published measurements. Other accesses go in lane order.
 _WIDE_READS = {
@@ -44,7 +42,7 @@ def bank_conflicts(threads: Threads, offsets: np.ndarray, width: int, writes: bo
 @model(r"(raw\.ptr\.buffer|global)\.load\.lds")
 def _copy(call: Call, source_kind: str) -> list[Register]:
     code, operands, is_buffer = call.code, call.operands, source_kind != "global"
-    width, reading, writing = call.immediate(2 + is_buffer), code.site(_READ), code.site(_WRITE)
+    width, reading, writing = call.immediate(2 + is_buffer), code.site(COPY_READ), code.site(COPY_WRITE)
     if width not in (4, 16 if call.is_cdna4 else 4) or call.immediate(-2):
         raise code.unsupported(f"a copy to LDS of {width} bytes, or with an offset")
     source = operands[0], code.constant(True, BOOL)

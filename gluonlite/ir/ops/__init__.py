@@ -2,6 +2,7 @@
 # ruff: noqa: F403
 
 from gluonlite.ir.ops.cdna import *
+from gluonlite.ir.ops.combine import *
 from gluonlite.ir.ops.control import *
 from gluonlite.ir.ops.elementwise import *
 from gluonlite.ir.ops.memory import *

@@ -12,14 +12,13 @@ from gluonlite.ir.builder import Builder
 from gluonlite.ir.declare import declare
 from gluonlite.ir.effects import AsyncAccess, Effect, Global, Synchronises
 from gluonlite.ir.graph import Value
-from gluonlite.ir.ops.memory import atomic, pointee
+from gluonlite.ir.ops.memory import LOAD_CACHING, STORE_CACHING, atomic, pointee
 from gluonlite.ir.ops.mma import check_product
 from gluonlite.ir.ops.shared import check_transfer
 from gluonlite.ir.types import TensorType, Type, element_of, with_element
 
 SCALED_FORMATS = {"e4m3": dtypes.float8e4nv, "e5m2": dtypes.float8e5, "e2m1": int8}
 SCALE_GROUP = 32
-_LOAD_CACHING, _STORE_CACHING = ("", ".ca", ".cg", ".cs", ".cv"), ("", ".wb", ".cg", ".cs", ".wt")
 
 
 def native_fp8(target: Target) -> tuple[dtype, dtype]:
@@ -154,13 +153,13 @@ def buffer_load(
     b: Builder, base: Value, offsets: Value, mask: Value | None, other: Value | None, *, cache: str = ""
 ) -> Type:
     """As `load` of `base + offsets`. An offset below zero, or of 2 GiB and more, reads zero."""
-    checks.expect_choice(cache, _LOAD_CACHING, "the cache modifier of a load")
+    checks.expect_choice(cache, LOAD_CACHING, "the cache modifier of a load")
     return pointee("buffer_load", _addresses("buffer_load", base, offsets), mask, other)
 
 
 @declare("gl.buffer_store", Global(writes=True), needs="cdna", keeps_layout=True)
 def buffer_store(b: Builder, base: Value, offsets: Value, value: Value, mask: Value | None, *, cache: str = "") -> None:
-    checks.expect_choice(cache, _STORE_CACHING, "the cache modifier of a store")
+    checks.expect_choice(cache, STORE_CACHING, "the cache modifier of a store")
     pointee("buffer_store", _addresses("buffer_store", base, offsets), mask, value)
 
 
@@ -195,7 +194,7 @@ def direct_copy(
     cache: str = "",
 ) -> None:
     """As `async_copy`, with `other` for masked-off elements. With `offsets`, `pointer` is the base of a buffer."""
-    checks.expect_choice(cache, _LOAD_CACHING, "the cache modifier of a load")
+    checks.expect_choice(cache, LOAD_CACHING, "the cache modifier of a load")
     pointers = pointer if offsets is None else _addresses("a copy to shared memory", pointer, offsets)
     checks.expect(pointers, TensorType, "the source of a copy to shared memory")
     check_transfer(b, destination, pointee("a copy to shared memory", pointers, mask, other))

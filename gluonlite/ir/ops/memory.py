@@ -13,6 +13,8 @@ from gluonlite.ir.graph import Op, Value
 from gluonlite.ir.ops.shared import check_transfer
 from gluonlite.ir.types import TensorType, Type, element_of, with_element
 
+LOAD_CACHING, STORE_CACHING = ("", ".ca", ".cg", ".cs", ".cv"), ("", ".wb", ".cg", ".cs", ".wt")
+SCOPES = ("cta", "gpu", "sys")
 EVICTION_POLICIES = ("", "evict_normal", "evict_first", "evict_last")
 _INTEGER_ATOMICS = ("add", "and", "or", "xor", "max", "min", "umax", "umin", "xchg")
 
@@ -42,14 +44,14 @@ def load(
     volatile: bool = False,
 ) -> Type:
     """Masked-off elements are `other`, or else zero."""
-    checks.expect_choice(cache, ("", ".ca", ".cg", ".cs", ".cv"), "the cache_modifier of a load")
+    checks.expect_choice(cache, LOAD_CACHING, "the cache_modifier of a load")
     checks.expect_choice(eviction, EVICTION_POLICIES, "eviction_policy")
     return pointee("load", pointer, mask, other)
 
 
 @declare("gl.store", Global(writes=True), keeps_layout=True)
 def store(b: Builder, pointer: Value, value: Value, mask: Value | None, *, cache: str = "", eviction: str = "") -> None:
-    checks.expect_choice(cache, ("", ".wb", ".cg", ".cs", ".wt"), "the cache_modifier of a store")
+    checks.expect_choice(cache, STORE_CACHING, "the cache_modifier of a store")
     checks.expect_choice(eviction, EVICTION_POLICIES, "eviction_policy")
     pointee("store", pointer, mask, value)
 
@@ -81,7 +83,7 @@ def atomic(
     Floats have add, xchg and cas; build their max and min from the integer forms.
     """
     checks.expect_choice(sem, ("relaxed", "acquire", "release", "acq_rel"), "sem")
-    checks.expect_choice(scope, ("cta", "gpu", "sys"), "scope")
+    checks.expect_choice(scope, SCOPES, "scope")
     type = pointee("an atomic", pointer, mask, value, expected)
     element = element_of(type)
     kinds = ("cas", *_INTEGER_ATOMICS) if element.is_int() else ("cas", "xchg", "add")
@@ -91,6 +93,15 @@ def atomic(
             f"there is no atomic {kind} on {element}", cause="the hardware lacks it", fix="use a 32-bit or 64-bit type"
         )
     return type
+
+
+@declare("gl.atomic_poll", Effect(), Global(), keeps_layout=True)
+def atomic_poll(b: Builder, pointer: Value, expected: Value, *, sem: str = "acquire", scope: str = "gpu") -> None:
+    """Each thread spins until the integers in global memory that it points to have the `expected` values."""
+    checks.expect_choice(sem, ("relaxed", "acquire"), "sem")
+    checks.expect_choice(scope, SCOPES, "scope")
+    pointee("atomic_poll", pointer, None, expected)
+    checks.expect_element(expected, (dtypes.int32, dtypes.int64), "what atomic_poll waits for")
 
 
 @declare(

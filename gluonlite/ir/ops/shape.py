@@ -1,4 +1,4 @@
-"""Ops that make tensors, change their shape or layout, or combine elements along an axis."""
+"""Ops that make tensors, or change their shape or layout."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from gluonlite.ir import checks
 from gluonlite.ir.builder import Builder
 from gluonlite.ir.declare import declare
 from gluonlite.ir.effects import Effect
-from gluonlite.ir.graph import Block, Value
-from gluonlite.ir.ops.elementwise import check_scalar_region
-from gluonlite.ir.types import TensorType, Type, with_element
+from gluonlite.ir.graph import Value
+from gluonlite.ir.types import TensorType, Type
 from gluonlite.layouts import DistributedLayout
+from gluonlite.layouts.arguments import rounded
 
 Shape = tuple[int, ...]
 
 
-def _derived(source: TensorType, shape: Sequence[int], rule: Callable[..., Any], *arguments: Any) -> TensorType:
+def derived_type(source: TensorType, shape: Sequence[int], rule: Callable[..., Any], *arguments: Any) -> TensorType:
     """The tensor whose layout `rule` infers. What comes of an unresolved layout is left for lowering to choose."""
     resolved = layouts.is_resolved(source.layout)
     layout = rule(source.layout, source.shape, *arguments) if resolved else layouts.AutoLayout()
@@ -32,7 +32,7 @@ def _from_bases(shape: Sequence[int], bases: Mapping[str, Sequence[Sequence[int]
     return layouts.DistributedLinearLayout.from_linear(layouts.LinearLayout(shape, **bases))
 
 
-def _tensor(value: Value, what: str) -> TensorType:
+def input_tensor(value: Value, what: str) -> TensorType:
     return checks.expect(value, TensorType, f"the input of {what}")
 
 
@@ -49,7 +49,7 @@ def splat(b: Builder, value: Value, *, shape: Shape, layout: DistributedLayout) 
 @declare("gl.item")
 def item(b: Builder, x: Value) -> Type:
     """The only element of a tensor."""
-    type = _tensor(x, "item")
+    type = input_tensor(x, "item")
     if math.prod(type.shape) != 1:
         raise CompilationError("item needs a tensor of one element", cause=f"it is {type}", fix="reduce it first")
     return type.element
@@ -57,7 +57,7 @@ def item(b: Builder, x: Value) -> Type:
 
 @declare("gl.convert_layout")
 def convert_layout(b: Builder, x: Value, *, layout: DistributedLayout, assert_trivial: bool = False) -> Type:
-    type = _tensor(x, "convert_layout")
+    type = input_tensor(x, "convert_layout")
     return TensorType(type.element, type.shape, layout)
 
 
@@ -68,7 +68,7 @@ def convert_layout(b: Builder, x: Value, *, layout: DistributedLayout, assert_tr
 )
 def set_auto_layout(b: Builder, x: Value, *, layout: DistributedLayout) -> Type:
     """Says that `x`, whose layout is unresolved, has `layout`. That counts even if the result is unused."""
-    type = _tensor(x, "set_auto_layout")
+    type = input_tensor(x, "set_auto_layout")
     result = TensorType(type.element, type.shape, layout)
     checks.common_type("set_auto_layout", x, Value(result))
     return result
@@ -76,15 +76,15 @@ def set_auto_layout(b: Builder, x: Value, *, layout: DistributedLayout) -> Type:
 
 @declare("gl.expand_dims")
 def expand_dims(b: Builder, x: Value, *, axis: int) -> Type:
-    type = _tensor(x, "expand_dims")
+    type = input_tensor(x, "expand_dims")
     checks.expect_axis(axis, type.rank + 1)
-    return _derived(type, (*type.shape[:axis], 1, *type.shape[axis:]), layouts.expand_dims_layout, axis)
+    return derived_type(type, (*type.shape[:axis], 1, *type.shape[axis:]), layouts.expand_dims_layout, axis)
 
 
 @declare("gl.broadcast")
 def broadcast(b: Builder, x: Value, *, shape: Shape, layout: DistributedLayout | None = None) -> Type:
     """Repeats `x` along dimensions of extent 1. The result has `layout`, if `x` is in a match for it."""
-    type = _tensor(x, "broadcast")
+    type = input_tensor(x, "broadcast")
     if len(shape) != type.rank or any(old not in (1, new) for old, new in zip(type.shape, shape)):
         raise CompilationError(
             f"cannot broadcast {list(type.shape)} to {list(shape)}",
@@ -95,7 +95,7 @@ def broadcast(b: Builder, x: Value, *, shape: Shape, layout: DistributedLayout |
         needed = TensorType(type.element, type.shape, projected_layout(layout, shape, type.shape))
         if checks.same_layout(needed, type):
             return TensorType(type.element, shape, layout)
-    return _derived(type, shape, layouts.broadcast_layout, shape)
+    return derived_type(type, shape, layouts.broadcast_layout, shape)
 
 
 def projected_layout(layout: DistributedLayout, shape: Shape, source_shape: Shape) -> DistributedLayout:
@@ -105,13 +105,13 @@ def projected_layout(layout: DistributedLayout, shape: Shape, source_shape: Shap
         name: [[index if extent > 1 else 0 for index, extent in zip(basis, source_shape)] for basis in vectors]
         for name, vectors in bases.items()
     }
-    projection = _from_bases([1 << (extent - 1).bit_length() for extent in source_shape], kept)
+    projection = _from_bases(rounded(source_shape), kept)
     return layout if layouts.same_distribution(projection, layout, source_shape) else projection
 
 
 @declare("gl.reshape")
 def reshape(b: Builder, x: Value, *, shape: Shape) -> Type:
-    type = _tensor(x, "reshape")
+    type = input_tensor(x, "reshape")
     return TensorType(type.element, shape, layouts.reshape_layout(type.layout, type.shape, shape))
 
 
@@ -124,33 +124,33 @@ def check_order(order: Sequence[int], rank: int) -> None:
 
 @declare("gl.permute")
 def permute(b: Builder, x: Value, *, order: tuple[int, ...]) -> Type:
-    type = _tensor(x, "permute")
+    type = input_tensor(x, "permute")
     check_order(order, type.rank)
-    return _derived(type, [type.shape[dim] for dim in order], layouts.permute_layout, order)
+    return derived_type(type, [type.shape[dim] for dim in order], layouts.permute_layout, order)
 
 
 @declare("gl.join")
 def join(b: Builder, x: Value, y: Value) -> Type:
     """Stacks two tensors along a new last dimension."""
-    checks.expect_element(y, [_tensor(x, "join").element], "each input of this join")
+    checks.expect_element(y, [input_tensor(x, "join").element], "each input of this join")
     type = checks.common_type("join", x, y)
-    return _derived(type, (*type.shape, 2), layouts.join_layout)
+    return derived_type(type, (*type.shape, 2), layouts.join_layout)
 
 
 @declare("gl.split")
 def split(b: Builder, x: Value) -> list[Type]:
     """The inverse of `join`. A tensor of shape [2] gives two scalars."""
-    type = _tensor(x, "split")
+    type = input_tensor(x, "split")
     if type.shape[-1] != 2:
         raise CompilationError("split needs a last extent of 2", cause=f"the tensor is {type}", fix="reshape it first")
-    return [_derived(type, type.shape[:-1], layouts.split_layout) if type.rank > 1 else type.element] * 2
+    return [derived_type(type, type.shape[:-1], layouts.split_layout) if type.rank > 1 else type.element] * 2
 
 
 @declare("gl.subtile")
 def subtile(b: Builder, x: Value, *, shape: Shape, offsets: tuple[int, ...]) -> Type:
     """The part of `x` of this shape at these offsets. It is a choice of registers: no data moves."""
-    type = _tensor(x, "subtile")
-    steps = [1 << (extent - 1).bit_length() for extent in shape]
+    type = input_tensor(x, "subtile")
+    steps = rounded(shape)
     if not len(shape) == len(offsets) == type.rank or any(
         extent < 1 or first % step or not 0 <= first <= whole - extent
         for first, extent, step, whole in zip(offsets, shape, steps, type.shape)
@@ -177,72 +177,10 @@ def subtile(b: Builder, x: Value, *, shape: Shape, offsets: tuple[int, ...]) -> 
 @declare("gl.unpack_fp4")
 def unpack_fp4(b: Builder, x: Value, *, axis: int) -> Type:
     """Doubles `axis` of an int8 tensor: each byte gives its low four bits, then its high four, as int8."""
-    type = _tensor(x, "fp4_to_fp")
+    type = input_tensor(x, "fp4_to_fp")
     checks.expect_axis(axis, type.rank)
     order = [*range(axis + 1), type.rank, *range(axis + 1, type.rank)]
-    pairs = _derived(type, (*type.shape, 2), layouts.join_layout)
-    pairs = _derived(pairs, [pairs.shape[dim] for dim in order], layouts.permute_layout, order)
+    pairs = derived_type(type, (*type.shape, 2), layouts.join_layout)
+    pairs = derived_type(pairs, [pairs.shape[dim] for dim in order], layouts.permute_layout, order)
     shape = tuple(extent * 2 if dim == axis else extent for dim, extent in enumerate(type.shape))
-    return _derived(pairs, shape, layouts.reshape_layout, shape)
-
-
-def _combined(what: str, inputs: Sequence[Value], axis: int, combiner: Block) -> TensorType:
-    checks.expect_axis(axis, _tensor(inputs[0], what).rank)
-    type = checks.common_type(what, *inputs)
-    check_scalar_region(what, combiner)
-    taken, given = [value.type.element for value in inputs], [value.type for value in combiner.yielded]
-    if taken != given:
-        raise CompilationError(
-            f"the combine_fn of {what} must return the types it takes",
-            cause=f"it takes ({', '.join(map(str, taken))}) twice and returns ({', '.join(map(str, given))})",
-            fix="return one scalar for each input, and cast it back with `.to(...)`",
-        )
-    return type
-
-
-@declare("gl.reduce")
-def reduce(b: Builder, inputs: tuple[Value, ...], *, axis: int, regions: Sequence[Block]) -> list[Type]:
-    """The region takes one scalar of each input, then another of each, and yields their combination."""
-    type = _combined("reduce", inputs, axis, regions[0])
-    shape = type.shape[:axis] + type.shape[axis + 1 :]
-    result = _derived(type, shape, layouts.reduce_layout, axis) if shape else type.element
-    return [with_element(result, value.type.element) for value in inputs]
-
-
-@declare("gl.scan", keeps_layout=True)
-def scan(b: Builder, inputs: tuple[Value, ...], *, axis: int, reverse: bool, regions: Sequence[Block]) -> list[Type]:
-    """An inclusive scan. The region is as for `reduce`, with the earlier part first."""
-    type = _combined("associative_scan", inputs, axis, regions[0])
-    return [with_element(type, value.type.element) for value in inputs]
-
-
-def check_gather(source_shape: Shape, indices: Value, axis: int) -> TensorType:
-    type = checks.expect(indices, TensorType, "the indices")
-    checks.expect_element(indices, [dtypes.int32], "the indices")
-    checks.expect_axis(axis, len(source_shape))
-    if type.rank != len(source_shape) or any(
-        dim != axis and extent != source_shape[dim] for dim, extent in enumerate(type.shape)
-    ):
-        raise CompilationError(
-            "the indices do not match what they index",
-            cause=f"their shapes are {list(type.shape)} and {list(source_shape)}",
-            fix=f"make every extent equal, except along axis {axis}",
-        )
-    return type
-
-
-@declare("gl.gather")
-def gather(b: Builder, source: Value, indices: Value, *, axis: int) -> Type:
-    """NumPy's `take_along_axis`, in the layout of the int32 `indices`."""
-    type = _tensor(source, "gather")
-    return with_element(check_gather(type.shape, indices, axis), type.element)
-
-
-@declare("gl.histogram")
-def histogram(b: Builder, x: Value, mask: Value | None, *, shape: Shape, layout: DistributedLayout) -> Type:
-    """Counts the int32 elements equal to each of 0 to `shape[0] - 1`, and ignores the rest."""
-    _tensor(x, "histogram")
-    checks.expect_element(x, [dtypes.int32], "the input of histogram")
-    checks.expect_element(mask, [dtypes.int1], "the mask")
-    checks.common_type("histogram", x, mask)
-    return TensorType(dtypes.int32, shape, layout)
+    return derived_type(pairs, shape, layouts.reshape_layout, shape)

@@ -17,7 +17,8 @@ from gluonlite.ir.builder import Builder
 from gluonlite.ir.declare import declare
 from gluonlite.ir.effects import Access, Holds
 from gluonlite.ir.graph import Value
-from gluonlite.ir.ops.shape import check_gather, check_order
+from gluonlite.ir.ops.combine import check_gather
+from gluonlite.ir.ops.shape import check_order
 from gluonlite.ir.types import SharedType, TensorType, Type, with_element
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from gluonlite.core import dtypes
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import checks
@@ -14,7 +12,6 @@ from gluonlite.ir.effects import (
     Arrives,
     Effect,
     FencesProxy,
-    Global,
     Holds,
     ReachesCluster,
     Releases,
@@ -23,7 +20,7 @@ from gluonlite.ir.effects import (
     Waits,
 )
 from gluonlite.ir.graph import Op, Value
-from gluonlite.ir.ops.memory import check_pending, pointee
+from gluonlite.ir.ops.memory import check_pending
 from gluonlite.ir.types import SharedType
 
 MAX_MBARRIER_COUNT = 2**20 - 1
@@ -67,15 +64,6 @@ def fence_async_shared(b: Builder, *, cluster: bool = False) -> None:
     """Orders ordinary shared accesses before later TMA copies and wgmmas."""
 
 
-@declare("gl.atomic_poll", Effect(), Global(), needs="cuda", keeps_layout=True)
-def atomic_poll(b: Builder, pointer: Value, expected: Value, *, sem: str = "acquire", scope: str = "gpu") -> None:
-    """Each thread spins until the integers in global memory that it points to have the `expected` values."""
-    checks.expect_choice(sem, ("relaxed", "acquire"), "sem")
-    checks.expect_choice(scope, ("cta", "gpu", "sys"), "scope")
-    pointee("atomic_poll", pointer, None, expected)
-    checks.expect_element(expected, (dtypes.int32, dtypes.int64), "what atomic_poll waits for")
-
-
 def sharing_mask(type: SharedType) -> int:
     """The bits of a block's number that do not matter to an mbarrier: blocks that differ only in them share it."""
     return sum(1 << bit for bit, column in enumerate(type.placement.block_columns) if not column)
@@ -83,8 +71,7 @@ def sharing_mask(type: SharedType) -> int:
 
 def check_mbarrier(barrier: Value, predicate: Value | None = None) -> SharedType:
     type = checks.expect(barrier, SharedType, "the mbarrier")
-    splits = sum(column != 0 for column in type.placement.block_columns)
-    if type.element != dtypes.int64 or math.prod(type.shape) != 1 << splits:
+    if type.element != dtypes.int64 or type.elements_per_block != 1:
         raise CompilationError(
             f"{barrier.describe('the operand')} is not one mbarrier",
             cause=f"it is {type}, and an mbarrier is one int64 in each block",

@@ -7,8 +7,10 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
-from gluonlite.kernels._finish import Finish, in_whole_vectors, store_finished
+from gluonlite.kernels._finish import Finish, store_finished
+from gluonlite.kernels._indices import indices
 from gluonlite.kernels._operands import transposed
+from gluonlite.kernels._strided import in_whole_vectors
 from gluonlite.language.nvidia.ampere import async_copy, mma_v2
 
 _SIZE, _STEP_BYTES, _STAGES, _WARPS = 128, 64, 3, 8
@@ -40,8 +42,7 @@ class _Feed:
         ACROSS: gl.constexpr = tile.shape[1] // WIDTH
         layout: gl.constexpr = gl.BlockedLayout([1, WIDTH], [32 // ACROSS, ACROSS], [_WARPS, 1], [1, 0])
         depth = step * (_STEP_BYTES // tile.dtype.itemsize)
-        rows = (outer if self.along_k else depth) + gl.arange(0, tile.shape[0], gl.SliceLayout(1, layout))[:, None]
-        columns = (depth if self.along_k else outer) + gl.arange(0, tile.shape[1], gl.SliceLayout(0, layout))[None, :]
+        rows, columns = indices(tile.shape, layout, *((outer, depth) if self.along_k else (depth, outer)))
         _, row_step, row_count, vectors = self.sizes
         inside = (rows < row_count) & (columns < vectors * WIDTH)
         async_copy.async_load(tile, self.base + rows.to(gl.int64) * row_step * WIDTH + columns, inside)

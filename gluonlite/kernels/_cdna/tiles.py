@@ -8,6 +8,7 @@ import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
 from gluonlite.kernels._cdna.routes import VECTOR_BYTES
+from gluonlite.kernels._indices import indices
 from gluonlite.language.amd import cdna4, hint
 
 _CHIPLETS = 8
@@ -30,12 +31,6 @@ def steps_of(view: ArrayView, tile_rows: int) -> tuple[int, ...]:
 def elements(vectors: Any, pointer: Any) -> Any:
     """A count of vectors at `pointer`, as a count of elements."""
     return vectors * (VECTOR_BYTES // pointer.dtype.element_ty.itemsize)
-
-
-@gluon.jit
-def indices(shape: gl.constexpr, layout: gl.constexpr) -> Any:
-    rows = gl.arange(0, shape[0], gl.SliceLayout(1, layout))
-    return rows[:, None], gl.arange(0, shape[1], gl.SliceLayout(0, layout))[None, :]
 
 
 @gluon.jit

@@ -7,7 +7,7 @@ from typing import Any
 
 from gluonlite import ArrayView
 from gluonlite import language as gl
-from gluonlite.kernels._finish import Finish, aligned, sum_into
+from gluonlite.kernels._finish import Finish
 from gluonlite.kernels._hopper import gemm_kernel, gemm_tiling
 from gluonlite.kernels._hopper.gemm_schedule import plan_for, relay_for
 from gluonlite.kernels._hopper.gemm_tiling import STEP_BYTES, Tiling
@@ -21,6 +21,7 @@ from gluonlite.kernels._operands import (
     with_aligned_rows,
 )
 from gluonlite.kernels._repeats import Launch, unowned
+from gluonlite.kernels._strided import aligned, sum_into
 
 
 def _steps(a: ArrayView) -> int:

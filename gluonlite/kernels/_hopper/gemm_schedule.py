@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import gluonlite as gluon
 from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
+from gluonlite.kernels._indices import indices
 
 HANDOVER_STEPS = 4
 """About how many steps it takes to send a tile's sums."""
@@ -133,8 +134,7 @@ def _places(relay: Any, schedule: Any, piece: Any, like: Any) -> Any:
     """Where a tile's sums go, in panels of 8 columns to keep a warp's accesses together, and each block's flag."""
     ROWS: gl.constexpr = like.shape[0]
     tile, flags = schedule.shared_tile(piece), (relay.sums + schedule.left * like.numel).to(gl.pointer_type(gl.int64))
-    rows = gl.arange(0, ROWS, gl.SliceLayout(1, like.type.layout))[:, None]
-    columns = gl.arange(0, like.shape[1], gl.SliceLayout(0, like.type.layout))[None, :]
+    rows, columns = indices(like.shape, like.type.layout)
     sums = relay.sums + tile * like.numel + rows * 8 + (columns // 8 * (ROWS * 8) + columns % 8)
     by_block: gl.constexpr = gl.BlockedLayout([1], [32], [gl.num_warps()], [0], [[1]] * (gl.num_ctas() - 1))
     return gl.multiple_of(sums, [4, 32]), flags + tile * gl.num_ctas() + gl.arange(0, gl.num_ctas(), by_block)

@@ -11,8 +11,9 @@ from gluonlite.core.dtypes import float16, float32, int8, int32, uint32
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
 from gluonlite.language import _dot
-from gluonlite.language._builtin import builder, builtin, describe, emit, one_of, static
-from gluonlite.language._memory import _order, aligned, pointee
+from gluonlite.language._atomics import ordering
+from gluonlite.language._builtin import builder, builtin, describe, emit, named, one_of, static
+from gluonlite.language._memory import aligned, pointee
 from gluonlite.language._shapes import convert_layout
 from gluonlite.language._tensor import apply, convert, layout_of, shape_of, tensor, to_tensor
 from gluonlite.language._unsupported import unsupported
@@ -109,11 +110,10 @@ def _atomic(kind: str) -> Callable[..., tensor]:
         element = ptr.dtype.element_ty
         offsets, mask, value = aligned(offsets, mask, convert(value, element))
         form = f"u{kind}" if kind in ("max", "min") and element.is_int_unsigned() else kind
-        return apply(ops.buffer_atomic, element, ptr, offsets, value, mask, kind=form, **_order(sem, scope))
+        return apply(ops.buffer_atomic, element, ptr, offsets, value, mask, kind=form, **ordering(sem, scope))
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`gl.atomic_{kind}(ptr + offsets, value, ...)`, as `buffer_load` is to `gl.load`."
-    return builtin(function)
+    doc = f"`gl.atomic_{kind}(ptr + offsets, value, ...)`, as `buffer_load` is to `gl.load`."
+    return named(function, name, doc)
 
 
 buffer_atomic_add, buffer_atomic_max, buffer_atomic_min = map(_atomic, ("add", "max", "min"))

@@ -13,7 +13,7 @@ from typing import Any
 from gluonlite.core import dtypes
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
-from gluonlite.language._builtin import builtin
+from gluonlite.language._builtin import named
 from gluonlite.language._promotion import holds, literal_type
 from gluonlite.language._shapes import broadcast_all
 from gluonlite.language._tensor import apply, convert, literal, tensor, to_tensor
@@ -124,12 +124,9 @@ def _define(name: str, forms: _Forms) -> Callable[..., tensor]:
         operands = broadcast_all(*map(convert, given, types))
         return convert(apply(ops.extern, returned, operands, symbol=symbol, element=returned), result)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = " ".join(
-        f"{_spell(types)} gives {kind} by `{symbol}`." for types, (symbol, kind) in forms.items()
-    )
+    doc = " ".join(f"{_spell(types)} gives {kind} by `{symbol}`." for types, (symbol, kind) in forms.items())
     function.__signature__ = signature  # type: ignore[attr-defined]
-    return builtin(function)
+    return named(function, name, doc)
 
 
 _FORMS = dict(_functions())

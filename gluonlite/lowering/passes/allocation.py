@@ -96,7 +96,7 @@ def allocate(kernel: Kernel, aliases: Aliases, in_flight: InFlight, scratch: Map
                 owners = aliases.owners(op[effect.operand])
                 if effect.signals:
                     fills.append((aliases.owners(op[effect.signals]), owners))
-                if any(isinstance(other, ReachesCluster) for other in op.effects):  # other blocks keep their own time
+                if op.has(ReachesCluster):  # other blocks keep their own time
                     lasting |= owners
                 for owner in owners if effect.async_proxy else ():  # the hardware swizzles addresses, not offsets
                     period = min(1 << owner.result.type.size_bytes.bit_length() - 1, _LARGEST_SWIZZLE_BYTES)

@@ -24,8 +24,7 @@ class Arrivals:
 
 
 def _paces_itself(loop: Op) -> bool:
-    inner = (op for region in loop.regions for op in region.walk())
-    return any(isinstance(effect, Waits | Synchronises) for op in inner for effect in op.effects)
+    return any(op.has(Waits, Synchronises) for op in loop.nested())
 
 
 def plan_arrivals(kernel: Kernel, aliases: Aliases) -> Arrivals:

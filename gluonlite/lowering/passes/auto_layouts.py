@@ -13,7 +13,8 @@ from typing import Any
 
 from gluonlite import layouts
 from gluonlite.core.errors import CompilationError, Error, refusal
-from gluonlite.ir import Builder, Kernel, Op, TensorType, Value, checks, ops
+from gluonlite.ir import Builder, Kernel, Op, TensorType, Value, checks, ops, pointee_bytes
+from gluonlite.layouts.coalescing import coalesced
 from gluonlite.lowering.passes.alignment import Facts, analyse_alignment
 from gluonlite.lowering.passes.dataflow import walk_with_warps
 
@@ -131,21 +132,12 @@ class _Resolver:
 def _coalesced(type: TensorType, facts: Facts, kernel: Kernel, num_warps: int) -> layouts.BlockedLayout:
     """Neighbouring lanes take neighbouring vectors, as wide as the addresses allow."""
     order = sorted(range(type.rank), key=lambda dim: (-facts.dims[dim].contiguous, -dim))
-    size = type.element.element_ty.itemsize  # type: ignore[attr-defined]
-    counts = {"lane": kernel.target.warp_size, "warp": num_warps}
-    share = max(math.prod(type.shape) // math.prod(counts.values()) // kernel.options.num_ctas, 1)
-    vector = [1] * type.rank
-    vector[order[0]] = min(facts.vector(order[0], size), 16 // size, 1 << share.bit_length() - 1)
-    room = [(extent & -extent) // width for extent, width in zip(type.shape, vector)]
-    spread = {}
-    for name, count in counts.items():
-        spread[name] = [1] * type.rank
-        for dim in order:
-            spread[name][dim] = taken = count if dim == order[-1] else min(count, max(room[dim], 1))
-            count, room[dim] = count // taken, room[dim] // taken
+    size, lanes = pointee_bytes(type), kernel.target.warp_size
+    share = max(math.prod(type.shape) // (lanes * num_warps * kernel.options.num_ctas), 1)
+    width = min(facts.vector(order[0], size), 16 // size, 1 << share.bit_length() - 1)
     slowest = [int(dim == order[-1]) for dim in range(type.rank)]
     blocks = [[step << bit for step in slowest] for bit in range(kernel.options.num_ctas.bit_length() - 1)]
-    return layouts.BlockedLayout(vector, spread["lane"], spread["warp"], order, blocks)
+    return coalesced(type.shape, order, width, lanes, num_warps, blocks)
 
 
 def resolve_auto_layouts(kernel: Kernel) -> None:

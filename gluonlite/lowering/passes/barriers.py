@@ -69,10 +69,6 @@ class Memory(NamedTuple):
         return [Touch(self.buffers[op].offset, self.buffers[op].offset + self.buffers[op].size_bytes, True, False)]
 
 
-def _has(op: Op, kind: type) -> bool:
-    return any(isinstance(effect, kind) for effect in op.effects)
-
-
 class _Guards(Forward):
     """Finds the ops that need `guard` before them. A guard empties the state."""
 
@@ -112,7 +108,7 @@ class _Guards(Forward):
         if inside and len(self._alone(op, NOTHING)[1]) < len(inside):
             result, inside = self._alone(op, NOTHING)
             inside = inside | {op}
-        self.guarded -= {op, *(inner for region in op.regions for inner in region.walk())}
+        self.guarded -= {op, *op.nested()}
         self.guarded |= inside
         return result
 
@@ -145,7 +141,7 @@ class _ProxyFences(_Guards):
         )
 
     def after(self, op: Op, state: State) -> State:
-        if _has(op, FencesProxy):
+        if op.has(FencesProxy):
             return NOTHING
         for effect in op.effects:
             if isinstance(effect, Access) and not (isinstance(effect, AsyncAccess) and effect.async_proxy):
@@ -159,7 +155,7 @@ class _ClusterBarriers(_Guards):
     guard = ops.cluster_barrier
 
     def needs_guard(self, op: Op, state: State) -> bool:
-        return any(_has(inner, ReachesCluster) for inner in (op, *(o for r in op.regions for o in r.walk())))
+        return any(inner.has(ReachesCluster) for inner in (op, *op.nested()))
 
     def after(self, op: Op, state: State) -> State:
         if op.declaration is ops.cluster_barrier:
@@ -168,7 +164,7 @@ class _ClusterBarriers(_Guards):
 
     def partitions(self, op: Op, state: State) -> State:
         state = self.step(op, state)
-        for inner in (inner for region in op.regions for inner in region.walk()):
+        for inner in op.nested():
             if inner.declaration is ops.mbarrier_init and self.needs_guard(op, state):
                 raise CompilationError(
                     "in a kernel whose blocks signal each other, mbarriers cannot be initialised inside a partition",
@@ -200,11 +196,11 @@ class _Barriers(_Guards):
         yield from memory.scratch_touches(op)
 
     def needs_guard(self, op: Op, state: State) -> bool:
-        if _has(op, Synchronises):
+        if op.has(Synchronises):
             return False
-        if _has(op, Releases) and op not in self.memory.arrivals.by_warp and not all(old.leader for old in state):
+        if op.has(Releases) and op not in self.memory.arrivals.by_warp and not all(old.leader for old in state):
             return True
-        if _ACQUIRED in state and _has(op, Global) and not _has(op, Acquires):
+        if _ACQUIRED in state and op.has(Global) and not op.has(Acquires):
             return True
         return any(
             new.overlaps(old) and (new.writes or old.writes) and not (new.leader and old.leader)
@@ -214,9 +210,9 @@ class _Barriers(_Guards):
 
     def after(self, op: Op, state: State) -> State:
         scratch = self.memory.scratch.get(op)
-        if (_has(op, Synchronises) and not op.attributes.get("relaxed")) or (scratch and scratch.synchronises):
+        if (op.has(Synchronises) and not op.attributes.get("relaxed")) or (scratch and scratch.synchronises):
             state = NOTHING
-        elif _has(op, Acquires):
+        elif op.has(Acquires):
             state |= {_ACQUIRED}
         for started in self.memory.in_flight.retired.get(op, ()):
             state = state.union(self.memory.touches(started.operand, started.access.writes, started.access.leader))
@@ -225,7 +221,7 @@ class _Barriers(_Guards):
 
 def place_barriers(kernel: Kernel, memory: Memory) -> None:
     _ProxyFences(memory).place(kernel)
-    if kernel.options.num_ctas > 1 and any(_has(op, ReachesCluster) for op in kernel.body.walk()):
+    if kernel.options.num_ctas > 1 and any(op.has(ReachesCluster) for op in kernel.body.walk()):
         _ClusterBarriers(memory).place(kernel, frozenset(["the start"]))
         ops.cluster_barrier(Builder(kernel))  # no block may leave while others can still reach it
     _Barriers(memory).place(kernel)

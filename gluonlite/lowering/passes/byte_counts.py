@@ -5,7 +5,6 @@ The check fires only where the kernel cannot be right. The simulator finds the r
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
 
 from gluonlite.core.errors import CompilationError
@@ -20,25 +19,21 @@ def _identity(view: Value) -> Hashable:
     return (_identity(op["source"]), op["index"]) if op is not None and op.declaration is ops.shared_index else view
 
 
-def _filled_bytes(buffer: Value) -> int:
-    splits = sum(column != 0 for column in buffer.type.placement.block_columns)
-    return math.prod(buffer.type.shape) * buffer.type.element.itemsize >> splits
-
-
 def _check_block(block: Block, everything: list[Op], aliases: Aliases) -> None:
     """The plain case: an allocation's only arrival is one `expect`, and all its copies run just as often."""
     for expect in (op for op in block.ops if op.declaration is ops.mbarrier_expect):
         barrier, expected = expect["barrier"], expect["size_bytes"].constant
         users = [op for op in everything if aliases.owners(op.inputs.get("barrier")) & aliases.owners(barrier)]
-        copies = [op for op in users if any(isinstance(effect, AsyncAccess) for effect in op.effects)]
-        arrivals = [op for op in users if any(isinstance(effect, Arrives) for effect in op.effects)]
+        copies = [op for op in users if op.has(AsyncAccess)]
+        arrivals = [op for op in users if op.has(Arrives)]
         alike = all(
             op in block.ops
             and op["predicate"] is expect["predicate"]
             and _identity(op["barrier"]) == _identity(barrier)
             for op in copies
         )
-        copied = sum(_filled_bytes(op["destination"]) for op in copies)
+        filled = [op["destination"].type for op in copies]
+        copied = sum(type.elements_per_block * type.element.itemsize for type in filled)
         if expected is not None and copies and alike and arrivals == [expect] and copied != expected:
             raise CompilationError(
                 f"the mbarrier expects {expected} bytes, but its copies bring {copied}",

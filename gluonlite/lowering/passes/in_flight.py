@@ -30,7 +30,7 @@ class InFlight(Forward):
     def __init__(self, kernel: Kernel) -> None:
         self.during: dict[Op, set[Started]] = defaultdict(set)
         self.retired: dict[Op, dict[Started, None]] = defaultdict(dict)
-        waits = [op["pending"] for op in kernel.body.walk() if any(isinstance(e, Retires) for e in op.effects)]
+        waits = [op["pending"] for op in kernel.body.walk() if op.has(Retires)]
         self._oldest = max(waits, default=0) + 1
         bodies = (op.regions[-1] for op in kernel.body.walk() if op.declaration in LOOPS)
         self._next = {

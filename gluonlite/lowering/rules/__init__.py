@@ -11,6 +11,7 @@ from gluonlite.lowering.rules import (  # noqa: F401
     elementwise,
     gather,
     global_memory,
+    histogram,
     reduce,
     scan,
     shape,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from llvmlite import ir
 
@@ -77,3 +78,13 @@ def _atomic(cx: Emitter, op: Op) -> Registers:
         return cx.hardware.atomic_global(op, pointers[keys[0]], values, expected, mask)
 
     return once_each(cx, op, vectors(keys_of(op.result.type), steps), access)
+
+
+@lowers(ops.atomic_poll)
+def _poll(cx: Emitter, op: Op) -> None:
+    def look(pointer: ir.Value, expected: ir.Value, _: ir.Value) -> tuple[ir.Value, ir.Value]:
+        seen = cx.hardware.load_ordered(op, pointer, expected.type)
+        return seen, cx.code.equal(seen, expected)
+
+    for key, expected in cx[op["expected"]].items():
+        cx.code.until(expected, partial(look, cx[op["pointer"]][key], expected))

@@ -25,7 +25,6 @@ from gluonlite.lowering.rules.casts import between_floats
 
 def _marker(cx: Emitter, **fields: Any) -> None:
     note = cx.code.note
-    assert note is not None
     cx.annotate(dataclasses.replace(note, **fields))
     cx.code.external("llvm.donothing", VOID, [])
     cx.annotate(note)
@@ -33,7 +32,6 @@ def _marker(cx: Emitter, **fields: Any) -> None:
 
 def require(cx: Emitter, holds: ir.Value, message: str) -> None:
     """An assertion. The simulator always checks it, and a GPU does under `debug=True`."""
-    assert cx.code.note is not None
     with cx.code.only_if(cx.code.op("not_", holds)):
         _marker(cx, op="gl.assert", text=message)
         if cx.kernel.options.debug:

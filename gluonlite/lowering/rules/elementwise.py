@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from gluonlite.ir import Op, TensorType, Value, element_of, ops
+from gluonlite.ir import Op, TensorType, Value, element_of, ops, pointee_bytes
 from gluonlite.lowering.emitter import Emitter, Registers, axis_units, keys_of, linear_of, packs_of
 from gluonlite.lowering.llvm_types import BF16, F16, F32, I1, I32, I64, llvm_type
 from gluonlite.lowering.registry import lowers
@@ -168,7 +168,7 @@ def _compare(cx: Emitter, op: Op) -> Registers:
 
 @lowers(ops.add_pointer)
 def _add_pointer(cx: Emitter, op: Op) -> Registers:
-    element = ir.IntType(8 * element_of(op.result.type).element_ty.itemsize)  # type: ignore[attr-defined]
+    element = ir.IntType(8 * pointee_bytes(op.result.type))
     return each(cx, op.operands, lambda pointer, offset: cx.code.op("advance", pointer, offset, element))
 
 

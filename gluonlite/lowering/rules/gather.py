@@ -1,4 +1,4 @@
-"""Elements chosen at run time: gathers from registers and from shared memory, scatters, and histograms.
+"""Elements chosen at run time: gathers from registers and from shared memory, and scatters.
 
 An index is taken modulo the next power of two of its extent.
 """
@@ -9,18 +9,17 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from llvmlite import ir
-
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.ir import Op, TensorType, Value, ops
 from gluonlite.layouts import LinearLayout, gf2
+from gluonlite.layouts.arguments import rounded
 from gluonlite.layouts.linear import THREAD_INPUTS, flatten
 from gluonlite.lowering.emitter import Emitter, Registers, axis_units, keys_of, linear_of
 from gluonlite.lowering.hardware import Hardware
-from gluonlite.lowering.llvm_types import I32, llvm_type
+from gluonlite.lowering.llvm_types import llvm_type
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
-from gluonlite.lowering.shared_tile import SharedTile, reach, writer
+from gluonlite.lowering.shared_tile import SharedTile, writer
 from gluonlite.lowering.staging import stage, staging_for
 
 _MOST_CANDIDATES = 16
@@ -44,7 +43,7 @@ def _lookup(shape: tuple[int, ...], indices: TensorType, axis: int) -> _Lookup:
     def across(number: int) -> int:
         return flatten(shape, (0 if dim == axis else index for dim, index in enumerate(linear.unflatten(number))))
 
-    along = axis_units(LinearLayout.from_columns([1 << (extent - 1).bit_length() for extent in shape]), axis)
+    along = axis_units(LinearLayout.from_columns(rounded(shape)), axis)
     keys = {key: across(key) for key in keys_of(indices)}
     return _Lookup(keys, tuple(map(across, linear.columns(*THREAD_INPUTS))), along)
 
@@ -54,7 +53,7 @@ def _places(cx: Emitter, tile: SharedTile, view: Value, op: Op) -> Iterator[tupl
     lookup = _lookup(view.type.shape, op["indices"].type, op["axis"])
     own, along = tile.by_thread(list(map(tile.offset, lookup.threads))), list(map(tile.offset, lookup.along))
     for key, number in lookup.keys.items():
-        yield key, own.moved(cx.code.linear(along, cx[op["indices"]][key]), reach(along)), tile.offset(number)
+        yield key, own.moved(cx.code.linear(along, cx[op["indices"]][key]), gf2.reach(along)), tile.offset(number)
 
 
 def _gathered(cx: Emitter, tile: SharedTile, op: Op) -> Registers:
@@ -152,33 +151,3 @@ def _gather(cx: Emitter, op: Op) -> Registers:
     if plan := _in_warp(source.type, op["indices"].type, op["axis"]):
         return _by_shuffles(cx, op, plan)
     return _gathered(cx, stage(cx, op, linear_of(source.type), [cx[source]])[0], op)
-
-
-def _bins(hardware: Hardware, op: Op) -> Scratch:
-    if gf2.rank(linear_of(op["x"].type).columns("register", "lane", "warp")) < linear_of(op["x"].type).bits:
-        raise UnsupportedError(
-            "cannot count across the blocks of a cluster",
-            cause="the cga_layout splits the input of histogram",
-            fix="give the input a cga_layout of zero bases, so that each block holds all of it",
-        )
-    return Scratch(4 << linear_of(op.result.type).bits)
-
-
-@lowers(ops.histogram, scratch=_bins)
-def _histogram(cx: Emitter, op: Op) -> Registers:
-    code, type, base = cx.code, op.result.type, cx.address_of(op)
-
-    def below(number: ir.Value, limit: int) -> ir.Value:
-        return code.op("icmp_unsigned", "<", number, code.i32(limit))
-
-    (bins,), threads = type.shape, len(cx.partition.warps) * cx.target.warp_size
-    for first in range(0, bins, threads):
-        inside = below(cx.thread, bins - first) if bins - first < threads else None
-        cx.hardware.store_shared(code.plus(code.plus(base, code.times(cx.thread, 4)), 4 * first), [code.i32(0)], inside)
-    cx.barrier()
-    owner = cx.owns(op["x"].type, in_each_block=True)
-    for key, value in cx[op["x"]].items():
-        counts = code.all_of(owner, op["mask"] and cx[op["mask"]][key], below(value, bins))
-        cx.hardware.increment_shared(code.plus(base, code.times(value, 4)), counts)
-    cx.barrier()
-    return SharedTile.dense(cx, base, 4, cx.memory.scratch[op].size_bytes).load(linear_of(type), keys_of(type), I32)

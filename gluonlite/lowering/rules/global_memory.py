@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from gluonlite.ir import Op, TensorType, Value, element_of, ops
+from gluonlite.ir import Op, TensorType, Value, element_of, ops, pointee_bytes
 from gluonlite.layouts import gf2
 from gluonlite.lowering.emitter import Emitter, Registers, axis_units, keys_of, linear_of
 from gluonlite.lowering.llvm_types import I1, llvm_type
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.rules.debug import require
-from gluonlite.lowering.shared_tile import reach
 
 
 def vector_steps(
@@ -23,7 +22,7 @@ def vector_steps(
     if not isinstance(addresses.type, TensorType):
         return []
     linear, facts, best = linear_of(addresses.type), cx.trusted_facts if trusting else cx.facts, list[int]()
-    taken = reach(cx.thread_columns(addresses.type))
+    taken = gf2.reach(cx.thread_columns(addresses.type))
     for dim in range(linear.rank):
         length = min(facts[addresses].vector(dim, element_bytes), max_bytes // element_bytes)
         if mask is not None:
@@ -53,13 +52,13 @@ def require_vectors(cx: Emitter, pointer: Value, mask: Value | None, groups: lis
 
 def vectors(keys: tuple[int, ...], steps: list[int]) -> list[list[int]]:
     """The keys in groups, each in the order of memory."""
-    within, bits = gf2.combinations(steps), reach(steps)
+    within, bits = gf2.combinations(steps), gf2.reach(steps)
     return [[first | step for step in within] for first in keys if not first & bits]
 
 
 def _vectors_of(cx: Emitter, op: Op) -> list[list[int]]:
     pointer = op["pointer"]
-    element_bytes = element_of(pointer.type).element_ty.itemsize  # type: ignore[attr-defined]
+    element_bytes = pointee_bytes(pointer.type)
     return vectors(keys_of(pointer.type), vector_steps(cx, pointer, op["mask"], element_bytes))
 
 

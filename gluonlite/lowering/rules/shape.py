@@ -5,10 +5,10 @@ from __future__ import annotations
 from llvmlite import ir
 
 from gluonlite.ir import Op, ops
+from gluonlite.layouts import gf2
 from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
 from gluonlite.lowering.llvm_types import I8
 from gluonlite.lowering.registry import lowers
-from gluonlite.lowering.shared_tile import reach
 
 
 @lowers(ops.program_id)
@@ -24,7 +24,7 @@ def _num_programs(cx: Emitter, op: Op) -> ir.Value:
 @lowers(ops.arange)
 def _arange(cx: Emitter, op: Op) -> Registers:
     code, columns = cx.code, cx.thread_columns(op.result.type)
-    start, mixed = cx.by_thread(columns), reach(columns)
+    start, mixed = cx.by_thread(columns), gf2.reach(columns)
     # Adding, where it is the same as XOR, lets a constant end up in the address field of a load.
     return {
         key: code.i32(code.plus(code.flip(start, key & mixed), (key & ~mixed) + op["start"]))

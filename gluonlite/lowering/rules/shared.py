@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gluonlite.ir import Op, ops
+from gluonlite.layouts.arguments import rounded
 from gluonlite.layouts.linear import flatten
 from gluonlite.lowering.code import Number
 from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
@@ -22,7 +23,7 @@ def _advanced(cx: Emitter, op: Op, dim: int, index: Number) -> Registers:
     if dim < type.stage_rank:
         registers[0] = code.plus(registers[0], code.times(index, type.stride_bytes(dim)))
     elif type.shape[dim] > 1:
-        tile, shape = SharedTile.of(cx, op["source"]), [1 << (extent - 1).bit_length() for extent in type.shape]
+        tile, shape = SharedTile.of(cx, op["source"]), rounded(type.shape)
         unit = flatten(shape, [int(other == dim) for other in range(type.rank)])
         columns = [tile.offset(unit << bit) for bit in range(shape[dim].bit_length() - 1)]
         registers[1] = code.flip(tile.origin, code.linear(columns, index))

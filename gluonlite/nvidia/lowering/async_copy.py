@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, ops
+from gluonlite.layouts import gf2
 from gluonlite.lowering.emitter import Emitter, keys_of
 from gluonlite.lowering.rules.global_memory import require_vectors, vector_steps, vectors
-from gluonlite.lowering.shared_tile import SharedTile, reach
+from gluonlite.lowering.shared_tile import SharedTile
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
 from gluonlite.nvidia.lowering.sync import barrier_address
 
@@ -16,8 +17,8 @@ def _steps(cx: Emitter, op: Op, tile: SharedTile, trusting: bool) -> list[int]:
     pointer, size = op["pointer"], tile.element_bytes
     steps = vector_steps(cx, pointer, op["mask"], size, max(tile.vector_bytes, size), trusting)
     while steps:
-        firsts = [key for key in keys_of(pointer.type) if not key & reach(steps)]
-        starts = reach(map(tile.offset, firsts)) | tile.origin_bits
+        firsts = [key for key in keys_of(pointer.type) if not key & gf2.reach(steps)]
+        starts = gf2.reach(map(tile.offset, firsts)) | tile.origin_bits
         if not starts % (1 << len(steps)) and all(tile.offset(step) == 1 << bit for bit, step in enumerate(steps)):
             break
         steps.pop()

@@ -51,7 +51,6 @@ def _scratch(hardware: Hardware, op: Op) -> Scratch:
 def start_rings(cx: Emitter) -> None:
     """Zeroes the counters. A worker has met the kernel's own warps by the time it reads one."""
     note = cx.code.note
-    assert note is not None
     for op, slots in plan_slots(cx.kernel).items():
         if len(slots) > 1:
             cx.annotate(Note(op.location, op.name, (cx.memory.buffers[op],)))

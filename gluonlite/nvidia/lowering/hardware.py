@@ -13,7 +13,7 @@ from gluonlite.core.program import Partition
 from gluonlite.ir import DescriptorType, Kernel, Op, Type
 from gluonlite.lowering.code import Number, Predicate
 from gluonlite.lowering.emitter import Emitter
-from gluonlite.lowering.hardware import Hardware, Words
+from gluonlite.lowering.hardware import Hardware, Words, size_of
 from gluonlite.lowering.llvm_types import F32, F64, GENERIC, I1, I8, I16, I32, I64, VOID
 from gluonlite.nvidia.lowering import atomics, casts, descriptors, partitions
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
@@ -30,10 +30,6 @@ _REGISTERS = {"b": I1, "c": I16, "h": I16, "r": I32, "l": I64, "N": I64, "f": F3
 def _shape(size_bytes: int) -> str:
     """The suffix of a load or store."""
     return f".v{size_bytes // 4}.b32" if size_bytes > 4 else f".b{size_bytes * 8}"
-
-
-def _size(words: Words) -> int:
-    return sum(word.type.width for word in words) // 8
 
 
 def _matrices(kind: str, count: int) -> str:
@@ -122,13 +118,20 @@ class NvidiaHardware(Hardware):
         return [self.code.op("trunc", words[0], I8)] if size_bytes == 1 else words
 
     def load_global(self, op: Op, pointer: ir.Value, otherwise: Words, mask: Predicate) -> Words:
-        size, before = _size(otherwise), self._widened(otherwise)
+        size, before = size_of(otherwise), self._widened(otherwise)
         results = before if mask is not None else [word.type for word in before]
         words = ptx(self.code, "ld{} {{{out}}}, [{}]", _hints(op) + _shape(size), pointer, results=results, when=mask)
         return self._narrowed(words, size)
 
     def store_global(self, op: Op, pointer: ir.Value, words: Words, mask: Predicate) -> None:
-        ptx(self.code, "st{} [{}], {{{}}}", _hints(op) + _shape(_size(words)), pointer, self._widened(words), when=mask)
+        ptx(
+            self.code,
+            "st{} [{}], {{{}}}",
+            _hints(op) + _shape(size_of(words)),
+            pointer,
+            self._widened(words),
+            when=mask,
+        )
 
     def atomic_bytes(self, op: Op) -> int:
         return atomics.widest(op, self.target)
@@ -137,6 +140,10 @@ class NvidiaHardware(Hardware):
         self, op: Op, pointer: ir.Value, values: Sequence[ir.Value], expected: ir.Value | None, mask: Predicate
     ) -> list[ir.Value]:
         return atomics.emit(self, op, pointer, values, expected, mask)
+
+    def load_ordered(self, op: Op, pointer: ir.Value, type: ir.IntType) -> ir.Value:
+        name = f"ld.{op['sem']}.{op['scope']}.global.b{type.width}"
+        return ptx(self.code, "{} {out}, [{}]", name, pointer, results=[type])[0]
 
     def shared_base(self) -> Number:
         return self.code.op("ptrtoint", self.code.module.get_global("shared_memory"), I32)
@@ -147,7 +154,7 @@ class NvidiaHardware(Hardware):
         return self._narrowed(ptx(self.code, "{} {{{out}}}, [{}]", name, address, results=results), size_bytes)
 
     def store_shared(self, address: Number, words: Words, mask: Predicate = None, kind: str = "vector") -> None:
-        name = "st.shared" + _shape(_size(words)) if kind == "vector" else "stmatrix" + _matrices(kind, len(words))
+        name = "st.shared" + _shape(size_of(words)) if kind == "vector" else "stmatrix" + _matrices(kind, len(words))
         ptx(self.code, "{} [{}], {{{}}}", name, address, self._widened(words), when=mask)
 
     def increment_shared(self, address: Number, mask: Predicate) -> None:

@@ -14,10 +14,11 @@ from llvmlite import ir
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Value
 from gluonlite.layouts import gf2
+from gluonlite.layouts.arguments import rounded
 from gluonlite.layouts.linear import flatten
 from gluonlite.lowering.emitter import Emitter
 from gluonlite.lowering.llvm_types import I64
-from gluonlite.lowering.shared_tile import SharedTile, reach
+from gluonlite.lowering.shared_tile import SharedTile
 from gluonlite.nvidia.swizzle import SWIZZLES, lies_as
 
 _MODE_BITS = {0: 0, 128: 1, 64: 2, 32: 3}
@@ -75,17 +76,14 @@ class MatrixOperand:
         by_block: Sequence[int],
     ) -> None:
         self._code, tile = cx.code, SharedTile.of(cx, view)
-        shape = [1 << (extent - 1).bit_length() for extent in view.type.shape]
+        shape = rounded(view.type.shape)
 
         def offset(index: Sequence[int]) -> int:
             return tile.offset(flatten(shape, index[::-1] if outer_dim else index))
 
         self._offset = offset
         warps, blocks = ([offset([step, 0]) for step in steps] for steps in (by_warp, by_block))
-        known = tile.origin if isinstance(tile.origin, int) else 0
-        unknown = (
-            [] if isinstance(tile.origin, int) else [u for u in gf2.units(len(tile.weights)) if u & tile.origin_bits]
-        )
+        known, unknown = tile.origin_parts
 
         def byte_at(moved: int) -> Callable[[Sequence[int]], int]:
             return lambda index: tile.byte_of(known ^ moved ^ offset(index))
@@ -111,7 +109,7 @@ class MatrixOperand:
         self.transposed, self._bits = format.transposed, format.bits()
         own = cx.code.linear(warps, cx.warp) if any(warps) else 0
         own = cx.code.flip(own, cx.code.linear(blocks, cx.hardware.block_in_cluster()))
-        self._tile = tile.moved(own, reach([*warps, *blocks]))
+        self._tile = tile.moved(own, gf2.reach([*warps, *blocks]))
 
     def descriptor(self, origin: tuple[int, int]) -> ir.Value:
         code = self._code

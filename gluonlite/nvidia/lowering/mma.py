@@ -18,9 +18,7 @@ from gluonlite.layouts import gf2
 from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
 from gluonlite.lowering.llvm_types import F32, F64, llvm_type
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
-from gluonlite.nvidia.lowering.wgmma import operand_name
-
-_ACCUMULATORS = {"fp16": "f16", "fp32": "f32", "fp64": "f64", "int32": "s32"}
+from gluonlite.nvidia.lowering.wgmma import ACCUMULATOR_NAMES, operand_name
 
 
 def _check_operands(op: Op) -> None:
@@ -64,7 +62,7 @@ def _product(cx: Emitter, op: Op, a: list[ir.Value], b: list[ir.Value], total: l
     code, element, type = cx.code, op["a"].type.element, total[0].type
 
     def instruction(shape: str, types: str, a: list[ir.Value], b: list[ir.Value], c: list[ir.Value]) -> list[ir.Value]:
-        result = _ACCUMULATORS[op.result.type.element.name]
+        result = ACCUMULATOR_NAMES[op.result.type.element.name]
         name = f"mma.sync.aligned.{shape}.row.col.{result}.{types}.{result}"
         return ptx(code, "{} {{{out}}}, {{{}}}, {{{}}}, {{{out}}}", name, a, b, results=c)
 

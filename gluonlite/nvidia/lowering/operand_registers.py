@@ -37,7 +37,7 @@ def hold_invariant_operands(kernel: Kernel) -> None:
         old, block.ops = block.ops, []
         for op in old:
             block.ops.append(op)
-            inner = (inner for region in op.regions for inner in region.walk()) if op.declaration in LOOPS else ()
+            inner = op.nested() if op.declaration in LOOPS else ()
             operands = {
                 own["a"] for own in inner if own.declaration is ops.wgmma and isinstance(own["a"].type, TensorType)
             }

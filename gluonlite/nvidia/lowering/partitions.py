@@ -82,7 +82,6 @@ class Workers:
 
     def _mailbox(self, cx: Emitter, slot: int = 0) -> Any:
         first = next(iter(self.sites))
-        assert cx.code.note is not None
         cx.annotate(Note(cx.code.note.location, first.name, (cx.memory.buffers[first],)))
         return cx.code.plus(cx.address_of(first), slot * _SLOT_BYTES)
 
@@ -219,7 +218,6 @@ class Workers:
         for op in recomputed:
             cx.emit(op)
         cx.run(site.regions[index])
-        assert note is not None
         cx.annotate(note)
 
 

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
-from llvmlite import ir
-
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, ops
 from gluonlite.lowering.code import Number, Predicate
@@ -125,17 +121,6 @@ def _wait(cx: Emitter, op: Op) -> None:
         (done,) = ptx(code, _SPIN_FOR_A_WHILE, *operands, _PATIENCE_SECONDS * 10**9, results=[I1])
         with code.only_if(code.op("not_", done)):
             cx.hardware.fail(f"this mbarrier wait did not end within {_PATIENCE_SECONDS} seconds", op.location)
-
-
-@lowers(ops.atomic_poll)
-def _poll(cx: Emitter, op: Op) -> None:
-    def look(pointer: ir.Value, expected: ir.Value, _: ir.Value) -> tuple[ir.Value, ir.Value]:
-        name = f"ld.{op['sem']}.{op['scope']}.global.b{expected.type.width}"
-        (seen,) = ptx(cx.code, "{} {out}, [{}]", name, pointer, results=[expected.type])
-        return seen, cx.code.equal(seen, expected)
-
-    for key, expected in cx[op["expected"]].items():
-        cx.code.until(expected, partial(look, cx[op["pointer"]][key], expected))
 
 
 @lowers(ops.fence_async_shared)

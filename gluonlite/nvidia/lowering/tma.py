@@ -31,16 +31,11 @@ def _boxes(cx: Emitter, op: Op, buffer: Value, shared_out: bool) -> Iterator[tup
     """For each instruction: the shared address, the coordinates from the fastest, and whether this block issues it."""
     code, block, tile = cx.code, op["descriptor"].type, SharedTile.of(cx, buffer)
     box, linear = box_for(block.shape, block.element, block.layout), block.layout.to_linear(block.shape)
-    known = tile.origin if isinstance(tile.origin, int) else 0
-    unknown = (
-        []
-        if isinstance(tile.origin, int)
-        else [tile.byte_of(tile.origin_bits & unit) for unit in gf2.units(len(tile.weights))]
-    )
+    known, unknown = tile.origin_parts
     splits = tuple(gf2.apply(ops.view_columns(buffer.type), column) for column in linear.columns("block"))
     if (
         not box.fits(lambda index: tile.byte_of(known ^ tile.offset(linear.flatten(index))), tile.element_bytes)
-        or any(step % 128 or swizzle(step, box.swizzle_bytes) != step for step in unknown)
+        or any(step % 128 or swizzle(step, box.swizzle_bytes) != step for step in map(tile.byte_of, unknown))
         or splits != buffer.type.placement.block_columns
     ):
         raise CompilationError(

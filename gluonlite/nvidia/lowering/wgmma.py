@@ -16,6 +16,7 @@ from gluonlite import layouts
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, SharedType, TensorType, Value, ops
+from gluonlite.layouts.arguments import rounded
 from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
 from gluonlite.lowering.llvm_types import F32, I1, llvm_type
 from gluonlite.nvidia.lowering.matrix_descriptor import MatrixOperand
@@ -23,7 +24,7 @@ from gluonlite.nvidia.lowering.operand_registers import copied
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
 
 _NAMES = {"fp16": "f16", "bf16": "bf16", "fp32": "tf32", "fp8e4nv": "e4m3", "fp8e5": "e5m2"}
-_ACCUMULATOR_NAMES = {"fp16": "f16", "fp32": "f32", "int32": "s32"}
+ACCUMULATOR_NAMES = {"fp16": "f16", "fp32": "f32", "fp64": "f64", "int32": "s32"}
 
 
 def operand_name(element: dtype, signed: bool) -> str:
@@ -75,15 +76,13 @@ class _Product:
             _check_fragments(a, layout)
         self.b = self._in_shared(b, 1, self.n)
         names = ".".join(operand_name(x.type.element, signed) for x, signed in zip((a, b), op["signed"]))
-        self.name = (
-            f"wgmma.mma_async.sync.aligned.m64n{self.n}k{self.k}.{_ACCUMULATOR_NAMES[type.element.name]}.{names}"
-        )
+        self.name = f"wgmma.mma_async.sync.aligned.m64n{self.n}k{self.k}.{ACCUMULATOR_NAMES[type.element.name]}.{names}"
         self.flags = [] if type.element.is_int() else [1, 1]  # neither operand is negated
         if a.type.element.itemsize == 2:
             self.flags += [int(operand.transposed) for operand in (self.a, self.b) if operand]
 
     def _in_shared(self, view: Value, dim: int, extent: int) -> MatrixOperand:
-        bases, row_length = self.linear.bases, 1 << (view.type.shape[1] - 1).bit_length()
+        bases, row_length = self.linear.bases, rounded(view.type.shape)[1]
         # The hardware itself gives each of a warpgroup's four warps its rows.
         by_warp = [basis[dim] * (bit >= 2) for bit, basis in enumerate(bases["warp"])]
         by_block = [basis[dim] for basis in bases["block"]]

@@ -10,7 +10,7 @@ from gluonlite.nvidia.model import mbarrier
 from gluonlite.nvidia.model.assembly import Instruction, model
 from gluonlite.nvidia.model.loads import CACHING, SHARED
 from gluonlite.simulator import memory
-from gluonlite.simulator.access import Kind
+from gluonlite.simulator.access import COPY_READ, COPY_WRITE
 from gluonlite.simulator.memory import Space
 from gluonlite.simulator.ordering import Queue
 from gluonlite.simulator.threads import Threads
@@ -18,13 +18,10 @@ from gluonlite.simulator.values import BOOL, U8, U32, Value
 
 COPIES = Queue("cp.async", ordinary=True)
 
-_REMEDY = "call `async_copy.commit_group()`, then `async_copy.wait_group(n)` with few enough groups left pending"
-_READ, _WRITE = (Kind("async copy", writes, remedy=_REMEDY) for writes in (False, True))
-
 
 @model("cp.async", modifiers=f"global {SHARED} {CACHING}")
 def _copy(op: Instruction) -> None:
-    width, reading, writing = op.immediate(2), op.code.site(_READ), op.code.site(_WRITE)
+    width, reading, writing = op.immediate(2), op.code.site(COPY_READ), op.code.site(COPY_WRITE)
     size = op.code.constant(width, U32)
     if len(op.operands) > 3 + ("L2::cache_hint" in op):
         given = op.assembly.values.get(op.names(3)[0])

@@ -141,7 +141,7 @@ class Case:
     @cache  # noqa: B019 (cases last as long as the process)
     def cubin(self):
         compiler = BACKEND.compiler
-        return compiler.assemble(self.program, compiler.emit(self.program), TARGET.name, HERE).image
+        return compiler.assemble(self.program, lambda: compiler.emit(self.program), TARGET.name, HERE).image
 
     def simulate(self, seed=0, blocks=1):
         inputs = self.inputs(seed)

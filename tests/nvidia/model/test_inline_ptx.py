@@ -9,7 +9,7 @@ from gluonlite import simulator
 from tests.nvidia.model.memory_cases import init, wait
 from tests.nvidia.model.mma_cases import wgmma
 from tests.nvidia.model.rig import Case, element
-from tests.simulator.variants import reported
+from tests.support import reported
 
 LINE = gl.BlockedLayout([4], [32], [4], [0])
 WARP = "shr.u32 r15, tid, 5; setp.eq.u32 q, r15, 0;"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gluonlite.ir import ops
-from gluonlite.language._builtin import builtin, emit, static, static_int
+from gluonlite.language._builtin import builtin, emit, static_flag, static_int
 from gluonlite.language._memory import CachePolicy, aligned, cache_hints, pointee
 from gluonlite.language._shared import buffer_operand, shared_memory_descriptor
 
@@ -52,5 +52,5 @@ def mbarrier_arrive(mbarrier: shared_memory_descriptor, increment_count: bool = 
 
     With `increment_count` these arrivals are on top of the barrier's count. Without, the count must include them.
     """
-    increment = bool(static(increment_count, "`increment_count`"))
+    increment = static_flag(increment_count, "increment_count")
     emit(ops.async_copy_arrive, buffer_operand(mbarrier, "the mbarrier"), increment_count=increment)

@@ -7,7 +7,7 @@ from typing import Any
 
 from gluonlite.core.dtypes import int32, int64
 from gluonlite.ir import ops
-from gluonlite.language._builtin import builtin, emit, static, static_int
+from gluonlite.language._builtin import builtin, emit, static_flag, static_int
 from gluonlite.language._program import num_ctas
 from gluonlite.language._shared import allocate_shared_memory, buffer_operand, shared_memory_descriptor
 from gluonlite.language._structure import leaves
@@ -21,7 +21,7 @@ __all__ = ["MBarrierLayout", "allocate_mbarrier", "arrive", "init", "invalidate"
 def allocate_mbarrier(batch: int | None = None, two_ctas: bool = False) -> shared_memory_descriptor:
     """Shared memory for one mbarrier, or for `batch` of them. With `two_ctas`, each pair of blocks shares one."""
     blocks = num_ctas()
-    layout = MBarrierLayout.multicta(blocks, bool(static(two_ctas, "`two_ctas`")))
+    layout = MBarrierLayout.multicta(blocks, static_flag(two_ctas, "two_ctas"))
     stages = [] if batch is None else [static_int(batch, "`batch`")]
     return allocate_shared_memory(int64, [*stages, blocks // 2 if two_ctas else blocks], layout)
 

@@ -1,13 +1,13 @@
 """Ordering against the asynchronous units, and against the previous kernel."""
 
 from gluonlite.ir import ops
-from gluonlite.language._builtin import builtin, emit, static
+from gluonlite.language._builtin import builtin, emit, static_flag
 
 
 @builtin
 def fence_async_shared(cluster: bool = False) -> None:
     """Orders ordinary accesses to shared memory, or with `cluster` the cluster's, before later TMA copies and MMAs."""
-    emit(ops.fence_async_shared, cluster=bool(static(cluster, "`cluster`")))
+    emit(ops.fence_async_shared, cluster=static_flag(cluster, "cluster"))
 
 
 @builtin

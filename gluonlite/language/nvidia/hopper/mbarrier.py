@@ -7,7 +7,7 @@ from typing import Any
 from gluonlite.core.dtypes import int32
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
-from gluonlite.language._builtin import builtin, emit, static, static_int
+from gluonlite.language._builtin import builtin, emit, static_flag, static_int
 from gluonlite.language._shared import buffer_operand, shared_memory_descriptor
 from gluonlite.language._tensor import integer, predicate
 from gluonlite.language.nvidia.ampere.mbarrier import MBarrierLayout, allocate_mbarrier, init, invalidate, wait
@@ -34,5 +34,5 @@ def expect(
 @builtin
 def arrive(mbarrier: shared_memory_descriptor, *, count: int = 1, pred: Any = True, all_ctas: bool = False) -> None:
     """If `pred` is true, arrives `count` times for the partition; with `all_ctas`, in every block of the cluster."""
-    attributes = {"count": static_int(count, "`count`"), "all_ctas": bool(static(all_ctas, "`all_ctas`"))}
+    attributes = {"count": static_int(count, "`count`"), "all_ctas": static_flag(all_ctas, "all_ctas")}
     emit(ops.mbarrier_arrive, buffer_operand(mbarrier, "the mbarrier"), predicate(pred), **attributes)

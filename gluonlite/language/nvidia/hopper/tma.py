@@ -12,7 +12,7 @@ from gluonlite.core.errors import CompilationError
 from gluonlite.core.function import base_value
 from gluonlite.ir import ops
 from gluonlite.language import _constexpr, _types
-from gluonlite.language._builtin import builtin, emit, instance, static, static_int, static_ints
+from gluonlite.language._builtin import builtin, emit, instance, named, static, static_flag, static_int, static_ints
 from gluonlite.language._constexpr import is_sequence
 from gluonlite.language._memory import CachePolicy, cache_hints, pointee
 from gluonlite.language._shared import buffer_operand, shared_layout, shared_memory_descriptor
@@ -154,7 +154,7 @@ def async_load(
     """
     buffers = buffer_operand(barrier, "`barrier`"), buffer_operand(result, "`result`")
     options = {
-        "multicast": bool(static(multicast, "`multicast`")),
+        "multicast": static_flag(multicast, "multicast"),
         "eviction": _eviction(eviction_policy, cache_policy),
     }
     emit(ops.tma_load, _map_of(tensor_desc), _integers(coord, int32, "`coord`"), *buffers, predicate(pred), **options)
@@ -186,9 +186,8 @@ def _reducing_store(kind: str) -> Callable[..., None]:
     def function(tensor_desc: tensor_descriptor, coord: Sequence[Any], src: shared_memory_descriptor) -> None:
         _store(tensor_desc, coord, src, reduction=kind)
 
-    function.__name__ = function.__qualname__ = f"async_atomic_{kind}"
-    function.__doc__ = f"Like `async_store`, but combines each element atomically with what is there, by {kind}."
-    return builtin(function)
+    doc = f"Like `async_store`, but combines each element atomically with what is there, by {kind}."
+    return named(function, f"async_atomic_{kind}", doc)
 
 
 async_atomic_add = _reducing_store("add")
@@ -224,6 +223,4 @@ def async_bulk_store(pointer: tensor, src: shared_memory_descriptor, *, eviction
 @builtin
 def store_wait(pendings: int, read_only: bool = True) -> None:
     """Waits until all but the newest `pendings` stores have read their buffers; without `read_only`, are written."""
-    emit(
-        ops.tma_store_wait, pending=static_int(pendings, "`pendings`"), read_only=bool(static(read_only, "`read_only`"))
-    )
+    emit(ops.tma_store_wait, pending=static_int(pendings, "`pendings`"), read_only=static_flag(read_only, "read_only"))

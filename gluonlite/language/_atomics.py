@@ -1,0 +1,90 @@
+"""Atomics on global memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gluonlite.core import dtypes
+from gluonlite.core.dtypes import pointer_type
+from gluonlite.core.errors import CompilationError, UnsupportedError
+from gluonlite.ir import ops
+from gluonlite.language._arithmetic import where
+from gluonlite.language._builtin import builtin, emit, named, static
+from gluonlite.language._memory import aligned, check_addresses, pointee
+from gluonlite.language._tensor import apply, convert, method, reinterpret_bits, tensor
+
+
+def ordering(sem: Any, scope: Any) -> dict[str, str]:
+    """The `sem` and `scope` attributes of an atomic, with their defaults."""
+    return {"sem": static(sem, "`sem`") or "acq_rel", "scope": static(scope, "`scope`") or "gpu"}
+
+
+def _float_extremum(kind: str, pointer: tensor, value: tensor, mask: tensor | None, order: dict[str, str]) -> tensor:
+    """Floats without a sign bit order as signed integers do, and those with one in reverse as unsigned integers."""
+    integers = {dtypes.float32: dtypes.int32, dtypes.float64: dtypes.int64}
+    if value.dtype not in integers:
+        raise CompilationError(f"there is no atomic {kind} on {value.dtype}", fix="use float32 or float64")
+    bits = reinterpret_bits(value, integers[value.dtype])
+    pointer = reinterpret_bits(pointer, pointer_type(bits.dtype))
+    negative = bits < 0
+    old = [
+        apply(ops.atomic, bits.dtype, pointer, bits, part if mask is None else part & mask, None, kind=form, **order)
+        for form, part in (("umin" if kind == "max" else "umax", negative), (kind, ~negative))
+    ]
+    return reinterpret_bits(where(negative, *old), value.dtype)
+
+
+def _atomic(kind: str, doc: str) -> Callable[..., tensor]:
+    name = f"atomic_{kind}"
+
+    def function(pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None) -> tensor:
+        element = pointee(pointer, name, writes=True)
+        check_addresses(name, pointer, val, mask)
+        pointer, mask, val = aligned(pointer, mask, convert(val, element))
+        if kind in ("max", "min") and element.is_floating():
+            return _float_extremum(kind, pointer, val, mask, ordering(sem, scope))
+        form = f"u{kind}" if kind in ("max", "min") and element.is_int_unsigned() else kind
+        return apply(ops.atomic, element, pointer, val, mask, None, kind=form, **ordering(sem, scope))
+
+    doc = f"""Atomically {doc}, where `mask` is true, and returns the old values.
+
+    `sem` is "acq_rel" (the default), "acquire", "release" or "relaxed". `scope` is "gpu" (the default), "cta" or "sys".
+    """
+    return method(named(function, name, doc))
+
+
+atomic_add = _atomic("add", "adds `val` to memory")
+atomic_max = _atomic("max", "keeps the greater of memory and `val`")
+atomic_min = _atomic("min", "keeps the lesser of memory and `val`")
+atomic_and = _atomic("and", "ands `val` into memory")
+atomic_or = _atomic("or", "ors `val` into memory")
+atomic_xor = _atomic("xor", "xors `val` into memory")
+atomic_xchg = _atomic("xchg", "writes `val`")
+
+
+@method
+@builtin
+def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: str | None = None, scope: str | None = None) -> tensor:
+    """Atomically writes `val` where memory has the bits of `cmp`, and returns the old values."""
+    element = pointee(pointer, "atomic_cas", writes=True)
+    check_addresses("atomic_cas", pointer, cmp, val)
+    pointer, _, cmp, val = aligned(pointer, None, convert(cmp, element), convert(val, element))
+    return apply(ops.atomic, element, pointer, val, None, cmp, kind="cas", **ordering(sem, scope))
+
+
+@method
+@builtin
+def atomic_poll(
+    pointer: Any, expected_value: Any, sem: str | None = None, scope: str | None = None, timeout_ns: None = None
+) -> None:
+    """Spins until the 32-bit or 64-bit integers at `pointer` equal `expected_value`. There can be no timeout.
+
+    `sem` is "acquire" (the default) or "relaxed". `scope` is "gpu" (the default), "cta" or "sys".
+    """
+    if timeout_ns is not None:
+        raise UnsupportedError("`atomic_poll` cannot time out", fix="leave out `timeout_ns`")
+    element = pointee(pointer, "atomic_poll")
+    check_addresses("atomic_poll", pointer, expected_value)
+    pointer, _, expected = aligned(pointer, None, convert(expected_value, element))
+    emit(ops.atomic_poll, pointer, expected, **ordering(static(sem, "`sem`") or "acquire", scope))
