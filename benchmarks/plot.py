@@ -26,7 +26,7 @@ def main():
     figure, axes = plt.subplots(2, figsize=(7.5, 8), height_ratios=heights, sharex=True, layout="constrained")
     for plot, (heading, (title, label)) in zip(axes, CHARTS.items()):
         labels = [label.format(*row) for row in tables[heading]]
-        gains = [float(row[-1].rstrip("*")) - 1 for row in tables[heading]]
+        gains = [float(row[-1]) - 1 for row in tables[heading]]
         plot.barh(labels, gains, left=1, color=["#2a6fb0" if gain >= 0 else "#d07a2d" for gain in gains])
         plot.axvline(1, color="black", linewidth=0.8)
         plot.set_title(title, loc="left")

@@ -84,6 +84,15 @@ class Threads:
         warps = (self.actors + self.group.rows.start).tolist()
         return zip(warps, *(self.take(value).tolist() for value in values), strict=True)
 
+    def warps_by(self, *values: Value) -> dict[tuple[int, ...], list[int]]:
+        """The warps in which some thread has each combination of the values."""
+        if not any(value.ndim for value in values):
+            return {tuple(map(int, values)): self.warps}
+        warps: dict[tuple[int, ...], list[int]] = {}
+        for warp, *own in dict.fromkeys(self.each(*values)):
+            warps.setdefault(tuple(own), []).append(warp)
+        return warps
+
     def require_whole_warps(self, instruction: str) -> None:
         if self.count != len(self.warps) * self.group.warp_size:
             raise KernelFault(

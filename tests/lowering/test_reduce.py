@@ -34,7 +34,7 @@ def sum_of_squares(x, out, n):
 
 
 @pytest.mark.parametrize(
-    ("instruction", "count"), [("mul.f32", 2), ("ld.shared", 1), ("shfl.sync", 7), ("cvt.rn.f16x2", 0)]
+    ("instruction", "count"), [("mul.f32", 2), ("ld.shared", 2), ("shfl.sync", 6), ("cvt.rn.f16x2", 0)]
 )
 def test_a_sum_of_squares_wastes_no_instruction(instruction, count):
     ptx = sum_of_squares.warmup(np.float16, np.float32, 12288, num_warps=16, target="sm_90a").asm["ptx"]

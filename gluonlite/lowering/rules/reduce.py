@@ -28,8 +28,8 @@ from gluonlite.lowering.staging import stage, staging_for
 Partial = Sequence[ir.Value]
 """One value for each input of the reduction."""
 
-_PARTS_IN_A_THREAD = 4
-"""What one load brings. A warp's lanes share out any more, and shuffle again."""
+_PARTS_IN_A_THREAD = 8
+"""What two loads bring. A warp's lanes share out any more, and shuffle again."""
 _FUSED_CHAIN = 16
 """The most products that are summed one after another. All but the first are then fused with their additions."""
 _EXTREMA = {ops.minnumf, ops.maxnumf, ops.minimumf, ops.maximumf}

@@ -276,22 +276,13 @@ def _arrive(op: Instruction) -> None:
     op.effect(effect, op.address(int(arrives)), op.read(1 + arrives, U32, 1), outputs=outputs, dtype=U64)
 
 
-def _requests(threads: Threads, address: Value, parity: Value) -> dict[tuple[int, int], list[int]]:
-    if not (address.ndim or parity.ndim):
-        return {(int(address), int(parity) & 1): threads.warps}
-    warps: dict[tuple[int, int], list[int]] = {}
-    for warp, place, own_parity in dict.fromkeys(threads.each(address, parity & 1)):
-        warps.setdefault((place, own_parity), []).append(warp)
-    return warps
-
-
 @model("mbarrier.try_wait", "mbarrier.test_wait", modifiers=f"parity acquire relaxed cta cluster {SHARED}")
 def _wait(op: Instruction) -> None:
     """Inside a loop of inline PTX this blocks, and so succeeds the first time. Elsewhere it only looks."""
     site = op.code.site(_WAIT)
 
     def block(threads: Threads, address: Value, parity: Value) -> Stall | None:
-        requests = _requests(threads, address, parity)
+        requests = threads.warps_by(address, parity & 1)
         held = [key for key in requests if not _look_up(threads, site, key[0]).has_completed(key[1])]
         if held:
             some_ready = len({warp for key in held for warp in requests[key]}) < len(threads.warps)
@@ -303,7 +294,7 @@ def _wait(op: Instruction) -> None:
 
     def look(threads: Threads, address: Value, parity: Value) -> list[np.ndarray]:
         passed = {}
-        for (place, own_parity), warps in _requests(threads, address, parity).items():
+        for (place, own_parity), warps in threads.warps_by(address, parity & 1).items():
             barrier = use(threads, site, place, warps)
             passed[place, own_parity] = barrier.has_completed(own_parity)
             if passed[place, own_parity]:

@@ -30,22 +30,13 @@ class _NamedBarriers(dict[int, Barrier]):
         return barrier
 
 
-def _by_barrier(threads: Threads, number: Value, count: Value) -> dict[tuple[int, int], list[int]]:
-    if not (number.ndim or count.ndim):
-        return {(int(number), int(count)): threads.warps}
-    warps: dict[tuple[int, int], list[int]] = {}
-    for warp, own_number, own_count in dict.fromkeys(threads.each(number, count)):
-        warps.setdefault((own_number, own_count), []).append(warp)
-    return warps
-
-
 @model("bar", "barrier", modifiers="cta sync arrive aligned")
 def _barrier(op: Instruction) -> None:
     note, name = op.code.note, str(op)
 
     def arrive(threads: Threads, number: Value, count: Value) -> None:
         threads.require_whole_warps(name)
-        for (own_number, own_count), warps in _by_barrier(threads, number, count).items():
+        for (own_number, own_count), warps in threads.warps_by(number, count).items():
             if own_count % 32:
                 fix = "count whole warps: a multiple of 32"
                 raise KernelFault("barrier-misuse", f"this barrier counts {own_count} threads", fix=fix)
@@ -53,7 +44,7 @@ def _barrier(op: Instruction) -> None:
 
     def wait(threads: Threads, number: Value, count: Value) -> Stall | None:
         named = threads.block.state(_NamedBarriers)
-        return barriers.wait(threads, {named[key[0]]: w for key, w in _by_barrier(threads, number, count).items()})
+        return barriers.wait(threads, {named[key[0]]: w for key, w in threads.warps_by(number, count).items()})
 
     for effect in [arrive] if "arrive" in op else [arrive, wait]:
         op.effect(effect, op.read(0, U32), op.read(1, U32, 0))
