@@ -4,6 +4,7 @@
 
 It needs an NVIDIA GPU, torch and Triton 3.6. Vector add and transpose should reach 0.95 of the copy's bandwidth, and
 softmax and layer norm should be no slower than under Gluon. Every result is checked against torch before it is timed.
+Gluon's kernel is timed twice. The last column compares the two, and so shows the noise.
 """
 
 import functools
@@ -88,7 +89,7 @@ def cases(dtype):
 def main():
     languages = {"gluonlite": define(gluonlite, gluonlite.language), "Gluon": define(peer, peer_language)}
     print(f"{card()}: TB/s, and gluonlite's speed relative to the others")
-    print(f"{'':36}{'gluonlite':>10}{'Gluon':>8}{'copy':>8}{'of copy':>9}{'of Gluon':>10}")
+    print(f"{'':36}{'gluonlite':>10}{'Gluon':>8}{'copy':>8}{'of copy':>9}{'of Gluon':>10}{'noise':>8}")
     for dtype in (torch.float32, torch.float16):
         for name, moved, kernel, grid, arguments, expected in cases(dtype):
             x, out, runs = moved[0].flatten(), moved[-1], {}
@@ -99,10 +100,11 @@ def main():
                 tolerance = 1e-4 if dtype == torch.float32 else 4e-3
                 scale = expected.abs().mean().item()
                 torch.testing.assert_close(out, expected.flatten(), rtol=tolerance, atol=tolerance * scale)
-            times = compare(runs | {"copy": functools.partial(out.copy_, x)}, pause_s=0.02)
+            times = compare(runs | {"again": runs["Gluon"], "copy": functools.partial(out.copy_, x)}, pause_s=0.02)
             ours, theirs = (x.nbytes * len(moved) / times[language] / 1e9 for language in languages)
             copy, label = 2 * x.nbytes / times["copy"] / 1e9, f"{name}, {str(dtype).removeprefix('torch.')}"
-            print(f"{label:36}{ours:10.2f}{theirs:8.2f}{copy:8.2f}{ours / copy:9.3f}{ours / theirs:10.3f}")
+            ratios = f"{ours / copy:9.3f}{ours / theirs:10.3f}{times['Gluon'] / times['again']:8.3f}"
+            print(f"{label:36}{ours:10.2f}{theirs:8.2f}{copy:8.2f}{ratios}")
 
 
 if __name__ == "__main__":
