@@ -311,12 +311,12 @@ compare(contenders, flops=4 * HEADS * LENGTH * LENGTH * DIM)
 #
 # | Version | TFLOP/s |
 # |---|---|
-# | 1. One thing after another | 540 |
-# | 2. A cheaper softmax | 592 |
-# | 3. Overlap | 651 |
-# | 4. Take turns | 652 |
-# | 5. Persistent | 675 |
-# | `gluon.kernels.attention` | 712 |
+# | 1. One thing after another | 537 |
+# | 2. A cheaper softmax | 593 |
+# | 3. Overlap | 669 |
+# | 4. Take turns | 667 |
+# | 5. Persistent | 694 |
+# | `gluon.kernels.attention` | 733 |
 #
 # The baton gained nothing here, so measure before you keep one. The library's kernel also overlaps the end of one tile
 # with the start of the next, and can take 160 keys at a time.
