@@ -20,6 +20,11 @@ def ordering(sem: Any, scope: Any) -> dict[str, str]:
     return {"sem": static(sem, "`sem`") or "acq_rel", "scope": static(scope, "`scope`") or "gpu"}
 
 
+def kind_for(kind: str, element: dtypes.dtype) -> str:
+    """The `kind` attribute of an atomic. The IR's integers have no sign, so an extremum's name carries it."""
+    return f"u{kind}" if kind in ("max", "min") and element.is_int_unsigned() else kind
+
+
 def _float_extremum(kind: str, pointer: tensor, value: tensor, mask: tensor | None, order: dict[str, str]) -> tensor:
     """Floats without a sign bit order as signed integers do, and those with one in reverse as unsigned integers."""
     integers = {dtypes.float32: dtypes.int32, dtypes.float64: dtypes.int64}
@@ -44,8 +49,9 @@ def _atomic(kind: str, doc: str) -> Callable[..., tensor]:
         pointer, mask, val = aligned(pointer, mask, convert(val, element))
         if kind in ("max", "min") and element.is_floating():
             return _float_extremum(kind, pointer, val, mask, ordering(sem, scope))
-        form = f"u{kind}" if kind in ("max", "min") and element.is_int_unsigned() else kind
-        return apply(ops.atomic, element, pointer, val, mask, None, kind=form, **ordering(sem, scope))
+        return apply(
+            ops.atomic, element, pointer, val, mask, None, kind=kind_for(kind, element), **ordering(sem, scope)
+        )
 
     doc = f"""Atomically {doc}, where `mask` is true, and returns the old values.
 

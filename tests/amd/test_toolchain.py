@@ -13,7 +13,7 @@ from gluonlite.amd import toolchain
 from gluonlite.language.extra import libdevice
 from tests.amd.support import ROW, count, only_gfx942, reported
 from tests.language import test_libdevice
-from tests.language.support import assert_equal, check, run
+from tests.language.support import check, run
 from tests.support import integers
 
 
@@ -82,15 +82,7 @@ def has(name, types, device):
 @pytest.mark.parametrize("types", test_libdevice.FAMILIES, ids=lambda types: "-".join(map(str, types)))
 def test_each_libdevice_function_is_right_or_refused(device, types):
     forms = [form for form in test_libdevice.FAMILIES[types] if has(form[0], types, device)]
-    inputs, size = [test_libdevice.operands(name, types) for name, _ in forms], len(types)
-    expected = [test_libdevice.reference(name, arrays, dtype) for (name, dtype), arrays in zip(forms, inputs)]
-
-    def kernel(*tensors):
-        return [getattr(libdevice, name)(*tensors[i * size : (i + 1) * size]) for i, (name, _) in enumerate(forms)]
-
-    results = run(device, kernel, [x for arrays in inputs for x in arrays], [want for want, _ in expected])
-    for (name, _), got, (want, tolerance) in zip(forms, results, expected):
-        assert_equal(got, want, rtol=tolerance, atol=tolerance / 10, message=name)
+    test_libdevice.check_forms(device, types, forms)
     assert len(forms) >= {(gl.float32,): 55, (gl.float64,): 49}.get(types, 0)
 
 

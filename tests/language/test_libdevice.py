@@ -128,12 +128,10 @@ for name, forms in libdevice._FORMS.items():
         FAMILIES.setdefault(types, []).append((name, np.dtype(result.array_name)))
 
 
-@pytest.mark.parametrize("types", FAMILIES, ids=lambda types: "-".join(map(str, types)))
-def test_values(device, types):
-    needs(device, "cuda")
-    names = [name for name, _ in FAMILIES[types]]
+def check_forms(device, types, forms):
+    names = [name for name, _ in forms]
     inputs = [operands(name, types) for name in names]
-    expected = [reference(name, arrays, dtype) for (name, dtype), arrays in zip(FAMILIES[types], inputs)]
+    expected = [reference(name, arrays, dtype) for (name, dtype), arrays in zip(forms, inputs)]
     count = len(types)
 
     def kernel(*tensors):
@@ -142,6 +140,12 @@ def test_values(device, types):
     results = run(device, kernel, [x for arrays in inputs for x in arrays], [want for want, _ in expected])
     for name, got, (want, tolerance) in zip(names, results, expected):
         assert_equal(got, want, rtol=tolerance, atol=tolerance / 10, message=name)
+
+
+@pytest.mark.parametrize("types", FAMILIES, ids=lambda types: "-".join(map(str, types)))
+def test_values(device, types):
+    needs(device, "cuda")
+    check_forms(device, types, FAMILIES[types])
 
 
 def test_a_number_takes_the_type_that_the_function_needs(device):

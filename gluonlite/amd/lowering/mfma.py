@@ -13,7 +13,7 @@ from typing import Any
 from llvmlite import ir
 
 from gluonlite import layouts
-from gluonlite.amd.lowering.instructions import lowers
+from gluonlite.amd.lowering.instructions import joined, lowers
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, TensorType, Value, ops
 from gluonlite.layouts import gf2
@@ -70,13 +70,13 @@ class _Operand:
         self._values = {place: cx.code.either(counted, x, self._zero) for place, x in self._values.items()}
 
 
-def _packed(code: Code, values: Sequence[ir.Value], older_bf16: bool) -> ir.Value:
+def _packed(code: Code, values: list[ir.Value], older_bf16: bool) -> ir.Value:
     """In the type that LLVM's intrinsic takes."""
     type = values[0].type
     if type not in (I8, F16, BF16):
-        return code.vector(values) if len(values) > 1 else values[0]
+        return joined(code, values)
     words = code.pack(values)
-    whole = code.vector(words) if len(words) > 1 else words[0]
+    whole = joined(code, words)
     if type == I8:
         return code.op("bitcast", whole, I64) if len(words) == 2 else whole
     return code.op("bitcast", whole, ir.VectorType(I16 if older_bf16 else type, len(values)))

@@ -50,9 +50,8 @@ def _gemm(
 ) -> None:
     down, across, tile = gl.cdiv(M, SIZE), gl.cdiv(N, SIZE), place_in_line()
     batch, tile = tile // (down * across), tile % (down * across)
-    band, tile = tile // (_BAND * across) * _BAND, tile % (_BAND * across)
-    height = gl.minimum(down - band, _BAND)
-    row, column = (band + tile % height) * SIZE, tile // height * SIZE
+    row, column = gl.swizzle2d(tile // across, tile % across, down, across, _BAND)
+    row, column = row * SIZE, column * SIZE
 
     STEP: gl.constexpr = routes[0].shape[0] * routes[0].shape[1] // SIZE
     left, right = [_feeds(bases[side], sizes[side], batch, routes[side]) for side in range(2)]

@@ -11,7 +11,7 @@ from gluonlite.core.dtypes import float16, float32, int8, int32, uint32
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
 from gluonlite.language import _dot
-from gluonlite.language._atomics import ordering
+from gluonlite.language._atomics import kind_for, ordering
 from gluonlite.language._builtin import builder, builtin, describe, emit, named, one_of, static
 from gluonlite.language._memory import aligned, pointee
 from gluonlite.language._shapes import convert_layout
@@ -109,7 +109,7 @@ def _atomic(kind: str) -> Callable[..., tensor]:
         ptr, offsets = _buffer(name, ptr, offsets, writes=True)
         element = ptr.dtype.element_ty
         offsets, mask, value = aligned(offsets, mask, convert(value, element))
-        form = f"u{kind}" if kind in ("max", "min") and element.is_int_unsigned() else kind
+        form = kind_for(kind, element)
         return apply(ops.buffer_atomic, element, ptr, offsets, value, mask, kind=form, **ordering(sem, scope))
 
     doc = f"`gl.atomic_{kind}(ptr + offsets, value, ...)`, as `buffer_load` is to `gl.load`."

@@ -188,7 +188,8 @@ def _reduce(cx: Emitter, op: Op) -> list[Registers]:
     groups: dict[int, list[Partial]] = defaultdict(list)
     for key in sorted(cx[op.operands[0]]):
         groups[gf2.apply(plan.projection, key)].append([cx[value][key] for value in op.operands])
-    partials = {key: _tree(cx, combiner, group, _longest_chain(cx, op)) for key, group in groups.items()}
+    chain = _longest_chain(cx, op)
+    partials = {key: _tree(cx, combiner, group, chain) for key, group in groups.items()}
     for exchange in plan.exchanges:
         partials = _exchange(cx, combiner, exchange, partials)
     if plan.parts > 1:
