@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import gluonlite as gluon
@@ -35,6 +36,26 @@ def test_accesses_are_16_bytes_wide_unless_the_mask_cuts_them(element):
     assert found["ld.global.v4.b32"] == found["st.global.v4.b32"] == element.itemsize
     assert sum(count for name, count in found.items() if name.startswith("setp")) == 1
     assert instructions(each, element, element, 4097, same)["ld.global.v4.b32"] == 0
+
+
+@gluon.jit
+def hinted(x, out, n, reading: gl.constexpr, writing: gl.constexpr, eviction: gl.constexpr):
+    at = gl.arange(0, 2048, LINE)
+    loaded = gl.load(x + at, at < n, cache_modifier=reading, eviction_policy=eviction)
+    gl.store(out + at, loaded + 1, at < n, cache_modifier=writing, eviction_policy=eviction)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("eviction", ["evict_first", "evict_last"])
+@pytest.mark.parametrize("modifiers", [("", ""), (".ca", ".wb"), (".cg", ".cg"), (".cs", ".cs"), (".cv", ".wt")])
+def test_an_eviction_policy_reaches_l2_and_yields_l1_to_a_cache_modifier(device, modifiers, eviction, target):
+    found = instructions(hinted, gl.int32, gl.int32, 2000, *modifiers, eviction, target=target)
+    assert found[f"createpolicy.fractional.L2::{eviction}.b64"] == 1
+    for name, modifier in zip(["ld", "st"], modifiers):
+        assert found[f"{name}.global{modifier or f'.L1::{eviction}'}.L2::cache_hint.v4.b32"] == 4
+    x, out = np.arange(2048, dtype=np.int32), device.put(np.zeros(2048, np.int32))
+    hinted[(1,)](device.put(x), out, 2000, *modifiers, eviction, target=target)
+    np.testing.assert_array_equal(device.get(out), np.where(x < 2000, x + 1, 0))
 
 
 @pytest.mark.parametrize("assumed", [False, True])

@@ -11,12 +11,12 @@ from gluonlite.core.dtypes import dtype
 from gluonlite.core.location import Location
 from gluonlite.core.program import Partition
 from gluonlite.ir import DescriptorType, Kernel, Op, Type
-from gluonlite.lowering.code import Number, Predicate
+from gluonlite.lowering.code import Code, Number, Predicate
 from gluonlite.lowering.emitter import Emitter
 from gluonlite.lowering.hardware import Hardware, Words, size_of
 from gluonlite.lowering.llvm_types import F32, F64, GENERIC, I1, I8, I16, I32, I64, VOID
 from gluonlite.nvidia.lowering import atomics, casts, descriptors, partitions
-from gluonlite.nvidia.lowering.ptx import lowers, ptx
+from gluonlite.nvidia.lowering.ptx import l2_hint, lowers, ptx
 
 _APPROXIMATE = {
     "exp2": "ex2.approx.ftz.f32",
@@ -36,11 +36,13 @@ def _matrices(kind: str, count: int) -> str:
     return f".sync.aligned.m8n8.x{count}{'.trans' if kind == 'matrix_transposed' else ''}.shared.b16"
 
 
-def _hints(op: Op) -> str:
-    """PTX takes a cache operator or an eviction priority, not both, and neither on a volatile access."""
+def _hints(code: Code, op: Op) -> tuple[str, list[ir.Value]]:
+    """As `l2_hint`. For L1, PTX takes a cache operator or an eviction priority, not both. Volatile takes no hint."""
     if op.attributes.get("volatile"):
-        return ".volatile.global"
-    return ".global" + (op["cache"] or (op["eviction"] and f".L1::{op['eviction']}"))
+        return ".volatile.global", []
+    for_l1 = op["cache"] or (op["eviction"] and f".L1::{op['eviction']}")
+    for_l2, policy = l2_hint(code, op["eviction"])
+    return f".global{for_l1}{for_l2}", policy
 
 
 class NvidiaHardware(Hardware):
@@ -120,18 +122,15 @@ class NvidiaHardware(Hardware):
     def load_global(self, op: Op, pointer: ir.Value, otherwise: Words, mask: Predicate) -> Words:
         size, before = size_of(otherwise), self._widened(otherwise)
         results = before if mask is not None else [word.type for word in before]
-        words = ptx(self.code, "ld{} {{{out}}}, [{}]", _hints(op) + _shape(size), pointer, results=results, when=mask)
+        hints, policy = _hints(self.code, op)
+        template = "ld{} {{{out}}}, [{}]" + ", {}" * len(policy)
+        words = ptx(self.code, template, hints + _shape(size), pointer, *policy, results=results, when=mask)
         return self._narrowed(words, size)
 
     def store_global(self, op: Op, pointer: ir.Value, words: Words, mask: Predicate) -> None:
-        ptx(
-            self.code,
-            "st{} [{}], {{{}}}",
-            _hints(op) + _shape(size_of(words)),
-            pointer,
-            self._widened(words),
-            when=mask,
-        )
+        hints, policy = _hints(self.code, op)
+        template = "st{} [{}], {{{}}}" + ", {}" * len(policy)
+        ptx(self.code, template, hints + _shape(size_of(words)), pointer, self._widened(words), *policy, when=mask)
 
     def atomic_bytes(self, op: Op) -> int:
         return atomics.widest(op, self.target)

@@ -65,8 +65,9 @@ def elected(code: Code) -> ir.Value:
     return ptx(code, "elect.sync _|{out}, -1", results=[I1])[0]
 
 
-def l2_policy(code: Code, eviction: str) -> ir.Value | None:
-    """The operand of `.L2::cache_hint`."""
+def l2_hint(code: Code, eviction: str) -> tuple[str, list[ir.Value]]:
+    """The modifier that gives an access an L2 policy, and the operands to add at its end."""
     if eviction in ("", "evict_normal"):
-        return None
-    return ptx(code, f"createpolicy.fractional.L2::{eviction}.b64 {{out}}, 1.0", results=[I64], pure=True)[0]
+        return "", []
+    create = f"createpolicy.fractional.L2::{eviction}.b64 {{out}}, 1.0"
+    return ".L2::cache_hint", ptx(code, create, results=[I64], pure=True)

@@ -13,7 +13,7 @@ from gluonlite.lowering.code import Number, Predicate
 from gluonlite.lowering.emitter import Emitter
 from gluonlite.lowering.llvm_types import I16, I64
 from gluonlite.lowering.shared_tile import SharedTile
-from gluonlite.nvidia.lowering.ptx import l2_policy, lowers, ptx
+from gluonlite.nvidia.lowering.ptx import l2_hint, lowers, ptx
 from gluonlite.nvidia.lowering.sync import barrier_address, leader
 from gluonlite.nvidia.swizzle import swizzle
 from gluonlite.nvidia.tma_box import box_for
@@ -72,9 +72,8 @@ def _tensor_map(cx: Emitter, op: Op) -> Any:
 
 def _copy(cx: Emitter, op: Op, name: str, template: str, operands: Sequence[Any], when: Predicate) -> None:
     """One copy instruction, with the op's L2 policy if it has one."""
-    if (policy := l2_policy(cx.code, op["eviction"])) is not None:
-        name, template, operands = name + ".L2::cache_hint", template + ", {}", [*operands, policy]
-    ptx(cx.code, f"{name} {template}", *operands, when=when)
+    hint, policy = l2_hint(cx.code, op["eviction"])
+    ptx(cx.code, f"{name}{hint} {template}" + ", {}" * len(policy), *operands, *policy, when=when)
 
 
 @lowers(ops.tma_load)
