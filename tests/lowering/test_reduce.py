@@ -39,3 +39,18 @@ def sum_of_squares(x, out, n):
 def test_a_sum_of_squares_wastes_no_instruction(instruction, count):
     ptx = sum_of_squares.warmup(np.float16, np.float32, 12288, num_warps=16, target="sm_90a").asm["ptx"]
     assert ptx.count(instruction) == count
+
+
+@gluon.jit
+def column_sums(x, out, LAYOUT: gl.constexpr):
+    gl.store(out + gl.arange(0, 256, gl.SliceLayout(0, LAYOUT)), gl.sum(load(x, [16, 256], LAYOUT), 0))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize(("vector", "lanes"), [(8, [1, 32]), (8, [4, 8]), (4, [2, 16]), (2, [8, 4]), (1, [1, 32])])
+def test_warps_exchange_their_parts_without_bank_conflicts(vector, lanes, dtype):
+    x, out = np.arange(4096, dtype=dtype).reshape(16, 256), np.zeros(256, dtype)
+    with gluon.simulator.profile() as profile:
+        column_sums[(1,)](x, out, gl.BlockedLayout([1, vector], lanes, [4, 1], [1, 0]), target="sm_90a")
+    np.testing.assert_array_equal(out, x.sum(0))
+    assert profile.total.bank_conflicts == 0

@@ -163,7 +163,6 @@ def _across_warps(cx: Emitter, op: Op, plan: _Plan, partials: dict[int, Partial]
     linear, (combiner,) = linear_of(op.operands[0].type), op.regions
     slots = {key: plan.slot(key) for key in partials}
     tensors = [dict(zip(slots.values(), values)) for values in zip(*partials.values())]
-    tiles = stage(cx, op, _in_scratch(plan, linear, 1, plan.part), tensors)
 
     # The lanes that shared out the elements of a result now share out its parts.
     exchanges = plan.exchanges[: max(plan.parts // _PARTS_IN_A_THREAD, 1).bit_length() - 1]
@@ -171,6 +170,7 @@ def _across_warps(cx: Emitter, op: Op, plan: _Plan, partials: dict[int, Partial]
     for bit, exchange in enumerate(exchanges):
         firsts = [first | second * own_parts << bit for first, second in zip(firsts, exchange.second)]
     reading = _in_scratch(plan, linear, own_parts, firsts)
+    tiles = stage(cx, op, _in_scratch(plan, linear, 1, plan.part), tensors, reader=reading)
     keys = sorted(slot | part for slot in slots.values() for part in range(own_parts))
     loaded = [tile.load(reading, keys, tensor[0].type) for tile, tensor in zip(tiles, tensors)]
     partials = {
