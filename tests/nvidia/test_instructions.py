@@ -58,6 +58,23 @@ def test_an_eviction_policy_reaches_l2_and_yields_l1_to_a_cache_modifier(device,
     np.testing.assert_array_equal(device.get(out), np.where(x < 2000, x + 1, 0))
 
 
+@gluon.jit
+def long_row(x, out, fn: gl.constexpr):
+    at = gl.arange(0, 16384, gl.BlockedLayout([8], [32], [8], [0]))
+    gl.store(out + at, fn(gl.load(x + at).to(gl.float32)))
+
+
+@pytest.mark.parametrize("fn", [gl.sin, gl.cumsum], ids=["sin", "cumsum"])
+def test_64_values_leave_registers_for_a_second_block(fn):
+    assert long_row.warmup(gl.float16, gl.float16, fn, num_warps=8, target="sm_90a").n_regs <= 128
+
+
+def test_a_constant_offset_goes_in_the_shared_access():
+    ptx = long_row.warmup(gl.float16, gl.float16, gl.cumsum, num_warps=8, target="sm_90a").asm["ptx"]
+    bases = re.findall(r"ld\.shared.*\[(%r\d+)", ptx)
+    assert len(set(bases)) == 7 < len(bases)  # one for each other warp
+
+
 @pytest.mark.parametrize("assumed", [False, True])
 def test_an_assumption_widens_an_access_through_a_remainder(assumed):
     @gluon.jit

@@ -1,8 +1,9 @@
 """Scans, as a binary tree over the index along the axis.
 
 Level `n` has a total for each aligned run of `2**n` elements. A run's *sibling* differs from it in index bit `n`, and
-is in another register, another lane, or both. What comes before a run is what comes before its parent, and then its
-sibling, if that is the earlier of the two. The tree follows the indices alone, so every layout gives the same bits.
+is in another register, another lane, or both. What comes before a run is found from the bottom up, by putting each
+earlier sibling in front, so that no sibling outlives its level. Each element does that for the first three levels, and
+each run of eight for the rest. The tree follows the indices alone, so every layout gives the same bits.
 
 The first level whose sibling is in another warp goes through scratch, once: each thread reads back enough totals to
 have every further sibling within its warp.
@@ -24,6 +25,8 @@ from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.rules.reduce import Partial, check_within_block, commutes, from_partner
 from gluonlite.lowering.staging import stage, staging_for
 
+_ELEMENT_LEVELS = 3
+
 
 class _Level(NamedTuple):
     bit: int
@@ -41,8 +44,8 @@ class _Crossing(NamedTuple):
     """Has more registers than `written`, and the same threads."""
 
 
-class _Before(NamedTuple):
-    """The combination of everything before a run. It means nothing for the first run, where `exists` is false."""
+class _Prefix(NamedTuple):
+    """The combination of some consecutive elements. It means nothing where there are none, and `exists` is false."""
 
     value: Partial
     exists: Predicate
@@ -77,12 +80,14 @@ class _Tree:
         self.cx, self.op, self.type = cx, op, op.operands[0].type
         self.levels, crossing = _plan(self.type, op["axis"])
         self.total, self.sibling = functools.cache(self._total), functools.cache(self._sibling)
-        self.before = functools.cache(self._before)
+        self.prefix = functools.cache(self._prefix)
         self.keys = [set(keys_of(self.type))]
         self.sources: dict[int, Callable[[int], Partial]] = {0: lambda key: [cx[value][key] for value in op.operands]}
         """For the levels whose totals are not made from those below."""
         for level, (bit, _, _) in enumerate(self.levels):
             if crossing and crossing.level == level:
+                for key in sorted(self.keys[0]):
+                    self.prefixes(level, key)
                 self._share(crossing)
             self.keys.append({key & ~bit for key in self.keys[-1]})
 
@@ -91,7 +96,7 @@ class _Tree:
         tensors = [{key: total[index] for key, total in totals.items()} for index in range(len(self.op.operands))]
         more = gf2.combinations(crossing.read.columns("register")[len(crossing.written.columns("register")) :])
         self.keys[-1] = {key ^ step for key in totals for step in more}
-        tiles, keys = stage(self.cx, self.op, crossing.written, tensors), sorted(self.keys[-1])
+        tiles, keys = stage(self.cx, self.op, crossing.written, tensors, reader=crossing.read), sorted(self.keys[-1])
         readers = [tile.reader(crossing.read, keys, tensor[0].type) for tile, tensor in zip(tiles, tensors)]
         self.sources[crossing.level] = lambda key: [read(key) for read in readers]
 
@@ -126,24 +131,36 @@ class _Tree:
         _, step, lanes = self.levels[level]
         return from_partner(self.cx, self.total(level, key ^ step), lanes) if key ^ step in self.keys[level] else None
 
-    def _before(self, level: int, key: int) -> _Before | None:
-        if level == len(self.levels):
-            return None
-        bit = self.levels[level].bit
-        outer, later = self.before(level + 1, key & ~bit), self.is_later(key, bit)
-        if later is False or (sibling := self.sibling(level, key)) is None:
-            return outer
-        if later is True or outer is None:
-            return _Before(self.after(outer, sibling), None if later is True else later)
-        value = self.either(later, self.after(outer, sibling), outer.value)
-        return _Before(value, outer.exists and self.cx.code.op("or_", outer.exists, later))
+    def run_of(self, level: int, key: int) -> int:
+        return key & ~gf2.reach(below.bit for below in self.levels[:level])
 
-    def after(self, before: _Before | None, value: Partial) -> Partial:
-        return value if before is None else self.either(before.exists, self.combine(before.value, value), value)
+    def _prefix(self, first: int, level: int, key: int) -> _Prefix | None:
+        """What comes before a run of level `first` within its run of `level`. An element's includes itself."""
+        if level <= first:
+            return None if first else _Prefix(self.total(0, key), None)
+        inner, run = self.prefix(first, level - 1, key), self.run_of(level - 1, key)
+        later = self.is_later(run, self.levels[level - 1].bit)
+        if later is False or (sibling := self.sibling(level - 1, run)) is None:
+            return inner
+        if inner is None:
+            return _Prefix(sibling, None if later is True else later)
+        longer = self.combine(sibling, inner.value)
+        value = self.either(inner.exists, longer if later is True else self.either(later, longer, inner.value), sibling)
+        return _Prefix(value, None if later is True else inner.exists and self.cx.code.op("or_", inner.exists, later))
+
+    def prefixes(self, level: int, key: int) -> tuple[_Prefix | None, Partial]:
+        """Within an element's run of `level`: what comes before its run of eight, and the rest up to itself."""
+        own = self.prefix(0, min(level, _ELEMENT_LEVELS), key)
+        assert own is not None
+        return self.prefix(_ELEMENT_LEVELS, level, self.run_of(_ELEMENT_LEVELS, key)), own.value
+
+    def result(self, key: int) -> Partial:
+        before, own = self.prefixes(len(self.levels), key)
+        return own if before is None else self.either(before.exists, self.combine(before.value, own), own)
 
 
 @lowers(ops.scan, scratch=_scratch)
 def _scan(cx: Emitter, op: Op) -> list[Registers]:
     tree, keys = _Tree(cx, op), sorted(keys_of(op.operands[0].type), reverse=op["reverse"])
-    scanned = {key: tree.after(tree.before(0, key), [cx[value][key] for value in op.operands]) for key in keys}
+    scanned = {key: tree.result(key) for key in keys}
     return [{key: scanned[key][index] for key in sorted(keys)} for index in range(len(op.results))]

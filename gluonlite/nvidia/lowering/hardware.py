@@ -45,6 +45,13 @@ def _hints(code: Code, op: Op) -> tuple[str, list[ir.Value]]:
     return f".global{for_l1}{for_l2}", policy
 
 
+def _displaced(address: Number) -> tuple[Number, str]:
+    """A base, and the text that adds a constant to it. LLVM would make the sum an OR, which ptxas cannot fold."""
+    if isinstance(address, ir.Instruction) and address.opname == "add" and isinstance(address.operands[1], ir.Constant):
+        return address.operands[0], f"+{address.operands[1].constant}"
+    return address, ""
+
+
 class NvidiaHardware(Hardware):
     triple = "nvptx64-nvidia-cuda"
     calling_convention = "ptx_kernel"
@@ -151,11 +158,12 @@ class NvidiaHardware(Hardware):
     def load_shared(self, address: Number, size_bytes: int, kind: str = "vector") -> Words:
         results = [I32] * (size_bytes // 4) or [I16]
         name = "ld.shared" + _shape(size_bytes) if kind == "vector" else "ldmatrix" + _matrices(kind, len(results))
-        return self._narrowed(ptx(self.code, "{} {{{out}}}, [{}]", name, address, results=results), size_bytes)
+        words = ptx(self.code, "{} {{{out}}}, [{}{}]", name, *_displaced(address), results=results)
+        return self._narrowed(words, size_bytes)
 
     def store_shared(self, address: Number, words: Words, mask: Predicate = None, kind: str = "vector") -> None:
         name = "st.shared" + _shape(size_of(words)) if kind == "vector" else "stmatrix" + _matrices(kind, len(words))
-        ptx(self.code, "{} [{}], {{{}}}", name, address, self._widened(words), when=mask)
+        ptx(self.code, "{} [{}{}], {{{}}}", name, *_displaced(address), self._widened(words), when=mask)
 
     def increment_shared(self, address: Number, mask: Predicate) -> None:
         ptx(self.code, "red.relaxed.cta.shared.add.u32 [{}], 1", address, when=mask)
@@ -170,10 +178,11 @@ class NvidiaHardware(Hardware):
             return code.op("fdiv", *arguments)
         if name == "sqrt":
             return code.overloaded("llvm.sqrt", *arguments)
-        return code.function_of(f"__nv_{'fmod' if name == 'remf' else name}{'f' * (type == F32)}", type, *arguments)
+        return self.library_function(f"__nv_{'fmod' if name == 'remf' else name}{'f' * (type == F32)}", type, arguments)
 
     def library_function(self, symbol: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
-        return self.code.function_of(symbol, result, *arguments)
+        # Left alone, LLVM sinks the end of each call past the branches of later ones, and its temporaries stay live.
+        return ptx(self.code, "", results=[self.code.function_of(symbol, result, *arguments)])[0]
 
     def convert_floats(self, values: Sequence[ir.Value], old: dtype, new: dtype, rounding: str) -> Words | None:
         return casts.between_floats(self.code, self.target, values, old, new, rounding)
