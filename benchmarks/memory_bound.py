@@ -9,13 +9,12 @@ Gluon's kernel is timed twice. The last column compares the two, and so shows th
 
 import functools
 import sys
+import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import torch
+from sources import PACKAGES, load_kernels
 from timing import card, compare
-from triton.experimental import gluon as peer
-from triton.experimental.gluon import language as peer_language
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
@@ -24,48 +23,6 @@ import gluonlite
 ELEMENTS = 1 << 27
 ROWS = [(1024, 2), (4096, 4), (4096, 8), (12288, 16)]
 """The length of a row, and the warps that share it."""
-
-
-def define(gluon, gl):
-    """The kernels, for one implementation of the language."""
-
-    @gluon.jit
-    def add(x, y, out, n, VECTOR: gl.constexpr, WARPS: gl.constexpr):
-        BLOCK: gl.constexpr = VECTOR * 32 * WARPS
-        at = gl.program_id(0) * BLOCK + gl.arange(0, BLOCK, gl.BlockedLayout([VECTOR], [32], [WARPS], [0]))
-        gl.store(out + at, gl.load(x + at, at < n) + gl.load(y + at, at < n), at < n)
-
-    @gluon.jit
-    def transpose(
-        x, out, rows, columns, TALL: gl.constexpr, WIDE: gl.constexpr, VECTOR: gl.constexpr, WARPS: gl.constexpr
-    ):
-        READ: gl.constexpr = gl.BlockedLayout([1, VECTOR], [32 * VECTOR // WIDE, WIDE // VECTOR], [WARPS, 1], [1, 0])
-        WRITE: gl.constexpr = gl.BlockedLayout([VECTOR, 1], [TALL // VECTOR, 32 * VECTOR // TALL], [1, WARPS], [0, 1])
-        top, left = gl.program_id(0) * TALL, gl.program_id(1) * WIDE
-        row = top + gl.arange(0, TALL, gl.SliceLayout(1, READ))
-        column = left + gl.arange(0, WIDE, gl.SliceLayout(0, READ))
-        tile = gl.load(x + row[:, None] * columns + column[None, :])
-        row = top + gl.arange(0, TALL, gl.SliceLayout(1, WRITE))
-        column = left + gl.arange(0, WIDE, gl.SliceLayout(0, WRITE))
-        gl.store(out + column[None, :] * rows + row[:, None], gl.convert_layout(tile, WRITE))
-
-    @gluon.jit
-    def softmax(x, out, n, BLOCK: gl.constexpr, VECTOR: gl.constexpr, WARPS: gl.constexpr):
-        at, start = gl.arange(0, BLOCK, gl.BlockedLayout([VECTOR], [32], [WARPS], [0])), gl.program_id(0) * n
-        row = gl.load(x + start + at, at < n, other=-float("inf")).to(gl.float32)
-        powers = gl.exp(row - gl.max(row, 0))
-        gl.store(out + start + at, powers / gl.sum(powers, 0), at < n)
-
-    @gluon.jit
-    def layer_norm(x, weight, bias, out, n, BLOCK: gl.constexpr, VECTOR: gl.constexpr, WARPS: gl.constexpr):
-        at, start = gl.arange(0, BLOCK, gl.BlockedLayout([VECTOR], [32], [WARPS], [0])), gl.program_id(0) * n
-        row = gl.load(x + start + at, at < n, other=0.0).to(gl.float32)
-        centred = gl.where(at < n, row - gl.sum(row, 0) / n, 0.0)
-        scale = gl.rsqrt(gl.sum(centred * centred, 0) / n + 1e-5)
-        scaled = centred * scale * gl.load(weight + at, at < n).to(gl.float32)
-        gl.store(out + start + at, scaled + gl.load(bias + at, at < n).to(gl.float32), at < n)
-
-    return SimpleNamespace(add=add, transpose=transpose, softmax=softmax, layer_norm=layer_norm)
 
 
 def cases(dtype):
@@ -86,8 +43,8 @@ def cases(dtype):
         yield f"layer norm {label}", moved, "layer_norm", (rows,), (x, weight, bias, out, *sizes), normed
 
 
-def main():
-    languages = {"gluonlite": define(gluonlite, gluonlite.language), "Gluon": define(peer, peer_language)}
+def main(folder):
+    languages = {language: load_kernels("memory_bound_kernels", language, folder) for language in PACKAGES}
     print(f"{card()}: TB/s, and gluonlite's speed relative to the others")
     print(f"{'':36}{'gluonlite':>10}{'Gluon':>8}{'copy':>8}{'of copy':>9}{'of Gluon':>10}{'noise':>8}")
     for dtype in (torch.float32, torch.float16):
@@ -108,4 +65,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as temporary:
+        main(temporary)
