@@ -75,7 +75,6 @@ def test_a_refill_is_fenced_against_the_partitions_own_reads():
     source = TensorDescriptor.from_tensor(data, [256], gl.NVMMASharedLayout(0, 32, 1))
     assert "fence.proxy.async" in refills[(1,)](source, out, 3, target="sm_90a").asm["ptx"]
     np.testing.assert_array_equal(out, data.reshape(3, 256).sum(0))
-    np.testing.assert_array_equal(out, data.reshape(3, 256).sum(0))
 
 
 def test_the_steps_of_the_specialised_gemm_have_no_block_barrier():

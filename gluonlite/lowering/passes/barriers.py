@@ -63,6 +63,10 @@ class Memory(NamedTuple):
         for owner, start, end in self.aliases.spans(operand):
             yield Touch(self.buffers[owner].offset + start, self.buffers[owner].offset + end, writes, leader)
 
+    def exchanges(self, op: Op) -> bool:
+        """Whether the op's own lowering has a barrier of the partition, between writing scratch and reading it."""
+        return op in self.scratch and self.scratch[op].synchronises
+
     def scratch_touches(self, op: Op) -> list[Touch]:
         if op not in self.scratch or self.scratch[op].lasting:
             return []
@@ -209,8 +213,7 @@ class _Barriers(_Guards):
         )
 
     def after(self, op: Op, state: State) -> State:
-        scratch = self.memory.scratch.get(op)
-        if (op.has(Synchronises) and not op.attributes.get("relaxed")) or (scratch and scratch.synchronises):
+        if (op.has(Synchronises) and not op.attributes.get("relaxed")) or self.memory.exchanges(op):
             state = NOTHING
         elif op.has(Acquires):
             state |= {_ACQUIRED}

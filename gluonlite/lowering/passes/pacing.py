@@ -33,7 +33,7 @@ def paced_loads(kernel: Kernel, memory: Memory) -> set[Op]:
     for index, op in enumerate(kernel.body.ops):
         if not only_reads(op):
             break
-        if op in memory.scratch and memory.scratch[op].synchronises:
+        if memory.exchanges(op):
             loads = _loads_behind(op, kernel.body.ops[:index])
             size_bytes = sum(math.prod(load.result.type.shape) * pointee_bytes(load["pointer"].type) for load in loads)
             return loads if size_bytes <= _MOST_BYTES else set()

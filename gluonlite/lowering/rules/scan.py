@@ -86,7 +86,7 @@ class _Tree:
         """For the levels whose totals are not made from those below."""
         for level, (bit, _, _) in enumerate(self.levels):
             if crossing and crossing.level == level:
-                for key in sorted(self.keys[0]):
+                for key in sorted(self.keys[0]):  # now, so that their siblings are not live across the barrier
                     self.prefixes(level, key)
                 self._share(crossing)
             self.keys.append({key & ~bit for key in self.keys[-1]})

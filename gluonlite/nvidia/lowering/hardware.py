@@ -131,14 +131,14 @@ class NvidiaHardware(Hardware):
         size, before = size_of(otherwise), self._widened(otherwise)
         results = before if mask is not None else [word.type for word in before]
         hints, policy = _hints(self.code, op)
-        template = "ld{} {{{out}}}, [{}]" + ", {}" * len(policy)
-        words = ptx(self.code, template, hints + _shape(size), pointer, *policy, results=results, when=mask)
+        name = f"ld{hints}{_shape(size)}"
+        words = ptx(self.code, "{} {{{out}}}, [{}]", name, pointer, then=policy, results=results, when=mask)
         return self._narrowed(words, size)
 
     def store_global(self, op: Op, pointer: ir.Value, words: Words, mask: Predicate) -> None:
         hints, policy = _hints(self.code, op)
-        template = "st{} [{}], {{{}}}" + ", {}" * len(policy)
-        ptx(self.code, template, hints + _shape(size_of(words)), pointer, self._widened(words), *policy, when=mask)
+        name = f"st{hints}{_shape(size_of(words))}"
+        ptx(self.code, "{} [{}], {{{}}}", name, pointer, self._widened(words), then=policy, when=mask)
 
     def atomic_bytes(self, op: Op) -> int:
         return atomics.widest(op, self.target)

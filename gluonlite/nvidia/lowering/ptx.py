@@ -24,6 +24,7 @@ def ptx(
     code: Code,
     template: str,
     *operands: Any,
+    then: Sequence[ir.Value] = (),
     results: Sequence[Any] = (),
     when: Predicate = None,
     pure: bool = False,
@@ -31,7 +32,7 @@ def ptx(
     """One instruction. In `template`, `{out}` is the results and each `{}` an operand.
 
     An operand is an LLVM value, an int or string to write as it is, or a list of those to write with commas. A result
-    is a type, or a value that the register holds beforehand.
+    is a type, or a value that the register holds beforehand. `then` are optional operands that follow the template's.
 
         ptx(code, "ld.shared.v2.b32 {{{out}}}, [{}]", address, results=[I32, I32])
     """
@@ -53,6 +54,7 @@ def ptx(
         return f"${len(constraints) - 1}"
 
     text = template.format(*map(spell, operands), out=", ".join(f"${index}" for index in range(len(results))))
+    text = ", ".join([text, *map(spell, then)])
     if when is not None:
         text = f"@{spell(when)} {text}"
     if text and not text.startswith("{"):
@@ -66,7 +68,7 @@ def elected(code: Code) -> ir.Value:
 
 
 def l2_hint(code: Code, eviction: str) -> tuple[str, list[ir.Value]]:
-    """The modifier that gives an access an L2 policy, and the operands to add at its end."""
+    """The modifier that gives an access an L2 policy, and the `then` that goes with it."""
     if eviction in ("", "evict_normal"):
         return "", []
     create = f"createpolicy.fractional.L2::{eviction}.b64 {{out}}, 1.0"

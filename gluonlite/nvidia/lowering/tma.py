@@ -73,7 +73,7 @@ def _tensor_map(cx: Emitter, op: Op) -> Any:
 def _copy(cx: Emitter, op: Op, name: str, template: str, operands: Sequence[Any], when: Predicate) -> None:
     """One copy instruction, with the op's L2 policy if it has one."""
     hint, policy = l2_hint(cx.code, op["eviction"])
-    ptx(cx.code, f"{name}{hint} {template}" + ", {}" * len(policy), *operands, *policy, when=when)
+    ptx(cx.code, f"{name}{hint} {template}", *operands, then=policy, when=when)
 
 
 @lowers(ops.tma_load)
