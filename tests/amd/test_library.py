@@ -7,7 +7,7 @@ import pytest
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.kernels import attention, matmul
-from gluonlite.kernels._cdna.tiles import place_in_line
+from gluonlite.kernels._common.cdna.tiles import place_in_line
 from gluonlite.simulator import profile
 from tests.amd.support import FP8, count
 from tests.support import integers

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import gluonlite as gluon
-from gluonlite.kernels._finish import Finish
-from gluonlite.kernels._hopper import attention, gemm
-from gluonlite.kernels._hopper.gemm_tiling import Problem, choose, fitted
-from gluonlite.kernels._operands import batched
+from gluonlite.kernels._attention.hopper import launch as attention
+from gluonlite.kernels._common.finish import Finish
+from gluonlite.kernels._common.operands import batched
+from gluonlite.kernels._gemm.hopper import launch as gemm
+from gluonlite.kernels._gemm.hopper.tiling import Problem, choose, fitted
 from tests.kernels.test_attention import assert_close, operands, reference
 from tests.kernels.test_matmul import assert_rounds_to, product
 from tests.support import integers

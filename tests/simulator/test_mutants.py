@@ -16,9 +16,11 @@ from llvmlite import ir
 
 import gluonlite as gluon
 from gluonlite import simulator
-from gluonlite.kernels._finish import Finish
-from gluonlite.kernels._hopper import attention, gemm, gemm_tiling
-from gluonlite.kernels._operands import batched
+from gluonlite.kernels._attention.hopper import launch as attention
+from gluonlite.kernels._common.finish import Finish
+from gluonlite.kernels._common.operands import batched
+from gluonlite.kernels._gemm.hopper import launch as gemm
+from gluonlite.kernels._gemm.hopper import tiling as gemm_tiling
 from tests.simulator.variants import SAMPLES, variant
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from gluonlite.kernels._hopper.ring import Ring
+from gluonlite.kernels._common.hopper.ring import Ring
 from gluonlite.language.nvidia import hopper
 from gluonlite.language.nvidia.hopper import named_barrier, tma
 

@@ -7,10 +7,10 @@ import math
 from typing import Any, NamedTuple
 
 from gluonlite import ArrayView, cdiv
-from gluonlite.kernels._hopper import attention_kernel
-from gluonlite.kernels._hopper.attention_kernel import ROWS
-from gluonlite.kernels._hopper.tiles import describe, stages_that_fit
-from gluonlite.kernels._repeats import Launch, unowned
+from gluonlite.kernels._attention.hopper import kernel as attention_kernel
+from gluonlite.kernels._attention.hopper.kernel import ROWS
+from gluonlite.kernels._common.hopper.tiles import describe, stages_that_fit
+from gluonlite.kernels._common.repeats import Launch, unowned
 
 
 class Choice(NamedTuple):

@@ -7,12 +7,9 @@ from typing import Any
 
 from gluonlite import ArrayView
 from gluonlite import language as gl
-from gluonlite.kernels._finish import Finish
-from gluonlite.kernels._hopper import gemm_kernel, gemm_tiling
-from gluonlite.kernels._hopper.gemm_schedule import plan_for, relay_for
-from gluonlite.kernels._hopper.gemm_tiling import STEP_BYTES, Tiling
-from gluonlite.kernels._hopper.tiles import describe
-from gluonlite.kernels._operands import (
+from gluonlite.kernels._common.finish import Finish
+from gluonlite.kernels._common.hopper.tiles import describe
+from gluonlite.kernels._common.operands import (
     has_aligned_rows,
     has_whole_rows,
     padded,
@@ -20,8 +17,12 @@ from gluonlite.kernels._operands import (
     transposed,
     with_aligned_rows,
 )
-from gluonlite.kernels._repeats import Launch, unowned
-from gluonlite.kernels._strided import aligned, sum_into
+from gluonlite.kernels._common.repeats import Launch, unowned
+from gluonlite.kernels._common.strided import aligned, sum_into
+from gluonlite.kernels._gemm.hopper import kernel as gemm_kernel
+from gluonlite.kernels._gemm.hopper import tiling as gemm_tiling
+from gluonlite.kernels._gemm.hopper.schedule import plan_for, relay_for
+from gluonlite.kernels._gemm.hopper.tiling import STEP_BYTES, Tiling
 
 
 def _steps(a: ArrayView) -> int:

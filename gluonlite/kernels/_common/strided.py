@@ -7,9 +7,9 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
-from gluonlite.kernels._finish import Finish, store_finished
-from gluonlite.kernels._indices import indices
-from gluonlite.kernels._operands import (
+from gluonlite.kernels._common.finish import Finish, store_finished
+from gluonlite.kernels._common.indices import indices
+from gluonlite.kernels._common.operands import (
     has_aligned_rows,
     has_whole_rows,
     padded,

@@ -9,10 +9,10 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
-from gluonlite.kernels import _repeats
-from gluonlite.kernels._families import kernels_for
-from gluonlite.kernels._finish import Finish
-from gluonlite.kernels._operands import (
+from gluonlite.kernels._common import repeats
+from gluonlite.kernels._common.families import kernels_for
+from gluonlite.kernels._common.finish import Finish
+from gluonlite.kernels._common.operands import (
     expect_dtype,
     has_aligned_rows,
     is_traced,
@@ -20,7 +20,7 @@ from gluonlite.kernels._operands import (
     views,
     with_aligned_rows,
 )
-from gluonlite.kernels._strided import sum_into
+from gluonlite.kernels._common.strided import sum_into
 
 _DIMS = (64, 128, 256)
 
@@ -96,7 +96,7 @@ def _plan_and_launch(
     elif hasattr(kernel, "bind") and all(map(has_aligned_rows, operands)):
         launch = kernel.bind(*operands, *rest)
         launch(queries)
-        _repeats.remember(key, launch)
+        repeats.remember(key, launch)
     else:
         kernel.attend(*[_aligned(view, device.target) for view in operands], *rest)
 
@@ -123,7 +123,7 @@ def attention(
     exponentials, as float32 [batch, heads, queries]. Equal inputs give equal bits.
     """
     if is_traced():
-        from gluonlite.kernels import torch_ops
+        from gluonlite.kernels._attention import torch_ops
 
         traced = (torch_ops.attention_with_lse if return_lse else torch_ops.attention)(q, k, v, causal, scale, target)
         if out is None:
@@ -135,8 +135,8 @@ def attention(
     lse = gluon.empty(queries.shape[:3], gl.float32, like=queries) if return_lse else None
     results = gluon.array_view(out), None if lse is None else gluon.array_view(lse)
     causal, scale = bool(causal), None if scale is None else float(scale)
-    key = _repeats.key_for("attention", target, *operands, *results, causal, scale)
-    if launch := _repeats.launches.get(key):
+    key = repeats.key_for("attention", target, *operands, *results, causal, scale)
+    if launch := repeats.launches.get(key):
         launch(queries)
     else:
         _plan_and_launch(key, operands, results, causal, scale, target)

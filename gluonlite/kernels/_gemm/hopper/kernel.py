@@ -11,9 +11,9 @@ from typing import Any
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from gluonlite.kernels._finish import finished
-from gluonlite.kernels._hopper.gemm_schedule import Schedule, receive, send
-from gluonlite.kernels._hopper.ring import Ring
+from gluonlite.kernels._common.finish import finished
+from gluonlite.kernels._common.hopper.ring import Ring
+from gluonlite.kernels._gemm.hopper.schedule import Schedule, receive, send
 from gluonlite.language.nvidia import hopper
 from gluonlite.language.nvidia.hopper import tma
 

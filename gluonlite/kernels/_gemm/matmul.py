@@ -10,11 +10,11 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
-from gluonlite.kernels import _repeats
-from gluonlite.kernels._families import kernels_for
-from gluonlite.kernels._finish import Finish
-from gluonlite.kernels._operands import batched, expect_dtype, is_traced, overlap, views, with_aligned_rows
-from gluonlite.kernels._strided import sum_into
+from gluonlite.kernels._common import repeats
+from gluonlite.kernels._common.families import kernels_for
+from gluonlite.kernels._common.finish import Finish
+from gluonlite.kernels._common.operands import batched, expect_dtype, is_traced, overlap, views, with_aligned_rows
+from gluonlite.kernels._common.strided import sum_into
 
 _HALVES = (gl.float16, gl.bfloat16)
 _BYTES = (gl.float8e4nv, gl.float8e5)
@@ -40,7 +40,7 @@ def _scale(name: str, scale: Any, count: int, a: ArrayView) -> Any:
     strides = [stride for extent, stride in zip(view.shape, view.strides) if extent != 1]
     if len(strides) > 1 or math.prod(view.shape) not in (1, count):
         raise gluon.LaunchError(f"`{name}` must have 1 or {count} elements", cause=f"its shape is {view.shape}")
-    return _repeats.unowned(view), strides[0] if strides else None
+    return repeats.unowned(view), strides[0] if strides else None
 
 
 def matmul(
@@ -73,9 +73,9 @@ def matmul(
     float32 tile `x`. `rows` is [m, 1] and `columns` is [1, n]; both stay inside the matrix, so loads need no mask.
     """
     if is_traced():
-        from gluonlite.kernels import torch_ops
+        from gluonlite.kernels._gemm import torch_ops
 
-        return torch_ops._traced_matmul(a, b, out, out_dtype, (scale_a, scale_b), fast_accum, epilogue, target)
+        return torch_ops.traced_matmul(a, b, out, out_dtype, (scale_a, scale_b), fast_accum, epilogue, target)
     left, right = views(a=a, b=b)
     shape = _product_shape(left, right)
     if out is None:
@@ -84,8 +84,8 @@ def matmul(
         x if x is None else float(x) if isinstance(x, numbers.Real) else gluon.array_view(x) for x in (scale_a, scale_b)
     )
     result = gluon.array_view(out)
-    key = _repeats.key_for("matmul", target, left, right, result, scale_a, scale_b, bool(fast_accum), epilogue)
-    if launch := _repeats.launches.get(key):
+    key = repeats.key_for("matmul", target, left, right, result, scale_a, scale_b, bool(fast_accum), epilogue)
+    if launch := repeats.launches.get(key):
         launch(left)
         return out
 
@@ -95,8 +95,8 @@ def matmul(
     expect_dtype("a", left, _HALVES + fp8)
     expect_dtype("b", right, fp8 if left.dtype in fp8 else [left.dtype])
     expect_dtype("out", result, (*_HALVES, gl.float32))
-    repeats = 0 not in shape and any(extent > 1 and not stride for extent, stride in zip(shape, result.strides))
-    if result.shape != shape or repeats:
+    shares_places = 0 not in shape and any(extent > 1 and not stride for extent, stride in zip(shape, result.strides))
+    if result.shape != shape or shares_places:
         cause = f"it has shape {result.shape} and strides {result.strides}"
         raise gluon.LaunchError(f"`out` must have shape {shape}, and a place for each element", cause=cause)
     scales = _scale("scale_a", scale_a, shape[-2], left), _scale("scale_b", scale_b, shape[-1], left)
@@ -117,7 +117,7 @@ def matmul(
         and (launch := gemm.bind(left, right, result, finish, fast_accum, device))
     ):
         launch(left)
-        _repeats.remember(key, launch)
+        repeats.remember(key, launch)
     else:
         gemm.multiply(left, right, result, finish, fast_accum, device)
     return out

@@ -11,11 +11,11 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
-from gluonlite.kernels._cdna.routes import VECTOR_BYTES, route
-from gluonlite.kernels._cdna.tiles import Feed, elements, place_in_line, steps_of
-from gluonlite.kernels._finish import Finish, store_finished
-from gluonlite.kernels._operands import transposed
-from gluonlite.kernels._strided import in_whole_vectors
+from gluonlite.kernels._common.cdna.routes import VECTOR_BYTES, route
+from gluonlite.kernels._common.cdna.tiles import Feed, elements, place_in_line, steps_of
+from gluonlite.kernels._common.finish import Finish, store_finished
+from gluonlite.kernels._common.operands import transposed
+from gluonlite.kernels._common.strided import in_whole_vectors
 from gluonlite.language.amd import AMDMFMALayout, cdna4
 
 _BAND = 4

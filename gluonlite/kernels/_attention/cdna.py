@@ -13,9 +13,9 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
-from gluonlite.kernels._cdna.routes import route
-from gluonlite.kernels._cdna.tiles import Feed, elements, place_in_line, steps_of
-from gluonlite.kernels._indices import indices
+from gluonlite.kernels._common.cdna.routes import route
+from gluonlite.kernels._common.cdna.tiles import Feed, elements, place_in_line, steps_of
+from gluonlite.kernels._common.indices import indices
 from gluonlite.language.amd import AMDMFMALayout, cdna4
 
 _QUERIES, _WARPS = 128, 4

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import gluonlite as gluon
 from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
-from gluonlite.kernels._indices import indices
+from gluonlite.kernels._common.indices import indices
 
 HANDOVER_STEPS = 4
 """About how many steps it takes to send a tile's sums."""

@@ -7,10 +7,10 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
-from gluonlite.kernels._finish import Finish, store_finished
-from gluonlite.kernels._indices import indices
-from gluonlite.kernels._operands import transposed
-from gluonlite.kernels._strided import in_whole_vectors
+from gluonlite.kernels._common.finish import Finish, store_finished
+from gluonlite.kernels._common.indices import indices
+from gluonlite.kernels._common.operands import transposed
+from gluonlite.kernels._common.strided import in_whole_vectors
 from gluonlite.language.nvidia.ampere import async_copy, mma_v2
 
 _SIZE, _STEP_BYTES, _STAGES, _WARPS = 128, 64, 3, 8

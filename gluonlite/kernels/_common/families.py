@@ -8,8 +8,8 @@ from typing import Any
 
 import gluonlite as gluon
 
-_TUNED = {"sm_90a": "_hopper", "gfx942": "_cdna", "gfx950": "_cdna"}
-_FAMILIES = {"attention": _TUNED, "gemm": _TUNED | dict.fromkeys(["sm_80", "sm_86", "sm_89"], "_ampere")}
+_TUNED = {"sm_90a": "hopper.launch", "gfx942": "cdna", "gfx950": "cdna"}
+_FAMILIES = {"attention": _TUNED, "gemm": _TUNED | dict.fromkeys(["sm_80", "sm_86", "sm_89"], "ampere")}
 
 
 @functools.cache
@@ -19,4 +19,4 @@ def kernels_for(target: Any, name: str) -> Any:
         raise gluon.UnsupportedError(
             f"the library has no {name} kernel for {target.name}", fix=f"use one of {', '.join(_FAMILIES[name])}"
         )
-    return importlib.import_module(f"gluonlite.kernels.{_FAMILIES[name][target.name]}.{name}")
+    return importlib.import_module(f"gluonlite.kernels._{name}.{_FAMILIES[name][target.name]}")

@@ -7,8 +7,8 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
-from gluonlite.kernels._cdna.routes import VECTOR_BYTES
-from gluonlite.kernels._indices import indices
+from gluonlite.kernels._common.cdna.routes import VECTOR_BYTES
+from gluonlite.kernels._common.indices import indices
 from gluonlite.language.amd import cdna4, hint
 
 _CHIPLETS = 8

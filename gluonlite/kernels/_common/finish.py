@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from gluonlite.kernels._indices import indices
+from gluonlite.kernels._common.indices import indices
 
 
 class Finish(NamedTuple):

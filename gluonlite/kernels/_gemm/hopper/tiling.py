@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gluonlite import cdiv
-from gluonlite.kernels._hopper.gemm_schedule import HANDOVER_STEPS, tail_steps
-from gluonlite.kernels._hopper.tiles import stages_that_fit
+from gluonlite.kernels._common.hopper.tiles import stages_that_fit
+from gluonlite.kernels._gemm.hopper.schedule import HANDOVER_STEPS, tail_steps
 
 STEP_BYTES = 128
 """How much of K a stage holds: one row of the widest swizzle."""

@@ -1,1 +1,0 @@
-"""The library's kernels for gfx942 and gfx950."""

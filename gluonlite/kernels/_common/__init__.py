@@ -1,0 +1,1 @@
+"""The parts that the matrix products and attention share."""

@@ -1,0 +1,1 @@
+"""The parts that the kernels for Hopper share."""
