@@ -172,9 +172,9 @@ def _describe(
 
 
 def _simulated(fields: tuple[Any, ...], array: Any) -> Any:
-    from gluonlite.nvidia.model import TensorMap
+    from gluonlite.nvidia.model import HostTensorMap
 
-    return TensorMap(array, *fields)
+    return HostTensorMap(array, *fields)
 
 
 @functools.cache

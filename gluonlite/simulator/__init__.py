@@ -4,8 +4,8 @@ A launch on host arrays comes here by itself. `configure` changes how it runs an
 """
 
 from gluonlite.simulator.arguments import HostArray as HostArray
-from gluonlite.simulator.counters import Counts, Profile, profile
-from gluonlite.simulator.scheduler import run as run
+from gluonlite.simulator.execute.scheduler import run as run
+from gluonlite.simulator.report.counters import Counts, Profile, profile
 from gluonlite.simulator.settings import configure
 
 __all__ = ["Counts", "Profile", "configure", "profile"]

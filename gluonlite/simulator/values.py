@@ -1,6 +1,6 @@
 """What a register holds: a NumPy scalar if all threads agree, else an array with one item for each thread.
 
-LLVM's integers are held unsigned. The result of an instruction that is still running is an `InFlight`.
+LLVM's integers are held unsigned. The result of an instruction that is still running is an `PendingResult`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from gluonlite.core.errors import KernelFault
 from gluonlite.core.location import Location
 
-Value = Any
+Numbers = Any
 
 BOOL, U8, U16, U32, U64 = map(np.dtype, ("bool", "uint8", "uint16", "uint32", "uint64"))
 S8, S16, S32, S64 = map(np.dtype, ("int8", "int16", "int32", "int64"))
@@ -44,8 +44,8 @@ class Ticket:
     retired: bool = False
 
 
-class UseInFlight(Exception):
-    """Something looked at an `InFlight` too early."""
+class EarlyUse(Exception):
+    """Something looked at an `PendingResult` too early."""
 
     def __init__(self, ticket: Ticket) -> None:
         self.ticket = ticket
@@ -61,7 +61,7 @@ class UseInFlight(Exception):
         )
 
 
-class InFlight(NDArrayOperatorsMixin):
+class PendingResult(NDArrayOperatorsMixin):
     """A value that may be moved around, but acts as its array only once its ticket has retired."""
 
     __slots__ = ("held", "ticket")
@@ -72,11 +72,11 @@ class InFlight(NDArrayOperatorsMixin):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         if not self.ticket.retired:
-            raise UseInFlight(self.ticket)
+            raise EarlyUse(self.ticket)
         return np.array(self.held, dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*(np.asarray(x) if type(x) is InFlight else x for x in inputs), **options)
+        return getattr(ufunc, method)(*(np.asarray(x) if type(x) is PendingResult else x for x in inputs), **options)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__array__(), name)
@@ -85,20 +85,20 @@ class InFlight(NDArrayOperatorsMixin):
         return self.__array__()[index]
 
 
-def peek(value: Value) -> Value:
+def peek(value: Numbers) -> Numbers:
     """What `value` is or will be."""
-    return value.held if type(value) is InFlight else value
+    return value.held if type(value) is PendingResult else value
 
 
-def blend(mask: np.ndarray, new: Value, old: Value) -> Value:
+def blend(mask: np.ndarray, new: Numbers, old: Numbers) -> Numbers:
     """`new` for the threads in `mask` and `old` for the rest."""
     if old is None or old is new:
         return new
-    both: Value = np.where(mask, peek(new), peek(old))
-    return InFlight(both, new.ticket) if type(new) is InFlight else both
+    both: Numbers = np.where(mask, peek(new), peek(old))
+    return PendingResult(both, new.ticket) if type(new) is PendingResult else both
 
 
-def select(condition: Value, chosen: Value, other: Value) -> Value:
+def select(condition: Numbers, chosen: Numbers, other: Numbers) -> Numbers:
     if condition.ndim:
         return np.where(condition, chosen, other)
     return chosen if condition else other

@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gluonlite.simulator import arithmetic
-from gluonlite.simulator.code import Builder, Register
-from gluonlite.simulator.values import F32, U32, Value
+from gluonlite.simulator.translate import arithmetic
+from gluonlite.simulator.translate.steps import Register, StepCode
+from gluonlite.simulator.values import F32, U32, Numbers
 
 _TIMING = ("s_nop", "s_setprio", "s_sleep")
-_ARITHMETIC: dict[str, Callable[..., Value]] = {
+_ARITHMETIC: dict[str, Callable[..., Numbers]] = {
     "v_mov_b32": lambda x: x,
     "v_not_b32": np.invert,
     "v_and_b32": np.bitwise_and,
@@ -33,7 +33,7 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
 
 
 def translate(
-    code: Builder, text: str, constraints: str, operands: list[Register], results: list[np.dtype]
+    code: StepCode, text: str, constraints: str, operands: list[Register], results: list[np.dtype]
 ) -> list[Register]:
     held = {f"${index}": code.constant(0, dtype) for index, dtype in enumerate(results)}
     for index, (constraint, operand) in enumerate(zip(constraints.split(",")[len(results) :], operands), len(results)):

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gluonlite.simulator.code import Builder, Register
+from gluonlite.simulator.translate.steps import Register, StepCode
 
 
 @dataclass
 class Call:
     """Vectors are flattened, among the `operands` and the `results`."""
 
-    code: Builder
+    code: StepCode
     name: str
     operands: list[Register]
     results: list[np.dtype]
@@ -37,7 +37,7 @@ class Call:
     def effect(
         self, function: Callable[..., Any], operands: Sequence[Register], guard: Register | None = None
     ) -> list[Register]:
-        """As `Builder.effect`. Threads that the guard leaves out get zeros."""
+        """As `StepCode.effect`. Threads that the guard leaves out get zeros."""
         zeros = [self.code.constant(0, dtype) for dtype in self.results]
         return self.code.effect(function, operands, guard=guard, results=zeros)
 

@@ -9,9 +9,9 @@ from functools import cache, partial
 import numpy as np
 
 from gluonlite.amd.model.calls import Call, model
-from gluonlite.simulator import arithmetic, math_library
-from gluonlite.simulator.code import Register
-from gluonlite.simulator.values import F16, F32, F64, U8, U32, Value, named_dtype
+from gluonlite.simulator.translate import arithmetic, math_library
+from gluonlite.simulator.translate.steps import Register
+from gluonlite.simulator.values import F16, F32, F64, U8, U32, Numbers, named_dtype
 
 _FP8 = {"fp8": "float8_e4m3fn", "bf8": "float8_e5m2"}
 _FP8_UNSIGNED_ZERO = {"fp8": "float8_e4m3fnuz", "bf8": "float8_e5m2fnuz"}
@@ -19,7 +19,7 @@ _C_NAMES = {
     "i0": "cyl_bessel_i0", "i1": "cyl_bessel_i1", "isfinite": "finite", "len3": "norm3d", "len4": "norm4d",
     "rlen3": "rnorm3d", "rlen4": "rnorm4d", "ncdf": "normcdf", "ncdfinv": "normcdfinv", "pown": "powi",
 }  # fmt: skip
-_TRANSCENDENTAL: dict[str, Callable[[Value], Value]] = {
+_TRANSCENDENTAL: dict[str, Callable[[Numbers], Numbers]] = {
     "exp2": np.exp2,
     "rcp": np.reciprocal,
     "rsq": lambda x: 1 / np.sqrt(x),
@@ -33,7 +33,7 @@ def fp8_type(call: Call, name: str) -> np.dtype:
     return named_dtype((_FP8 if call.is_cdna4 else _FP8_UNSIGNED_ZERO)[name])
 
 
-def _flushed(x: Value) -> Value:
+def _flushed(x: Numbers) -> Numbers:
     return np.where(np.abs(x) < np.finfo(F32).smallest_normal, np.copysign(F32.type(0), x), x)
 
 
@@ -62,7 +62,7 @@ def _unchanged(call: Call) -> list[Register]:
 
 @model(r"fmed3\.f32")
 def _median(call: Call) -> list[Register]:
-    def median(*three: Value) -> Value:
+    def median(*three: Numbers) -> Numbers:
         least, middle, greatest = np.sort(np.broadcast_arrays(*three), axis=0)
         return np.where(np.isnan(greatest), least, middle)
 
@@ -104,7 +104,7 @@ def _to_fp8(call: Call, name: str) -> list[Register]:
     """It does not saturate."""
     dtype, shift = fp8_type(call, name), 16 * call.immediate(3)
 
-    def convert(first: Value, second: Value, old: Value, _: Value) -> Value:
+    def convert(first: Numbers, second: Numbers, old: Numbers, _: Numbers) -> Numbers:
         low, high = (x.astype(dtype).view(U8).astype(U32) for x in (first, second))
         return old & 0xFFFF0000 >> shift | (low | high << 8) << shift
 
@@ -119,7 +119,7 @@ def _from_fp8(call: Call, name: str) -> list[Register]:
 
 @model(r"__ocml_(\w+)_f(?:32|64)")
 def _library(call: Call, name: str) -> list[Register]:
-    exact: dict[str, Callable[..., Value]] = {"fma": arithmetic.fma, "nextafter": np.nextafter}
+    exact: dict[str, Callable[..., Numbers]] = {"fma": arithmetic.fma, "nextafter": np.nextafter}
     function = exact.get(name) or math_library.function(_C_NAMES.get(name, name), call.results[0])
     if function is None:
         raise call.code.unsupported(f"the function `{call.name}`")

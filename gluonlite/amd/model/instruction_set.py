@@ -5,18 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from gluonlite.amd.model import assembly, buffers, calls, floating, lds, matrix, waves  # noqa: F401 (they register)
-from gluonlite.simulator.code import Builder, InstructionSet, Register
-from gluonlite.simulator.threads import Threads
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.translate.steps import InstructionSet, Register, StepCode
 
 
 class _Amd(InstructionSet):
     queues = (lds.COPIES,)
 
-    def call(self, code: Builder, name: str, operands: list[Register], result: list[np.dtype]) -> list[Register]:
+    def call(self, code: StepCode, name: str, operands: list[Register], result: list[np.dtype]) -> list[Register]:
         return calls.translate(calls.Call(code, name, operands, result))
 
     def assembly(
-        self, code: Builder, text: str, constraints: str, operands: list[Register], results: list[np.dtype]
+        self, code: StepCode, text: str, constraints: str, operands: list[Register], results: list[np.dtype]
     ) -> list[Register]:
         return assembly.translate(code, text, constraints, operands, results)
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from gluonlite.amd.model import buffers
 from gluonlite.amd.model.calls import Call, model
-from gluonlite.simulator import counters, memory
-from gluonlite.simulator.access import COPY_READ, COPY_WRITE, LOAD
-from gluonlite.simulator.code import Register
-from gluonlite.simulator.memory import Space
-from gluonlite.simulator.ordering import Queue
-from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import BOOL, U8, UNSIGNED, Value
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.memory import checked
+from gluonlite.simulator.memory.access import COPY_READ, COPY_WRITE, LOAD
+from gluonlite.simulator.memory.checked import Space
+from gluonlite.simulator.races.ordering import Queue
+from gluonlite.simulator.report import counters
+from gluonlite.simulator.translate.steps import Register
+from gluonlite.simulator.values import BOOL, U8, UNSIGNED, Numbers
 
 COPIES = Queue("vmcnt", ordinary=True)
 
@@ -29,7 +30,7 @@ _WIDE_READS = {
 
 
 def bank_conflicts(threads: Threads, offsets: np.ndarray, width: int, writes: bool) -> int:
-    chip = threads.group.launch.program.target.name
+    chip = threads.cohort.launch.program.target.name
     banks = 64 if chip == "gfx950" and not writes else 32
     phases = (
         _WIDE_READS[chip][threads.lanes // 4]
@@ -50,16 +51,16 @@ def _copy(call: Call, source_kind: str) -> list[Register]:
         source = buffers.locate(code, operands[:2] + operands[4:6], width)
     code.steer(source[0])
 
-    def effect(threads: Threads, start: Value, address: Value, in_range: Value) -> None:
-        sources, inside = memory.addresses_of(threads, address), threads.take(in_range)
+    def effect(threads: Threads, start: Numbers, address: Numbers, in_range: Numbers) -> None:
+        sources, inside = checked.addresses_of(threads, address), threads.take(in_range)
         access, rows = threads.access(reading, COPIES), np.zeros((threads.count, width), U8)
-        rows[inside] = memory.read(Space.GLOBAL, access.part(inside), sources[inside], width)
+        rows[inside] = checked.read(Space.GLOBAL, access.part(inside), sources[inside], width)
         # M0 is a scalar register, so the first lane's address serves the wave.
-        starts = memory.addresses_of(threads, start)[np.searchsorted(threads.actors, threads.actors)]
+        starts = checked.addresses_of(threads, start)[np.searchsorted(threads.actors, threads.actors)]
         access.site = writing
-        memory.write(Space.SHARED, access, starts + threads.lanes * width, rows)
+        checked.write(Space.SHARED, access, starts + threads.lanes * width, rows)
         if (readers := threads.where(in_range)) is not None:
-            memory.tally(Space.GLOBAL, readers, reading, sources[inside], width)
+            checked.tally(Space.GLOBAL, readers, reading, sources[inside], width)
 
     return call.effect(effect, [operands[1 + is_buffer], *source])
 
@@ -80,9 +81,9 @@ def _wait(call: Call) -> list[Register]:
 def _read_transposed(call: Call, bits: str) -> list[Register]:
     item, result, name = UNSIGNED[int(bits) // 8], call.results[0], call.name
     count = 8 // item.itemsize
-    load = memory.load(Space.SHARED, call.code.site(LOAD), item, count)
+    load = checked.load(Space.SHARED, call.code.site(LOAD), item, count)
 
-    def effect(threads: Threads, address: Value) -> np.ndarray:
+    def effect(threads: Threads, address: Numbers) -> np.ndarray:
         threads.require_whole_warps(name)
         matrices = load(threads, address).T.reshape(-1, count, 16)
         return np.ascontiguousarray(np.ascontiguousarray(matrices.transpose(0, 2, 1)).reshape(-1, count).view(result).T)

@@ -13,10 +13,10 @@ import numpy as np
 
 from gluonlite.amd.model.calls import Call, model
 from gluonlite.amd.model.floating import fp8_type
-from gluonlite.simulator import counters
-from gluonlite.simulator.code import Register
-from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import F32, F64, S8, S32, U8, U32, Value, named_dtype
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.report import counters
+from gluonlite.simulator.translate.steps import Register
+from gluonlite.simulator.values import F32, F64, S8, S32, U8, U32, Numbers, named_dtype
 
 Positions = tuple[np.ndarray, np.ndarray, np.ndarray]
 Decode = Callable[[np.ndarray], np.ndarray]
@@ -72,7 +72,7 @@ def _multiply(
     """`product` takes the registers of A and of B, indexed [thread, register], and then the operands after C."""
     note, dtype, first, end = call.code.note, call.results[0], sum(counts), sum(counts) + len(call.results)
 
-    def effect(threads: Threads, *values: Value) -> np.ndarray:
+    def effect(threads: Threads, *values: Numbers) -> np.ndarray:
         threads.require_whole_warps("v_mfma")
         counters.count(note, "mmas", len(threads.warps))
         a, b = threads.stack(values[: counts[0]]), threads.stack(values[counts[0] : first])
@@ -96,7 +96,7 @@ def _dense(call: Call, rows: str, depth: str, a_kind: str, b_kind: str | None) -
     )
     sources = np.arange(blocks) >> broadcast << broadcast | source
 
-    def product(a: np.ndarray, b: np.ndarray, *_: Value) -> np.ndarray:
+    def product(a: np.ndarray, b: np.ndarray, *_: Numbers) -> np.ndarray:
         left, right = (_matrices(decode(x), positions) for decode, x in zip(decoders, (a, b)))
         return left[:, sources] @ right.swapaxes(2, 3)
 
@@ -114,14 +114,14 @@ def _scaled(call: Call, *numbers: str) -> list[Register]:
     decoders = [_decoder(call, str(kind)) for kind in kinds]
     positions = [operand_positions(size, depth, 1, 32 if kind == "fp4" else 16) for kind in kinds]
 
-    def operand(side: int, packed: np.ndarray, byte: Value, word: np.ndarray) -> np.ndarray:
+    def operand(side: int, packed: np.ndarray, byte: Numbers, word: np.ndarray) -> np.ndarray:
         matrix = _matrices(decoders[side](packed), positions[side])
         if not has_scales:
             return matrix
         exponents = _matrices(word >> 8 * byte & 255, operand_positions(size, depth // _SCALE_GROUP))
         return matrix * np.where(exponents == 255, np.nan, 2.0 ** (exponents - 127.0)).repeat(_SCALE_GROUP, axis=3)
 
-    def product(a: np.ndarray, b: np.ndarray, threads: Threads, *rest: Value) -> np.ndarray:
+    def product(a: np.ndarray, b: np.ndarray, threads: Threads, *rest: Numbers) -> np.ndarray:
         _, _, a_byte, a_word, b_byte, b_word = rest
         return operand(0, a, a_byte, threads.take(a_word)) @ operand(1, b, b_byte, threads.take(b_word)).swapaxes(2, 3)
 

@@ -7,43 +7,44 @@ from collections.abc import Callable
 import numpy as np
 
 from gluonlite.amd.model.calls import Call, model
-from gluonlite.simulator import barriers, counters
-from gluonlite.simulator.code import Register
-from gluonlite.simulator.machine import Block
-from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import U32, Value
+from gluonlite.simulator.execute import barriers
+from gluonlite.simulator.execute.machine import CTA
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.report import counters
+from gluonlite.simulator.translate.steps import Register
+from gluonlite.simulator.values import U32, Numbers
 
 LANES = np.arange(64)
 
 
 @model(r"workitem\.id\.x")
 def _thread(call: Call) -> list[Register]:
-    return [call.code.ask(lambda group: group.thread_numbers, U32, fixed=True)]
+    return [call.code.ask(lambda cohort: cohort.thread_numbers, U32, fixed=True)]
 
 
 @model(r"workgroup\.id\.([xyz])")
-def _block(call: Call, name: str) -> list[Register]:
+def _cta(call: Call, name: str) -> list[Register]:
     axis = "xyz".index(name)
-    return [call.code.ask(lambda group: group.launch.program_id(group.block.cluster.number)[axis], U32, fixed=False)]
+    return [call.code.ask(lambda cohort: cohort.launch.program_id(cohort.cta.cluster.number)[axis], U32, fixed=False)]
 
 
 @model(r"gl\.block_count")
-def _blocks(call: Call) -> list[Register]:
+def _ctas(call: Call) -> list[Register]:
     axis = call.immediate(0)
-    return [call.code.ask(lambda group: group.launch.grid[axis], U32, fixed=True)]
+    return [call.code.ask(lambda cohort: cohort.launch.grid[axis], U32, fixed=True)]
 
 
-def _barrier_of(block: Block) -> barriers.Barrier:
-    barrier = barriers.Barrier("the barrier", block.cluster.ordering, lambda: len(block.live_warps))
-    block.on_warps_ending.append(barrier.try_to_complete)
+def _barrier_of(cta: CTA) -> barriers.Barrier:
+    barrier = barriers.Barrier("the barrier", cta.cluster.ordering, lambda: len(cta.live_warps))
+    cta.on_warps_ending.append(barrier.try_to_complete)
     return barrier
 
 
 @model(r"s\.barrier")
 def _barrier(call: Call) -> list[Register]:
     note = call.code.note
-    call.effect(lambda threads: threads.block.state(_barrier_of).arrive(threads, threads.warps, None, note), [])
-    return call.effect(lambda threads: barriers.wait(threads, {threads.block.state(_barrier_of): threads.warps}), [])
+    call.effect(lambda threads: threads.cta.state(_barrier_of).arrive(threads, threads.warps, None, note), [])
+    return call.effect(lambda threads: barriers.wait(threads, {threads.cta.state(_barrier_of): threads.warps}), [])
 
 
 @model(r"wave\.barrier|sched\.barrier|s\.setprio|__ockl_printf_\w+")
@@ -56,7 +57,7 @@ def _across_lanes(call: Call, move: Callable[..., list[np.ndarray]], *operands: 
     """`move` takes and gives arrays indexed [wave, lane]."""
     note, name = call.code.note, call.name
 
-    def effect(threads: Threads, *values: Value) -> list[np.ndarray]:
+    def effect(threads: Threads, *values: Numbers) -> list[np.ndarray]:
         threads.require_whole_warps(name)
         counters.count(note, "shuffles", len(threads.warps))
         return [result.ravel() for result in move(*(threads.take(value).reshape(-1, 64) for value in values))]
@@ -66,7 +67,7 @@ def _across_lanes(call: Call, move: Callable[..., list[np.ndarray]], *operands: 
 
 @model(r"readfirstlane\.i32")
 def _first_lane(call: Call) -> list[Register]:
-    def effect(threads: Threads, value: Value) -> list[np.ndarray]:
+    def effect(threads: Threads, value: Numbers) -> list[np.ndarray]:
         return [threads.take(value)[np.searchsorted(threads.actors, threads.actors)]]
 
     return call.effect(effect, call.operands)

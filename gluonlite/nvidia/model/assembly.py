@@ -17,9 +17,9 @@ import numpy as np
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.nvidia.model import ptx, special_registers
 from gluonlite.nvidia.model.ptx import Address, Operand, Statement
-from gluonlite.simulator.code import Builder, Register
-from gluonlite.simulator.memory import Space
-from gluonlite.simulator.threads import Threads
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.memory.checked import Space
+from gluonlite.simulator.translate.steps import Register, StepCode
 from gluonlite.simulator.values import BOOL, F32, F64, S64, U32, U64, UNSIGNED, named_dtype, select
 
 # PTX's name: the item's type, and how many are packed in a register
@@ -83,7 +83,7 @@ def _model_of(parts: tuple[str, ...]) -> Model | None:
 class Assembly:
     """The registers of one inline assembly call."""
 
-    def __init__(self, code: Builder, constraints: str, operands: list[Register], results: list[np.dtype]) -> None:
+    def __init__(self, code: StepCode, constraints: str, operands: list[Register], results: list[np.dtype]) -> None:
         self.code = code
         self.operands = operands
         self.values: dict[str, Register] = {}
@@ -179,7 +179,7 @@ class Assembly:
         raise code.unsupported(f"the PTX operand `{name}`", "declare it with `.reg`, or check the operand's number")
 
 
-def _refuse_loop(code: Builder) -> Callable[[Threads], None]:
+def _refuse_loop(code: StepCode) -> Callable[[Threads], None]:
     error = code.unsupported("a loop inside inline PTX", "write the loop in Python")
 
     def effect(threads: Threads) -> None:
@@ -267,7 +267,7 @@ class Instruction:
     def effect(
         self, function: Callable[..., Any], *operands: Register, outputs: Sequence[str] = (), dtype: np.dtype = U32
     ) -> list[Register]:
-        """Call `function` as `Builder.effect` does, and bind its rows to the registers named in `outputs`."""
+        """Call `function` as `StepCode.effect` does, and bind its rows to the registers named in `outputs`."""
         olds = [self.assembly.current(name, dtype) for name in outputs]
         made = self.code.effect(function, operands, guard=self.guard, results=olds)
         self.assembly.values.update(zip(outputs, made, strict=True))

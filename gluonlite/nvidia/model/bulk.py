@@ -13,21 +13,26 @@ from gluonlite.nvidia.model.assembly import Instruction, model
 from gluonlite.nvidia.model.loads import REDUCTIONS, SHARED
 from gluonlite.nvidia.model.ptx import Address
 from gluonlite.nvidia.model.tensor_map import CHUNK, FIELDS, Transfer
-from gluonlite.simulator import counters, memory
-from gluonlite.simulator.access import LOAD, STORE, Kind, Scope, Site, lone_access
-from gluonlite.simulator.code import Register
-from gluonlite.simulator.memory import Space
-from gluonlite.simulator.ordering import Queue
-from gluonlite.simulator.shared_memory import RANK_SHIFT
-from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import S32, U8, U32, U64, Value
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.memory import checked
+from gluonlite.simulator.memory.access import LOAD, STORE, AccessKind, Scope, Site, lone_access
+from gluonlite.simulator.memory.checked import Space
+from gluonlite.simulator.memory.shared_memory import RANK_SHIFT
+from gluonlite.simulator.races.ordering import Queue
+from gluonlite.simulator.report import counters
+from gluonlite.simulator.translate.steps import Register
+from gluonlite.simulator.values import S32, U8, U32, U64, Numbers
 
 READS, WRITES = Queue("bulk reads of shared memory"), Queue("bulk writes to global memory")
 
 FENCE = "fence_async_shared()"
-_LOAD = Kind("TMA load", True, remedy="wait on the load's mbarrier first, for the phase that it completes", fence=FENCE)
-_STORE = Kind("TMA store", False, remedy="call `tma.store_wait(n)` first, with few enough stores pending", fence=FENCE)
-_STORED = Kind("TMA store", True, remedy="call `tma.store_wait(0, read_only=False)` first")
+_LOAD = AccessKind(
+    "TMA load", True, remedy="wait on the load's mbarrier first, for the phase that it completes", fence=FENCE
+)
+_STORE = AccessKind(
+    "TMA store", False, remedy="call `tma.store_wait(n)` first, with few enough stores pending", fence=FENCE
+)
+_STORED = AccessKind("TMA store", True, remedy="call `tma.store_wait(0, read_only=False)` first")
 _WHOLE_MAP = np.arange(0, FIELDS.itemsize, CHUNK)
 
 Plan = Callable[..., Transfer]
@@ -41,7 +46,7 @@ def _plan(op: Instruction, index: int, stores: bool) -> tuple[Plan, list[Registe
     assert isinstance(operand, Address)
 
     def plan(threads: Threads, warp: int, place: int, *coordinates: int) -> Transfer:
-        packed = memory.read(Space.GLOBAL, threads.warp_access(site, warp), place + _WHOLE_MAP, CHUNK)
+        packed = checked.read(Space.GLOBAL, threads.warp_access(site, warp), place + _WHOLE_MAP, CHUNK)
         return tensor_map.box(packed.tobytes(), coordinates, stores)
 
     return plan, [op.address(index), *(op.assembly.read(name, S32) for name in operand.coordinates)]
@@ -49,7 +54,7 @@ def _plan(op: Instruction, index: int, stores: bool) -> tuple[Plan, list[Registe
 
 def _count_sectors(threads: Threads, site: Site, transfer: Transfer) -> None:
     if counters.ACTIVE.get():
-        counters.count(site.note, "sectors", len(np.unique(threads.group.launch.memory.sectors(transfer.addresses))))
+        counters.count(site.note, "sectors", len(np.unique(threads.cohort.launch.memory.sectors(transfer.addresses))))
 
 
 _COPY = rf"tensor [1-5]d tile global {SHARED} mbarrier::complete_tx::bytes bulk_group multicast::cluster L2::cache_hint"
@@ -67,26 +72,26 @@ def _copy(op: Instruction) -> None:
     writing, reading = op.code.site(_LOAD), op.code.site(replace(_LOAD, writes=False, fence=""))
     signalling = op.code.site(replace(mbarrier.ARRIVE, noun="TMA load"))
 
-    def effect(threads: Threads, *values: Value) -> None:
+    def effect(threads: Threads, *values: Numbers) -> None:
         for warp, target, place, mask, *numbers in threads.each(*values):
             transfer, clock, rows = plan(threads, warp, *numbers), threads.ordering.clocks[warp], None
             _count_sectors(threads, reading, transfer)
             ranks = [rank for rank in range(16) if mask >> rank & 1] if "multicast::cluster" in op else [None]
             for rank in ranks:
-                barrier = mbarrier.use(threads, signalling, _in_block(place, rank), [warp])
+                barrier = mbarrier.use(threads, signalling, _in_cta(place, rank), [warp])
                 barrier.start_copy(warp)
-                access = lone_access(reading, threads.block, clock, barrier.signal.agent, barrier.signal.time)
+                access = lone_access(reading, threads.cta, clock, barrier.signal.agent, barrier.signal.time)
                 if rows is None:
-                    rows = transfer.filled(memory.read(Space.GLOBAL, access, transfer.addresses, transfer.width))
+                    rows = transfer.filled(checked.read(Space.GLOBAL, access, transfer.addresses, transfer.width))
                 access.site = writing
-                memory.write(Space.SHARED, access, transfer.shared_addresses(_in_block(target, rank)), rows)
+                checked.write(Space.SHARED, access, transfer.shared_addresses(_in_cta(target, rank)), rows)
                 barrier.finish_copy(warp, rows.size)
         threads.ordering.tick(threads.rows)
 
     op.effect(effect, op.address(0), op.address(barrier_index), receivers, *operands)
 
 
-def _in_block(address: int, rank: int | None) -> int:
+def _in_cta(address: int, rank: int | None) -> int:
     return address if rank is None else address % (1 << RANK_SHIFT) | rank << RANK_SHIFT
 
 
@@ -98,21 +103,21 @@ def _store(op: Instruction) -> None:
     reading = op.code.site(_STORE)
     writing = op.code.site(replace(_STORED, noun="TMA reduction", scope=Scope.DEVICE) if combine else _STORED)
 
-    def effect(threads: Threads, *values: Value) -> None:
+    def effect(threads: Threads, *values: Numbers) -> None:
         for warp, source, *numbers in threads.each(*values):
             transfer = plan(threads, warp, *numbers)
             _count_sectors(threads, writing, transfer)
             sources = transfer.shared_addresses(source)[slice(None) if transfer.inside is None else transfer.inside]
-            rows = memory.read(Space.SHARED, threads.warp_access(reading, warp, READS), sources, CHUNK)
+            rows = checked.read(Space.SHARED, threads.warp_access(reading, warp, READS), sources, CHUNK)
             access, dtype = (
                 threads.warp_access(writing, warp, WRITES),
                 op.types[-1].item if op.types else transfer.element,
             )
             try:
                 if combine is None:
-                    memory.write(Space.GLOBAL, access, transfer.addresses, rows)
+                    checked.write(Space.GLOBAL, access, transfer.addresses, rows)
                 else:
-                    memory.modify(Space.GLOBAL, access, transfer.addresses, combine, rows.view(dtype))
+                    checked.modify(Space.GLOBAL, access, transfer.addresses, combine, rows.view(dtype))
             except KernelFault as fault:
                 if transfer.ragged and fault.kind == "out-of-bounds":
                     fault.cause += f"\nTMA stores whole pieces of {CHUNK} bytes, even past the end of a row"
@@ -137,7 +142,7 @@ def _replace_field(op: Instruction) -> None:
     (dtype, offset, *_), site, space = FIELDS.fields[op.parts[3]], op.code.site(STORE), op.spaces[0]  # type: ignore[index]
     offset += op.immediate(1) * dtype.base.itemsize if dtype.shape else 0
 
-    def effect(threads: Threads, address: Value, value: Value) -> None:
+    def effect(threads: Threads, address: Numbers, value: Numbers) -> None:
         if op.parts[3] in ("global_address", "global_stride") and (threads.take(value) % CHUNK).any():
             raise KernelFault(
                 "misaligned",
@@ -146,7 +151,7 @@ def _replace_field(op: Instruction) -> None:
                 fix=f"TMA needs the base and every stride but the last to be multiples of {CHUNK} bytes",
             )
         rows = threads.take(value).astype(dtype.base)[:, None].view(U8)
-        memory.write(space, threads.access(site), memory.addresses_of(threads, address) + offset, rows)
+        checked.write(space, threads.access(site), checked.addresses_of(threads, address) + offset, rows)
 
     op.effect(effect, op.address(0), op.read(len(op.operands) - 1, U64))
 
@@ -157,9 +162,9 @@ def _replace_field(op: Instruction) -> None:
 def _publish_map(op: Instruction) -> None:
     reading, writing = op.code.site(LOAD), op.code.site(STORE)
 
-    def effect(threads: Threads, target: Value, source: Value) -> None:
+    def effect(threads: Threads, target: Numbers, source: Numbers) -> None:
         for warp, to, at in dict.fromkeys(threads.each(target, source)):
-            rows = memory.read(Space.SHARED, threads.warp_access(reading, warp), at + _WHOLE_MAP, CHUNK)
-            memory.write(Space.GLOBAL, threads.warp_access(writing, warp), to + _WHOLE_MAP, rows)
+            rows = checked.read(Space.SHARED, threads.warp_access(reading, warp), at + _WHOLE_MAP, CHUNK)
+            checked.write(Space.GLOBAL, threads.warp_access(writing, warp), to + _WHOLE_MAP, rows)
 
     op.effect(effect, op.address(0), op.address(1))

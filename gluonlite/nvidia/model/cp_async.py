@@ -9,12 +9,12 @@ import numpy as np
 from gluonlite.nvidia.model import mbarrier
 from gluonlite.nvidia.model.assembly import Instruction, model
 from gluonlite.nvidia.model.loads import CACHING, SHARED
-from gluonlite.simulator import memory
-from gluonlite.simulator.access import COPY_READ, COPY_WRITE
-from gluonlite.simulator.memory import Space
-from gluonlite.simulator.ordering import Queue
-from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import BOOL, U8, U32, Value
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.memory import checked
+from gluonlite.simulator.memory.access import COPY_READ, COPY_WRITE
+from gluonlite.simulator.memory.checked import Space
+from gluonlite.simulator.races.ordering import Queue
+from gluonlite.simulator.values import BOOL, U8, U32, Numbers
 
 COPIES = Queue("cp.async", ordinary=True)
 
@@ -28,19 +28,19 @@ def _copy(op: Instruction) -> None:
         ignores = given is not None and given.dtype == BOOL
         size = op.code.apply(lambda x: ~x * U32.type(width), U32, given) if given and ignores else op.read(3, U32)
 
-    def effect(threads: Threads, target: Value, source: Value, size: Value) -> None:
-        sources, sizes = memory.addresses_of(threads, source), threads.take(size)
+    def effect(threads: Threads, target: Numbers, source: Numbers, size: Numbers) -> None:
+        sources, sizes = checked.addresses_of(threads, source), threads.take(size)
         access, rows = threads.access(reading, COPIES), np.zeros((threads.count, width), U8)
         whole = sizes >= width
-        rows[whole] = memory.read(Space.GLOBAL, access.part(whole), sources[whole], width)
+        rows[whole] = checked.read(Space.GLOBAL, access.part(whole), sources[whole], width)
         for byte in range(int(sizes[~whole].max(initial=0))):
             some = ~whole & (sizes > byte)
-            rows[some, byte] = memory.read(Space.GLOBAL, access.part(some), sources[some] + byte, 1)[:, 0]
-        targets, access.site = memory.addresses_of(threads, target), writing
-        memory.write(Space.SHARED, access, targets, rows)
-        memory.tally(Space.SHARED, threads, writing, targets, width)
+            rows[some, byte] = checked.read(Space.GLOBAL, access.part(some), sources[some] + byte, 1)[:, 0]
+        targets, access.site = checked.addresses_of(threads, target), writing
+        checked.write(Space.SHARED, access, targets, rows)
+        checked.tally(Space.SHARED, threads, writing, targets, width)
         if (readers := threads.where(size > 0)) is not None:
-            memory.tally(Space.GLOBAL, readers, reading, sources[sizes > 0], width)
+            checked.tally(Space.GLOBAL, readers, reading, sources[sizes > 0], width)
 
     op.effect(effect, op.address(0), op.address(1), size)
 
@@ -75,7 +75,7 @@ def _groups(op: Instruction) -> None:
 def _arrive(op: Instruction) -> None:
     site, counts = op.code.site(mbarrier.ARRIVE), "noinc" in op
 
-    def effect(threads: Threads, address: Value) -> None:
+    def effect(threads: Threads, address: Numbers) -> None:
         backlog = threads.ordering.backlog(COPIES)
         for (warp, place), lanes in Counter(threads.each(address)).items():
             copies = backlog.first_agent + warp, int(backlog.issued[warp])

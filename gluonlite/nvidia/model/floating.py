@@ -12,17 +12,17 @@ import numpy as np
 
 from gluonlite.nvidia.model.assembly import Instruction, Type, model
 from gluonlite.nvidia.model.integer import integer_arithmetic, lanewise
-from gluonlite.simulator import arithmetic
-from gluonlite.simulator.values import BOOL, F16, F32, F64, U32, UNSIGNED, Value
+from gluonlite.simulator.translate import arithmetic
+from gluonlite.simulator.values import BOOL, F16, F32, F64, U32, UNSIGNED, Numbers
 
 DIRECTIONS = {"rz": 0.0, "rm": -np.inf, "rp": np.inf}
-INTEGER_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
+INTEGER_ROUNDINGS: dict[str, Callable[[Numbers], Numbers]] = {
     "rni": np.rint,
     "rzi": np.trunc,
     "rmi": np.floor,
     "rpi": np.ceil,
 }
-FUNCTIONS: dict[str, Callable[..., Value]] = {
+FUNCTIONS: dict[str, Callable[..., Numbers]] = {
     "add": arithmetic.add_to_odd,
     "sub": lambda a, b: arithmetic.add_to_odd(a, -b),
     "mul": operator.mul,
@@ -38,7 +38,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "tanh": np.tanh,
 }
 """On float64 operands, close enough to the exact result to round it to a narrower type."""
-_IN_OWN_TYPE: dict[str, Callable[..., Value]] = {
+_IN_OWN_TYPE: dict[str, Callable[..., Numbers]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -55,11 +55,11 @@ _IN_OWN_TYPE: dict[str, Callable[..., Value]] = {
 
 
 @cache
-def _smallest_normal(dtype: np.dtype) -> Value:
+def _smallest_normal(dtype: np.dtype) -> Numbers:
     return np.finfo(dtype).tiny if dtype in (F16, F32, F64) else dtype.type(2.0**-126)
 
 
-def flush(x: Value) -> Value:
+def flush(x: Numbers) -> Numbers:
     """Subnormal numbers become zeros of the same sign."""
     tiny = np.abs(x) < _smallest_normal(x.dtype)
     return np.where(tiny, x * x.dtype.type(0), x) if np.count_nonzero(tiny) else x
@@ -82,13 +82,13 @@ def _error_sign(name: str, nearest: float, *operands: float) -> int:
     return (error > 0) - (error < 0)
 
 
-def rounded(name: str, direction: str) -> Callable[..., Value]:
+def rounded(name: str, direction: str) -> Callable[..., Numbers]:
     """The operation `name`, rounded to its operands' type in the `direction` that PTX calls so."""
     to_nearest = _IN_OWN_TYPE.get(name) or arithmetic.in_double(FUNCTIONS[name])
     if direction not in DIRECTIONS:
         return to_nearest
 
-    def directed(toward: float, *operands: Value) -> Value:
+    def directed(toward: float, *operands: Numbers) -> Numbers:
         if operands[0].dtype != F64:
             return arithmetic.to_float(FUNCTIONS[name](*(x.astype(F64) for x in operands)), operands[0].dtype, toward)
         nearest = to_nearest(*operands)
@@ -101,7 +101,7 @@ def rounded(name: str, direction: str) -> Callable[..., Value]:
     return partial(directed, DIRECTIONS[direction])
 
 
-def _clamped(op: Instruction, x: Value) -> Value:
+def _clamped(op: Instruction, x: Numbers) -> Numbers:
     zero = x.dtype.type(0)
     if "sat" in op:
         return np.where(x > zero, np.minimum(x, x.dtype.type(1)), zero)
@@ -159,13 +159,13 @@ def _compare(op: Instruction) -> None:
     return None
 
 
-def _to_tf32(op: Instruction, x: Value) -> Value:
+def _to_tf32(op: Instruction, x: Numbers) -> Numbers:
     bits = x.view(U32)
     half = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[op.one_of(("rna", "rn", "rz"))]
     return np.where(np.isfinite(x), bits + half & 0xFFFFE000, bits).view(F32)
 
 
-def to_integer(x: Value, dtype: np.dtype) -> Value:
+def to_integer(x: Numbers, dtype: np.dtype) -> Numbers:
     """As `cvt` does it: a NaN gives 0, but only the top bit if either type has 64."""
     whole = arithmetic.to_integer(x, dtype)
     if 8 not in (x.itemsize, dtype.itemsize):
@@ -173,7 +173,7 @@ def to_integer(x: Value, dtype: np.dtype) -> Value:
     return np.where(np.isnan(x), UNSIGNED[dtype.itemsize].type(1 << 8 * dtype.itemsize - 1).view(dtype), whole)
 
 
-def _converted(op: Instruction, target: Type, source: Type, x: Value) -> Value:
+def _converted(op: Instruction, target: Type, source: Type, x: Numbers) -> Numbers:
     dtype = target.item
     if source.is_float:
         x = x.astype(F64 if x.dtype == F64 else F32)

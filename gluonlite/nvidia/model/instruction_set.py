@@ -19,19 +19,19 @@ from gluonlite.nvidia.model import (  # noqa: F401 (importing a module registers
     wgmma,
 )
 from gluonlite.nvidia.model.assembly import Assembly
-from gluonlite.simulator import counters
-from gluonlite.simulator.code import Builder, InstructionSet, Register
-from gluonlite.simulator.threads import Threads
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.report import counters
+from gluonlite.simulator.translate.steps import InstructionSet, Register, StepCode
 
 _SPECIAL = "llvm.nvvm.read.ptx.sreg."
 
 
 class _Nvidia(InstructionSet):
     queues = (cp_async.COPIES, bulk.READS, bulk.WRITES, wgmma.MMAS, mbarrier.WAITS)
-    signals_per_block = mbarrier.MOST_BARRIERS
+    signals_per_cta = mbarrier.MOST_BARRIERS
     shared_start = 1024
 
-    def call(self, code: Builder, name: str, operands: list[Register], result: list[np.dtype]) -> list[Register]:
+    def call(self, code: StepCode, name: str, operands: list[Register], result: list[np.dtype]) -> list[Register]:
         if name.startswith(_SPECIAL):
             return [special_registers.read(code, name.removeprefix(_SPECIAL))]
         if name.startswith("__nv_") and len(result) == 1:
@@ -39,7 +39,7 @@ class _Nvidia(InstructionSet):
         raise code.unsupported(f"the function `{name}`")
 
     def assembly(
-        self, code: Builder, text: str, constraints: str, operands: list[Register], results: list[np.dtype]
+        self, code: StepCode, text: str, constraints: str, operands: list[Register], results: list[np.dtype]
     ) -> list[Register]:
         return Assembly(code, constraints, operands, results).translate(text)
 

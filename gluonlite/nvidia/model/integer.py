@@ -9,10 +9,10 @@ from functools import reduce
 import numpy as np
 
 from gluonlite.nvidia.model.assembly import Instruction, model
-from gluonlite.simulator import arithmetic
-from gluonlite.simulator.values import BOOL, S32, S64, SIGNED, U32, U64, UNSIGNED, Value, select
+from gluonlite.simulator.translate import arithmetic
+from gluonlite.simulator.values import BOOL, S32, S64, SIGNED, U32, U64, UNSIGNED, Numbers, select
 
-_SAME_TYPE: dict[str, Callable[..., Value]] = {
+_SAME_TYPE: dict[str, Callable[..., Numbers]] = {
     "add": operator.add,
     "sub": operator.sub,
     "div": arithmetic.divide_toward_zero,
@@ -34,7 +34,7 @@ _OPERANDS = dict.fromkeys(("add", "sub", "mul", "div", "rem", "min", "max", "and
 _OPERANDS |= {"fma": 3, "mad": 3}
 
 
-def lanewise(op: Instruction, function: Callable[..., Value]) -> None:
+def lanewise(op: Instruction, function: Callable[..., Numbers]) -> None:
     """Apply `function` to each item packed in operands of the instruction's type."""
     code, kind = op.code, op.types[-1]
     if len(op.operands) != 1 + _OPERANDS.get(op.parts[0], 1):
@@ -87,20 +87,20 @@ def _shift(op: Instruction) -> None:
     op.compute(lambda a, b: shift(a, np.minimum(b, 64).astype(dtype)), dtype, op.read(1, dtype), op.read(2, U32))
 
 
-def _on_words(op: Instruction, function: Callable[[Value, Value, Value], Value]) -> None:
+def _on_words(op: Instruction, function: Callable[[Numbers, Numbers, Numbers], Numbers]) -> None:
     op.compute(function, U32, *(op.read(index, U32) for index in (1, 2, 3)))
 
 
 @model("shf", modifiers="l r clamp wrap")
 def _funnel_shift(op: Instruction) -> None:
-    def shift(low: Value, high: Value, amount: Value) -> Value:
+    def shift(low: Numbers, high: Numbers, amount: Numbers) -> Numbers:
         both, amount = high.astype(U64) << 32 | low, np.minimum(amount, 32) if "clamp" in op else amount & 31
         return (both << amount >> 32 if "l" in op else both >> amount).astype(U32)
 
     _on_words(op, shift)
 
 
-def permute(a: Value, b: Value, selector: Value) -> Value:
+def permute(a: Numbers, b: Numbers, selector: Numbers) -> Numbers:
     """Each 4 bits of `selector` choose a byte of `a` and `b`, or with their top bit set, its sign."""
     both, result = b.astype(U64) << 32 | a, U32.type(0)
     for place in range(4):
@@ -118,7 +118,7 @@ def _permute(op: Instruction) -> None:
 def _look_up(op: Instruction) -> None:
     table = op.immediate(4)
 
-    def logic(a: Value, b: Value, c: Value) -> Value:
+    def logic(a: Numbers, b: Numbers, c: Numbers) -> Numbers:
         rows = [row for row in range(8) if table >> row & 1]
         terms = ((a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c) for row in rows)
         return reduce(operator.or_, terms, U32.type(0))
@@ -137,7 +137,7 @@ def _count_bits(op: Instruction) -> None:
     op.compute(lambda a: count(a).astype(U32), U32, op.read(1, dtype))
 
 
-def _ones(length: Value, dtype: np.dtype) -> Value:
+def _ones(length: Numbers, dtype: np.dtype) -> Numbers:
     return ~(~dtype.type(0) << (length & 0xFF).astype(dtype))
 
 
@@ -145,7 +145,7 @@ def _ones(length: Value, dtype: np.dtype) -> Value:
 def _extract_field(op: Instruction) -> None:
     dtype = op.types[-1].item
 
-    def extract(a: Value, start: Value, length: Value) -> Value:
+    def extract(a: Numbers, start: Numbers, length: Numbers) -> Numbers:
         start, length, ones = start & 0xFF, length & 0xFF, _ones(length, UNSIGNED[dtype.itemsize]).view(dtype)
         field = a >> start.astype(dtype) & ones
         negative = (dtype.kind == "i") & (length > 0) & (a >> (start + length - 1).astype(dtype) & 1 == 1)
@@ -158,7 +158,7 @@ def _extract_field(op: Instruction) -> None:
 def _insert_field(op: Instruction) -> None:
     dtype = op.types[-1].item
 
-    def insert(field: Value, whole: Value, start: Value, length: Value) -> Value:
+    def insert(field: Numbers, whole: Numbers, start: Numbers, length: Numbers) -> Numbers:
         start = (start & 0xFF).astype(dtype)
         mask = _ones(length, dtype) << start
         return whole & ~mask | field << start & mask
@@ -170,7 +170,7 @@ def _insert_field(op: Instruction) -> None:
 def _dot_of_bytes(op: Instruction) -> None:
     a, b = (op.code.regroup([op.read(i, U32)], np.dtype(f"{t.item.kind}1")) for i, t in enumerate(op.types, 1))
 
-    def dot(total: Value, *items: Value) -> Value:
+    def dot(total: Numbers, *items: Numbers) -> Numbers:
         return sum((x.astype(S32) * y for x, y in zip(items[:4], items[4:], strict=True)), total)
 
     op.compute(dot, S32, op.read(3, S32), *a, *b)

@@ -8,11 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from gluonlite.nvidia.model import floating, integer
-from gluonlite.simulator import arithmetic, math_library
-from gluonlite.simulator.code import Builder, Register
-from gluonlite.simulator.values import F64, S64, SIGNED, U32, U64, Value
+from gluonlite.simulator.translate import arithmetic, math_library
+from gluonlite.simulator.translate.steps import Register, StepCode
+from gluonlite.simulator.values import F64, S64, SIGNED, U32, U64, Numbers
 
-Function = Callable[..., Value]
+Function = Callable[..., Numbers]
 
 
 _ON_INTEGERS: dict[str, Function] = {
@@ -72,7 +72,7 @@ def _function(name: str, dtype: np.dtype) -> Function | None:
     return math_library.function(name.removeprefix("fast_"), dtype)
 
 
-def call(code: Builder, name: str, operands: list[Register], dtype: np.dtype) -> Register:
+def call(code: StepCode, name: str, operands: list[Register], dtype: np.dtype) -> Register:
     function = _function(name.removeprefix("__nv_"), dtype)
     if function is None:
         raise code.unsupported(f"the libdevice function `{name}`")

@@ -19,15 +19,15 @@ import numpy as np
 from gluonlite.core.errors import KernelFault, UnsupportedError
 from gluonlite.nvidia.model.assembly import Instruction, model
 from gluonlite.nvidia.model.loads import SHARED
-from gluonlite.simulator import memory, shared_memory
-from gluonlite.simulator.access import Access, Kind, Site
-from gluonlite.simulator.group import Stall
-from gluonlite.simulator.machine import Block, Cluster
-from gluonlite.simulator.memory import Space
-from gluonlite.simulator.ordering import Queue
-from gluonlite.simulator.shadow import mention
-from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import BOOL, U8, U32, U64, Value
+from gluonlite.simulator.execute.cohort import Stall
+from gluonlite.simulator.execute.machine import CTA, Cluster
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.memory import checked, shared_memory
+from gluonlite.simulator.memory.access import AccessKind, MemoryAccess, Site
+from gluonlite.simulator.memory.checked import Space
+from gluonlite.simulator.races.ordering import Queue
+from gluonlite.simulator.races.shadow import mention
+from gluonlite.simulator.values import BOOL, U8, U32, U64, Numbers
 
 MOST_BARRIERS = 256
 WAITS = Queue("mbarrier waits")
@@ -35,8 +35,8 @@ WAITS = Queue("mbarrier waits")
 
 _SIZE = 8
 _LIMIT = (1 << 20) - 1
-_INIT, _INVALIDATE = Kind("mbarrier init", writes=True), Kind("mbarrier invalidation", writes=True)
-_WAIT, ARRIVE = Kind("mbarrier wait", writes=False), Kind("mbarrier arrival", writes=False)
+_INIT, _INVALIDATE = AccessKind("mbarrier init", writes=True), AccessKind("mbarrier invalidation", writes=True)
+_WAIT, ARRIVE = AccessKind("mbarrier wait", writes=False), AccessKind("mbarrier arrival", writes=False)
 
 
 class _Phase:
@@ -57,12 +57,12 @@ class _Signal:
 
 
 class MBarrier:
-    def __init__(self, block: Block, site: Site, offset: int, count: int, signal: _Signal) -> None:
-        self.block, self.site, self.signal = block, site, signal
+    def __init__(self, cta: CTA, site: Site, offset: int, count: int, signal: _Signal) -> None:
+        self.cta, self.site, self.signal = cta, site, signal
         self.fenced = False
         self.phase = 0
-        self._count, self._ordering = count, block.cluster.ordering
-        self._checks = block.cluster.launch.settings.checks
+        self._count, self._ordering = count, cta.cluster.ordering
+        self._checks = cta.cluster.launch.settings.checks
         self._before_last, self._last, self._current = (_Phase(self._ordering.columns.count) for _ in range(3))
         self._waits = self._ordering.backlog(WAITS)
         self._waiters: dict[int, tuple[int, Site]] = {}
@@ -73,10 +73,8 @@ class MBarrier:
     def name(self) -> str:
         if self._buffer is None:
             return f"the mbarrier at byte {self._offset}"
-        others = self.block.cluster.state(_Table).barriers.values()
-        offsets = sorted(
-            other._offset for other in others if (other.block, other._buffer) == (self.block, self._buffer)
-        )
+        others = self.cta.cluster.state(_Table).barriers.values()
+        offsets = sorted(other._offset for other in others if (other.cta, other._buffer) == (self.cta, self._buffer))
         index = f"[{offsets.index(self._offset)}]" if len(offsets) > 1 else ""
         return f"mbarrier `{self._buffer.name}{index}`"
 
@@ -148,7 +146,7 @@ class MBarrier:
             return
         for waiter, (time, site) in self._waiters.items() if self._checks else ():
             if now.clock[self._waits.first_agent + waiter] < time:
-                who = self.block.cluster.launch.describe_agent(self.block.cluster.number, waiter)
+                who = self.cta.cluster.launch.describe_agent(self.cta.cluster.number, waiter)
                 raise self._misuse(
                     f"{self.name} may run a phase ahead of a wait, which would then hang",
                     f"this ends phase {self.phase}, and nothing makes it come after the wait{who} for the phase "
@@ -207,13 +205,13 @@ class _Table:
 
 
 def publish_initialisations(threads: Threads) -> None:
-    for barrier in threads.block.cluster.state(_Table).barriers.values():
-        barrier.fenced |= barrier.block is threads.block
+    for barrier in threads.cta.cluster.state(_Table).barriers.values():
+        barrier.fenced |= barrier.cta is threads.cta
 
 
 def _look_up(threads: Threads, site: Site, address: int) -> MBarrier:
-    barrier = threads.block.cluster.state(_Table).barriers.get(address)
-    shared = shared_memory.owner(threads.block, address >> shared_memory.RANK_SHIFT).shared
+    barrier = threads.cta.cluster.state(_Table).barriers.get(address)
+    shared = shared_memory.owner(threads.cta, address >> shared_memory.RANK_SHIFT).shared
     offset = address - shared.start
     if barrier is None or (shared.checks and not shared.last_written_by(barrier.site, offset, _SIZE)):
         shared.check_bounds(site, np.array([offset]), _SIZE)
@@ -231,8 +229,10 @@ def _look_up(threads: Threads, site: Site, address: int) -> MBarrier:
 def use(threads: Threads, site: Site, address: int, warps: list[int]) -> MBarrier:
     """The barrier at `address`. A use counts as a read of its bytes, so it must follow the init and precede reuse."""
     barrier, ordering, agents = _look_up(threads, site, address), threads.ordering, np.array(warps)
-    access = Access(site, threads.block, ordering.clocks[agents], agents, ordering.times[agents], np.arange(len(warps)))
-    memory.read(Space.SHARED, access, np.full(len(warps), address), _SIZE)
+    access = MemoryAccess(
+        site, threads.cta, ordering.clocks[agents], agents, ordering.times[agents], np.arange(len(warps))
+    )
+    checked.read(Space.SHARED, access, np.full(len(warps), address), _SIZE)
     return barrier
 
 
@@ -240,21 +240,21 @@ def use(threads: Threads, site: Site, address: int, warps: list[int]) -> MBarrie
 def _initialise(op: Instruction) -> None:
     site = op.code.site(_INIT if "init" in op else _INVALIDATE)
 
-    def effect(threads: Threads, address: Value, count: Value) -> None:
-        block, table = threads.block, threads.block.cluster.state(_Table)
+    def effect(threads: Threads, address: Numbers, count: Numbers) -> None:
+        cta, table = threads.cta, threads.cta.cluster.state(_Table)
         for warp, place, arrivals in dict.fromkeys(threads.each(address, count)):
             if not 0 < arrivals <= _LIMIT:
                 fix = f"give a count from 1 to {_LIMIT}"
                 raise KernelFault("barrier-misuse", f"an mbarrier cannot count {arrivals} arrivals", fix=fix)
-            memory.write(Space.SHARED, threads.warp_access(site, warp), np.array([place]), np.zeros((1, _SIZE), U8))
+            checked.write(Space.SHARED, threads.warp_access(site, warp), np.array([place]), np.zeros((1, _SIZE), U8))
             if site.kind is _INVALIDATE:
                 table.barriers.pop(place, None)
                 continue
             if place not in table.signals:
-                if len(table.signals) == MOST_BARRIERS * len(block.cluster.blocks):
+                if len(table.signals) == MOST_BARRIERS * len(cta.cluster.ctas):
                     raise UnsupportedError(f"the simulator allows {MOST_BARRIERS} mbarriers for each block")
                 table.signals[place] = _Signal(threads.ordering.new_signal())
-            table.barriers[place] = MBarrier(block, site, place - block.shared.start, arrivals, table.signals[place])
+            table.barriers[place] = MBarrier(cta, site, place - cta.shared.start, arrivals, table.signals[place])
 
     op.effect(effect, op.address(0), op.read(1, U32, 1))
 
@@ -264,7 +264,7 @@ def _arrive(op: Instruction) -> None:
     site, arrives, expects = op.code.site(ARRIVE), "arrive" in op, "expect_tx" in op
     outputs = [name for name in op.names(0) if name != "_"] if arrives else []
 
-    def effect(threads: Threads, address: Value, amount: Value) -> list[np.ndarray] | None:
+    def effect(threads: Threads, address: Numbers, amount: Numbers) -> list[np.ndarray] | None:
         requests, phases = list(threads.each(address, amount)), {}
         for (warp, place, each), lanes in Counter(requests).items():
             barrier = use(threads, site, place, [warp])
@@ -281,7 +281,7 @@ def _wait(op: Instruction) -> None:
     """Inside a loop of inline PTX this blocks, and so succeeds the first time. Elsewhere it only looks."""
     site = op.code.site(_WAIT)
 
-    def block(threads: Threads, address: Value, parity: Value) -> Stall | None:
+    def block(threads: Threads, address: Numbers, parity: Numbers) -> Stall | None:
         requests = threads.warps_by(address, parity & 1)
         held = [key for key in requests if not _look_up(threads, site, key[0]).has_completed(key[1])]
         if held:
@@ -292,14 +292,14 @@ def _wait(op: Instruction) -> None:
             use(threads, site, place, warps).let_through(warps, site)
         return None
 
-    def look(threads: Threads, address: Value, parity: Value) -> list[np.ndarray]:
+    def look(threads: Threads, address: Numbers, parity: Numbers) -> list[np.ndarray]:
         passed = {}
         for (place, own_parity), warps in threads.warps_by(address, parity & 1).items():
             barrier = use(threads, site, place, warps)
             passed[place, own_parity] = barrier.has_completed(own_parity)
             if passed[place, own_parity]:
                 barrier.let_through(warps, site)
-        threads.group.polls.append(repr(passed).encode())
+        threads.cohort.polls.append(repr(passed).encode())
         return [np.array([passed[place, own] for _, place, own in threads.each(address, parity & 1)])]
 
     if op.assembly.loops:

@@ -12,9 +12,9 @@ from functools import cache
 import numpy as np
 
 from gluonlite.nvidia.model.assembly import Instruction, Type, model
-from gluonlite.simulator import counters
-from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import F32, F64, S32, S64, U32, UNSIGNED, Value
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.report import counters
+from gluonlite.simulator.values import F32, F64, S32, S64, U32, UNSIGNED, Numbers
 
 SHAPE = r"m(\d+)n(\d+)k(\d+)"
 
@@ -74,7 +74,7 @@ def _multiply(op: Instruction) -> None:
     if not fits or result != addend or [part for part in op.parts if part in ("row", "col")] != ["row", "col"]:
         raise op.unsupported()
 
-    def effect(threads: Threads, *values: Value) -> np.ndarray:
+    def effect(threads: Threads, *values: Numbers) -> np.ndarray:
         threads.require_whole_warps("mma.sync")
         counters.count(note, "mmas", len(threads.warps))
         matrix_a = left_matrix(threads.stack(values[: len(a)]), left, rows // 8)

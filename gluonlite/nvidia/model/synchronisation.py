@@ -6,27 +6,28 @@ from gluonlite.core.errors import KernelFault
 from gluonlite.nvidia.model import mbarrier
 from gluonlite.nvidia.model.assembly import Instruction, model
 from gluonlite.nvidia.model.loads import CACHING, SHARED
-from gluonlite.simulator import barriers, memory
-from gluonlite.simulator.barriers import Barrier
-from gluonlite.simulator.group import Stall
-from gluonlite.simulator.machine import Block, Cluster
-from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import U32, Value
+from gluonlite.simulator.execute import barriers
+from gluonlite.simulator.execute.barriers import Barrier
+from gluonlite.simulator.execute.cohort import Stall
+from gluonlite.simulator.execute.machine import CTA, Cluster
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.memory import checked
+from gluonlite.simulator.values import U32, Numbers
 
 _NAMED_BARRIERS = 16
 
 
 class _NamedBarriers(dict[int, Barrier]):
-    def __init__(self, block: Block) -> None:
-        self._block = block
+    def __init__(self, cta: CTA) -> None:
+        self._cta = cta
 
     def __missing__(self, number: int) -> Barrier:
-        block = self._block
+        cta = self._cta
         if number >= _NAMED_BARRIERS:
             fix = f"use a number below {_NAMED_BARRIERS}"
             raise KernelFault("barrier-misuse", f"there is no barrier {number}", fix=fix)
-        barrier = self[number] = Barrier(f"barrier {number}", block.cluster.ordering, lambda: len(block.live_warps))
-        block.on_warps_ending.append(barrier.try_to_complete)
+        barrier = self[number] = Barrier(f"barrier {number}", cta.cluster.ordering, lambda: len(cta.live_warps))
+        cta.on_warps_ending.append(barrier.try_to_complete)
         return barrier
 
 
@@ -34,16 +35,16 @@ class _NamedBarriers(dict[int, Barrier]):
 def _barrier(op: Instruction) -> None:
     note, name = op.code.note, str(op)
 
-    def arrive(threads: Threads, number: Value, count: Value) -> None:
+    def arrive(threads: Threads, number: Numbers, count: Numbers) -> None:
         threads.require_whole_warps(name)
         for (own_number, own_count), warps in threads.warps_by(number, count).items():
             if own_count % 32:
                 fix = "count whole warps: a multiple of 32"
                 raise KernelFault("barrier-misuse", f"this barrier counts {own_count} threads", fix=fix)
-            threads.block.state(_NamedBarriers)[own_number].arrive(threads, warps, own_count // 32 or None, note)
+            threads.cta.state(_NamedBarriers)[own_number].arrive(threads, warps, own_count // 32 or None, note)
 
-    def wait(threads: Threads, number: Value, count: Value) -> Stall | None:
-        named = threads.block.state(_NamedBarriers)
+    def wait(threads: Threads, number: Numbers, count: Numbers) -> Stall | None:
+        named = threads.cta.state(_NamedBarriers)
         return barriers.wait(threads, {named[key[0]]: w for key, w in threads.warps_by(number, count).items()})
 
     for effect in [arrive] if "arrive" in op else [arrive, wait]:
@@ -51,9 +52,9 @@ def _barrier(op: Instruction) -> None:
 
 
 def _cluster_barrier(cluster: Cluster) -> Barrier:
-    barrier = Barrier("the cluster barrier", cluster.ordering, lambda: sum(len(b.live_warps) for b in cluster.blocks))
-    for block in cluster.blocks:
-        block.on_warps_ending.append(barrier.try_to_complete)
+    barrier = Barrier("the cluster barrier", cluster.ordering, lambda: sum(len(b.live_warps) for b in cluster.ctas))
+    for cta in cluster.ctas:
+        cta.on_warps_ending.append(barrier.try_to_complete)
     return barrier
 
 
@@ -62,10 +63,10 @@ def _barrier_of_cluster(op: Instruction) -> None:
     note = op.code.note
 
     def arrive(threads: Threads) -> None:
-        threads.block.cluster.state(_cluster_barrier).arrive(threads, threads.warps, None, note)
+        threads.cta.cluster.state(_cluster_barrier).arrive(threads, threads.warps, None, note)
 
     def wait(threads: Threads) -> Stall | None:
-        return barriers.wait(threads, {threads.block.cluster.state(_cluster_barrier): threads.warps})
+        return barriers.wait(threads, {threads.cta.cluster.state(_cluster_barrier): threads.warps})
 
     op.effect(arrive if "arrive" in op else wait)
 
@@ -87,7 +88,7 @@ def _fence_initialisation(op: Instruction) -> None:
 
 @model("fence", "membar", modifiers="sc acq_rel acquire release cta cluster gpu gl sys")
 def _fence(op: Instruction) -> None:
-    op.effect(memory.fence)
+    op.effect(checked.fence)
 
 
 @model("trap")

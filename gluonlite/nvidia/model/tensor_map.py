@@ -42,7 +42,7 @@ SWIZZLE_BYTES = (0, 32, 64, 128)
 
 
 @dataclass(frozen=True, eq=False)
-class TensorMap(ByValue):
+class HostTensorMap(ByValue):
     """A tensor map made on the host. The fields are `cuTensorMapEncodeTiled`'s: the innermost dimension comes first."""
 
     element: dtype

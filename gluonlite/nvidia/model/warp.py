@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from gluonlite.nvidia.model.assembly import Instruction, model
-from gluonlite.simulator import counters
-from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import BOOL, U32, Value
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.report import counters
+from gluonlite.simulator.values import BOOL, U32, Numbers
 
 _COMBINERS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -19,7 +19,7 @@ _COMBINERS: dict[str, np.ufunc] = {
 }
 
 
-def _source_lanes(mode: str, lanes: np.ndarray, offset: Value, control: Value) -> tuple[np.ndarray, np.ndarray]:
+def _source_lanes(mode: str, lanes: np.ndarray, offset: Numbers, control: Numbers) -> tuple[np.ndarray, np.ndarray]:
     """The lane that each lane asks for, and whether that is within its segment."""
     offset, segment = offset & 31, control >> 8 & 31
     first = lanes & segment
@@ -35,10 +35,10 @@ def _shuffle(op: Instruction) -> None:
     mode, note, (target, *flag) = op.one_of(("up", "down", "bfly", "idx")), op.code.note, op.names(0)
     operands = op.read(1, U32), op.read(2, U32), op.read(3, U32)
 
-    def ask(threads: Threads, *values: Value) -> tuple[np.ndarray, np.ndarray]:
+    def ask(threads: Threads, *values: Numbers) -> tuple[np.ndarray, np.ndarray]:
         return _source_lanes(mode, threads.lanes, *(threads.take(x) if x.ndim else x for x in values))
 
-    def effect(threads: Threads, value: Value, offset: Value, control: Value) -> list[Value]:
+    def effect(threads: Threads, value: Numbers, offset: Numbers, control: Numbers) -> list[Numbers]:
         counters.count(note, "shuffles", len(threads.warps))
         if not value.ndim:
             return [value]
@@ -50,7 +50,7 @@ def _shuffle(op: Instruction) -> None:
         op.effect(lambda threads, *values: [ask(threads, *values)[1]], *operands[1:], outputs=flag, dtype=BOOL)
 
 
-def _across_members(threads: Threads, combine: np.ufunc, values: np.ndarray, members: Value) -> np.ndarray:
+def _across_members(threads: Threads, combine: np.ufunc, values: np.ndarray, members: Numbers) -> np.ndarray:
     """For each thread, `values` combined over the lanes of its warp that name the same `members`."""
     _, team = np.unique(threads.actors << 32 | threads.take(members), return_inverse=True)
     order = np.argsort(team, kind="stable")
@@ -63,7 +63,7 @@ def _across_members(threads: Threads, combine: np.ufunc, values: np.ndarray, mem
 def _reduce(op: Instruction) -> None:
     combine, dtype, note = _COMBINERS[op.one_of(_COMBINERS)], op.types[-1].item, op.code.note
 
-    def effect(threads: Threads, value: Value, members: Value) -> list[Value]:
+    def effect(threads: Threads, value: Numbers, members: Numbers) -> list[Numbers]:
         counters.count(note, "shuffles", len(threads.warps))
         return [_across_members(threads, combine, threads.take(value), members)]
 
@@ -74,7 +74,7 @@ def _reduce(op: Instruction) -> None:
 def _vote(op: Instruction) -> None:
     mode, note = op.one_of(("all", "any", "uni", "ballot")), op.code.note
 
-    def effect(threads: Threads, truth: Value, members: Value) -> list[Value]:
+    def effect(threads: Threads, truth: Numbers, members: Numbers) -> list[Numbers]:
         counters.count(note, "shuffles", len(threads.warps))
         own = (1 << threads.lanes).astype(U32)
         ayes, voters = (_across_members(threads, np.bitwise_or, x, members) for x in (own * threads.take(truth), own))

@@ -12,21 +12,22 @@ from gluonlite.core.errors import KernelFault
 from gluonlite.nvidia.model import bulk, cp_async, mbarrier, mma
 from gluonlite.nvidia.model.assembly import Instruction, Type, model
 from gluonlite.nvidia.model.tensor_map import CHUNK, swizzled
-from gluonlite.simulator import counters, memory
-from gluonlite.simulator.access import Access, Kind, lone_access
-from gluonlite.simulator.group import Stall
-from gluonlite.simulator.machine import Block
-from gluonlite.simulator.memory import Space
-from gluonlite.simulator.ordering import Queue
-from gluonlite.simulator.shared_memory import RANK_SHIFT
-from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import BOOL, U32, U64, InFlight, Ticket, Value, peek
+from gluonlite.simulator.execute.cohort import Stall
+from gluonlite.simulator.execute.machine import CTA
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.memory import checked
+from gluonlite.simulator.memory.access import AccessKind, MemoryAccess, lone_access
+from gluonlite.simulator.memory.checked import Space
+from gluonlite.simulator.memory.shared_memory import RANK_SHIFT
+from gluonlite.simulator.races.ordering import Queue
+from gluonlite.simulator.report import counters
+from gluonlite.simulator.values import BOOL, U32, U64, Numbers, PendingResult, Ticket, peek
 
 MMAS = Queue("wgmma")
 """Every warp counts its own, and the first warp's agent stands for the warpgroup."""
 
 _REMEDY = "call `warpgroup_mma_wait` first, with few enough MMAs left outstanding"
-_READ = Kind("warpgroup MMA", writes=False, remedy=_REMEDY, fence=bulk.FENCE)
+_READ = AccessKind("warpgroup MMA", writes=False, remedy=_REMEDY, fence=bulk.FENCE)
 _SWIZZLE_BYTES = (0, 128, 64, 32)
 
 
@@ -34,7 +35,7 @@ _SWIZZLE_BYTES = (0, 128, 64, 32)
 class _Issued:
     time: int
     ticket: Ticket
-    operand: list[tuple[int, Value]]
+    operand: list[tuple[int, Numbers]]
     """The slots and values of an A that is in registers."""
 
 
@@ -46,12 +47,12 @@ class _Warp:
     """For each of its MMAs, how many mbarrier waits the warp had passed."""
 
 
-def _warps(block: Block) -> dict[int, _Warp]:
+def _warps(cta: CTA) -> dict[int, _Warp]:
     return defaultdict(_Warp)
 
 
-def _leader(block: Block, warp: int) -> int:
-    return warp - (warp - block.first_warp) % 4
+def _leader(cta: CTA, warp: int) -> int:
+    return warp - (warp - cta.first_warp) % 4
 
 
 @lru_cache(maxsize=1024)
@@ -67,10 +68,12 @@ def _chunk_addresses(descriptor: int, extent: int, depth: int, size: int, transp
     return swizzled(addresses, swizzle_bytes, descriptor >> 49 & 7)
 
 
-def _from_shared(access: Access, descriptor: int, extent: int, depth: int, kind: Type, transposed: bool) -> np.ndarray:
+def _from_shared(
+    access: MemoryAccess, descriptor: int, extent: int, depth: int, kind: Type, transposed: bool
+) -> np.ndarray:
     """The operand, indexed [row, k]."""
     addresses = _chunk_addresses(descriptor, extent, depth, kind.item.itemsize, transposed)
-    chunks = memory.read(Space.SHARED, access, addresses.ravel() | access.block.rank << RANK_SHIFT, CHUNK)
+    chunks = checked.read(Space.SHARED, access, addresses.ravel() | access.cta.rank << RANK_SHIFT, CHUNK)
     matrix = mma.decode(chunks.reshape(len(addresses), -1), kind)
     return matrix.T if transposed else matrix
 
@@ -86,14 +89,14 @@ def _multiply(op: Instruction) -> None:
     if len(accumulator) * 8 != columns * result.item.itemsize or depth * left.item.itemsize != 32:
         raise op.unsupported(" with these operands")
 
-    def effect(threads: Threads, adds: Value, b: Value, *values: Value) -> list[InFlight]:
+    def effect(threads: Threads, adds: Numbers, b: Numbers, *values: Numbers) -> list[PendingResult]:
         threads.require_whole_warps("wgmma.mma_async")
         counters.count(site.note, "mmas", len(threads.warps))
-        block, ordering, warps = threads.block, threads.ordering, threads.warps
-        states, backlog, waits = block.state(_warps), ordering.backlog(MMAS), ordering.backlog(mbarrier.WAITS)
+        cta, ordering, warps = threads.cta, threads.ordering, threads.warps
+        states, backlog, waits = cta.state(_warps), ordering.backlog(MMAS), ordering.backlog(mbarrier.WAITS)
         ticket = Ticket(_READ.noun, site.note.location, _REMEDY)
         operand = [(register.slot, value) for register, value in zip(a, values, strict=False) if in_registers]
-        needs_fence = threads.group.launch.settings.checks and (in_registers or type(values[-1]) is not InFlight)
+        needs_fence = threads.cohort.launch.settings.checks and (in_registers or type(values[-1]) is not PendingResult)
         backlog.issued[threads.rows] += 1
         for warp in warps:
             if needs_fence and not states[warp].fenced:
@@ -104,11 +107,11 @@ def _multiply(op: Instruction) -> None:
         fragments = mma.left_matrix(threads.stack(values[:4]), left) if in_registers else None
         descriptors_a, descriptors_b = threads.take(values[0])[::32], threads.take(b)[::32]
         product = np.empty((len(warps), 16, columns), np.float32)
-        for leader in dict.fromkeys(_leader(block, warp) for warp in warps):
+        for leader in dict.fromkeys(_leader(cta, warp) for warp in warps):
             places = [place for place, warp in enumerate(warps) if 0 <= warp - leader < 4]
             members, first = [warps[place] for place in places], places[0]
             clock, agent = ordering.clocks[members].min(axis=0), backlog.first_agent + leader
-            access = lone_access(site, block, clock, agent, backlog.issued[members[0]])
+            access = lone_access(site, cta, clock, agent, backlog.issued[members[0]])
             matrix_b = _from_shared(access, int(descriptors_b[first]), columns, depth, right, transpose_b)
             if fragments is None:
                 matrix_a = _from_shared(access, int(descriptors_a[first]), 64, depth, left, transpose_a)
@@ -121,7 +124,7 @@ def _multiply(op: Instruction) -> None:
             previous = threads.rows_of([peek(value) for value in values[len(a) :]])
             previous = previous if adds.all() else np.where(threads.take(adds), previous, 0)
         rows = mma.accumulate(product if sign > 0 else -product, previous, result, "satfinite" in op)
-        return [InFlight(row, ticket) for row in rows]
+        return [PendingResult(row, ticket) for row in rows]
 
     op.effect(effect, op.read(3, BOOL), op.read(2, U64), *a, *accumulator, outputs=op.names(0), dtype=held)
 
@@ -130,7 +133,7 @@ def _multiply(op: Instruction) -> None:
 def _fence(op: Instruction) -> None:
     def effect(threads: Threads) -> None:
         for warp in threads.warps:
-            threads.block.state(_warps)[warp].fenced = True
+            threads.cta.state(_warps)[warp].fenced = True
 
     op.effect(effect)
 
@@ -142,9 +145,9 @@ def _commit(op: Instruction) -> None:
 
 def _check_operand_kept(threads: Threads, issued: _Issued) -> None:
     """An MMA reads A's registers until it retires, so something must have held them until now."""
-    file = threads.group.file
+    file = threads.cohort.file
     lost = [value for slot, value in issued.operand if file[slot] is not value]
-    if not lost or threads.mask is not None or lost[0].size not in (1, threads.group.size):
+    if not lost or threads.mask is not None or lost[0].size not in (1, threads.cohort.size):
         return
     held = {np.asarray(value).tobytes() for value in map(peek, file) if value is not None and value.dtype == U32}
     if any(value.tobytes() not in held for value in lost):
@@ -162,10 +165,10 @@ def _wait(op: Instruction) -> None:
     allowed = op.immediate(0)
 
     def effect(threads: Threads) -> Stall | None:
-        block, clocks = threads.block, threads.ordering.clocks
-        states, backlog, waits = block.state(_warps), *map(threads.ordering.backlog, (MMAS, mbarrier.WAITS))
+        cta, clocks = threads.cta, threads.ordering.clocks
+        states, backlog, waits = cta.state(_warps), *map(threads.ordering.backlog, (MMAS, mbarrier.WAITS))
         times = {warp: backlog.awaited(warp, allowed) for warp in threads.warps}
-        teams = {warp: range(_leader(block, warp), _leader(block, warp) + 4) for warp in times}
+        teams = {warp: range(_leader(cta, warp), _leader(cta, warp) + 4) for warp in times}
         if any(backlog.issued[teams[warp].start : teams[warp].stop].min() < time for warp, time in times.items()):
             fix = "run every MMA in all four warps of a warpgroup"
             return Stall(lambda: ("the other warps of its warpgroup to start the MMA", fix), suspicion=0)
@@ -178,7 +181,7 @@ def _wait(op: Instruction) -> None:
                 clocks[warp, agent] = max(clocks[warp, agent], states[other].waits_before[time - 1])
             while state.pending and state.pending[0].time <= time:
                 issued = state.pending.popleft()
-                if not issued.ticket.retired and threads.group.launch.settings.checks:
+                if not issued.ticket.retired and threads.cohort.launch.settings.checks:
                     _check_operand_kept(threads, issued)
                 issued.ticket.retired = True
         return None

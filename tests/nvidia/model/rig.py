@@ -17,7 +17,7 @@ from gluonlite.core.location import Location
 from gluonlite.core.program import Note, Partition, Program
 from gluonlite.core.target import Options
 from gluonlite.nvidia.driver import tensor_map_encoder
-from gluonlite.nvidia.model import INSTRUCTIONS, TensorMap
+from gluonlite.nvidia.model import INSTRUCTIONS, HostTensorMap
 
 BACKEND, TARGET = backends.find_target("sm_90a")
 HERE = Location(__file__, 1)
@@ -147,7 +147,7 @@ class Case:
         inputs = self.inputs(seed)
         arrays = {name: simulator.HostArray(aligned(x), name) for name, x in inputs.items() if not isinstance(x, Map)}
         arguments = [
-            TensorMap(arrays[x.array], *x.fields(inputs[x.array])) if isinstance(x, Map) else arrays[name]
+            HostTensorMap(arrays[x.array], *x.fields(inputs[x.array])) if isinstance(x, Map) else arrays[name]
             for name, x in inputs.items()
         ]
         simulator.run(self.program, INSTRUCTIONS, (blocks, 1, 1), arguments)

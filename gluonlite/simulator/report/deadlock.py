@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from gluonlite.core.errors import KernelFault
 from gluonlite.core.location import Location
-from gluonlite.simulator.group import Group
-from gluonlite.simulator.machine import Block
+from gluonlite.simulator.execute.cohort import Cohort
+from gluonlite.simulator.execute.machine import CTA
 
 _MOST_SHOWN = 8
 
 
 class _Wait(NamedTuple):
-    block: Block
+    cta: CTA
     partitions: tuple[bool, ...]
     location: Location
     what: str
@@ -22,29 +22,29 @@ class _Wait(NamedTuple):
     suspicion: int
 
 
-def _wait_of(group: Group) -> _Wait:
-    partitions = tuple(group.warps.start in partition.warps for partition in group.launch.program.partitions)
-    place = group.block, partitions, group.note.location
-    if group.stall is not None and group.note.op == "gl.warp_specialize":
+def _wait_of(cohort: Cohort) -> _Wait:
+    partitions = tuple(cohort.warps.start in partition.warps for partition in cohort.launch.program.partitions)
+    place = cohort.cta, partitions, cohort.note.location
+    if cohort.stall is not None and cohort.note.op == "gl.warp_specialize":
         return _Wait(*place, "the other partitions to finish", "", 0)
-    if group.stall is not None:
-        return _Wait(*place, *group.stall.explain(), group.stall.suspicion)
+    if cohort.stall is not None:
+        return _Wait(*place, *cohort.stall.explain(), cohort.stall.suspicion)
     fix = "check that some block sets the flag, and to the value awaited"
-    if group.launch.settings.blocks is not None:
+    if cohort.launch.settings.blocks is not None:
         fix += "; `simulator.configure(blocks=...)` may have left that block out"
     return _Wait(*place, "a change to memory that it reads in a loop", fix, 1)
 
 
-def report(groups: list[Group]) -> KernelFault:
+def report(cohorts: list[Cohort]) -> KernelFault:
     """Says where each partition waits, the likeliest cause first."""
     waits = []
-    ordered = sorted(groups, key=lambda group: (group.block.cluster.number, group.rows.start))
+    ordered = sorted(cohorts, key=lambda cohort: (cohort.cta.cluster.number, cohort.rows.start))
     for wait, alike in itertools.groupby(ordered, _wait_of):
         members = list(alike)
         waits.append((wait, range(members[0].warps.start, members[-1].warps.stop)))
     waits.sort(key=lambda item: -item[0].suspicion)
     lines = [
-        f"{wait.block.describe(warps)} at {wait.location}\n{wait.location.excerpt()}".rstrip()
+        f"{wait.cta.describe(warps)} at {wait.location}\n{wait.location.excerpt()}".rstrip()
         + f"\n    waiting for {wait.what}"
         for wait, warps in waits[:_MOST_SHOWN]
     ]

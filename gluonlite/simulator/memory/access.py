@@ -12,20 +12,20 @@ from gluonlite.core.errors import UnsupportedError
 from gluonlite.core.program import Note
 
 if TYPE_CHECKING:
-    from gluonlite.simulator.machine import Block
+    from gluonlite.simulator.execute.machine import CTA
 
 
 class Scope(enum.IntEnum):
     """The threads with which an access is atomic."""
 
     NONE = 0
-    BLOCK = 1
+    CTA = 1
     CLUSTER = 2
     DEVICE = 3
 
 
 @dataclass(frozen=True)
-class Kind:
+class AccessKind:
     """A way of touching memory, with the words that a report needs."""
 
     noun: str
@@ -37,9 +37,9 @@ class Kind:
     """For an access that bypasses the ordinary path to shared memory: the fence it needs after ordinary ones."""
 
 
-LOAD, STORE = Kind("load", writes=False), Kind("store", writes=True)
+LOAD, STORE = AccessKind("load", writes=False), AccessKind("store", writes=True)
 _AWAIT_COPY = "call `async_copy.commit_group()`, then `async_copy.wait_group(n)` with few enough groups left pending"
-COPY_READ, COPY_WRITE = (Kind("async copy", writes, remedy=_AWAIT_COPY) for writes in (False, True))
+COPY_READ, COPY_WRITE = (AccessKind("async copy", writes, remedy=_AWAIT_COPY) for writes in (False, True))
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ class Site:
     """A source line that makes one kind of access."""
 
     index: int
-    kind: Kind
+    kind: AccessKind
     note: Note
     steers: bool = False
     """Whether what it loads decides a branch or an address."""
@@ -74,11 +74,11 @@ def too_large(what: str) -> UnsupportedError:
 
 
 @dataclass
-class Access:
+class MemoryAccess:
     """One instruction's accesses. They are made by one or more actors: warps, or the units that work for them."""
 
     site: Site
-    block: Block
+    cta: CTA
     clocks: np.ndarray
     """For each actor, what happened before."""
     agents: np.ndarray
@@ -93,15 +93,15 @@ class Access:
     def actor(self, index: int) -> int:
         return int(self.actors[index if len(self.actors) > 1 else 0])
 
-    def part(self, chosen: np.ndarray) -> Access:
+    def part(self, chosen: np.ndarray) -> MemoryAccess:
         """The access to the `chosen` addresses."""
         actors = self.actors[chosen] if len(self.actors) > 1 else self.actors
-        return Access(self.site, self.block, self.clocks, self.agents, self.times, actors)
+        return MemoryAccess(self.site, self.cta, self.clocks, self.agents, self.times, actors)
 
 
 ONE_ACTOR = np.zeros(1, np.intp)
 
 
-def lone_access(site: Site, block: Block, clock: np.ndarray, agent: int, time: int) -> Access:
+def lone_access(site: Site, cta: CTA, clock: np.ndarray, agent: int, time: int) -> MemoryAccess:
     """An access whose addresses all belong to one actor."""
-    return Access(site, block, clock[None], np.array([agent]), np.array([time]), ONE_ACTOR)
+    return MemoryAccess(site, cta, clock[None], np.array([agent]), np.array([time]), ONE_ACTOR)

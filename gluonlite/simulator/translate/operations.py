@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gluonlite.simulator import arithmetic
-from gluonlite.simulator.arithmetic import on_signed, signed
-from gluonlite.simulator.values import BOOL, SIGNED, U8, Value, select
+from gluonlite.simulator.translate import arithmetic
+from gluonlite.simulator.translate.arithmetic import on_signed, signed
+from gluonlite.simulator.values import BOOL, SIGNED, U8, Numbers, select
 
-Function = Callable[..., Value]
+Function = Callable[..., Numbers]
 
 _PLAIN: dict[str, Function] = {
     "add": operator.add,
@@ -74,7 +74,7 @@ def cast(name: str, dtype: np.dtype) -> Function | None:
     return None
 
 
-def _to_float(x: Value, dtype: np.dtype) -> Value:
+def _to_float(x: Numbers, dtype: np.dtype) -> Numbers:
     # ml_dtypes converts by way of float32, which would round twice.
     direct = dtype.kind == "f" or x.itemsize < 4 or x.dtype == np.float32
     return x.astype(dtype) if direct else arithmetic.to_float(x, dtype)

@@ -8,10 +8,10 @@ import numpy as np
 
 from gluonlite.core.errors import KernelFault
 from gluonlite.core.program import Note
-from gluonlite.simulator import counters
-from gluonlite.simulator.group import Stall
-from gluonlite.simulator.ordering import Ordering
-from gluonlite.simulator.threads import Threads
+from gluonlite.simulator.execute.cohort import Stall
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.races.ordering import Ordering
+from gluonlite.simulator.report import counters
 
 
 class Barrier:
@@ -42,7 +42,7 @@ class Barrier:
                 cause = f"it already arrived at {self._arrived[warp].location}, and the barrier has not completed since"
                 raise self._misuse("gets two arrivals from one warp", cause, _PAIR_UP)
         clocks = self._ordering.clocks
-        if threads.group.launch.settings.checks and (clocks[now, : len(self._last_round)] < self._last_round).any():
+        if threads.cohort.launch.settings.checks and (clocks[now, : len(self._last_round)] < self._last_round).any():
             cause = "nothing orders this arrival after the last round's, so it could be counted in that round"
             raise self._misuse("may get this arrival too early", cause, _PAIR_UP)
         self._arrived.update(dict.fromkeys(now, note))

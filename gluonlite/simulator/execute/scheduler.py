@@ -17,13 +17,14 @@ import numpy as np
 
 from gluonlite.core.errors import LaunchError
 from gluonlite.core.program import Program
-from gluonlite.simulator import deadlock, settings
+from gluonlite.simulator import settings
 from gluonlite.simulator.arguments import ByValue, HostArray
-from gluonlite.simulator.code import Builder, InstructionSet
-from gluonlite.simulator.group import Group
-from gluonlite.simulator.machine import Block, Cluster, Launch
-from gluonlite.simulator.translate import prepare
-from gluonlite.simulator.values import Value
+from gluonlite.simulator.execute.cohort import Cohort
+from gluonlite.simulator.execute.machine import CTA, Cluster, Launch
+from gluonlite.simulator.report import deadlock
+from gluonlite.simulator.translate.steps import InstructionSet, StepCode
+from gluonlite.simulator.translate.translator import prepare
+from gluonlite.simulator.values import Numbers
 
 _STRUCTURE_ALIGNMENT = 128
 _STUCK_ROUNDS = 8
@@ -57,7 +58,7 @@ def _aligned_bytes(size: int) -> np.ndarray:
     return room[-room.ctypes.data % _STRUCTURE_ALIGNMENT :][:size]
 
 
-def _bind(launch: Launch, arguments: list[Any], reachable: Sequence[HostArray]) -> list[Value]:
+def _bind(launch: Launch, arguments: list[Any], reachable: Sequence[HostArray]) -> list[Numbers]:
     """A register file that holds the constants and the arguments."""
     code, program, memory = launch.code, launch.program, launch.memory
     if program.global_scratch_bytes:
@@ -82,7 +83,7 @@ def _bind(launch: Launch, arguments: list[Any], reachable: Sequence[HostArray]) 
     return file
 
 
-def _warp_ranges(code: Builder, alone: bool) -> list[range]:
+def _warp_ranges(code: StepCode, alone: bool) -> list[range]:
     """The warps that run together: as many as are in the same partitions."""
     program = code.program
     cuts = {edge for partition in program.partitions for edge in (partition.warps.start, partition.warps.stop)}
@@ -91,12 +92,12 @@ def _warp_ranges(code: Builder, alone: bool) -> list[range]:
 
 
 class _Scheduler:
-    def __init__(self, launch: Launch, file: list[Value]) -> None:
+    def __init__(self, launch: Launch, file: list[Numbers]) -> None:
         self._launch, self._file = launch, file
         seed, blocks, (x, y, z) = launch.settings.seed, launch.settings.blocks, launch.grid
         self._random = None if seed is None else random.Random(int(seed))
         self._ranges = _warp_ranges(launch.code, alone=seed is not None)
-        self._files: dict[tuple[int, range], list[Value]] = {}
+        self._files: dict[tuple[int, range], list[Numbers]] = {}
         for block in blocks or ():
             if any(index >= extent for index, extent in zip(block, launch.grid, strict=True)):
                 fix = "choose blocks inside the grid in `simulator.configure`"
@@ -107,60 +108,63 @@ class _Scheduler:
         if self._random is not None:
             self.clusters = self._random.sample(self.clusters, len(self.clusters))
 
-    def _start_group(self, block: Block, warps: range) -> Group:
-        group = Group(block, warps)
-        if (block.rank, warps) not in self._files:
-            file = self._files[block.rank, warps] = list(self._file)
+    def _start_cohort(self, cta: CTA, warps: range) -> Cohort:
+        cohort = Cohort(cta, warps)
+        if (cta.rank, warps) not in self._files:
+            file = self._files[cta.rank, warps] = list(self._file)
             for step in self._launch.code.prologue:
-                step(file, group)
-        group.file = list(self._files[block.rank, warps])
-        return group
+                step(file, cohort)
+        cohort.file = list(self._files[cta.rank, warps])
+        return cohort
 
-    def _start(self, number: int) -> list[Group]:
-        blocks = Cluster(self._launch, number).blocks
-        return [self._start_group(block, warps) for block in blocks for warps in self._ranges]
+    def _start(self, number: int) -> list[Cohort]:
+        ctas = Cluster(self._launch, number).ctas
+        return [self._start_cohort(cta, warps) for cta in ctas for warps in self._ranges]
 
     def run(self, bar: Any) -> None:
         unstarted, stuck_rounds = iter(self.clusters), 0
-        resident: list[list[Group]] = []
+        resident: list[list[Cohort]] = []
         while True:
             # Doubling keeps the cost linear when early blocks spin on late ones.
             fresh = [self._start(number) for number in itertools.islice(unstarted, max(1, len(resident)))]
             if not fresh and not resident:
                 return
             clusters, resident = fresh + resident, []
-            for groups in clusters:
-                if groups := self._advance(groups, bar):
-                    resident.append(groups)
+            for cohorts in clusters:
+                if cohorts := self._advance(cohorts, bar):
+                    resident.append(cohorts)
                 else:
                     bar.update()
-            stuck = all(group.stuck or group.stall for groups in resident for group in groups)
+            stuck = all(cohort.stuck or cohort.stall for cohorts in resident for cohort in cohorts)
             stuck_rounds = stuck_rounds + 1 if stuck and not fresh and len(resident) == len(clusters) else 0
             if stuck_rounds == _STUCK_ROUNDS:
-                if not any(group.divisible for groups in resident for group in groups):
-                    raise deadlock.report([group for groups in resident for group in groups])
+                if not any(cohort.divisible for cohorts in resident for cohort in cohorts):
+                    raise deadlock.report([cohort for cohorts in resident for cohort in cohorts])
                 resident, stuck_rounds = list(map(_divide, resident)), 0
 
-    def _advance(self, groups: list[Group], bar: Any) -> list[Group]:
+    def _advance(self, cohorts: list[Cohort], bar: Any) -> list[Cohort]:
         """Run a cluster until it ends or spins, and return the groups that are left."""
-        cluster = groups[0].block.cluster
-        for group in groups:
-            group.spinning = False
-        while groups:
+        cluster = cohorts[0].cta.cluster
+        for cohort in cohorts:
+            cohort.spinning = False
+        while cohorts:
             if self._random is not None:
-                self._random.shuffle(groups)
-            moved = [group.advance() for group in groups if not group.spinning]
-            groups, finished = [group for group in groups if not group.done], [group for group in groups if group.done]
-            _discard(*finished, *([] if groups else [*cluster.blocks, cluster]))
+                self._random.shuffle(cohorts)
+            moved = [cohort.advance() for cohort in cohorts if not cohort.spinning]
+            cohorts, finished = (
+                [cohort for cohort in cohorts if not cohort.done],
+                [cohort for cohort in cohorts if cohort.done],
+            )
+            _discard(*finished, *([] if cohorts else [*cluster.ctas, cluster]))
             if any(moved):
                 bar.update(0)
-            elif any(group.spinning for group in groups):
+            elif any(cohort.spinning for cohort in cohorts):
                 break
-            elif any(group.divisible for group in groups):
-                groups = _divide(groups)
+            elif any(cohort.divisible for cohort in cohorts):
+                cohorts = _divide(cohorts)
             else:
-                raise deadlock.report(groups)
-        return groups
+                raise deadlock.report(cohorts)
+        return cohorts
 
 
 def _discard(*finished: object) -> None:
@@ -169,5 +173,5 @@ def _discard(*finished: object) -> None:
         vars(holder).clear()
 
 
-def _divide(groups: list[Group]) -> list[Group]:
-    return [part for group in groups for part in (group.divide() if group.divisible else [group])]
+def _divide(cohorts: list[Cohort]) -> list[Cohort]:
+    return [part for cohort in cohorts for part in (cohort.divide() if cohort.divisible else [cohort])]

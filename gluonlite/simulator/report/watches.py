@@ -11,15 +11,15 @@ import numpy as np
 
 from gluonlite.core.arrays import numpy_type
 from gluonlite.core.program import Note, Watch
-from gluonlite.simulator.machine import Block
-from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import Value, peek
+from gluonlite.simulator.execute.machine import CTA
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.values import Numbers, peek
 
 
 class _Gatherings:
     """A block's markers that some warps have passed and others have yet to."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, cta: CTA) -> None:
         self.visits: Counter[tuple[int, int]] = Counter()
         self.open: dict[tuple[int, int], tuple[set[int], list[np.ndarray]]] = {}
 
@@ -28,8 +28,8 @@ def _rounded(shape: tuple[int, ...]) -> list[int]:
     return [1 << (extent - 1).bit_length() for extent in shape]
 
 
-def _fill(flat: np.ndarray, watch: Watch, threads: Threads, values: list[Value]) -> None:
-    numbers = threads.group.thread_numbers[threads.index] - watch.warps.start * threads.group.warp_size
+def _fill(flat: np.ndarray, watch: Watch, threads: Threads, values: list[Numbers]) -> None:
+    numbers = threads.cohort.thread_numbers[threads.index] - watch.warps.start * threads.cohort.warp_size
     starts = np.zeros(threads.count, np.int64)
     for bit, basis in enumerate(watch.thread_bases):
         starts ^= (numbers >> bit & 1) * basis
@@ -42,10 +42,10 @@ def marker(note: Note) -> Callable[..., None]:
     """The effect that shows the note's watches once all their warps have passed. It takes all their registers."""
     watches = note.watches
 
-    def effect(threads: Threads, *values: Value) -> None:
-        block, first = threads.block, threads.block.first_warp
-        warps = watches[0].warps if watches else _partition(block, threads.warps[0] - first)
-        gatherings = block.state(_Gatherings)
+    def effect(threads: Threads, *values: Numbers) -> None:
+        cta, first = threads.cta, threads.cta.first_warp
+        warps = watches[0].warps if watches else _partition(cta, threads.warps[0] - first)
+        gatherings = cta.state(_Gatherings)
         gatherings.visits.update((id(effect), warp) for warp in threads.warps)
         key = id(effect), gatherings.visits[id(effect), threads.warps[0]]
         if key not in gatherings.open:
@@ -62,18 +62,18 @@ def marker(note: Note) -> Callable[..., None]:
                 (watch.name, flat.reshape(_rounded(watch.shape))[tuple(map(slice, watch.shape))])
                 for watch, flat in zip(watches, flats, strict=True)
             ]
-            (_stop if note.op == "gl.breakpoint" else _print)(note, block, tensors)
+            (_stop if note.op == "gl.breakpoint" else _print)(note, cta, tensors)
 
     return effect
 
 
-def _partition(block: Block, warp: int) -> range:
-    program = block.cluster.launch.program
+def _partition(cta: CTA, warp: int) -> range:
+    program = cta.cluster.launch.program
     return next((p.warps for p in program.partitions if warp in p.warps), range(program.total_warps))
 
 
-def _where(note: Note, block: Block) -> str:
-    return f"{note.location}: {block.cluster.launch.describe_block(block.cluster.number, block.rank)}:"
+def _where(note: Note, cta: CTA) -> str:
+    return f"{note.location}: {cta.cluster.launch.describe_cta(cta.cluster.number, cta.rank)}:"
 
 
 def _in_hex(tensor: Any) -> str:
@@ -81,16 +81,16 @@ def _in_hex(tensor: Any) -> str:
     return np.array2string(np.asarray(tensor).view(f"u{tensor.itemsize}"), formatter={"int": spell})
 
 
-def _print(note: Note, block: Block, tensors: list[tuple[str, Any]]) -> None:
-    parts = [_where(note, block), note.text.strip()]
+def _print(note: Note, cta: CTA, tensors: list[tuple[str, Any]]) -> None:
+    parts = [_where(note, cta), note.text.strip()]
     for name, tensor in tensors:
         label, text = f"{name} =" if name else "", _in_hex(tensor) if note.op == "gl.print_hex" else str(tensor)
         parts.append(f"{label}\n{text}\n" if tensor.ndim > 1 else f"{label} {text}".strip())
     print(" ".join(filter(None, parts)).rstrip())
 
 
-def _stop(note: Note, block: Block, tensors: list[tuple[str, Any]]) -> None:
+def _stop(note: Note, cta: CTA, tensors: list[tuple[str, Any]]) -> None:
     """Call `breakpoint()` from a frame that is at the kernel's line and has the kernel's variables."""
-    print(_where(note, block), "breakpoint")
+    print(_where(note, cta), "breakpoint")
     source = "\n" * (note.location.line - 1) + "breakpoint()"
     exec(compile(source, note.location.file, "exec").replace(co_name="kernel"), {"np": np}, dict(tensors))

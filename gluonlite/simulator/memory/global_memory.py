@@ -16,12 +16,12 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from gluonlite.core.errors import KernelFault
-from gluonlite.simulator.access import AGENT_MASK, SITE_BITS, SITE_MASK, TIME_SHIFT, Access, Scope
 from gluonlite.simulator.arguments import HostArray
-from gluonlite.simulator.shadow import WIDEST, Region
+from gluonlite.simulator.memory.access import AGENT_MASK, SITE_BITS, SITE_MASK, TIME_SHIFT, MemoryAccess, Scope
+from gluonlite.simulator.races.shadow import WIDEST, Region
 
 if TYPE_CHECKING:
-    from gluonlite.simulator.machine import Launch
+    from gluonlite.simulator.execute.machine import Launch
 
 _TAG_SHIFT = 48
 _HOST_MASK = (1 << _TAG_SHIFT) - 1
@@ -108,7 +108,7 @@ class GlobalMemory:
         return (addresses - starts[addresses >> _TAG_SHIFT]) // 32
 
     def resolve(
-        self, access: Access, addresses: np.ndarray, width: int
+        self, access: MemoryAccess, addresses: np.ndarray, width: int
     ) -> Iterator[tuple[Region, np.ndarray | None, np.ndarray]]:
         """Check `addresses`, and give for each array they reach its region, which addresses, and their offsets."""
         tags, addresses = addresses >> _TAG_SHIFT, addresses & _HOST_MASK
@@ -123,12 +123,12 @@ class GlobalMemory:
             window = self._check(access, tag, some, width)
             yield window.region, chosen, some - window.region.base
 
-    def _check(self, access: Access, tag: int, addresses: np.ndarray, width: int) -> _Window:
+    def _check(self, access: MemoryAccess, tag: int, addresses: np.ndarray, width: int) -> _Window:
         kind = access.site.kind
 
         def fault(name: str, summary: str, cause: str, fix: str) -> KernelFault:
-            block = self._launch.describe_block(access.block.cluster.number, access.block.rank)
-            return KernelFault(name, summary, cause=f"in {block} {cause}", fix=fix)  # type: ignore[arg-type]
+            cta = self._launch.describe_cta(access.cta.cluster.number, access.cta.rank)
+            return KernelFault(name, summary, cause=f"in {cta} {cause}", fix=fix)  # type: ignore[arg-type]
 
         if not 0 < tag <= len(self._windows):
             cause = f"it touches address {tag % 65536 << _TAG_SHIFT | int(addresses[0]):#x}"
@@ -165,19 +165,19 @@ class _GlobalRegion(Region):
         super().__init__(launch, data, read_slots=3)
         self._constant = not any(window.array.flags.writeable for window in windows)
 
-    def _stamps(self, access: Access) -> np.ndarray:
-        return access.stamps(access.block.cluster.horizon.numbers(access.agents))
+    def _stamps(self, access: MemoryAccess) -> np.ndarray:
+        return access.stamps(access.cta.cluster.horizon.numbers(access.agents))
 
-    def _unordered(self, access: Access, stamps: np.ndarray) -> np.ndarray:
+    def _unordered(self, access: MemoryAccess, stamps: np.ndarray) -> np.ndarray:
         if not stamps.any():
             return np.zeros(stamps.shape, bool)
-        directory, cluster = self.launch.directory, access.block.cluster
+        directory, cluster = self.launch.directory, access.cta.cluster
         numbers, times, actors = stamps >> SITE_BITS & AGENT_MASK, stamps >> TIME_SHIFT, access.actors[:, None]
         agents, near = directory.agents[numbers], directory.clusters[numbers] == cluster.number
         bad = times > access.clocks[actors, agents] * near
         if access.site.kind.scope and bad.any():
-            same_block = agents % self.launch.columns.warps // len(access.block.warps) == access.block.rank
-            needed = np.where(near, np.where(same_block, Scope.BLOCK, Scope.CLUSTER), Scope.DEVICE)
+            same_cta = agents % self.launch.columns.warps // len(access.cta.warps) == access.cta.rank
+            needed = np.where(near, np.where(same_cta, Scope.CTA, Scope.CLUSTER), Scope.DEVICE)
             bad &= ~self._atomic_with(access, stamps, needed)
         if bad.any():
             for actor, clock in enumerate(access.clocks):
@@ -185,7 +185,7 @@ class _GlobalRegion(Region):
                     bad &= (actors != actor) | (times > known[numbers])
         return bad
 
-    def _record_reads(self, access: Access, reads: np.ndarray, units: np.ndarray) -> None:
+    def _record_reads(self, access: MemoryAccess, reads: np.ndarray, units: np.ndarray) -> None:
         if self._constant:
             return
         stamps, last = self._stamps(access), reads[0].take(units, axis=0)
@@ -198,13 +198,13 @@ class _GlobalRegion(Region):
         if access.site.steers or access.site.kind.writes:
             reads[2][units] = stamps
 
-    def _fault(self, access: Access, index: int, offset: int, stamp: int) -> KernelFault:
+    def _fault(self, access: MemoryAccess, index: int, offset: int, stamp: int) -> KernelFault:
         launch, address, number = self.launch, self.base + offset, stamp >> SITE_BITS & AGENT_MASK
         window = next((w for w in self._windows if w.low <= address < w.high), self._windows[0])
         earlier, cluster = launch.code.sites[stamp & SITE_MASK], int(launch.directory.clusters[number])
         if earlier.kind.scope and access.site.kind.scope:
             fix = 'give both atomics `scope="gpu"`'
-        elif cluster == access.block.cluster.number:
+        elif cluster == access.cta.cluster.number:
             fix = "put `gl.barrier()` between the two, or an mbarrier if they are in different partitions"
         else:
             fix = (
@@ -213,6 +213,6 @@ class _GlobalRegion(Region):
             )
         by = launch.describe_agent(cluster, int(launch.directory.agents[number]))
         fault = self._race(access, index, window.describe(address), earlier, by, fix)
-        if cluster != access.block.cluster.number:
+        if cluster != access.cta.cluster.number:
             fault.fix = fix
         return fault

@@ -9,11 +9,11 @@ import numpy as np
 
 from gluonlite.core.errors import KernelFault
 from gluonlite.core.program import Buffer
-from gluonlite.simulator.access import AGENT_MASK, SITE_BITS, SITE_MASK, TIME_SHIFT, Access, Scope, Site
-from gluonlite.simulator.shadow import WIDEST, Region, fault_at, mention
+from gluonlite.simulator.memory.access import AGENT_MASK, SITE_BITS, SITE_MASK, TIME_SHIFT, MemoryAccess, Scope, Site
+from gluonlite.simulator.races.shadow import WIDEST, Region, fault_at, mention
 
 if TYPE_CHECKING:
-    from gluonlite.simulator.machine import Block
+    from gluonlite.simulator.execute.machine import CTA
 
 RANK_SHIFT = 24
 """A shared address has its block's rank in the cluster above this bit."""
@@ -31,48 +31,48 @@ def describe(site: Site, offset: int) -> str:
 
 
 def resolve(
-    access: Access, addresses: np.ndarray, width: int
+    access: MemoryAccess, addresses: np.ndarray, width: int
 ) -> Iterator[tuple[Region, np.ndarray | None, np.ndarray]]:
     """Check shared `addresses`, and give for each block they reach its memory, which addresses, and their offsets."""
     ranks = addresses >> RANK_SHIFT
-    local = (ranks == access.block.rank).all()
-    for rank in [access.block.rank] if local else np.unique(ranks).tolist():
+    local = (ranks == access.cta.rank).all()
+    for rank in [access.cta.rank] if local else np.unique(ranks).tolist():
         chosen = None if local else ranks == rank
-        memory = owner(access.block, rank).shared
+        memory = owner(access.cta, rank).shared
         offsets = (addresses if chosen is None else addresses[chosen]) - memory.start
         memory.check_bounds(access.site, offsets, width)
         yield memory, chosen, offsets
 
 
-def owner(block: Block, rank: int) -> Block:
+def owner(cta: CTA, rank: int) -> CTA:
     """The block of that rank in the cluster of `block`, which must still be running."""
-    blocks = block.cluster.blocks
-    if not 0 <= rank < len(blocks):
+    ctas = cta.cluster.ctas
+    if not 0 <= rank < len(ctas):
         raise KernelFault(
             "out-of-bounds",
             "this address is outside the shared memory of the cluster",
-            cause=f"it lies in block {rank} of {len(blocks)}",
+            cause=f"it lies in block {rank} of {len(ctas)}",
             fix="check the index into the buffer, and the rank of the block",
         )
-    if not blocks[rank].live_warps:
+    if not ctas[rank].live_warps:
         raise KernelFault(
             "race",
             f"this reaches into the shared memory of block {rank} of the cluster, which has exited",
             fix="end the kernel with a cluster barrier",
         )
-    return blocks[rank]
+    return ctas[rank]
 
 
 class SharedMemory(Region):
     """Keeps the last read of every agent, so no race between two warps is missed."""
 
-    def __init__(self, block: Block) -> None:
-        launch = block.cluster.launch
+    def __init__(self, cta: CTA) -> None:
+        launch = cta.cluster.launch
         self._size = launch.program.shared_bytes
         # All ones is a NaN in every float type, so garbage shows even with the checks off.
         super().__init__(launch, np.full(-(-self._size // WIDEST) * WIDEST, 0xFF, np.uint8), read_slots=0)
-        self._block = block
-        self.start = (block.rank << RANK_SHIFT) + launch.code.models.shared_start
+        self._cta = cta
+        self.start = (cta.rank << RANK_SHIFT) + launch.code.models.shared_start
         self._slots = np.full(launch.columns.count, -1)
         self._readers = np.zeros(0, np.int64)
 
@@ -105,10 +105,10 @@ class SharedMemory(Region):
         stamps = self._writes[offset // self._cell_bytes : (offset + size_bytes) // self._cell_bytes]
         return all(stamp & SITE_MASK == site.index for stamp in stamps.tolist())
 
-    def _stamps(self, access: Access) -> np.ndarray:
+    def _stamps(self, access: MemoryAccess) -> np.ndarray:
         return access.stamps(access.agents)
 
-    def _unordered(self, access: Access, stamps: np.ndarray) -> np.ndarray:
+    def _unordered(self, access: MemoryAccess, stamps: np.ndarray) -> np.ndarray:
         clocks = access.clocks[:, self.launch.columns.across_proxy] if access.site.kind.fence else access.clocks
         if stamps.ndim == 3:
             # The stamps of reads: each slot has one agent.
@@ -119,10 +119,10 @@ class SharedMemory(Region):
                 agents += access.actors[:, None] * clocks.shape[1]
             bad = stamps >> TIME_SHIFT > clocks.take(agents)
         if access.site.kind.scope and bad.any():
-            bad &= ~self._atomic_with(access, stamps, Scope.BLOCK)
+            bad &= ~self._atomic_with(access, stamps, Scope.CTA)
         return bad
 
-    def _record_reads(self, access: Access, reads: np.ndarray, units: np.ndarray) -> None:
+    def _record_reads(self, access: MemoryAccess, reads: np.ndarray, units: np.ndarray) -> None:
         slots = self._slots[access.agents]
         if slots.min() < 0:
             new = access.agents[slots < 0]
@@ -132,7 +132,7 @@ class SharedMemory(Region):
             slots, reads = self._slots[access.agents], self._reads.reshape(len(self._readers), *reads.shape[1:])
         reads[slots[access.actors], units] = self._stamps(access)
 
-    def _check_written(self, access: Access, offsets: np.ndarray, writes: np.ndarray) -> None:
+    def _check_written(self, access: MemoryAccess, offsets: np.ndarray, writes: np.ndarray) -> None:
         site = access.site
         garbage = writes == 0
         if site.note.buffers:
@@ -147,12 +147,12 @@ class SharedMemory(Region):
                 fix="write the buffer first; if another partition or a copy fills it, wait for that",
             )
 
-    def _fault(self, access: Access, index: int, offset: int, stamp: int) -> KernelFault:
+    def _fault(self, access: MemoryAccess, index: int, offset: int, stamp: int) -> KernelFault:
         site, earlier = access.site, self.launch.code.sites[stamp & SITE_MASK]
         agent, what = stamp >> SITE_BITS & AGENT_MASK, describe(site, offset)
         if buffer_at(earlier, offset) not in (None, buffer_at(site, offset)):
             what += f", which shares its bytes with {describe(earlier, offset)}"
-        by = self.launch.describe_agent(self._block.cluster.number, agent)
+        by = self.launch.describe_agent(self._cta.cluster.number, agent)
         if site.kind.fence and stamp >> TIME_SHIFT <= access.clocks[access.actor(index), agent]:
             return KernelFault(
                 "missing-fence",
@@ -167,10 +167,10 @@ class SharedMemory(Region):
 
     def check_exit(self) -> None:
         """The memory goes to another block now. Only loads into it may be left unfinished."""
-        block, columns = self._block, self.launch.columns
-        known = block.cluster.ordering.clocks[block.warps.start : block.warps.stop].max(axis=0)
-        others = [reads for agent, reads in zip(self._readers.tolist(), self._reads) if agent not in block.warps]
-        if len(block.cluster.blocks) > 1:
+        cta, columns = self._cta, self.launch.columns
+        known = cta.cluster.ordering.clocks[cta.warps.start : cta.warps.stop].max(axis=0)
+        others = [reads for agent, reads in zip(self._readers.tolist(), self._reads) if agent not in cta.warps]
+        if len(cta.cluster.ctas) > 1:
             others.append(self._writes * (self._writes >> SITE_BITS & AGENT_MASK < columns.warps))
         for stamps in others:
             late = stamps >> TIME_SHIFT > known[stamps >> SITE_BITS & AGENT_MASK]
@@ -178,7 +178,7 @@ class SharedMemory(Region):
                 continue
             stamp, offset = int(stamps[late.argmax()]), int(late.argmax()) * self._cell_bytes
             site = self.launch.code.sites[stamp & SITE_MASK]
-            by = self.launch.describe_agent(block.cluster.number, stamp >> SITE_BITS & AGENT_MASK)
+            by = self.launch.describe_agent(cta.cluster.number, stamp >> SITE_BITS & AGENT_MASK)
             fault = KernelFault(
                 "race",
                 f"a block may exit while this {site.kind.noun} still uses its shared memory",

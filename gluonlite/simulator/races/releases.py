@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gluonlite.simulator.access import AGENT_MASK, too_large
-from gluonlite.simulator.ordering import Ordering
+from gluonlite.simulator.memory.access import AGENT_MASK, too_large
+from gluonlite.simulator.races.ordering import Ordering
 
 
 class Directory:

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gluonlite.core.errors import KernelFault
-from gluonlite.simulator import counters, shared_memory
-from gluonlite.simulator.access import Access, Site
-from gluonlite.simulator.shadow import WIDEST, Region
-from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import S64, U8, Value
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.memory import shared_memory
+from gluonlite.simulator.memory.access import MemoryAccess, Site
+from gluonlite.simulator.races.shadow import WIDEST, Region
+from gluonlite.simulator.report import counters
+from gluonlite.simulator.values import S64, U8, Numbers
 
 
 class Space(enum.Enum):
@@ -30,14 +31,14 @@ class Order:
 
 
 def _resolve(
-    space: Space, access: Access, addresses: np.ndarray, width: int
+    space: Space, access: MemoryAccess, addresses: np.ndarray, width: int
 ) -> Iterator[tuple[Region, np.ndarray | None, np.ndarray]]:
     if space is Space.SHARED:
         return shared_memory.resolve(access, addresses, width)
-    return access.block.cluster.launch.memory.resolve(access, addresses, width)
+    return access.cta.cluster.launch.memory.resolve(access, addresses, width)
 
 
-def read(space: Space, access: Access, addresses: np.ndarray, width: int) -> np.ndarray:
+def read(space: Space, access: MemoryAccess, addresses: np.ndarray, width: int) -> np.ndarray:
     """A row of `width` bytes for each of the int64 `addresses`."""
     rows = np.empty((len(addresses), width), U8)
     for region, chosen, offsets in _resolve(space, access, addresses, width) if len(addresses) else ():
@@ -47,7 +48,7 @@ def read(space: Space, access: Access, addresses: np.ndarray, width: int) -> np.
     return rows
 
 
-def write(space: Space, access: Access, addresses: np.ndarray, rows: np.ndarray) -> None:
+def write(space: Space, access: MemoryAccess, addresses: np.ndarray, rows: np.ndarray) -> None:
     """Store a row of bytes at each address."""
     for region, chosen, offsets in _resolve(space, access, addresses, rows.shape[1]) if len(addresses) else ():
         if chosen is None:
@@ -57,7 +58,7 @@ def write(space: Space, access: Access, addresses: np.ndarray, rows: np.ndarray)
 
 
 def modify(
-    space: Space, access: Access, addresses: np.ndarray, change: Callable[..., np.ndarray], *operands: np.ndarray
+    space: Space, access: MemoryAccess, addresses: np.ndarray, change: Callable[..., np.ndarray], *operands: np.ndarray
 ) -> np.ndarray:
     """Replace each `old` row by `change(old, *operands)`, one address after another, and return the old rows."""
     dtype, width = operands[0].dtype, operands[0].itemsize * operands[0].shape[1]
@@ -79,7 +80,7 @@ def modify(
     return olds
 
 
-def addresses_of(threads: Threads, address: Value) -> np.ndarray:
+def addresses_of(threads: Threads, address: Numbers) -> np.ndarray:
     return threads.take(address).astype(S64)
 
 
@@ -88,27 +89,27 @@ def tally(space: Space, threads: Threads, site: Site, addresses: np.ndarray, wid
     if not counters.ACTIVE.get():
         return
     if space is Space.SHARED:
-        conflicts = threads.group.launch.code.models.bank_conflicts(threads, addresses, width, site.kind.writes)
+        conflicts = threads.cohort.launch.code.models.bank_conflicts(threads, addresses, width, site.kind.writes)
         counters.count(site.note, "bank_conflicts", conflicts)
     else:
         sectors = set(
-            zip(threads.actors.tolist(), threads.group.launch.memory.sectors(addresses).tolist(), strict=True)
+            zip(threads.actors.tolist(), threads.cohort.launch.memory.sectors(addresses).tolist(), strict=True)
         )
         counters.count(site.note, "sectors", len(sectors))
 
 
 def load(
     space: Space, site: Site, dtype: np.dtype, count: int, order: Order | None = None
-) -> Callable[[Threads, Value], np.ndarray]:
+) -> Callable[[Threads, Numbers], np.ndarray]:
     """The effect in which each thread loads `count` items. With an `order` the load is atomic."""
     size = dtype.itemsize * count
     width = min(size, WIDEST)
 
-    def read_all(access: Access, addresses: np.ndarray) -> np.ndarray:
+    def read_all(access: MemoryAccess, addresses: np.ndarray) -> np.ndarray:
         pieces = [read(space, access, addresses + at, width) for at in range(0, size, width)]
         return pieces[0] if size == width else np.hstack(pieces)
 
-    def effect(threads: Threads, address: Value) -> np.ndarray:
+    def effect(threads: Threads, address: Numbers) -> np.ndarray:
         addresses, access = addresses_of(threads, address), threads.access(site)
         try:
             rows = read_all(access, addresses)
@@ -116,8 +117,8 @@ def load(
             if fault.kind != "race" or space is Space.SHARED:
                 raise
             # A copy that its thread never uses may hold anything.
-            group = threads.group
-            users = group.launch.code.uses.users(site, group.file, group.size)[threads.index]
+            cohort = threads.cohort
+            users = cohort.launch.code.uses.users(site, cohort.file, cohort.size)[threads.index]
             rows = np.zeros((threads.count, size), U8)
             rows[users] = read_all(access.part(users), addresses[users])
         tally(space, threads, site, addresses, width)
@@ -131,7 +132,7 @@ def load(
 def store(space: Space, site: Site, order: Order | None = None) -> Callable[..., None]:
     """The effect in which each thread stores its values one after another."""
 
-    def effect(threads: Threads, address: Value, *values: Value) -> None:
+    def effect(threads: Threads, address: Numbers, *values: Numbers) -> None:
         addresses, access, rows = addresses_of(threads, address), threads.access(site), threads.stack(values).view(U8)
         width = min(rows.shape[1], WIDEST)
         for at in range(0, rows.shape[1], width):
@@ -148,7 +149,7 @@ def atomic(
 ) -> Callable[..., np.ndarray | None]:
     """The effect of a read-modify-write on `count` items. Its values are those of each operand in turn."""
 
-    def effect(threads: Threads, address: Value, *values: Value) -> np.ndarray | None:
+    def effect(threads: Threads, address: Numbers, *values: Numbers) -> np.ndarray | None:
         addresses, access = addresses_of(threads, address), threads.access(site)
         operands: Sequence[np.ndarray] = [threads.stack(values[at : at + count]) for at in range(0, len(values), count)]
         olds = modify(space, access, addresses, change, *operands)
@@ -162,14 +163,14 @@ def atomic(
 
 def fence(threads: Threads) -> None:
     """The effect of a fence that acquires what relaxed loads saw, and lets later relaxed stores release."""
-    for warp in threads.warps if threads.group.launch.settings.checks else ():
-        threads.block.cluster.horizon.fence(warp)
+    for warp in threads.warps if threads.cohort.launch.settings.checks else ():
+        threads.cta.cluster.horizon.fence(warp)
 
 
 def _synchronise(
     space: Space,
     threads: Threads,
-    access: Access,
+    access: MemoryAccess,
     addresses: np.ndarray,
     width: int,
     order: Order,
@@ -177,10 +178,10 @@ def _synchronise(
 ) -> None:
     """Order the warps of an atomic access, which read `seen` if it reads, after and before other atomics."""
     if seen is not None:
-        threads.group.polls.append(addresses.tobytes() + seen.tobytes())
-    if not threads.group.launch.settings.checks:
+        threads.cohort.polls.append(addresses.tobytes() + seen.tobytes())
+    if not threads.cohort.launch.settings.checks:
         return
-    horizon, warps = threads.block.cluster.horizon, threads.actors + threads.group.rows.start
+    horizon, warps = threads.cta.cluster.horizon, threads.actors + threads.cohort.rows.start
     for region, chosen, offsets in _resolve(space, access, addresses, width):
         owners = warps if chosen is None else warps[chosen]
         for warp in dict.fromkeys(owners.tolist()):

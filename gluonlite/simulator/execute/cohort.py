@@ -10,13 +10,13 @@ import numpy as np
 
 from gluonlite.core.errors import Error, KernelFault
 from gluonlite.core.program import Note
-from gluonlite.simulator.access import LONGEST_TIME, too_large
-from gluonlite.simulator.threads import Threads
-from gluonlite.simulator.values import UseInFlight, Value, blend, peek
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.memory.access import LONGEST_TIME, too_large
+from gluonlite.simulator.values import EarlyUse, Numbers, blend, peek
 
 if TYPE_CHECKING:
-    from gluonlite.simulator.code import BasicBlock, Edge
-    from gluonlite.simulator.machine import Block
+    from gluonlite.simulator.execute.machine import CTA
+    from gluonlite.simulator.translate.steps import BasicBlock, Edge
 
 
 @dataclass
@@ -31,21 +31,21 @@ class Stall:
     """How likely a deadlock's cause is here: 0 if it only waits for other warps, 2 if what it awaits came in part."""
 
 
-class Group:
+class Cohort:
     """Consecutive warps of a block, with a register file across their threads.
 
     Threads that diverge wait at their basic blocks. The earliest block runs first, so they meet again.
     """
 
-    def __init__(self, block: Block, warps: range) -> None:
-        self.block = block
+    def __init__(self, cta: CTA, warps: range) -> None:
+        self.cta = cta
         self.warps = warps
-        self.launch = block.cluster.launch
+        self.launch = cta.cluster.launch
         self.warp_size = self.launch.program.target.warp_size
         self.size = len(warps) * self.warp_size
-        self.rows = slice(block.first_warp + warps.start, block.first_warp + warps.stop)
+        self.rows = slice(cta.first_warp + warps.start, cta.first_warp + warps.stop)
         self.agents = np.arange(self.rows.start, self.rows.stop)
-        self.file: list[Value] = []
+        self.file: list[Numbers] = []
         self.running = self._everyone = Threads(self)
         self.stall: Stall | None = None
         self.done = False
@@ -57,7 +57,7 @@ class Group:
         """Whether it also left the loop's variables as they were."""
         self._at = self._step = self._turns = 0
         self._waiting: dict[int, np.ndarray] = {}
-        self._kept: dict[int, Value] = {}
+        self._kept: dict[int, Numbers] = {}
         self._last_turn: tuple[list[bytes], list[bytes]] = [], []
 
     @property
@@ -85,7 +85,7 @@ class Group:
                         return start != (self._at, step, self._turns)
                 step = len(steps)
                 self._leave(block)
-        except UseInFlight as use:
+        except EarlyUse as use:
             raise use.fault(block.notes[step].location) from None
         except Error as error:
             if not getattr(error, "placed", False):
@@ -95,7 +95,7 @@ class Group:
 
     def _leave(self, block: BasicBlock) -> None:
         file, mask, here = self.file, self.running.mask, self._at
-        choice: Value = 0 if block.selector is None else file[block.selector]
+        choice: Numbers = 0 if block.selector is None else file[block.selector]
         if mask is None and block.edges and (block.selector is None or not choice.ndim):
             self._follow(block.edges[int(choice)], None, here)
             self._at, self._step = block.edges[int(choice)].target, 0
@@ -130,7 +130,7 @@ class Group:
         if edge.target <= here:
             self._end_turn(values)
 
-    def _end_turn(self, carried: list[Value]) -> None:
+    def _end_turn(self, carried: list[Numbers]) -> None:
         self._turns += 1
         if self.polls:
             turn = self.polls, [peek(value).tobytes() for value in carried]
@@ -148,7 +148,7 @@ class Group:
             raise KernelFault(
                 "deadlock",
                 "this loop does not seem to end",
-                cause=f"{self.block.describe(self.warps)} made {limit:,} loop turns, which is the simulator's limit",
+                cause=f"{self.cta.describe(self.warps)} made {limit:,} loop turns, which is the simulator's limit",
                 fix="check the loop's condition; a wait on another block's flag must read it with an atomic\n"
                 "if the loop is just long, launch inside `with gluonlite.simulator.configure(loop_limit=...)`",
             )
@@ -158,19 +158,19 @@ class Group:
         left = np.logical_or.reduce([np.zeros(self.size, bool), *self._waiting.values()])
         by_warp = len(self.warps), self.warp_size
         ending = returning.reshape(by_warp).any(axis=1) & ~left.reshape(by_warp).any(axis=1)
-        self.block.end_warps(self.agents[ending].tolist())
+        self.cta.end_warps(self.agents[ending].tolist())
 
     @property
     def divisible(self) -> bool:
         """Whether running together holds back a warp that could go on alone."""
         return len(self.warps) > 1 and (bool(self._waiting) or (self.stall is not None and self.stall.some_ready))
 
-    def divide(self) -> list[Group]:
+    def divide(self) -> list[Cohort]:
         """A group for each warp that has not returned."""
         parts = []
         for place, warp in enumerate(self.warps):
             lanes = slice(place * self.warp_size, (place + 1) * self.warp_size)
-            part = Group(self.block, range(warp, warp + 1))
+            part = Cohort(self.cta, range(warp, warp + 1))
             part.file = [_lanes_of(value, lanes) for value in self.file]
             part._turns = self._turns
             part._waiting = {at: mask[lanes] for at, mask in self._waiting.items() if mask[lanes].any()}
@@ -190,6 +190,6 @@ class Group:
         return parts
 
 
-def _lanes_of(value: Value, lanes: slice) -> Value:
+def _lanes_of(value: Numbers, lanes: slice) -> Numbers:
     value = peek(value)
     return value if value is None or not value.ndim else value[lanes]

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from gluonlite.simulator.access import Site
-from gluonlite.simulator.values import Value
+from gluonlite.simulator.memory.access import Site
+from gluonlite.simulator.values import Numbers
 
 
 def _reach(start: Iterable[int], neighbours: Callable[[int], Iterable[int]]) -> set[int]:
@@ -43,7 +43,7 @@ class Uses:
         for site, slots in self.loaded.items():
             site.steers = not steering.isdisjoint(slots)
 
-    def users(self, site: Site, file: list[Value], size: int) -> np.ndarray:
+    def users(self, site: Site, file: list[Numbers], size: int) -> np.ndarray:
         """Which of the `size` threads with this register `file` may use what they load at `site`."""
         if site not in self.loaded:
             return np.ones(size, bool)

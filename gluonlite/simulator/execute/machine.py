@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from gluonlite.simulator.global_memory import GlobalMemory
-from gluonlite.simulator.ordering import Columns, Ordering
-from gluonlite.simulator.releases import Directory, Horizon
+from gluonlite.simulator.memory.global_memory import GlobalMemory
+from gluonlite.simulator.memory.shared_memory import SharedMemory
+from gluonlite.simulator.races.ordering import Columns, Ordering
+from gluonlite.simulator.races.releases import Directory, Horizon
 from gluonlite.simulator.settings import Settings
-from gluonlite.simulator.shared_memory import SharedMemory
 
 if TYPE_CHECKING:
-    from gluonlite.simulator.code import Builder
+    from gluonlite.simulator.translate.steps import StepCode
 
 T = TypeVar("T")
 
 
 class Launch:
-    def __init__(self, code: Builder, grid: tuple[int, int, int], settings: Settings) -> None:
+    def __init__(self, code: StepCode, grid: tuple[int, int, int], settings: Settings) -> None:
         self.code = code
         self.program = code.program
         self.grid = grid
         self.settings = settings
-        blocks, models = self.program.options.num_ctas, code.models
-        self.columns = Columns(blocks * self.program.total_warps, models.queues, blocks * models.signals_per_block)
+        ctas, models = self.program.options.num_ctas, code.models
+        self.columns = Columns(ctas * self.program.total_warps, models.queues, ctas * models.signals_per_cta)
         self.directory = Directory()
         self.memory = GlobalMemory(self)
         self.scopes = np.array([site.kind.scope for site in code.sites], np.int8)
@@ -38,7 +38,7 @@ class Launch:
         x, y, _ = self.grid
         return cluster % x, cluster // x % y, cluster // (x * y)
 
-    def describe_block(self, cluster: int, rank: int) -> str:
+    def describe_cta(self, cluster: int, rank: int) -> str:
         rank_of_grid = 3 if self.grid[2] > 1 else 2 if self.grid[1] > 1 else 1
         program_id = self.program_id(cluster)
         name = program_id[0] if rank_of_grid == 1 else program_id[:rank_of_grid]
@@ -51,13 +51,13 @@ class Launch:
         names = dict.fromkeys(f"`{partition.name}`" for partition in partitions if warps.start in partition.warps)
         if len(partitions) > 1 and names:
             text += f" ({' or '.join(names)})"
-        return f"{text} of {self.describe_block(cluster, rank)}"
+        return f"{text} of {self.describe_cta(cluster, rank)}"
 
     def describe_agent(self, cluster: int, agent: int) -> str:
         """Such as " by warp 1 of block 3", or nothing for an agent that is no warp's."""
         warp = self.columns.warp_of(agent)
         if warp is None:
-            return f" in {self.describe_block(cluster, 0)}" if self.program.options.num_ctas == 1 else ""
+            return f" in {self.describe_cta(cluster, 0)}" if self.program.options.num_ctas == 1 else ""
         rank, warp = divmod(warp, self.program.total_warps)
         return f" by {self.describe(cluster, rank, range(warp, warp + 1))}"
 
@@ -82,10 +82,10 @@ class Cluster(_Stateful):
         self.number = number
         self.ordering = Ordering(launch.columns)
         self.horizon = Horizon(launch.directory, number, self.ordering)
-        self.blocks = [Block(self, rank) for rank in range(launch.program.options.num_ctas)]
+        self.ctas = [CTA(self, rank) for rank in range(launch.program.options.num_ctas)]
 
 
-class Block(_Stateful):
+class CTA(_Stateful):
     def __init__(self, cluster: Cluster, rank: int) -> None:
         self.cluster = cluster
         self.rank = rank

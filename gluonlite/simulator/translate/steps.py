@@ -1,6 +1,6 @@
 """A kernel prepared for running: blocks of small Python functions over a file of registers.
 
-The translator and the instruction models write it through a `Builder`, once for each program.
+The translator and the instruction models write it through a `StepCode`, once for each program.
 """
 
 from __future__ import annotations
@@ -16,16 +16,16 @@ import numpy as np
 
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.core.program import Note, Program
-from gluonlite.simulator.access import Kind, Site
-from gluonlite.simulator.ordering import Queue
-from gluonlite.simulator.uses import Uses
-from gluonlite.simulator.values import BOOL, UNSIGNED, InFlight, UseInFlight, Value, peek
+from gluonlite.simulator.memory.access import AccessKind, Site
+from gluonlite.simulator.races.ordering import Queue
+from gluonlite.simulator.translate.uses import Uses
+from gluonlite.simulator.values import BOOL, UNSIGNED, EarlyUse, Numbers, PendingResult, peek
 
 if TYPE_CHECKING:
-    from gluonlite.simulator.group import Group, Stall
-    from gluonlite.simulator.threads import Threads
+    from gluonlite.simulator.execute.cohort import Cohort, Stall
+    from gluonlite.simulator.execute.threads import Threads
 
-Step = Callable[[list[Value], "Group"], "Stall | None"]
+Step = Callable[[list[Numbers], "Cohort"], "Stall | None"]
 
 
 class Register(NamedTuple):
@@ -54,21 +54,21 @@ class BasicBlock:
 
 
 class InstructionSet(ABC):
-    """A vendor's instructions. Each method that gets a `Builder` adds the steps that do what it names."""
+    """A vendor's instructions. Each method that gets a `StepCode` adds the steps that do what it names."""
 
     queues: tuple[Queue, ...] = ()
-    signals_per_block: int = 0
+    signals_per_cta: int = 0
     """The most objects, such as mbarriers, on which asynchronous copies may complete."""
     shared_start: int = 0
     """The address of a block's first byte of shared memory."""
 
     @abstractmethod
-    def call(self, code: Builder, name: str, operands: list[Register], result: list[np.dtype]) -> list[Register]:
+    def call(self, code: StepCode, name: str, operands: list[Register], result: list[np.dtype]) -> list[Register]:
         """An intrinsic or a library function. Vectors and structures are flattened."""
 
     @abstractmethod
     def assembly(
-        self, code: Builder, text: str, constraints: str, operands: list[Register], results: list[np.dtype]
+        self, code: StepCode, text: str, constraints: str, operands: list[Register], results: list[np.dtype]
     ) -> list[Register]:
         """Inline assembly. Each vector is packed into one register."""
 
@@ -77,7 +77,7 @@ class InstructionSet(ABC):
         """The extra passes needed when each of `threads` touches `width` bytes of shared memory."""
 
 
-class Builder:
+class StepCode:
     """Gathers the steps of one program.
 
     What depends only on constants is computed at once. What depends only on the arguments and the thread's number
@@ -89,7 +89,7 @@ class Builder:
     def __init__(self, program: Program, models: InstructionSet) -> None:
         self.program = program
         self.models = models
-        self.file: list[Value] = []
+        self.file: list[Numbers] = []
         """Constants; other slots hold None."""
         self.parameters: list[Register] = []
         self.prologue: list[Step] = []
@@ -118,7 +118,7 @@ class Builder:
             self.file[-1] = value
         return self._known[key]
 
-    def value_of(self, register: Register) -> Value | None:
+    def value_of(self, register: Register) -> Numbers | None:
         """The register's value, if it is a constant."""
         return self.file[register.slot]
 
@@ -135,7 +135,7 @@ class Builder:
         self.blocks[-1].steps.append(step)
         self.blocks[-1].notes.append(self.note)
 
-    def apply(self, function: Callable[..., Value], dtype: np.dtype, *operands: Register) -> Register:
+    def apply(self, function: Callable[..., Numbers], dtype: np.dtype, *operands: Register) -> Register:
         """The result of a pure, elementwise function."""
         slots = self.use(operands)
         fixed = not any(self._homes[slot] for slot in slots)
@@ -150,12 +150,12 @@ class Builder:
         (self.prologue.append if fixed else self.add)(_pure_step(function, result.slot, slots))
         return result
 
-    def ask(self, question: Callable[[Group], Value], dtype: np.dtype, *, fixed: bool) -> Register:
+    def ask(self, question: Callable[[Cohort], Numbers], dtype: np.dtype, *, fixed: bool) -> Register:
         """A fact about the running threads. A `fixed` one is the same in every cluster."""
         result = self.register(dtype, fixed=fixed)
 
-        def step(file: list[Value], group: Group) -> None:
-            file[result.slot] = np.asarray(question(group)).astype(dtype)[()]
+        def step(file: list[Numbers], cohort: Cohort) -> None:
+            file[result.slot] = np.asarray(question(cohort)).astype(dtype)[()]
 
         (self.prologue.append if fixed else self.add)(step)
         return result
@@ -180,12 +180,12 @@ class Builder:
         self.uses.sinks.append((slots, ()) if guard_slot is None else ([*slots, guard_slot], self._needs(guard_slot)))
         span = slice(made[0].slot, made[-1].slot + 1) if made else None
 
-        def step(file: list[Value], group: Group) -> Stall | None:
-            threads = group.running if guard_slot is None else group.running.where(file[guard_slot])
+        def step(file: list[Numbers], cohort: Cohort) -> Stall | None:
+            threads = cohort.running if guard_slot is None else cohort.running.where(file[guard_slot])
             if span is None:
                 stall = None if threads is None else function(threads, *[file[slot] for slot in slots])
                 if stall is not None and threads is not None:
-                    stall.some_ready |= threads.warps != group.running.warps
+                    stall.some_ready |= threads.warps != cohort.running.warps
                 return stall
             if threads is None:
                 file[span] = [file[slot] for slot in kept]
@@ -200,7 +200,7 @@ class Builder:
         self.add(step)
         return made
 
-    def site(self, kind: Kind) -> Site:
+    def site(self, kind: AccessKind) -> Site:
         """The current line, as a place that makes accesses of this kind."""
         key = kind, self.note.location, self.note.op, self.note.buffers
         if key not in self._known:
@@ -255,10 +255,10 @@ class Builder:
             return [self.reinterpret(register, dtype) for register in registers]
         source, target = UNSIGNED[old], UNSIGNED[new]
 
-        def piece(shift: int) -> Callable[[Value], Value]:
+        def piece(shift: int) -> Callable[[Numbers], Numbers]:
             return lambda x: (x.view(source) >> shift).astype(target).view(dtype)
 
-        def join(*parts: Value) -> Value:
+        def join(*parts: Numbers) -> Numbers:
             whole = parts[0].view(source).astype(target)
             for index, part in enumerate(parts[1:], 1):
                 whole = whole | part.view(source).astype(target) << 8 * old * index
@@ -269,31 +269,33 @@ class Builder:
         count = new // old
         return [self._move(join, dtype, *registers[at : at + count]) for at in range(0, len(registers), count)]
 
-    def _move(self, function: Callable[..., Value], dtype: np.dtype, *operands: Register) -> Register:
+    def _move(self, function: Callable[..., Numbers], dtype: np.dtype, *operands: Register) -> Register:
         """Like `apply`, for a function that only renames bits, which is no use of a value in flight."""
 
-        def move(*values: Value) -> Value:
+        def move(*values: Numbers) -> Numbers:
             try:
                 return function(*values)
-            except UseInFlight as use:
-                return InFlight(function(*map(peek, values)), use.ticket)
+            except EarlyUse as use:
+                return PendingResult(function(*map(peek, values)), use.ticket)
 
         return self.apply(move, dtype, *operands)
 
 
-def _unary(function: Callable[..., Value], result: int, a: int, file: list[Value], group: Group) -> None:
+def _unary(function: Callable[..., Numbers], result: int, a: int, file: list[Numbers], cohort: Cohort) -> None:
     file[result] = function(file[a])
 
 
-def _binary(function: Callable[..., Value], result: int, a: int, b: int, file: list[Value], group: Group) -> None:
+def _binary(function: Callable[..., Numbers], result: int, a: int, b: int, file: list[Numbers], cohort: Cohort) -> None:
     file[result] = function(file[a], file[b])
 
 
-def _general(function: Callable[..., Value], result: int, slots: list[int], file: list[Value], group: Group) -> None:
+def _general(
+    function: Callable[..., Numbers], result: int, slots: list[int], file: list[Numbers], cohort: Cohort
+) -> None:
     file[result] = function(*[file[slot] for slot in slots])
 
 
-def _pure_step(function: Callable[..., Value], result: int, slots: list[int]) -> Step:
+def _pure_step(function: Callable[..., Numbers], result: int, slots: list[int]) -> Step:
     if len(slots) == 1:
         return partial(_unary, function, result, slots[0])
     if len(slots) == 2:

@@ -15,13 +15,15 @@ import numpy as np
 from gluonlite.core.errors import KernelFault
 from gluonlite.core.location import Location
 from gluonlite.core.program import Note, Program
-from gluonlite.simulator import memory, operations, watches
-from gluonlite.simulator.access import LOAD, SITE_MASK, STORE, Kind, Scope
-from gluonlite.simulator.arithmetic import signed
-from gluonlite.simulator.code import BasicBlock, Builder, Edge, InstructionSet, Register
-from gluonlite.simulator.memory import Order, Space
-from gluonlite.simulator.shared_memory import RANK_SHIFT
-from gluonlite.simulator.threads import Threads
+from gluonlite.simulator.execute.threads import Threads
+from gluonlite.simulator.memory import checked
+from gluonlite.simulator.memory.access import LOAD, SITE_MASK, STORE, AccessKind, Scope
+from gluonlite.simulator.memory.checked import Order, Space
+from gluonlite.simulator.memory.shared_memory import RANK_SHIFT
+from gluonlite.simulator.report import watches
+from gluonlite.simulator.translate import operations
+from gluonlite.simulator.translate.arithmetic import signed
+from gluonlite.simulator.translate.steps import BasicBlock, Edge, InstructionSet, Register, StepCode
 from gluonlite.simulator.values import BOOL, F16, F32, F64, U16, U64, UNSIGNED, named_dtype
 
 if TYPE_CHECKING:
@@ -30,13 +32,13 @@ if TYPE_CHECKING:
 _SCALARS: dict[str, np.dtype] = {"i1": BOOL, "half": F16, "float": F32, "double": F64}
 _SCALARS |= {f"i{8 * size}": dtype for size, dtype in UNSIGNED.items()}
 _SHARED_SPACE = 3
-_SCOPES = {"wavefront": Scope.BLOCK, "workgroup": Scope.BLOCK, "agent": Scope.DEVICE, None: Scope.DEVICE}
+_SCOPES = {"wavefront": Scope.CTA, "workgroup": Scope.CTA, "agent": Scope.DEVICE, None: Scope.DEVICE}
 _BOTH_WAYS = ("acq_rel", "seq_cst")
 _KEPT_PROGRAMS = 16
-_prepared: dict[int, Builder] = {}
+_prepared: dict[int, StepCode] = {}
 
 
-def prepare(program: Program, models: InstructionSet) -> Builder:
+def prepare(program: Program, models: InstructionSet) -> StepCode:
     """The steps of `program`. Those of the last few programs are kept."""
     code = _prepared.pop(id(program), None) or _Translator(program, models).translate()
     _prepared[id(program)] = code
@@ -51,14 +53,14 @@ class _Translator:
 
         self._ir = ir
         self._program = program
-        self.code = Builder(program, models)
+        self.code = StepCode(program, models)
         self.code.note = next(iter(program.notes.values()), Note(Location(program.function.name, 1), ""))
         self._values: dict[int, list[Register]] = {}
         self._types: dict[int, tuple[ir.Type, list[np.dtype]]] = {}
         self._private: set[int] = set()
         """Pointers into an `alloca`. Only the arguments of a print live there, and the marker shows those."""
 
-    def translate(self) -> Builder:
+    def translate(self) -> StepCode:
         code, function, notes = self.code, self._program.function, self._program.notes
         for argument in function.args:
             code.parameters.append(code.register(self._dtypes(argument.type)[0], fixed=True))
@@ -128,7 +130,7 @@ class _Translator:
         code, ir = self.code, self._ir
         if isinstance(value, ir.GlobalVariable) and value.addrspace == _SHARED_SPACE:
             start = code.models.shared_start
-            registers = [code.ask(lambda group: (group.block.rank << RANK_SHIFT) + start, U64, fixed=True)]
+            registers = [code.ask(lambda cohort: (cohort.cta.rank << RANK_SHIFT) + start, U64, fixed=True)]
             self._values[id(value)] = registers
             return registers
         if isinstance(value, ir.GlobalValue):
@@ -191,7 +193,7 @@ class _Translator:
             case "load" | "load atomic" | "store" | "atomicrmw" | "cmpxchg":
                 return self._access(instruction, dtypes)
             case "fence":
-                return code.effect(memory.fence) if _SCOPES[instruction.targetscope] == Scope.DEVICE else []
+                return code.effect(checked.fence) if _SCOPES[instruction.targetscope] == Scope.DEVICE else []
         function = dtypes and (operations.plain(name, dtypes[0]) or operations.cast(name, dtypes[0]))
         if not function:
             raise code.unsupported(f"the LLVM instruction `{name}`")
@@ -208,18 +210,18 @@ class _Translator:
         scope = _SCOPES[getattr(instruction, "scope", None)] if ordering else Scope.NONE
         if name == "store":
             return code.effect(
-                memory.store(space, code.site(replace(STORE, scope=scope)), order if ordering else None), values
+                checked.store(space, code.site(replace(STORE, scope=scope)), order if ordering else None), values
             )
         zeros = [code.constant(0, dtype) for dtype in dtypes[: -1 if name == "cmpxchg" else None]]
         if name == "load":
             site = code.site(replace(LOAD, scope=scope))
-            load = memory.load(space, site, dtypes[0], len(dtypes), order if ordering else None)
+            load = checked.load(space, site, dtypes[0], len(dtypes), order if ordering else None)
             return code.loaded(site, code.effect(load, values, results=zeros))
         change = operations.ATOMICS.get(operation := getattr(instruction, "operation", name))
         if change is None:
             raise code.unsupported(f"the LLVM instruction `atomicrmw {operation}`")
-        site = code.site(Kind("atomic", writes=True, scope=scope))
-        old = code.effect(memory.atomic(space, site, order, change, len(zeros), returns=True), values, results=zeros)
+        site = code.site(AccessKind("atomic", writes=True, scope=scope))
+        old = code.effect(checked.atomic(space, site, order, change, len(zeros), returns=True), values, results=zeros)
         return [*old, code.apply(operator.eq, BOOL, old[0], values[1])] if name == "cmpxchg" else old
 
     def _position(self, kind: Any, indices: list[int]) -> int:
@@ -284,9 +286,9 @@ class _Translator:
 
 def _fail(summary: str, fix: str = "check the launch's arguments, and the condition") -> Any:
     def effect(threads: Threads) -> None:
-        thread = int(threads.group.thread_numbers[threads.index[0]])
-        warp, lane = divmod(thread, threads.group.warp_size)
-        cause = f"first in lane {lane} of {threads.block.describe(range(warp, warp + 1))}"
+        thread = int(threads.cohort.thread_numbers[threads.index[0]])
+        warp, lane = divmod(thread, threads.cohort.warp_size)
+        cause = f"first in lane {lane} of {threads.cta.describe(range(warp, warp + 1))}"
         raise KernelFault("assertion", summary, cause=cause, fix=fix)
 
     return effect

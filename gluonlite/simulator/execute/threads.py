@@ -9,45 +9,45 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gluonlite.core.errors import KernelFault
-from gluonlite.simulator.access import Access, Site, lone_access
-from gluonlite.simulator.ordering import Queue, Rows
-from gluonlite.simulator.values import InFlight, Value, peek
+from gluonlite.simulator.memory.access import MemoryAccess, Site, lone_access
+from gluonlite.simulator.races.ordering import Queue, Rows
+from gluonlite.simulator.values import Numbers, PendingResult, peek
 
 if TYPE_CHECKING:
-    from gluonlite.simulator.group import Group
+    from gluonlite.simulator.execute.cohort import Cohort
 
 
 class Threads:
     """The threads of `group` in `mask`, or all of them. Warps are numbered through the cluster."""
 
-    def __init__(self, group: Group, mask: np.ndarray | None = None) -> None:
-        self.group = group
-        self.block = group.block
-        self.ordering = group.block.cluster.ordering
+    def __init__(self, cohort: Cohort, mask: np.ndarray | None = None) -> None:
+        self.cohort = cohort
+        self.cta = cohort.cta
+        self.ordering = cohort.cta.cluster.ordering
         self.mask = mask
-        self.index = np.arange(group.size) if mask is None else mask.nonzero()[0]
+        self.index = np.arange(cohort.size) if mask is None else mask.nonzero()[0]
         self.count = len(self.index)
 
-    def where(self, condition: Value) -> Threads | None:
+    def where(self, condition: Numbers) -> Threads | None:
         """Those of these threads for which `condition` holds, if any."""
         if not condition.ndim:
             return self if condition else None
         mask = condition if self.mask is None else condition & self.mask
         count = np.count_nonzero(mask)
-        return self if count == self.count else Threads(self.group, mask) if count else None
+        return self if count == self.count else Threads(self.cohort, mask) if count else None
 
     @cached_property
     def actors(self) -> np.ndarray:
         """For each thread, its warp's place in the group."""
-        return self.index // self.group.warp_size
+        return self.index // self.cohort.warp_size
 
     @cached_property
     def lanes(self) -> np.ndarray:
-        return self.index % self.group.warp_size
+        return self.index % self.cohort.warp_size
 
     @cached_property
     def warps(self) -> list[int]:
-        return [self.group.rows.start + actor for actor in dict.fromkeys(self.actors.tolist())]
+        return [self.cohort.rows.start + actor for actor in dict.fromkeys(self.actors.tolist())]
 
     @cached_property
     def rows(self) -> Rows:
@@ -55,36 +55,36 @@ class Threads:
         first, last = self.warps[0], self.warps[-1]
         return slice(first, last + 1) if last - first + 1 == len(self.warps) else self.warps
 
-    def take(self, value: Value) -> np.ndarray:
+    def take(self, value: Numbers) -> np.ndarray:
         """An array with the value of each thread."""
         if not value.ndim:
             return np.full(self.count, value)
         return np.asarray(value) if self.mask is None else value[self.index]
 
-    def stack(self, values: Sequence[Value]) -> np.ndarray:
+    def stack(self, values: Sequence[Numbers]) -> np.ndarray:
         """An array indexed by thread, then by value."""
         stacked = np.empty((self.count, len(values)), values[0].dtype)
         for column, value in enumerate(values):
             stacked[:, column] = value if self.mask is None or not value.ndim else value[self.index]
         return stacked
 
-    def rows_of(self, values: Sequence[Value]) -> np.ndarray:
+    def rows_of(self, values: Sequence[Numbers]) -> np.ndarray:
         """An array indexed by value, then by thread."""
         whole = self.mask is None and all(type(value) is np.ndarray and value.ndim for value in values)
         return np.array(values if whole else [self.take(value) for value in values])
 
-    def spread(self, row: Value, others: Value) -> Value:
+    def spread(self, row: Numbers, others: Numbers) -> Numbers:
         """A register with `row` for these threads and `others` for the rest of the group."""
-        whole = np.full(self.group.size, peek(others))
+        whole = np.full(self.cohort.size, peek(others))
         whole[self.index] = peek(row)
-        return InFlight(whole, row.ticket) if type(row) is InFlight else whole
+        return PendingResult(whole, row.ticket) if type(row) is PendingResult else whole
 
-    def each(self, *values: Value) -> Iterator[tuple[int, ...]]:
+    def each(self, *values: Numbers) -> Iterator[tuple[int, ...]]:
         """For each thread: its warp, then its integer `values`."""
-        warps = (self.actors + self.group.rows.start).tolist()
+        warps = (self.actors + self.cohort.rows.start).tolist()
         return zip(warps, *(self.take(value).tolist() for value in values), strict=True)
 
-    def warps_by(self, *values: Value) -> dict[tuple[int, ...], list[int]]:
+    def warps_by(self, *values: Numbers) -> dict[tuple[int, ...], list[int]]:
         """The warps in which some thread has each combination of the values."""
         if not any(value.ndim for value in values):
             return {tuple(map(int, values)): self.warps}
@@ -94,7 +94,7 @@ class Threads:
         return warps
 
     def require_whole_warps(self, instruction: str) -> None:
-        if self.count != len(self.warps) * self.group.warp_size:
+        if self.count != len(self.warps) * self.cohort.warp_size:
             raise KernelFault(
                 "barrier-misuse",
                 f"only some lanes of a warp run `{instruction}`",
@@ -102,20 +102,20 @@ class Threads:
                 fix="make the condition around it the same for all threads",
             )
 
-    def access(self, site: Site, queue: Queue | None = None) -> Access:
+    def access(self, site: Site, queue: Queue | None = None) -> MemoryAccess:
         """An address for each thread, touched by its warp now or by a new piece of work in the warp's `queue`."""
-        rows, agents, times = self.group.rows, self.group.agents, self.ordering.times
+        rows, agents, times = self.cohort.rows, self.cohort.agents, self.ordering.times
         if queue is not None:
             backlog = self.ordering.backlog(queue)
             backlog.issued[self.rows] += 1
             agents, times = agents + backlog.first_agent, backlog.issued
-        return Access(site, self.block, self.ordering.clocks[rows], agents, times[rows], self.actors)
+        return MemoryAccess(site, self.cta, self.ordering.clocks[rows], agents, times[rows], self.actors)
 
-    def warp_access(self, site: Site, warp: int, queue: Queue | None = None) -> Access:
+    def warp_access(self, site: Site, warp: int, queue: Queue | None = None) -> MemoryAccess:
         """Like `access`, for any number of addresses that one warp touches."""
         agent, times = warp, self.ordering.times
         if queue is not None:
             backlog = self.ordering.backlog(queue)
             backlog.issued[warp] += 1
             agent, times = warp + backlog.first_agent, backlog.issued
-        return lone_access(site, self.block, self.ordering.clocks[warp], agent, times[warp])
+        return lone_access(site, self.cta, self.ordering.clocks[warp], agent, times[warp])

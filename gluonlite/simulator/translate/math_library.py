@@ -9,11 +9,11 @@ from statistics import NormalDist
 
 import numpy as np
 
-from gluonlite.simulator import arithmetic
-from gluonlite.simulator.arithmetic import from_c
-from gluonlite.simulator.values import F64, S32, SIGNED, Value
+from gluonlite.simulator.translate import arithmetic
+from gluonlite.simulator.translate.arithmetic import from_c
+from gluonlite.simulator.values import F64, S32, SIGNED, Numbers
 
-Function = Callable[..., Value]
+Function = Callable[..., Numbers]
 
 
 @partial(np.vectorize, otypes=[F64])
@@ -21,29 +21,29 @@ def _normal_quantile(p: float) -> float:
     return NormalDist().inv_cdf(p) if 0 < p < 1 else {0.0: -math.inf, 1.0: math.inf}.get(p, math.nan)
 
 
-def _erfinv(x: Value) -> Value:
+def _erfinv(x: Numbers) -> Numbers:
     # Going through 1 - x loses the digits of a small x, and a step of Newton's method brings them back.
     guess = np.copysign(_normal_quantile((1 - np.abs(x)) / 2), x) / math.sqrt(2)
     step = (from_c("erf", guess) - x) * math.sqrt(math.pi) / 2 * np.exp(guess * guess)
     return np.where(np.abs(x) < 0.5, guess - step, guess)
 
 
-def _erfcx(x: Value) -> Value:
+def _erfcx(x: Numbers) -> Numbers:
     series = reduce(lambda rest, term: 1 - term / (2 * x * x) * rest, range(15, 0, -2), 1.0)
     return np.where(x > 25, series / (x * math.sqrt(math.pi)), np.exp(x * x) * from_c("erfc", x))
 
 
-def _modified_bessel(order: int, x: Value) -> Value:
+def _modified_bessel(order: int, x: Numbers) -> Numbers:
     # The power series has no cancellation, and this many terms are enough wherever the sum is finite.
     series = reduce(lambda rest, term: 1 + x * x / (4 * term * (term + order)) * rest, range(600, 0, -1), 1.0)
     return (x / 2) ** order * series
 
 
-def _norm(*operands: Value) -> Value:
+def _norm(*operands: Numbers) -> Numbers:
     return reduce(np.hypot, operands)
 
 
-def _exponent(x: Value) -> Value:
+def _exponent(x: Numbers) -> Numbers:
     return np.where(np.isfinite(x) & (x != 0), np.frexp(x)[1] - 1, np.log2(np.abs(x)))
 
 
@@ -94,7 +94,7 @@ def function(name: str, dtype: np.dtype) -> Function | None:
     if real is None:
         return None
 
-    def rounded(*operands: Value) -> Value:
+    def rounded(*operands: Numbers) -> Numbers:
         result = real(*((arithmetic.signed(x) if x.dtype.kind == "u" else x).astype(F64) for x in operands))
         return (arithmetic.to_integer(result, SIGNED[dtype.itemsize]) if dtype.kind == "u" else result).astype(dtype)
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gluonlite.core.errors import KernelFault
-from gluonlite.simulator.access import SITE_MASK, Access, Scope, Site
+from gluonlite.simulator.memory.access import SITE_MASK, MemoryAccess, Scope, Site
 
 if TYPE_CHECKING:
-    from gluonlite.simulator.machine import Launch
-    from gluonlite.simulator.releases import Event
+    from gluonlite.simulator.execute.machine import Launch
+    from gluonlite.simulator.races.releases import Event
 
 WIDEST = 16
 
@@ -49,21 +49,21 @@ class Region(ABC):
         self._reads = np.zeros((read_slots, cells), np.int64)
 
     @abstractmethod
-    def _stamps(self, access: Access) -> np.ndarray:
+    def _stamps(self, access: MemoryAccess) -> np.ndarray:
         """The column of stamps that records `access`."""
 
     @abstractmethod
-    def _unordered(self, access: Access, stamps: np.ndarray) -> np.ndarray:
+    def _unordered(self, access: MemoryAccess, stamps: np.ndarray) -> np.ndarray:
         """Which `stamps`, indexed [..., address, cell], conflict with `access`."""
 
     @abstractmethod
-    def _record_reads(self, access: Access, reads: np.ndarray, units: np.ndarray) -> None: ...
+    def _record_reads(self, access: MemoryAccess, reads: np.ndarray, units: np.ndarray) -> None: ...
 
     @abstractmethod
-    def _fault(self, access: Access, index: int, offset: int, stamp: int) -> KernelFault:
+    def _fault(self, access: MemoryAccess, index: int, offset: int, stamp: int) -> KernelFault:
         """The report for address `index` of `access`, which conflicts with `stamp` at `offset`."""
 
-    def _check_written(self, access: Access, offsets: np.ndarray, writes: np.ndarray) -> None:  # noqa: B027
+    def _check_written(self, access: MemoryAccess, offsets: np.ndarray, writes: np.ndarray) -> None:  # noqa: B027
         """Raise if a read of cells with these last `writes` would give garbage."""
 
     def _shadows(self, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -74,17 +74,17 @@ class Region(ABC):
         shape = len(self.data) // width, width // self._cell_bytes
         return self._writes.reshape(shape), self._reads.reshape(len(self._reads), *shape)
 
-    def _raise(self, access: Access, offsets: np.ndarray, stamps: np.ndarray, bad: np.ndarray) -> None:
+    def _raise(self, access: MemoryAccess, offsets: np.ndarray, stamps: np.ndarray, bad: np.ndarray) -> None:
         place = np.unravel_index(bad.argmax(), bad.shape)
         offset = int(offsets[place[-2]] + place[-1] * self._cell_bytes)
         raise self._fault(access, int(place[-2]), offset, int(stamps[place]))
 
-    def _check(self, access: Access, offsets: np.ndarray, stamps: np.ndarray) -> None:
+    def _check(self, access: MemoryAccess, offsets: np.ndarray, stamps: np.ndarray) -> None:
         bad = self._unordered(access, stamps)
         if bad.any():
             self._raise(access, offsets, stamps, bad)
 
-    def read(self, access: Access, offsets: np.ndarray, width: int) -> np.ndarray:
+    def read(self, access: MemoryAccess, offsets: np.ndarray, width: int) -> np.ndarray:
         """The bytes at `offsets`, a row for each."""
         units = offsets // width
         if self.checks:
@@ -101,7 +101,7 @@ class Region(ABC):
             self._record_reads(access, reads, units)
         return self.data.reshape(-1, width).take(units, axis=0)
 
-    def write(self, access: Access, offsets: np.ndarray, values: np.ndarray) -> None:
+    def write(self, access: MemoryAccess, offsets: np.ndarray, values: np.ndarray) -> None:
         """Store a row of bytes at each offset."""
         width = values.shape[1]
         units, rows = offsets // width, self.data.reshape(-1, width)
@@ -126,12 +126,12 @@ class Region(ABC):
             if bad.any() and (bad := bad & (rows[units] != values).any(axis=1, keepdims=True)).any():
                 self._raise(access, offsets, winners, bad)
 
-    def _atomic_with(self, access: Access, stamps: np.ndarray, needed: np.ndarray | Scope) -> np.ndarray:
+    def _atomic_with(self, access: MemoryAccess, stamps: np.ndarray, needed: np.ndarray | Scope) -> np.ndarray:
         """Which `stamps` are atomics whose scope and that of `access` both reach `needed`."""
         return np.minimum(self.launch.scopes[stamps & SITE_MASK], access.site.kind.scope) >= needed
 
-    def _race(self, access: Access, index: int, what: str, earlier: Site, by: str, fix: str) -> KernelFault:
-        kind, cluster = access.site.kind, access.block.cluster.number
+    def _race(self, access: MemoryAccess, index: int, what: str, earlier: Site, by: str, fix: str) -> KernelFault:
+        kind, cluster = access.site.kind, access.cta.cluster.number
         who = self.launch.describe_agent(cluster, int(access.agents[access.actor(index)]))
         state = "may still be in flight" if earlier.kind.remedy else "is not ordered before it"
         if kind.remedy:

@@ -9,32 +9,32 @@ from functools import cache
 
 import numpy as np
 
-from gluonlite.simulator.values import BOOL, F16, F32, F64, S8, SIGNED, U64, UNSIGNED, Value
+from gluonlite.simulator.values import BOOL, F16, F32, F64, S8, SIGNED, U64, UNSIGNED, Numbers
 
 
-def signed(x: Value) -> Value:
+def signed(x: Numbers) -> Numbers:
     return -x.astype(S8) if x.dtype == BOOL else x.view(SIGNED[x.itemsize])
 
 
-def bits(x: Value) -> Value:
+def bits(x: Numbers) -> Numbers:
     return x.view(UNSIGNED[x.itemsize])
 
 
-def on_signed(function: Callable[..., Value]) -> Callable[..., Value]:
+def on_signed(function: Callable[..., Numbers]) -> Callable[..., Numbers]:
     """`function` applied to the signed reading of unsigned operands."""
     return lambda *operands: function(*map(signed, operands)).astype(operands[0].dtype)
 
 
-def in_double(function: Callable[..., Value]) -> Callable[..., Value]:
+def in_double(function: Callable[..., Numbers]) -> Callable[..., Numbers]:
     """`function` computed in float64 and rounded once to the first operand's type."""
     return lambda *operands: function(*(x.astype(F64) for x in operands)).astype(operands[0].dtype)
 
 
-def divide_toward_zero(a: Value, b: Value) -> Value:
+def divide_toward_zero(a: Numbers, b: Numbers) -> Numbers:
     return (a - np.fmod(a, b)) // b
 
 
-def multiply_high(a: Value, b: Value) -> Value:
+def multiply_high(a: Numbers, b: Numbers) -> Numbers:
     """The upper half of the full product, signed if the operands are."""
     width = 8 * a.itemsize
     return np.asarray(np.asarray(a).astype(object) * np.asarray(b).astype(object) >> width).astype(a.dtype)[()]
@@ -47,13 +47,13 @@ def _c_function(name: str, integers: int, doubles: int) -> np.ufunc:
     return np.frompyfunc(function, integers + doubles, 1)
 
 
-def from_c(name: str, *operands: Value) -> Value:
+def from_c(name: str, *operands: Numbers) -> Numbers:
     """A function of the C library that NumPy lacks. Any integer operands come first."""
     integers = sum(x.dtype.kind == "i" for x in operands)
     return np.asarray(_c_function(name, integers, len(operands) - integers)(*operands), F64)
 
 
-def add_to_odd(a: Value, b: Value) -> Value:
+def add_to_odd(a: Numbers, b: Numbers) -> Numbers:
     """The float64 sum with its last bit set if it is inexact. Rounding that to a narrower type rounds only once."""
     total = a + b
     part = total - a
@@ -64,7 +64,7 @@ def add_to_odd(a: Value, b: Value) -> Value:
     return np.where(nudged, np.nextafter(total, np.copysign(np.inf, lost)), total)
 
 
-def fma(a: Value, b: Value, c: Value) -> Value:
+def fma(a: Numbers, b: Numbers, c: Numbers) -> Numbers:
     """`a * b + c`, rounded once."""
     if a.dtype == F64:
         return from_c("fma", a, b, c)
@@ -72,8 +72,8 @@ def fma(a: Value, b: Value, c: Value) -> Value:
     return total.astype(a.dtype) if a.dtype in (F16, F32) else to_float(total, a.dtype)
 
 
-def _extremum(choose: np.ufunc, join_zeros: np.ufunc) -> Callable[[Value, Value], Value]:
-    def extremum(a: Value, b: Value) -> Value:
+def _extremum(choose: np.ufunc, join_zeros: np.ufunc) -> Callable[[Numbers, Numbers], Numbers]:
+    def extremum(a: Numbers, b: Numbers) -> Numbers:
         equal = a == b
         if not equal.any():
             return choose(a, b)
@@ -87,20 +87,20 @@ minnum, maxnum = _extremum(np.fmin, np.bitwise_or), _extremum(np.fmax, np.bitwis
 minimum, maximum = _extremum(np.minimum, np.bitwise_or), _extremum(np.maximum, np.bitwise_and)
 
 
-def round_away(x: Value) -> Value:
+def round_away(x: Numbers) -> Numbers:
     """The nearest integer, with ties away from zero."""
     whole = np.trunc(x)
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
-def to_integer(x: Value, dtype: np.dtype) -> Value:
+def to_integer(x: Numbers, dtype: np.dtype) -> Numbers:
     """A float truncated and clamped to an integer type. NaN gives 0."""
     limits, wide = np.iinfo(dtype), x.astype(F64)
     inside = np.where(wide > limits.min, wide, np.where(np.isnan(wide), 0, limits.min)).astype(dtype)
     return np.where(wide >= limits.max, dtype.type(limits.max), inside)
 
 
-def to_float(x: Value, dtype: np.dtype, toward: float | None = None) -> Value:
+def to_float(x: Numbers, dtype: np.dtype, toward: float | None = None) -> Numbers:
     """A number rounded to a float type: to nearest, or else `toward` zero or an infinity."""
     # A long double holds any 64-bit integer, and float32 holds any narrower float.
     exact = x.astype(np.longdouble if x.dtype.kind in "iu" or x.dtype == F64 else F32)
@@ -116,31 +116,31 @@ def to_float(x: Value, dtype: np.dtype, toward: float | None = None) -> Value:
     return np.where(overshot, np.nextafter(nearest, dtype.type(toward)), nearest)
 
 
-def count_ones(x: Value) -> Value:
+def count_ones(x: Numbers) -> Numbers:
     return np.bitwise_count(bits(x)).astype(x.dtype)
 
 
-def leading_zeros(x: Value) -> Value:
+def leading_zeros(x: Numbers) -> Numbers:
     smeared = bits(x).astype(U64)
     for shift in (1, 2, 4, 8, 16, 32):
         smeared = smeared | smeared >> shift
     return (8 * x.itemsize - np.bitwise_count(smeared)).astype(x.dtype)
 
 
-def trailing_zeros(x: Value) -> Value:
+def trailing_zeros(x: Numbers) -> Numbers:
     return count_ones(~x & (x - 1))
 
 
-def reverse_bits(x: Value) -> Value:
+def reverse_bits(x: Numbers) -> Numbers:
     width = 8 * x.itemsize
     return sum((bits(x) >> bit & 1) << width - 1 - bit for bit in range(width)).astype(x.dtype)  # type: ignore[union-attr]
 
 
-def unordered(a: Value, b: Value) -> Value:
+def unordered(a: Numbers, b: Numbers) -> Numbers:
     return (a != a) | (b != b)
 
 
-FLOAT_COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
+FLOAT_COMPARISONS: dict[str, Callable[[Numbers, Numbers], Numbers]] = {
     "oeq": lambda a, b: a == b,
     "ogt": lambda a, b: a > b,
     "oge": lambda a, b: a >= b,

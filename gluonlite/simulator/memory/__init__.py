@@ -1,0 +1,1 @@
+"""Holds global and shared memory, and checks the bounds and alignment of every access."""

@@ -1,0 +1,1 @@
+"""Decides which accesses happen before which, and finds the pairs that nothing orders."""

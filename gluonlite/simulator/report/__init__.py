@@ -1,0 +1,1 @@
+"""Tells the author what a simulated kernel did: prints, counts, and where it hangs."""
