@@ -46,6 +46,7 @@ class Device:
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run kernels on the GPU instead of in the simulator")
     parser.addoption("--target", help="the target that the simulator runs by default, such as sm_80 or gfx942")
+    parser.addoption("--long", action="store_true", help="also run the long tests, as --gpu does")
     parser.addoption("--assemble", action="store_true", help="also make the binary of every kernel that a test runs")
 
 
@@ -68,6 +69,12 @@ def _stand_in_for_rocm(folder):
         (folder / "amdgcn").mkdir(parents=True)
         (folder / "amdgcn" / "bitcode").symlink_to(Path(triton.origin).parent / "backends" / "amd" / "lib")
         os.environ["ROCM_PATH"] = str(folder)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not (config.getoption("--long") or config.getoption("--gpu")):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
 def pytest_collection_finish():
