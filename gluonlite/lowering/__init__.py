@@ -1,6 +1,6 @@
 """From tile IR to LLVM IR, for any vendor. Internal.
 
-`prepare` gives the final tile IR as text. A back end reads that back and calls `emit.lower` with its `Hardware`.
+`prepare` gives the final tile IR as text. A back end reads that back and calls `pipeline.lower` with its `Hardware`.
 """
 
 from __future__ import annotations

@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core import dtypes
 from gluonlite.core.dtypes import dtype
-from gluonlite.lowering.code import Code
+from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import I8, I32, llvm_type
 
 
@@ -40,12 +40,12 @@ def decoded_type(element: dtype) -> dtype:
     return dtypes.float32 if element.is_fp8e5b16() else dtypes.float16
 
 
-def decode(code: Code, byte: ir.Value, old: dtype) -> ir.Value:
+def decode(code: LlvmBuilder, byte: llvm.Value, old: dtype) -> llvm.Value:
     """An fp8 value, exactly, as its `decoded_type`."""
     new = decoded_type(old)
-    type, integer = llvm_type(new), ir.IntType(new.primitive_bitwidth)
+    type, integer = llvm_type(new), llvm.IntType(new.primitive_bitwidth)
 
-    def moved(mask: int, left: int) -> ir.Value:
+    def moved(mask: int, left: int) -> llvm.Value:
         field = code.op("zext", code.op("and_", byte, code.constant(I8, mask)), integer)
         return code.op("shl", field, code.constant(integer, left))
 
@@ -60,11 +60,11 @@ def decode(code: Code, byte: ir.Value, old: dtype) -> ir.Value:
     return code.either(is_nan, code.constant(type, math.nan), value)
 
 
-def encode(code: Code, value: ir.Value, old: dtype, new: dtype, rounding: str) -> ir.Value:
+def encode(code: LlvmBuilder, value: llvm.Value, old: dtype, new: dtype, rounding: str) -> llvm.Value:
     """A float32 or float64 as a narrower type. An fp8 type saturates, and a wider one must be rounding toward zero."""
-    codes, integer, result = _CODES[new], ir.IntType(old.primitive_bitwidth), ir.IntType(new.primitive_bitwidth)
+    codes, integer, result = _CODES[new], llvm.IntType(old.primitive_bitwidth), llvm.IntType(new.primitive_bitwidth)
 
-    def apply(name: str, x: ir.Value, number: int) -> ir.Value:
+    def apply(name: str, x: llvm.Value, number: int) -> llvm.Value:
         return code.op(name, x, code.constant(x.type, number))
 
     magnitude, dropped = code.overloaded("llvm.fabs", value), old.fp_mantissa_width - new.fp_mantissa_width

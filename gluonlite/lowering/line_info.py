@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.location import Location
 from gluonlite.lowering.llvm_types import I32
 
 
 class LineInfo:
-    def __init__(self, function: ir.Function, location: Location) -> None:
+    def __init__(self, function: llvm.Function, location: Location) -> None:
         self._module = module = function.module
         self._scopes: dict[str, Any] = {}
         self._lines: dict[tuple[str, int], Any] = {}
         file = self._file(location.file)
         # Anything more than directives makes the NVIDIA assembler give up optimising.
         kind = "DebugDirectivesOnly" if module.triple.startswith("nvptx") else "LineTablesOnly"
-        fields = {"language": ir.DIToken("DW_LANG_Python"), "file": file, "emissionKind": ir.DIToken(kind)}
+        fields = {"language": llvm.DIToken("DW_LANG_Python"), "file": file, "emissionKind": llvm.DIToken(kind)}
         unit = module.add_debug_info("DICompileUnit", fields | {"isOptimized": True}, is_distinct=True)
         module.add_named_metadata("llvm.dbg.cu", unit)
         module.add_named_metadata("llvm.module.flags", [I32(2), "Debug Info Version", I32(3)])

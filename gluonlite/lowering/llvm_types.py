@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.dtypes import dtype
 
 
-class BFloatType(ir.Type):
+class BFloatType(llvm.Type):
     null = "0xR0000"
     intrinsic_name = "bf16"
 
@@ -31,30 +31,30 @@ class Attributes(list[str]):
         return self
 
 
-I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
-F16, BF16, F32, F64 = ir.HalfType(), BFloatType(), ir.FloatType(), ir.DoubleType()
+I1, I8, I16, I32, I64 = (llvm.IntType(bits) for bits in (1, 8, 16, 32, 64))
+F16, BF16, F32, F64 = llvm.HalfType(), BFloatType(), llvm.FloatType(), llvm.DoubleType()
 VOID, GENERIC, GLOBAL, SHARED = (
-    ir.VoidType(),
-    ir.PointerType(),
-    ir.PointerType(addrspace=1),
-    ir.PointerType(addrspace=3),
+    llvm.VoidType(),
+    llvm.PointerType(),
+    llvm.PointerType(addrspace=1),
+    llvm.PointerType(addrspace=3),
 )
 _FLOATS = {"fp16": F16, "bf16": BF16, "fp32": F32, "fp64": F64}
 
 
 @functools.cache
-def llvm_type(element: dtype) -> ir.Type:
+def llvm_type(element: dtype) -> llvm.Type:
     """An fp8 value is an i8."""
-    return GLOBAL if element.is_ptr() else _FLOATS.get(element.name) or ir.IntType(element.primitive_bitwidth)
+    return GLOBAL if element.is_ptr() else _FLOATS.get(element.name) or llvm.IntType(element.primitive_bitwidth)
 
 
-def stored_bits(type: ir.Type) -> int:
+def stored_bits(type: llvm.Type) -> int:
     """The width of a scalar in memory."""
-    if isinstance(type, ir.IntType):
+    if isinstance(type, llvm.IntType):
         return max(type.width, 8)
     return 16 if type in (F16, BF16) else 32 if type == F32 else 64
 
 
-def mangled(type: ir.Type) -> str:
+def mangled(type: llvm.Type) -> str:
     """How the name of an intrinsic spells a type."""
-    return f"v{type.count}{mangled(type.element)}" if isinstance(type, ir.VectorType) else type.intrinsic_name
+    return f"v{type.count}{mangled(type.element)}" if isinstance(type, llvm.VectorType) else type.intrinsic_name

@@ -10,10 +10,10 @@ from gluonlite.ir.declare import Declaration
 from gluonlite.lowering.passes.allocation import Scratch
 
 if TYPE_CHECKING:
-    from gluonlite.lowering.emitter import Emitter
-    from gluonlite.lowering.hardware import Hardware
+    from gluonlite.lowering.context import Context
+    from gluonlite.lowering.interface import Hardware
 
-Emit = Callable[["Emitter", Op], Any]
+Emit = Callable[["Context", Op], Any]
 Measure = Callable[["Hardware", Op], Scratch | None]
 
 

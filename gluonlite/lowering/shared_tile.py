@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.ir import Value, ops
 from gluonlite.layouts import LinearLayout, gf2
 from gluonlite.layouts.access import SharedAccess, plan_shared_access
-from gluonlite.lowering.code import Number, Predicate
-from gluonlite.lowering.emitter import Emitter, Registers, replica_bits
+from gluonlite.lowering.context import Context, Registers, replica_bits
+from gluonlite.lowering.llvm_builder import Number, Predicate
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class SharedTile:
     Every offset is XORed with `origin`, which is how a slice finds its place in a swizzled tile.
     """
 
-    cx: Emitter
+    cx: Context
     base: Number
     element_bytes: int
     columns: tuple[int, ...]
@@ -32,7 +32,7 @@ class SharedTile:
     """The bits that `origin` may have."""
 
     @staticmethod
-    def of(cx: Emitter, view: Value) -> SharedTile:
+    def of(cx: Context, view: Value) -> SharedTile:
         """The tile of a view, with elements numbered as in the view."""
         type, registers = view.type, cx[view]
         where, inside = type.placement, ops.view_columns(type)
@@ -45,7 +45,7 @@ class SharedTile:
         )
 
     @staticmethod
-    def dense(cx: Emitter, base: Number, element_bytes: int, size_bytes: int) -> SharedTile:
+    def dense(cx: Context, base: Number, element_bytes: int, size_bytes: int) -> SharedTile:
         """Elements in order, as scratch has them."""
         units = gf2.units((size_bytes // element_bytes - 1).bit_length())
         return SharedTile(cx, base, element_bytes, units, tuple(element_bytes * unit for unit in units))
@@ -94,7 +94,7 @@ class SharedTile:
     def address(self, offset: int = 0) -> Number:
         return self.cx.code.plus(*self.split_address(offset))
 
-    def element(self, offset: int, type: ir.Type) -> ir.Value:
+    def element(self, offset: int, type: llvm.Type) -> llvm.Value:
         """Reads one."""
         return self.cx.code.unpack(self.cx.hardware.load_shared(self.address(offset), self.element_bytes), type)[0]
 
@@ -106,7 +106,7 @@ class SharedTile:
         limits = {"max_bytes": self.vector_bytes, "fixed_bits": self.origin_bits}
         return plan_shared_access(linear, tuple(keys), self.columns, self.element_bytes, matrix=matrix, **limits)
 
-    def read(self, access: SharedAccess, type: ir.Type) -> Registers:
+    def read(self, access: SharedAccess, type: llvm.Type) -> Registers:
         cx, own, registers = self.cx, self.by_thread(access.thread_offsets + access.block_offsets), Registers()
         for offset, keys in access.steps:
             words = cx.hardware.load_shared(own.address(offset), len(keys) * self.element_bytes, access.kind)
@@ -120,15 +120,15 @@ class SharedTile:
                 own.address(offset), cx.code.pack([registers[key] for key in keys]), mask, access.kind
             )
 
-    def load(self, linear: LinearLayout, keys: Sequence[int], type: ir.Type) -> Registers:
+    def load(self, linear: LinearLayout, keys: Sequence[int], type: llvm.Type) -> Registers:
         return self.read(self.plan(linear, keys, self.cx.hardware.matrix_load), type)
 
-    def reader(self, linear: LinearLayout, keys: Sequence[int], type: ir.Type) -> Callable[[int], ir.Value]:
+    def reader(self, linear: LinearLayout, keys: Sequence[int], type: llvm.Type) -> Callable[[int], llvm.Value]:
         """`load`, as a function of the key that makes each access when it is first needed."""
         access, loaded = self.plan(linear, keys, matrix=False), Registers()
         steps = {key: step for step in access.steps for key in step[1]}
 
-        def value(key: int) -> ir.Value:
+        def value(key: int) -> llvm.Value:
             if key not in loaded:
                 loaded.update(self.read(replace(access, steps=(steps[key],)), type))
             return loaded[key]
@@ -140,7 +140,7 @@ class SharedTile:
         self.write(access, registers, writer(self.cx, linear))
 
 
-def writer(cx: Emitter, linear: LinearLayout) -> Predicate:
+def writer(cx: Context, linear: LinearLayout) -> Predicate:
     """True in one of the warps that hold each element. Lanes that write the same value to one place do no harm."""
     lanes = linear.columns("lane")
     return cx.thread_bits_clear(

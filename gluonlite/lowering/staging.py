@@ -9,8 +9,8 @@ from gluonlite.ir import Op
 from gluonlite.layouts import LinearLayout, gf2
 from gluonlite.layouts.holding import Holding
 from gluonlite.layouts.swizzle import Side, derive
-from gluonlite.lowering.code import Predicate
-from gluonlite.lowering.emitter import Emitter, Registers
+from gluonlite.lowering.context import Context, Registers
+from gluonlite.lowering.llvm_builder import Predicate
 from gluonlite.lowering.llvm_types import stored_bits
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.shared_tile import SharedTile, writer
@@ -46,7 +46,7 @@ def _swizzled(columns: Columns, sides: tuple[LinearLayout, LinearLayout], elemen
 
 
 def stage(
-    cx: Emitter,
+    cx: Context,
     op: Op,
     linear: LinearLayout,
     tensors: Sequence[Registers],

@@ -14,7 +14,7 @@ from gluonlite.core.target import Options
 from gluonlite.ir import Builder, Kernel, element_of, ops, signless
 from gluonlite.ir.declare import DECLARATIONS
 from gluonlite.layouts import BlockedLayout
-from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.registry import lowers
 
 ELEMENTS = list(dict.fromkeys(map(signless, dtypes.NUMBERS)))

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.amd.lowering.instructions import SCOPES, carrier, joined, lowers, parted
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.ir import Op, Value, element_of, ops, pointee_bytes
-from gluonlite.lowering.code import Code, Predicate
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of
-from gluonlite.lowering.hardware import size_of
+from gluonlite.lowering.context import Context, Registers, keys_of
+from gluonlite.lowering.interface import size_of
+from gluonlite.lowering.llvm_builder import LlvmBuilder, Predicate
 from gluonlite.lowering.llvm_types import I16, I64, VOID, llvm_type, mangled
 from gluonlite.lowering.rules.atomics import atomic_scratch, once_each
 from gluonlite.lowering.rules.global_memory import vector_steps, vectors
@@ -28,24 +28,26 @@ _CACHING = {".cg": _SC0 | _NT, ".cs": _SC0 | _NT, ".cv": _SC0 | _SC1, ".wt": _SC
 _ATOMICS = {"max": "smax", "min": "smin", "xchg": "swap"}
 
 
-def resource(cx: Emitter, base: Value) -> ir.Value:
+def resource(cx: Context, base: Value) -> llvm.Value:
     code = cx.code
     fields = code.constant(I16, 0), code.constant(I64, _RANGE_BYTES), code.i32(_RAW_WORDS)
-    return code.function_of("llvm.amdgcn.make.buffer.rsrc.p8.p1", ir.PointerType(addrspace=8), cx.scalar(base), *fields)
+    return code.function_of(
+        "llvm.amdgcn.make.buffer.rsrc.p8.p1", llvm.PointerType(addrspace=8), cx.scalar(base), *fields
+    )
 
 
-def caching(code: Code, op: Op) -> ir.Value:
+def caching(code: LlvmBuilder, op: Op) -> llvm.Value:
     streams = op["cache"] != ".cg" or op.declaration is not ops.buffer_store
     return code.i32(_CACHING.get(op["cache"], 0) * streams)
 
 
-def offset_steps(cx: Emitter, op: Op, base: Value, max_bytes: int = 16, trusting: bool = False) -> list[int]:
+def offset_steps(cx: Context, op: Op, base: Value, max_bytes: int = 16, trusting: bool = False) -> list[int]:
     """As `vector_steps`, for the op's offsets from `base`. Those count elements, so each counts as a byte here."""
     count = max(1, min(max_bytes, cx.facts[base].everywhere()) // pointee_bytes(base.type))
     return vector_steps(cx, op["offsets"], op["mask"], 1, count, trusting)
 
 
-def byte_offset(cx: Emitter, op: Op, base: Value, key: int, also: Predicate = None) -> ir.Value:
+def byte_offset(cx: Context, op: Op, base: Value, key: int, also: Predicate = None) -> llvm.Value:
     """The offset under `key`, or one out of range where the op's mask or `also` is false."""
     code, own = cx.code, op["mask"] and cx[op["mask"]][key]
     mask = code.all_of(also, own)
@@ -57,12 +59,12 @@ def fills_with_zero(op: Op) -> bool:
     return op["other"] is None or repr(op["other"].constant) in ("0", "0.0")
 
 
-def _vectors(cx: Emitter, op: Op) -> list[list[int]]:
+def _vectors(cx: Context, op: Op) -> list[list[int]]:
     return vectors(keys_of(op["offsets"].type), offset_steps(cx, op, op["base"]))
 
 
 @lowers(ops.buffer_load)
-def _load(cx: Emitter, op: Op) -> Registers:
+def _load(cx: Context, op: Op) -> Registers:
     code, base, other, registers = cx.code, op["base"], op["other"], Registers()
     for keys in _vectors(cx, op):
         type = carrier(len(keys) * pointee_bytes(base.type))
@@ -76,7 +78,7 @@ def _load(cx: Emitter, op: Op) -> Registers:
 
 
 @lowers(ops.buffer_store)
-def _store(cx: Emitter, op: Op) -> None:
+def _store(cx: Context, op: Op) -> None:
     code, base, owner = cx.code, op["base"], cx.owns(op["offsets"].type)
     for keys in _vectors(cx, op):
         words = code.pack([cx[op["value"]][key] for key in keys])
@@ -86,7 +88,7 @@ def _store(cx: Emitter, op: Op) -> None:
 
 
 @lowers(ops.buffer_atomic, scratch=atomic_scratch)
-def _atomic(cx: Emitter, op: Op) -> Registers:
+def _atomic(cx: Context, op: Op) -> Registers:
     """The instruction is relaxed, and fences round it give the order."""
     code, base, element, scope = cx.code, op["base"], op.result.type.element, SCOPES[op["scope"]]
     steps, kind = offset_steps(cx, op, base, max_bytes=4), op["kind"]
@@ -100,7 +102,7 @@ def _atomic(cx: Emitter, op: Op) -> Registers:
     is_arithmetic = element.is_floating() and kind != "xchg"
     name = f"f{kind}" if is_arithmetic else _ATOMICS.get(kind, kind)
 
-    def access(keys: Sequence[int], mask: Predicate) -> list[ir.Value]:
+    def access(keys: Sequence[int], mask: Predicate) -> list[llvm.Value]:
         values = [cx[op["value"]][key] for key in keys]
         value = joined(code, values) if is_arithmetic else code.as_integer(values[0])
         where = [

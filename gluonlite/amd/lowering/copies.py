@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.amd.lowering import buffers
 from gluonlite.amd.lowering.hardware import amd
@@ -17,8 +17,8 @@ from gluonlite.amd.lowering.instructions import lowers, mark_lds
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.ir import Op, TensorType, ops
 from gluonlite.layouts import gf2
-from gluonlite.lowering.code import Number
-from gluonlite.lowering.emitter import Emitter, keys_of, linear_of
+from gluonlite.lowering.context import Context, keys_of, linear_of
+from gluonlite.lowering.llvm_builder import Number
 from gluonlite.lowering.llvm_types import I32, VOID, llvm_type
 from gluonlite.lowering.rules.global_memory import require_vectors, vector_steps, vectors
 from gluonlite.lowering.shared_tile import SharedTile
@@ -49,7 +49,7 @@ def _obstacle(op: Op, tile: SharedTile, steps: list[int], count: int) -> str:
     return ""
 
 
-def _steps(cx: Emitter, op: Op, tile: SharedTile) -> list[int]:
+def _steps(cx: Context, op: Op, tile: SharedTile) -> list[int]:
     """Those of the widest instruction that fits. Failing any, indices are trusted not to be negative, and checked."""
     widths, size = [16] * ("cdna4" in cx.target.features) + [4], tile.element_bytes
     for trusting in (False, True):
@@ -72,7 +72,7 @@ def _steps(cx: Emitter, op: Op, tile: SharedTile) -> list[int]:
     )
 
 
-def _trader(cx: Emitter, lanes: list[int], wanted: Number, needless: bool) -> Callable[[ir.Value], ir.Value]:
+def _trader(cx: Context, lanes: list[int], wanted: Number, needless: bool) -> Callable[[llvm.Value], llvm.Value]:
     """Fetches a value from the lane that the columns `lanes` take to the offset `wanted`."""
     if needless:
         return lambda value: value
@@ -82,7 +82,7 @@ def _trader(cx: Emitter, lanes: list[int], wanted: Number, needless: bool) -> Ca
 
 
 @lowers(ops.direct_copy)
-def _copy(cx: Emitter, op: Op) -> None:
+def _copy(cx: Context, op: Op) -> None:
     code, hardware, type, tile = cx.code, amd(cx), _source_type(op), SharedTile.of(cx, op["destination"])
     steps, linear, mask, other = _steps(cx, op, tile), linear_of(type), op["mask"], op["other"]
     count, groups = 1 << len(steps), vectors(keys_of(type), steps)
@@ -119,10 +119,10 @@ def _copy(cx: Emitter, op: Op) -> None:
 
 
 @lowers(ops.async_commit)
-def _commit(cx: Emitter, op: Op) -> None:
+def _commit(cx: Context, op: Op) -> None:
     """Groups exist only in the counts of the waits."""
 
 
 @lowers(ops.async_wait)
-def _wait(cx: Emitter, op: Op) -> None:
+def _wait(cx: Context, op: Op) -> None:
     amd(cx).copies.wait(cx.code, op)

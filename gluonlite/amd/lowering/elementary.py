@@ -11,9 +11,9 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
-from gluonlite.lowering.code import Code
+from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import F32, F64, I32, mangled
 
 _LN2, _LN2_REST = math.log(2), 2.3190468138462996e-17
@@ -24,10 +24,10 @@ _ERF_IS_ONE, _MIDDLE = 6.0, 0.229
 class _Real:
     """An LLVM float with Python's operators. Nothing is contracted, so rounding errors can be recovered."""
 
-    def __init__(self, code: Code, value: ir.Value) -> None:
+    def __init__(self, code: LlvmBuilder, value: llvm.Value) -> None:
         self.code, self.value, self.type = code, value, value.type
 
-    def _raw(self, x: _Real | float) -> ir.Value:
+    def _raw(self, x: _Real | float) -> llvm.Value:
         return x.value if isinstance(x, _Real) else self.code.constant(self.type, float(x))
 
     def like(self, x: _Real | float) -> _Real:
@@ -39,19 +39,19 @@ class _Real:
     def call(self, name: str, *others: _Real | float) -> _Real:
         return _Real(self.code, self.code.overloaded(f"llvm.{name}", self.value, *map(self._raw, others)))
 
-    def with_integer(self, name: str, integer: ir.Value) -> _Real:
+    def with_integer(self, name: str, integer: llvm.Value) -> _Real:
         return _Real(self.code, self.code.function_of(f"llvm.{name}", self.type, self.value, integer))
 
-    def test(self, symbol: str, other: float) -> ir.Value:
+    def test(self, symbol: str, other: float) -> llvm.Value:
         return self.code.op("fcmp_ordered", symbol, self.value, self._raw(other))
 
-    def unless(self, condition: ir.Value, other: _Real | float) -> _Real:
+    def unless(self, condition: llvm.Value, other: _Real | float) -> _Real:
         return _Real(self.code, self.code.op("select", condition, self._raw(other), self.value))
 
-    def to(self, type: ir.Type) -> _Real:
+    def to(self, type: llvm.Type) -> _Real:
         return _Real(self.code, self.code.op("fpext" if type == F64 else "fptrunc", self.value, type))
 
-    def whole(self) -> ir.Value:
+    def whole(self) -> llvm.Value:
         """As an i32. It must be a small whole number, or NaN."""
         return self.code.op("fptosi", self.call("maxnum", -4096).value, I32)
 
@@ -156,7 +156,7 @@ def _erf(x: _Real) -> _Real:
     return far.unless(size.test("<", 1), x * (x * x).series(taylor))
 
 
-def evaluate(code: Code, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
+def evaluate(code: LlvmBuilder, name: str, arguments: Sequence[llvm.Value]) -> llvm.Value:
     """As `Hardware.math`."""
     x = _Real(code, arguments[0])
     match name, mangled(x.type):

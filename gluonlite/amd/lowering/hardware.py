@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.amd.lowering import casts, elementary, instructions, lanes, libraries, waits
 from gluonlite.amd.lowering.instructions import SCOPES, carrier, insert, joined, mark_lds, masked, parted
@@ -15,9 +15,9 @@ from gluonlite.core.errors import UnsupportedError
 from gluonlite.core.location import Location
 from gluonlite.core.program import Partition
 from gluonlite.ir import Kernel, Op, element_of, ops
-from gluonlite.lowering.code import Number, Predicate
-from gluonlite.lowering.emitter import Emitter
-from gluonlite.lowering.hardware import Hardware, Words, size_of
+from gluonlite.lowering.context import Context
+from gluonlite.lowering.interface import Hardware, Words, size_of
+from gluonlite.lowering.llvm_builder import Number, Predicate
 from gluonlite.lowering.llvm_types import I8, I32, SHARED, VOID
 
 _TRANSPOSING = {
@@ -62,31 +62,31 @@ class AmdHardware(Hardware):
         wanted |= {"amdgpu-waves-per-eu": f"{waves},{waves}"} if waves else {}
         return [f'"{name}"="{value}"' for name, value in wanted.items()]
 
-    def emit_body(self, cx: Emitter) -> None:
+    def emit_body(self, cx: Context) -> None:
         super().emit_body(cx)
         self.copies.set_counts(self.code)
 
-    def thread_in_block(self) -> ir.Value:
+    def thread_in_block(self) -> llvm.Value:
         return self.code.function_of("llvm.amdgcn.workitem.id.x", I32)
 
-    def program_id(self, axis: int) -> ir.Value:
+    def program_id(self, axis: int) -> llvm.Value:
         return self.code.function_of(f"llvm.amdgcn.workgroup.id.{'xyz'[axis]}", I32)
 
-    def num_programs(self, axis: int) -> ir.Value:
+    def num_programs(self, axis: int) -> llvm.Value:
         """The runtime puts the grid's extents first among a kernel's hidden arguments."""
         module, name = self.code.module, "gl.block_count"
         if name not in module.globals:
-            reader = ir.Function(module, ir.FunctionType(I32, [I32]), name)
+            reader = llvm.Function(module, llvm.FunctionType(I32, [I32]), name)
             reader.linkage = "internal"
             reader.attributes.add("alwaysinline")
-            hidden = ir.Function(
-                module, ir.FunctionType(ir.PointerType(addrspace=4), []), "llvm.amdgcn.implicitarg.ptr"
+            hidden = llvm.Function(
+                module, llvm.FunctionType(llvm.PointerType(addrspace=4), []), "llvm.amdgcn.implicitarg.ptr"
             )
-            body = ir.IRBuilder(reader.append_basic_block())
+            body = llvm.IRBuilder(reader.append_basic_block())
             body.ret(body.load(body.gep(body.call(hidden, []), reader.args, source_etype=I32), typ=I32))
         return self.code.function_of(name, I32, self.code.i32(axis))
 
-    def uniform(self, value: ir.Value) -> ir.Value:
+    def uniform(self, value: llvm.Value) -> llvm.Value:
         return self.code.external("llvm.amdgcn.readfirstlane.i32", I32, [value], convergent=True)
 
     def _meet(self, barrier: str, scope: str) -> None:
@@ -108,21 +108,21 @@ class AmdHardware(Hardware):
     def warp_barrier(self) -> None:
         self._meet("wave.barrier", "wavefront")
 
-    def shuffle(self, word: ir.Value, lane: Number) -> ir.Value:
+    def shuffle(self, word: llvm.Value, lane: Number) -> llvm.Value:
         return lanes.permute(self.code, word, lane)
 
-    def shuffle_xor(self, word: ir.Value, mask: int) -> ir.Value:
+    def shuffle_xor(self, word: llvm.Value, mask: int) -> llvm.Value:
         lane = self.code.bits(self.thread_in_block(), 63)
         return lanes.butterfly(self.code, word, mask, lane, swaps="cdna4" in self.target.features)
 
-    def _hinted(self, op: Op, access: Any, size_bytes: int) -> ir.Value:
+    def _hinted(self, op: Op, access: Any, size_bytes: int) -> llvm.Value:
         """A volatile access goes past the caches, and a non-temporal one streams through them."""
         volatile = op.attributes.get("volatile", False) or op["cache"] in (".cv", ".wt")
         if op["cache"] == ".cs" or (op["cache"] == ".cg" and op.results):
             access.set_metadata("nontemporal", self.code.module.add_metadata([I32(1)]))
         return insert(self.code, access, align=size_bytes, volatile=volatile)
 
-    def load_global(self, op: Op, pointer: ir.Value, otherwise: Words, mask: Predicate) -> Words:
+    def load_global(self, op: Op, pointer: llvm.Value, otherwise: Words, mask: Predicate) -> Words:
         code, size = self.code, size_of(otherwise)
 
         def access() -> Words:
@@ -130,7 +130,7 @@ class AmdHardware(Hardware):
 
         return masked(code, mask, access, otherwise)
 
-    def store_global(self, op: Op, pointer: ir.Value, words: Words, mask: Predicate) -> None:
+    def store_global(self, op: Op, pointer: llvm.Value, words: Words, mask: Predicate) -> None:
         with self.code.only_if(mask):
             value = joined(self.code, words)
             self._hinted(op, instructions.Store(self.code.block, value, pointer), size_of(words))
@@ -139,18 +139,18 @@ class AmdHardware(Hardware):
         return 4 if op["kind"] == "add" and element_of(op["value"].type).is_floating() else 1
 
     def atomic_global(
-        self, op: Op, pointer: ir.Value, values: Sequence[ir.Value], expected: ir.Value | None, mask: Predicate
-    ) -> list[ir.Value]:
+        self, op: Op, pointer: llvm.Value, values: Sequence[llvm.Value], expected: llvm.Value | None, mask: Predicate
+    ) -> list[llvm.Value]:
         code, type, scope = self.code, values[0].type, SCOPES[op["scope"]]
         ordering = _ordering(op)
 
-        def access() -> list[ir.Value]:
+        def access() -> list[llvm.Value]:
             if expected is not None:
                 old, new = code.as_integer(expected), code.as_integer(values[0])
                 failing = "acquire" if "acq" in ordering else "monotonic"
                 swap = instructions.CompareExchange(code.block, pointer, old, new, ordering, failing, "")
                 return [code.from_integer(code.op("extract_value", insert(code, swap, scope=scope), 0), type)]
-            kind = "fadd" if op["kind"] == "add" and not isinstance(type, ir.IntType) else op["kind"]
+            kind = "fadd" if op["kind"] == "add" and not isinstance(type, llvm.IntType) else op["kind"]
             value = joined(code, list(values))
             update = instructions.AtomicUpdate(code.block, kind, pointer, value, ordering, "")
             if scope is not None:  # without these promises LLVM makes most atomics a loop of compare-and-swap
@@ -160,14 +160,14 @@ class AmdHardware(Hardware):
 
         return masked(code, mask, access, [code.constant(type, None)] * len(values))
 
-    def load_ordered(self, op: Op, pointer: ir.Value, type: ir.IntType) -> ir.Value:
+    def load_ordered(self, op: Op, pointer: llvm.Value, type: llvm.IntType) -> llvm.Value:
         load = instructions.AtomicLoad(self.code.block, pointer, _ordering(op), type.width // 8, typ=type)
         return insert(self.code, load, scope=SCOPES[op["scope"]])
 
     def shared_base(self) -> Number:
         return 0
 
-    def lds(self, address: Number) -> ir.Value:
+    def lds(self, address: Number) -> llvm.Value:
         """The pointer for a shared address."""
         memory = self.code.module.get_global("shared_memory")
         memory.type = SHARED
@@ -177,7 +177,7 @@ class AmdHardware(Hardware):
         code, pointer, type = self.code, self.lds(address), carrier(size_bytes)
         if kind == "vector":
             return parted(code, mark_lds(code.load(pointer, typ=type, align=size_bytes), copy=False))
-        read = ir.VectorType(ir.IntType(16), 4) if kind == "transposed_16" else type
+        read = llvm.VectorType(llvm.IntType(16), 4) if kind == "transposed_16" else type
         loaded = mark_lds(code.external(_TRANSPOSING[kind], read, [pointer], convergent=True), copy=False)
         return parted(code, code.op("bitcast", loaded, type))
 
@@ -195,21 +195,21 @@ class AmdHardware(Hardware):
     def pairs_floats(self, op: Op) -> bool:
         return op.declaration in (ops.addf, ops.subf, ops.mulf, ops.fma)
 
-    def math(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
+    def math(self, name: str, arguments: Sequence[llvm.Value]) -> llvm.Value:
         return elementary.evaluate(self.code, name, arguments)
 
-    def library_function(self, symbol: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
+    def library_function(self, symbol: str, result: llvm.Type, arguments: Sequence[llvm.Value]) -> llvm.Value:
         return libraries.function(self.code, self.target, symbol, result, arguments)
 
     def convert_floats(
-        self, values: Sequence[ir.Value], old: dtype, new: dtype, rounding: str
-    ) -> list[ir.Value] | None:
+        self, values: Sequence[llvm.Value], old: dtype, new: dtype, rounding: str
+    ) -> list[llvm.Value] | None:
         return casts.between_floats(self.code, self.target, values, old, new, rounding)
 
-    def register_type(self, constraint: str, bits: int) -> ir.Type | None:
-        return ir.IntType(max(bits, 32)) if constraint in ("v", "s", "a") else None
+    def register_type(self, constraint: str, bits: int) -> llvm.Type | None:
+        return llvm.IntType(max(bits, 32)) if constraint in ("v", "s", "a") else None
 
-    def print_line(self, format: str, arguments: Sequence[ir.Value]) -> None:
+    def print_line(self, format: str, arguments: Sequence[llvm.Value]) -> None:
         libraries.print_line(self.code, self.target, format, arguments)
 
     def fail(self, message: str, location: Location) -> None:
@@ -217,7 +217,7 @@ class AmdHardware(Hardware):
         self.code.external("llvm.trap", VOID, [])
 
 
-def amd(cx: Emitter) -> AmdHardware:
+def amd(cx: Context) -> AmdHardware:
     """The emitter's hardware, for a rule of this back end."""
     assert isinstance(cx.hardware, AmdHardware)
     return cx.hardware

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
-from gluonlite.lowering.code import Code, Predicate
-from gluonlite.lowering.hardware import Words
+from gluonlite.lowering.interface import Words
+from gluonlite.lowering.llvm_builder import LlvmBuilder, Predicate
 from gluonlite.lowering.llvm_types import I32, VOID
 from gluonlite.lowering.registry import Rules
 
@@ -37,54 +37,54 @@ class _Qualified:
         buf.append(text)
 
 
-class Load(_Qualified, ir.LoadInstr): ...
+class Load(_Qualified, llvm.LoadInstr): ...
 
 
-class Store(_Qualified, ir.StoreInstr): ...
+class Store(_Qualified, llvm.StoreInstr): ...
 
 
-class AtomicLoad(_Qualified, ir.LoadAtomicInstr): ...
+class AtomicLoad(_Qualified, llvm.LoadAtomicInstr): ...
 
 
-class AtomicUpdate(_Qualified, ir.AtomicRMW): ...
+class AtomicUpdate(_Qualified, llvm.AtomicRMW): ...
 
 
-class CompareExchange(_Qualified, ir.CmpXchg): ...
+class CompareExchange(_Qualified, llvm.CmpXchg): ...
 
 
-def insert(code: Code, instruction: Any, **fields: Any) -> Any:
+def insert(code: LlvmBuilder, instruction: Any, **fields: Any) -> Any:
     """Appends one of the instructions above, which was made for `code.block`."""
     vars(instruction).update(fields)
     code._insert(instruction)
     return instruction
 
 
-def carrier(size_bytes: int) -> ir.Type:
+def carrier(size_bytes: int) -> llvm.Type:
     """The type of one memory access."""
-    return ir.VectorType(I32, size_bytes // 4) if size_bytes > 4 else ir.IntType(8 * size_bytes)
+    return llvm.VectorType(I32, size_bytes // 4) if size_bytes > 4 else llvm.IntType(8 * size_bytes)
 
 
-def joined(code: Code, words: Words) -> ir.Value:
+def joined(code: LlvmBuilder, words: Words) -> llvm.Value:
     """`words` as one value of their `carrier`."""
     return code.vector(words) if len(words) > 1 else words[0]
 
 
-def parted(code: Code, value: ir.Value) -> Words:
+def parted(code: LlvmBuilder, value: llvm.Value) -> Words:
     """The inverse of `joined`."""
-    return code.elements(value) if isinstance(value.type, ir.VectorType) else [value]
+    return code.elements(value) if isinstance(value.type, llvm.VectorType) else [value]
 
 
-def masked(code: Code, mask: Predicate, access: Callable[[], Words], otherwise: Words) -> Words:
+def masked(code: LlvmBuilder, mask: Predicate, access: Callable[[], Words], otherwise: Words) -> Words:
     """What `access` gives in the lanes of `mask`. No instruction has a predicate, so this is a branch."""
     return access() if mask is None else code.choose(mask, access, lambda: otherwise)
 
 
-def wait_for(code: Code, *, vector_memory: int = MOST_PENDING, lds: int = 15) -> ir.Value:
+def wait_for(code: LlvmBuilder, *, vector_memory: int = MOST_PENDING, lds: int = 15) -> llvm.Value:
     """`s_waitcnt`: goes on once at most this many instructions of each kind are unfinished."""
     return code.external("llvm.amdgcn.s.waitcnt", VOID, [counts(code, vector_memory, lds)])
 
 
-def counts(code: Code, vector_memory: int, lds: int = 15) -> ir.Value:
+def counts(code: LlvmBuilder, vector_memory: int, lds: int = 15) -> llvm.Value:
     """The operand of `s_waitcnt`. Bits 4 to 6 count exports, which kernels never make."""
     return code.i32(vector_memory & 15 | 7 << 4 | lds << 8 | vector_memory >> 4 << 14)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.core.target import Target
-from gluonlite.lowering.code import Code
+from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import F32, F64, I1, I8, I32, I64, mangled
 
 _SAME_NAME = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh cospi erf erfc erfcinv erfcx erfinv
@@ -26,18 +26,20 @@ _ISA_VERSIONS = {"gfx942": 9402, "gfx950": 9500}
 _ARGUMENTS_PER_CALL = 7
 
 
-def _configure(code: Code, target: Target) -> None:
+def _configure(code: LlvmBuilder, target: Target) -> None:
     """Defines the constants from which the libraries learn the chip and how exact to be."""
     flags = {"daz_opt": 0, "unsafe_math_opt": 0, "finite_only_opt": 0, "correctly_rounded_sqrt32": 1}
     numbers = {"ISA_version": _ISA_VERSIONS[target.name], "ABI_version": 600, "wavefrontsize_log2": 6}
     for type, settings in ((I8, flags | {"wavefrontsize64": 1}), (I32, numbers)):
         for name, value in settings.items():
             if f"__oclc_{name}" not in code.module.globals:
-                setting = ir.GlobalVariable(code.module, type, f"__oclc_{name}", addrspace=4)
+                setting = llvm.GlobalVariable(code.module, type, f"__oclc_{name}", addrspace=4)
                 setting.linkage, setting.global_constant, setting.initializer = "linkonce_odr", True, type(value)
 
 
-def function(code: Code, target: Target, symbol: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
+def function(
+    code: LlvmBuilder, target: Target, symbol: str, result: llvm.Type, arguments: Sequence[llvm.Value]
+) -> llvm.Value:
     """As `Hardware.library_function`. A `fast_` function is the ordinary one."""
     type, whole = arguments[0].type, symbol.removeprefix("__nv_")
     name = whole.removeprefix("fast_").removesuffix("f" * (type == F32))
@@ -63,7 +65,7 @@ def function(code: Code, target: Target, symbol: str, result: ir.Type, arguments
     )
 
 
-def print_line(code: Code, target: Target, format: str, arguments: Sequence[ir.Value]) -> None:
+def print_line(code: LlvmBuilder, target: Target, format: str, arguments: Sequence[llvm.Value]) -> None:
     """As `Hardware.print_line`. The message goes to the host in pieces, and the last one says so."""
     _configure(code, target)
     size = I64(len(format.encode(errors="replace")) + 1)

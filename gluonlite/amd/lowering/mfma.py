@@ -10,15 +10,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite import layouts
 from gluonlite.amd.lowering.instructions import joined, lowers
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, TensorType, Value, ops
 from gluonlite.layouts import gf2
-from gluonlite.lowering.code import Code
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of, replica_bits
+from gluonlite.lowering.context import Context, Registers, keys_of, linear_of, replica_bits
+from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import BF16, F16, I8, I16, I64, llvm_type, mangled
 
 _FORMAT_CODES = {"e4m3": 0, "e5m2": 1, "e2m1": 4}
@@ -47,7 +47,7 @@ def _check_operands(op: Op, widths: Sequence[int]) -> None:
 class _Operand:
     """A thread's share of `a` or `b`, or of their scales, by (batch, row or column, index along K)."""
 
-    def __init__(self, cx: Emitter, value: Value, k_last: bool) -> None:
+    def __init__(self, cx: Context, value: Value, k_last: bool) -> None:
         linear, self._zero = linear_of(value.type), cx.code.constant(llvm_type(value.type.element), None)
 
         def place(number: int) -> tuple[int, ...]:
@@ -59,18 +59,18 @@ class _Operand:
         self._values = {place(key): held for key, held in cx[value].items()}
         self.depths = sorted({k for _, _, k in self._values})
 
-    def take(self, batch: int, outer: int, depths: Sequence[int], count: int) -> list[ir.Value]:
+    def take(self, batch: int, outer: int, depths: Sequence[int], count: int) -> list[llvm.Value]:
         """`count` values. What lies outside the tile is zero."""
         values = [self._values.get((batch, outer, k), self._zero) for k in depths]
         return values + [self._zero] * (count - len(values))
 
-    def silence_replicas(self, cx: Emitter, first_lane_bit: int) -> None:
+    def silence_replicas(self, cx: Context, first_lane_bit: int) -> None:
         """If K is too short for the lanes, several hold each element, and all but one must add nothing."""
         counted = cx.thread_bits_clear(replica_bits([], self.lanes[first_lane_bit:]) << first_lane_bit)
         self._values = {place: cx.code.either(counted, x, self._zero) for place, x in self._values.items()}
 
 
-def _packed(code: Code, values: list[ir.Value], older_bf16: bool) -> ir.Value:
+def _packed(code: LlvmBuilder, values: list[llvm.Value], older_bf16: bool) -> llvm.Value:
     """In the type that LLVM's intrinsic takes."""
     type = values[0].type
     if type not in (I8, F16, BF16):
@@ -79,7 +79,7 @@ def _packed(code: Code, values: list[ir.Value], older_bf16: bool) -> ir.Value:
     whole = joined(code, words)
     if type == I8:
         return code.op("bitcast", whole, I64) if len(words) == 2 else whole
-    return code.op("bitcast", whole, ir.VectorType(I16 if older_bf16 else type, len(values)))
+    return code.op("bitcast", whole, llvm.VectorType(I16 if older_bf16 else type, len(values)))
 
 
 def _name(elements: Sequence[Any], size: int, per_lane: int) -> str:
@@ -97,7 +97,7 @@ def _name(elements: Sequence[Any], size: int, per_lane: int) -> str:
 class _Product:
     """One op, in the hardware's terms: `order` names the op's operands that are its A and its B."""
 
-    def __init__(self, cx: Emitter, op: Op) -> None:
+    def __init__(self, cx: Context, op: Op) -> None:
         self.cx, self.op, layout = cx, op, op.result.type.layout
         self.order = "ba" if layout.transposed else "ab"
         self.size = min(layout.instr_shape[:2])
@@ -124,7 +124,7 @@ class _Product:
                 result.update(zip(keys, code.elements(chain(tile, sum(index[:-2]), index[down], index[across]))))
         return {key: result[key] for key in keys_of(type)}
 
-    def issue(self, name: str, a: ir.Value, b: ir.Value, tile: ir.Value, *modifiers: Any) -> ir.Value:
+    def issue(self, name: str, a: llvm.Value, b: llvm.Value, tile: llvm.Value, *modifiers: Any) -> llvm.Value:
         code = self.cx.code
         return code.external(
             f"llvm.amdgcn.mfma.{name}", tile.type, [a, b, tile, *map(code.i32, modifiers)], convergent=True
@@ -136,7 +136,7 @@ class _Product:
         # A 4 by 64 tile is sixteen blocks side by side. The lanes of each hold a different part of A, for all to use.
         parts = gf2.combinations(k for k in self.a.lanes[2:] if k) if self.size == 4 else [0]
 
-        def chain(tile: ir.Value, batch: int, row: int, column: int) -> ir.Value:
+        def chain(tile: llvm.Value, batch: int, row: int, column: int) -> llvm.Value:
             for first in range(0, len(self.a.depths), count):
                 depths = self.a.depths[first : first + count]
                 for block, part in enumerate(parts):
@@ -170,7 +170,7 @@ class _Product:
         linear, keys = linear_of(scale.type), keys_of(scale.type)
         words = code.pack([cx[scale][key] for key in keys] + [one] * (-len(keys) % 4))
 
-        def find(batch: int, outer: int, step: int) -> tuple[int, ir.Value]:
+        def find(batch: int, outer: int, step: int) -> tuple[int, llvm.Value]:
             place = keys.index(linear.flatten((batch, outer, step * 64 // self.size)[-linear.rank :]))
             return place % 4, words[place // 4]
 
@@ -184,7 +184,7 @@ class _Product:
             scales = [lambda *_: (0, 0)] * 2  # from this LLVM selects the shorter instruction that has no scales
         codes = [_FORMAT_CODES[formats[name]] for name in self.order]
 
-        def chain(tile: ir.Value, batch: int, *outers: int) -> ir.Value:
+        def chain(tile: llvm.Value, batch: int, *outers: int) -> llvm.Value:
             for step in range(-(-len(self.a.depths) // counts[0])):
                 a, b = (
                     _packed(code, operand.take(batch, outer, operand.depths[step * count :][:count], count), False)
@@ -201,7 +201,7 @@ class _Product:
 
 
 @lowers(ops.mfma)
-def _mfma(cx: Emitter, op: Op) -> Registers:
+def _mfma(cx: Context, op: Op) -> Registers:
     _check_operands(op, gf2.units(op["a"].type.shape[-1].bit_length()))
     product = _Product(cx, op)
     if product.per_lane < 32:
@@ -210,7 +210,7 @@ def _mfma(cx: Emitter, op: Op) -> Registers:
 
 
 @lowers(ops.mfma_scaled)
-def _mfma_scaled(cx: Emitter, op: Op) -> Registers:
+def _mfma_scaled(cx: Context, op: Op) -> Registers:
     plain = not (op["a_scale"] or op["b_scale"]) and op["formats"].count("e2m1") != 1
     _check_operands(op, gf2.units(op["a"].type.shape[-1].bit_length()) if plain else [_SCALED_WIDTH])
     return _Product(cx, op).scaled(dict(zip("ab", op["formats"])), {"a": op["a_scale"], "b": op["b_scale"]})

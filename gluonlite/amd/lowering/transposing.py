@@ -11,7 +11,7 @@ from gluonlite.amd.lowering.instructions import lowers
 from gluonlite.ir import Op, TensorType, ops
 from gluonlite.layouts import gf2
 from gluonlite.layouts.access import SharedAccess
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
+from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.llvm_types import llvm_type
 from gluonlite.lowering.shared_tile import SharedTile
 
@@ -41,7 +41,7 @@ def _plan(tile: SharedTile, type: TensorType) -> SharedAccess | None:
 
 
 @lowers(ops.shared_load)
-def _load(cx: Emitter, op: Op) -> Registers:
+def _load(cx: Context, op: Op) -> Registers:
     tile, type = SharedTile.of(cx, op["source"]), op.result.type
     access = _plan(tile, type) if "cdna4" in cx.target.features else None
     return tile.read(access or tile.plan(linear_of(type), keys_of(type), matrix=False), llvm_type(type.element))

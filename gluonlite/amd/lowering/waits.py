@@ -7,11 +7,11 @@ least over all paths, and leaves out other loads and any copy that a whole wave 
 
 from __future__ import annotations
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.amd.lowering.instructions import MOST_PENDING, counts, wait_for
 from gluonlite.ir import Kernel, Op, ops
-from gluonlite.lowering.code import Code
+from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.passes.dataflow import Forward, State
 
 
@@ -23,14 +23,14 @@ class Copies(Forward):
         self.exist = any(op.declaration is ops.direct_copy for op in kernel.body.walk())
         self.issued: dict[Op, int] = {}
         """For each copy, the instructions that every wave is sure to issue."""
-        self._waits: dict[Op, ir.Instruction] = {}
+        self._waits: dict[Op, llvm.Instruction] = {}
         self._allowed: dict[Op, int] = {}
 
-    def wait(self, code: Code, op: Op) -> None:
+    def wait(self, code: LlvmBuilder, op: Op) -> None:
         """Emits a wait with no count yet: in a loop, that depends on copies which are lowered later."""
         self._waits[op] = wait_for(code)
 
-    def set_counts(self, code: Code) -> None:
+    def set_counts(self, code: LlvmBuilder) -> None:
         if self._waits:
             self.run(self._kernel.body)
         for op, call in self._waits.items():

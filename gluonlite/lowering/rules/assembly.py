@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, Value, element_of, ops
-from gluonlite.lowering.code import Code
-from gluonlite.lowering.emitter import Emitter, Registers, packs_of
+from gluonlite.lowering.context import Context, Registers, packs_of
+from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import llvm_type, stored_bits
 from gluonlite.lowering.registry import lowers
 
@@ -67,7 +67,7 @@ def _text(op: Op, operands: int) -> str:
     return re.sub(r"\$(?:([0-9]+)|\{([0-9]+)\}|\{[^}]*\}?|\$|)", checked, op["text"].replace("\0", ""))
 
 
-def _register(cx: Emitter, constraint: str, bits: int) -> ir.Type:
+def _register(cx: Context, constraint: str, bits: int) -> llvm.Type:
     type = cx.hardware.register_type(constraint.lstrip("=&"), bits)
     if type is None or stored_bits(type) < bits:
         raise CompilationError(
@@ -78,18 +78,18 @@ def _register(cx: Emitter, constraint: str, bits: int) -> ir.Type:
     return type
 
 
-def _resized(code: Code, value: ir.Value, type: ir.Type) -> ir.Value:
+def _resized(code: LlvmBuilder, value: llvm.Value, type: llvm.Type) -> llvm.Value:
     """The low bits of `value`, or all of them after zeros."""
     if value.type == type:
         return value
-    bits, integer = code.as_integer(value), ir.IntType(stored_bits(type))
+    bits, integer = code.as_integer(value), llvm.IntType(stored_bits(type))
     return code.from_integer(code.op("trunc" if integer.width < bits.type.width else "zext", bits, integer), type)
 
 
-def _argument(cx: Emitter, constraint: str, value: ir.Value) -> ir.Value:
+def _argument(cx: Context, constraint: str, value: llvm.Value) -> llvm.Value:
     if constraint not in _IMMEDIATE:
         return _resized(cx.code, value, _register(cx, constraint, stored_bits(value.type)))
-    if not (isinstance(value, ir.Constant) and isinstance(value.type, ir.IntType)):
+    if not (isinstance(value, llvm.Constant) and isinstance(value.type, llvm.IntType)):
         raise CompilationError(
             f"the constraint `{constraint}` needs an integer that is known at compile time",
             fix="pass a constexpr, or use a register class such as `r`",
@@ -98,7 +98,7 @@ def _argument(cx: Emitter, constraint: str, value: ir.Value) -> ir.Value:
 
 
 @lowers(ops.inline_asm)
-def _inline_asm(cx: Emitter, op: Op) -> list[Registers]:
+def _inline_asm(cx: Context, op: Op) -> list[Registers]:
     code, pack = cx.code, op["pack"]
     made, taken = _widths(op.results, pack), _widths(op.operands, pack)
     outputs, inputs, clobbers = _constraints(op, sum(map(len, made)), sum(map(len, taken)))
@@ -120,6 +120,6 @@ def _inline_asm(cx: Emitter, op: Op) -> list[Registers]:
             if len(widths) == pack:
                 values = [_resized(code, next(returned), type) for _ in widths]
             else:
-                values = code.unpack([_resized(code, next(returned), ir.IntType(bits)) for bits in widths], type)
+                values = code.unpack([_resized(code, next(returned), llvm.IntType(bits)) for bits in widths], type)
             registers.update(reversed(list(zip(keys, values))))
     return results

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.ir import Op, TensorType, element_of, ops
 from gluonlite.layouts import LinearLayout, gf2
-from gluonlite.lowering.code import Predicate
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
-from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
+from gluonlite.lowering.interface import Hardware
+from gluonlite.lowering.llvm_builder import Predicate
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.rules.global_memory import vector_steps, vectors
@@ -46,10 +46,10 @@ def atomic_scratch(hardware: Hardware, op: Op) -> Scratch | None:
 
 
 def once_each(
-    cx: Emitter,
+    cx: Context,
     op: Op,
     groups: Sequence[Sequence[int]],
-    access: Callable[[Sequence[int], Predicate], Sequence[ir.Value]],
+    access: Callable[[Sequence[int], Predicate], Sequence[llvm.Value]],
 ) -> Registers:
     """The op's result. `access(keys, mask)` emits the instruction for one of the `groups`, and gives the old values."""
     code, type = cx.code, op.result.type
@@ -69,11 +69,11 @@ def once_each(
 
 
 @lowers(ops.atomic, scratch=atomic_scratch)
-def _atomic(cx: Emitter, op: Op) -> Registers:
+def _atomic(cx: Context, op: Op) -> Registers:
     pointers, size = cx[op["pointer"]], element_of(op.result.type).itemsize
     steps = vector_steps(cx, op["pointer"], op["mask"], size, max(cx.hardware.atomic_bytes(op), size))
 
-    def access(keys: Sequence[int], mask: Predicate) -> list[ir.Value]:
+    def access(keys: Sequence[int], mask: Predicate) -> list[llvm.Value]:
         values, expected = [cx[op["value"]][key] for key in keys], op["expected"] and cx[op["expected"]][keys[0]]
         return cx.hardware.atomic_global(op, pointers[keys[0]], values, expected, mask)
 
@@ -81,8 +81,8 @@ def _atomic(cx: Emitter, op: Op) -> Registers:
 
 
 @lowers(ops.atomic_poll)
-def _poll(cx: Emitter, op: Op) -> None:
-    def look(pointer: ir.Value, expected: ir.Value, _: ir.Value) -> tuple[ir.Value, ir.Value]:
+def _poll(cx: Context, op: Op) -> None:
+    def look(pointer: llvm.Value, expected: llvm.Value, _: llvm.Value) -> tuple[llvm.Value, llvm.Value]:
         seen = cx.hardware.load_ordered(op, pointer, expected.type)
         return seen, cx.code.equal(seen, expected)
 

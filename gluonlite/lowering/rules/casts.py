@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.dtypes import dtype, float16, float32
 from gluonlite.ir import Op, element_of, ops
 from gluonlite.lowering import float_bits
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of
-from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.context import Context, Registers, keys_of
+from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import F32, I32, llvm_type
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.rules.elementwise import each
 
 
 def between_floats(
-    hardware: Hardware, values: Sequence[ir.Value], old: dtype, new: dtype, rounding: str = "rtne"
-) -> Sequence[ir.Value]:
+    hardware: Hardware, values: Sequence[llvm.Value], old: dtype, new: dtype, rounding: str = "rtne"
+) -> Sequence[llvm.Value]:
     """Widens, which is exact, until one rounding can finish the job."""
     code = hardware.code
     if old == new:
         return values
     # LLVM folds its own instruction on a constant, such as the `other` of a load, but not the hardware's.
-    folds = rounding == "rtne" and not new.is_fp8() and all(isinstance(value, ir.Constant) for value in values)
+    folds = rounding == "rtne" and not new.is_fp8() and all(isinstance(value, llvm.Constant) for value in values)
     if not folds and (direct := hardware.convert_floats(values, old, new, rounding)) is not None:
         return direct
     if old.is_fp8():
@@ -42,7 +42,7 @@ def between_floats(
     return [code.op("fptrunc", value, llvm_type(new)) for value in values]
 
 
-def _with_integers(hardware: Hardware, value: ir.Value, old: dtype, new: dtype, signed: bool) -> ir.Value:
+def _with_integers(hardware: Hardware, value: llvm.Value, old: dtype, new: dtype, signed: bool) -> llvm.Value:
     code, type = hardware.code, llvm_type(new)
     if old.is_floating():
         wide = code.op("fpext", value, F32) if old.is_bf16() else value
@@ -56,7 +56,7 @@ def _with_integers(hardware: Hardware, value: ir.Value, old: dtype, new: dtype, 
 
 
 @lowers(ops.cast)
-def _cast(cx: Emitter, op: Op) -> Registers:
+def _cast(cx: Context, op: Op) -> Registers:
     old, new, keys = element_of(op["x"].type), element_of(op.result.type), keys_of(op.result.type)
     values, signed = [cx[op["x"]][key] for key in keys], op["signed"]
     if old.is_int() and new.is_bf16():
@@ -67,6 +67,6 @@ def _cast(cx: Emitter, op: Op) -> Registers:
 
 
 @lowers(ops.bitcast)
-def _bitcast(cx: Emitter, op: Op) -> Registers:
+def _bitcast(cx: Context, op: Op) -> Registers:
     code, type = cx.code, llvm_type(element_of(op.result.type))
     return each(cx, op.operands, lambda x: x if x.type == type else code.from_integer(code.as_integer(x), type))

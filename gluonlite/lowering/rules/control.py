@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.ir import Block, Op, ops
-from gluonlite.lowering.emitter import Emitter, Registers
+from gluonlite.lowering.context import Context, Registers
 from gluonlite.lowering.registry import lowers
 
 
-def _run(cx: Emitter, region: Block, arguments: Sequence[Registers] = ()) -> list[ir.Value]:
+def _run(cx: Context, region: Block, arguments: Sequence[Registers] = ()) -> list[llvm.Value]:
     cx.run(region, arguments)
     return cx.flatten(region.yielded)
 
 
 @lowers(ops.if_)
-def _if(cx: Emitter, op: Op) -> list[Registers]:
+def _if(cx: Context, op: Op) -> list[Registers]:
     then, otherwise = op.regions
     merged = cx.code.choose(cx.scalar(op["condition"]), lambda: _run(cx, then), lambda: _run(cx, otherwise))
     return cx.unflatten(op.results, merged)
 
 
 @lowers(ops.for_, ops.while_)
-def _loop(cx: Emitter, op: Op) -> list[Registers]:
+def _loop(cx: Context, op: Op) -> list[Registers]:
     code, counted = cx.code, op.declaration is ops.for_
     initial = [op["start"], *op["initial"]] if counted else op["initial"]
     head, body, after = code.new_block(), code.new_block(), code.new_block()
@@ -53,5 +53,5 @@ def _loop(cx: Emitter, op: Op) -> list[Registers]:
 
 
 @lowers(ops.barrier, ops.placed_barrier)
-def _barrier(cx: Emitter, op: Op) -> None:
+def _barrier(cx: Context, op: Op) -> None:
     cx.barrier()

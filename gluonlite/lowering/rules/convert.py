@@ -8,8 +8,8 @@ from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, ops
 from gluonlite.layouts.conversion import Conversion, plan_conversion
 from gluonlite.layouts.shuffles import Exchange, Swap
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of
-from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.context import Context, Registers, keys_of
+from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import llvm_type
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
@@ -36,14 +36,14 @@ def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
     return Scratch(plan.scratch_bytes, plan.block_barrier) if plan.kind == "shared" else None
 
 
-def _swapped(cx: Emitter, registers: Registers, swaps: Sequence[Swap]) -> Registers:
+def _swapped(cx: Context, registers: Registers, swaps: Sequence[Swap]) -> Registers:
     for mask, step in ((swap.thread_mask, swap.key_xor) for swap in swaps):
         stays = cx.code.equal(cx.by_thread([mask >> bit & 1 for bit in range(mask.bit_length())]), 0)
         registers = {key: cx.code.either(stays, own, registers[key ^ step]) for key, own in registers.items()}
     return registers
 
 
-def _within_warps(cx: Emitter, exchange: Exchange, source: Registers) -> Registers:
+def _within_warps(cx: Context, exchange: Exchange, source: Registers) -> Registers:
     source = _swapped(cx, source, exchange.before)
     result = {new: source[old] for new, old in exchange.kept}
     for shuffle in exchange.shuffles:
@@ -53,7 +53,7 @@ def _within_warps(cx: Emitter, exchange: Exchange, source: Registers) -> Registe
     return _swapped(cx, result, exchange.after)
 
 
-def _through_scratch(cx: Emitter, op: Op, plan: Conversion) -> Registers:
+def _through_scratch(cx: Context, op: Op, plan: Conversion) -> Registers:
     element, result = op.result.type.element, Registers()
     tile = SharedTile.dense(cx, cx.address_of(op), element.itemsize, plan.scratch_bytes)
     barrier = cx.barrier if plan.block_barrier else cx.hardware.warp_barrier
@@ -68,7 +68,7 @@ def _through_scratch(cx: Emitter, op: Op, plan: Conversion) -> Registers:
 
 
 @lowers(ops.convert_layout, scratch=_scratch)
-def _convert(cx: Emitter, op: Op) -> Registers:
+def _convert(cx: Context, op: Op) -> Registers:
     plan, registers = _plan(cx.hardware, op), cx[op["x"]]
     if plan.kind == "shared":
         registers = _through_scratch(cx, op, plan)

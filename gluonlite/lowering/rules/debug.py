@@ -11,26 +11,26 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core import dtypes
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.program import Watch
 from gluonlite.ir import Op, TensorType, Value, element_of, ops
-from gluonlite.lowering.emitter import Emitter, linear_of
+from gluonlite.lowering.context import Context, linear_of
 from gluonlite.lowering.llvm_types import I32, I64, VOID
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.rules.casts import between_floats
 
 
-def _marker(cx: Emitter, **fields: Any) -> None:
+def _marker(cx: Context, **fields: Any) -> None:
     note = cx.code.note
     cx.annotate(dataclasses.replace(note, **fields))
     cx.code.external("llvm.donothing", VOID, [])
     cx.annotate(note)
 
 
-def require(cx: Emitter, holds: ir.Value, message: str) -> None:
+def require(cx: Context, holds: llvm.Value, message: str) -> None:
     """An assertion. The simulator always checks it, and a GPU does under `debug=True`."""
     with cx.code.only_if(cx.code.op("not_", holds)):
         _marker(cx, op="gl.assert", text=message)
@@ -38,17 +38,17 @@ def require(cx: Emitter, holds: ir.Value, message: str) -> None:
             cx.hardware.fail(message, cx.code.note.location)
 
 
-def _everywhere(cx: Emitter, condition: Value) -> ir.Value:
+def _everywhere(cx: Context, condition: Value) -> llvm.Value:
     return functools.reduce(cx.code.all_of, dict.fromkeys(cx[condition].values()))
 
 
 @lowers(ops.assert_)
-def _assert(cx: Emitter, op: Op) -> None:
+def _assert(cx: Context, op: Op) -> None:
     require(cx, _everywhere(cx, op["condition"]), op["message"])
 
 
 @lowers(ops.assume)
-def _assume(cx: Emitter, op: Op) -> None:
+def _assume(cx: Context, op: Op) -> None:
     cx.code.external("llvm.assume", VOID, [_everywhere(cx, op["condition"])])
 
 
@@ -59,7 +59,7 @@ def _shown_as(value: Value, signed: bool) -> dtype:
     return dtype(f"{'' if signed else 'u'}int{element.primitive_bitwidth}")
 
 
-def _watches(cx: Emitter, op: Op) -> Iterator[Watch]:
+def _watches(cx: Context, op: Op) -> Iterator[Watch]:
     for value, name, signed in zip(op["values"], op["names"], op["signed"]):
         element, registers, shape = _shown_as(value, signed), cx[value], getattr(value.type, "shape", ())
         if element.array_name is None:  # NumPy has no such type
@@ -69,11 +69,11 @@ def _watches(cx: Emitter, op: Op) -> Iterator[Watch]:
 
 
 @lowers(ops.breakpoint_)
-def _breakpoint(cx: Emitter, op: Op) -> None:
+def _breakpoint(cx: Context, op: Op) -> None:
     _marker(cx, watches=tuple(_watches(cx, op)))
 
 
-def _formatted(cx: Emitter, value: ir.Value, element: dtype, hex: bool) -> tuple[str, ir.Value]:
+def _formatted(cx: Context, value: llvm.Value, element: dtype, hex: bool) -> tuple[str, llvm.Value]:
     """The conversion specifier for a value, and the value as C passes it."""
     code, wide = cx.code, element.primitive_bitwidth == 64
     if element.is_floating() and not hex:
@@ -83,7 +83,7 @@ def _formatted(cx: Emitter, value: ir.Value, element: dtype, hex: bool) -> tuple
     return (f"0x%0{2 * element.itemsize}" if hex else "%") + "ll" * wide + kind, number
 
 
-def _coordinates(cx: Emitter, type: Any, key: int) -> list[ir.Value]:
+def _coordinates(cx: Context, type: Any, key: int) -> list[llvm.Value]:
     if not isinstance(type, TensorType):
         return []
     linear = linear_of(type)
@@ -92,7 +92,7 @@ def _coordinates(cx: Emitter, type: Any, key: int) -> list[ir.Value]:
 
 
 @lowers(ops.print_)
-def _print(cx: Emitter, op: Op) -> None:
+def _print(cx: Context, op: Op) -> None:
     """A GPU prints a line for each element, as Gluon does: `pid (0, 0, 0) idx ( 1, 7) prefix: 3.5`."""
     hardware, values = cx.hardware, op["values"]
     _marker(cx, op="gl.print_hex" if op["hex"] else op.name, text=op["prefix"], watches=tuple(_watches(cx, op)))

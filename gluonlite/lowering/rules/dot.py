@@ -5,7 +5,7 @@ from __future__ import annotations
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, ops
 from gluonlite.layouts.linear import THREAD_INPUTS
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
+from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.registry import lowers
 
 
@@ -30,7 +30,7 @@ def _along_depth(op: Op, name: str) -> dict[int, list[int]]:
 
 
 @lowers(ops.dot_fma)
-def _dot_fma(cx: Emitter, op: Op) -> Registers:
+def _dot_fma(cx: Context, op: Op) -> Registers:
     code, a, b, totals = cx.code, cx[op["a"]], cx[op["b"]], dict(cx[op["accumulator"]])
     rows, columns, floating = _along_depth(op, "a"), _along_depth(op, "b"), op.result.type.element.is_floating()
     for depth in range(op["a"].type.shape[-1]):

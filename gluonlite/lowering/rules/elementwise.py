@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.ir import Op, TensorType, Value, element_of, ops, pointee_bytes
-from gluonlite.lowering.emitter import Emitter, Registers, axis_units, keys_of, linear_of, packs_of
+from gluonlite.lowering.context import Context, Registers, axis_units, keys_of, linear_of, packs_of
 from gluonlite.lowering.llvm_types import BF16, F16, F32, I1, I32, I64, llvm_type
 from gluonlite.lowering.registry import lowers
 
@@ -46,13 +46,13 @@ _INTRINSICS = {
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
-def each(cx: Emitter, operands: Sequence[Value], apply: Callable[..., Any]) -> Registers:
+def each(cx: Context, operands: Sequence[Value], apply: Callable[..., Any]) -> Registers:
     """Applies a function to the operands' values under each key."""
     registers = [cx[operand] for operand in operands]
     return {key: apply(*(own[key] for own in registers)) for key in keys_of(operands[0].type)}
 
 
-def _once_per_run(cx: Emitter, op: Op, apply: Callable[..., ir.Value]) -> Registers:
+def _once_per_run(cx: Context, op: Op, apply: Callable[..., llvm.Value]) -> Registers:
     """`each`, but only for the first of the registers that are known to get one result, as those of a mask often do."""
     type, same = op.result.type, 0
     if isinstance(type, TensorType):
@@ -63,7 +63,7 @@ def _once_per_run(cx: Emitter, op: Op, apply: Callable[..., ir.Value]) -> Regist
     return {key: apply(*(cx[operand][key & ~same] for operand in op.operands)) for key in keys_of(type)}
 
 
-def _packed(cx: Emitter, op: Op, apply: Callable[..., ir.Value]) -> Registers:
+def _packed(cx: Context, op: Op, apply: Callable[..., llvm.Value]) -> Registers:
     """`each`, but two at a time where the elements are 16-bit floats, or the hardware asks for it."""
     code, keys, type = cx.code, keys_of(op.result.type), llvm_type(element_of(op.result.type))
     if len(keys) % 2 or not (type in (F16, BF16) or (type == F32 and cx.hardware.pairs_floats(op))):
@@ -75,7 +75,7 @@ def _packed(cx: Emitter, op: Op, apply: Callable[..., ir.Value]) -> Registers:
         )
         return dict(zip(keys, (value for pair in pairs for value in code.elements(pair))))
     vectors = (
-        [code.op("bitcast", word, ir.VectorType(type, 2)) for word in code.pack([cx[operand][key] for key in keys])]
+        [code.op("bitcast", word, llvm.VectorType(type, 2)) for word in code.pack([cx[operand][key] for key in keys])]
         for operand in op.operands
     )
     words = [code.op("bitcast", apply(*pairs), I32) for pairs in zip(*vectors)]
@@ -83,23 +83,23 @@ def _packed(cx: Emitter, op: Op, apply: Callable[..., ir.Value]) -> Registers:
 
 
 @lowers(ops.literal)
-def _constant(cx: Emitter, op: Op) -> ir.Value:
+def _constant(cx: Context, op: Op) -> llvm.Value:
     type = llvm_type(op.result.type)
     return cx.code.constant(type, int(op["value"]) & 1 if type == I1 else op["value"])
 
 
 @lowers(*_INSTRUCTIONS)
-def _instruction(cx: Emitter, op: Op) -> Registers:
+def _instruction(cx: Context, op: Op) -> Registers:
     return _once_per_run(cx, op, lambda *x: cx.code.op(_INSTRUCTIONS[op.declaration], *x))
 
 
 @lowers(*_SHIFTS)
-def _shift(cx: Emitter, op: Op) -> Registers:
+def _shift(cx: Context, op: Op) -> Registers:
     """A count of the width or more, taken as unsigned, shifts every bit out. LLVM would leave that undefined."""
     code, name, type = cx.code, _SHIFTS[op.declaration], llvm_type(element_of(op.result.type))
     last = code.constant(type, type.width - 1)
 
-    def shift(x: ir.Value, count: ir.Value) -> ir.Value:
+    def shift(x: llvm.Value, count: llvm.Value) -> llvm.Value:
         if op["y"].constant in range(type.width):
             return code.op(name, x, count)
         emptied = code.op(name, x, last) if name == "ashr" else code.constant(type, 0)
@@ -109,41 +109,41 @@ def _shift(cx: Emitter, op: Op) -> Registers:
 
 
 @lowers(*_FUSABLE)
-def _fusable(cx: Emitter, op: Op) -> Registers:
+def _fusable(cx: Context, op: Op) -> Registers:
     flags = ("contract",) * cx.kernel.options.enable_fp_fusion
     return _packed(cx, op, lambda *x: cx.code.op(_FUSABLE[op.declaration], *x, flags=flags))
 
 
 @lowers(*_INTRINSICS)
-def _intrinsic(cx: Emitter, op: Op) -> Registers:
+def _intrinsic(cx: Context, op: Op) -> Registers:
     return _packed(cx, op, lambda *x: cx.code.overloaded(_INTRINSICS[op.declaration], *x))
 
 
 @lowers(ops.exp, ops.exp2, ops.log, ops.log2, ops.sin, ops.cos, ops.erf, ops.rsqrt, ops.sqrt, ops.divf, ops.remf)
-def _math(cx: Emitter, op: Op) -> Registers:
+def _math(cx: Context, op: Op) -> Registers:
     return each(cx, op.operands, lambda *x: cx.hardware.math(op.name.partition(".")[2], x))
 
 
 @lowers(ops.extern)
-def _extern(cx: Emitter, op: Op) -> Registers:
+def _extern(cx: Context, op: Op) -> Registers:
     type = llvm_type(element_of(op.result.type))
     return each(cx, op.operands, lambda *x: cx.hardware.library_function(op["symbol"], type, x))
 
 
 @lowers(ops.absi)
-def _absi(cx: Emitter, op: Op) -> Registers:
+def _absi(cx: Context, op: Op) -> Registers:
     return each(cx, op.operands, lambda x: cx.code.overloaded("llvm.abs", x, cx.code.constant(I1, 0)))
 
 
 @lowers(ops.umulhi)
-def _umulhi(cx: Emitter, op: Op) -> Registers:
+def _umulhi(cx: Context, op: Op) -> Registers:
     code = cx.code
 
-    def high(x: ir.Value, y: ir.Value) -> ir.Value:
-        def upper(value: ir.Value) -> ir.Value:
+    def high(x: llvm.Value, y: llvm.Value) -> llvm.Value:
+        def upper(value: llvm.Value) -> llvm.Value:
             return code.op("lshr", value, code.constant(I64, 32))
 
-        def lower(value: ir.Value) -> ir.Value:
+        def lower(value: llvm.Value) -> llvm.Value:
             return code.op("and_", value, code.constant(I64, 0xFFFFFFFF))
 
         if x.type == I32:
@@ -156,7 +156,7 @@ def _umulhi(cx: Emitter, op: Op) -> Registers:
 
 
 @lowers(ops.cmpi, ops.cmpf)
-def _compare(cx: Emitter, op: Op) -> Registers:
+def _compare(cx: Context, op: Op) -> Registers:
     predicate = op["predicate"]
     if op.declaration is ops.cmpi:
         name = "icmp_signed" if predicate[0] == "s" else "icmp_unsigned"
@@ -167,19 +167,19 @@ def _compare(cx: Emitter, op: Op) -> Registers:
 
 
 @lowers(ops.add_pointer)
-def _add_pointer(cx: Emitter, op: Op) -> Registers:
-    element = ir.IntType(8 * pointee_bytes(op.result.type))
+def _add_pointer(cx: Context, op: Op) -> Registers:
+    element = llvm.IntType(8 * pointee_bytes(op.result.type))
     return each(cx, op.operands, lambda pointer, offset: cx.code.op("advance", pointer, offset, element))
 
 
 @lowers(ops.hint, ops.set_auto_layout, ops.expand_dims, ops.reshape)
-def _unchanged(cx: Emitter, op: Op) -> Registers:
+def _unchanged(cx: Context, op: Op) -> Registers:
     """Every element keeps its number, and so its key."""
     return cx[op["x"]]
 
 
 @lowers(ops.map_)
-def _map(cx: Emitter, op: Op) -> list[Registers]:
+def _map(cx: Context, op: Op) -> list[Registers]:
     pack, results = op["pack"], [Registers() for _ in op.results]
     for group in packs_of(op.operands[0].type, pack):
         values = cx.call(op.regions[0], *(cx[operand][key] for operand in op.operands for key in group))

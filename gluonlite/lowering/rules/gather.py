@@ -14,8 +14,8 @@ from gluonlite.ir import Op, TensorType, Value, ops
 from gluonlite.layouts import LinearLayout, gf2
 from gluonlite.layouts.arguments import rounded
 from gluonlite.layouts.linear import THREAD_INPUTS, flatten
-from gluonlite.lowering.emitter import Emitter, Registers, axis_units, keys_of, linear_of
-from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.context import Context, Registers, axis_units, keys_of, linear_of
+from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import llvm_type
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
@@ -31,7 +31,7 @@ class _Lookup(NamedTuple):
 
     keys: dict[int, int]
     threads: tuple[int, ...]
-    """Columns, as for `Emitter.by_thread`."""
+    """Columns, as for `Context.by_thread`."""
     along: tuple[int, ...]
     """A column for each bit of the index."""
 
@@ -48,7 +48,7 @@ def _lookup(shape: tuple[int, ...], indices: TensorType, axis: int) -> _Lookup:
     return _Lookup(keys, tuple(map(across, linear.columns(*THREAD_INPUTS))), along)
 
 
-def _places(cx: Emitter, tile: SharedTile, view: Value, op: Op) -> Iterator[tuple[int, SharedTile, int]]:
+def _places(cx: Context, tile: SharedTile, view: Value, op: Op) -> Iterator[tuple[int, SharedTile, int]]:
     """For each key of the indices, the tile and the offset in it of the element that they name."""
     lookup = _lookup(view.type.shape, op["indices"].type, op["axis"])
     own, along = tile.by_thread(list(map(tile.offset, lookup.threads))), list(map(tile.offset, lookup.along))
@@ -56,7 +56,7 @@ def _places(cx: Emitter, tile: SharedTile, view: Value, op: Op) -> Iterator[tupl
         yield key, own.moved(cx.code.linear(along, cx[op["indices"]][key]), gf2.reach(along)), tile.offset(number)
 
 
-def _gathered(cx: Emitter, tile: SharedTile, op: Op) -> Registers:
+def _gathered(cx: Context, tile: SharedTile, op: Op) -> Registers:
     type = llvm_type(op.result.type.element)
     return {key: own.element(offset, type) for key, own, offset in _places(cx, tile, op["source"], op)}
 
@@ -70,13 +70,13 @@ def _check_blocks(view: Value, op: Op, fills: bool) -> None:
 
 
 @lowers(ops.shared_gather)
-def _shared_gather(cx: Emitter, op: Op) -> Registers:
+def _shared_gather(cx: Context, op: Op) -> Registers:
     _check_blocks(op["source"], op, fills=False)
     return _gathered(cx, SharedTile.of(cx, op["source"]), op)
 
 
 @lowers(ops.shared_scatter)
-def _shared_scatter(cx: Emitter, op: Op) -> None:
+def _shared_scatter(cx: Context, op: Op) -> None:
     view, mask = op["destination"], writer(cx, linear_of(op["indices"].type))
     _check_blocks(view, op, fills=True)
     for key, own, offset in _places(cx, SharedTile.of(cx, view), view, op):
@@ -127,7 +127,7 @@ def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
     return None if in_warp else staging_for(linear_of(source), source.element.itemsize)
 
 
-def _by_shuffles(cx: Emitter, op: Op, plan: _InWarp) -> Registers:
+def _by_shuffles(cx: Context, op: Op, plan: _InWarp) -> Registers:
     code, source, result = cx.code, cx[op["source"]], {}
     own_lanes = gf2.units(cx.target.warp_size.bit_length() - 1)
     stays = not any([*plan.lanes.keys.values(), *plan.lanes.along, *plan.lanes.threads[len(own_lanes) :]])
@@ -146,7 +146,7 @@ def _by_shuffles(cx: Emitter, op: Op, plan: _InWarp) -> Registers:
 
 
 @lowers(ops.gather, scratch=_scratch)
-def _gather(cx: Emitter, op: Op) -> Registers:
+def _gather(cx: Context, op: Op) -> Registers:
     source = op["source"]
     if plan := _in_warp(source.type, op["indices"].type, op["axis"]):
         return _by_shuffles(cx, op, plan)

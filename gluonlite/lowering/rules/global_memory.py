@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.ir import Op, TensorType, Value, element_of, ops, pointee_bytes
 from gluonlite.layouts import gf2
-from gluonlite.lowering.emitter import Emitter, Registers, axis_units, keys_of, linear_of
+from gluonlite.lowering.context import Context, Registers, axis_units, keys_of, linear_of
 from gluonlite.lowering.llvm_types import I1, llvm_type
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.rules.debug import require
 
 
 def vector_steps(
-    cx: Emitter, addresses: Value, mask: Value | None, element_bytes: int, max_bytes: int = 16, trusting: bool = False
+    cx: Context, addresses: Value, mask: Value | None, element_bytes: int, max_bytes: int = 16, trusting: bool = False
 ) -> list[int]:
     """For each doubling of the widest access, the XOR that leads from a key to the next ones in memory.
 
@@ -36,9 +36,9 @@ def vector_steps(
     return best
 
 
-def require_vectors(cx: Emitter, pointer: Value, mask: Value | None, groups: list[list[int]], size: int) -> None:
+def require_vectors(cx: Context, pointer: Value, mask: Value | None, groups: list[list[int]], size: int) -> None:
     """Asserts that each group has one mask and, where that is true, pointers `size` bytes apart."""
-    code, holds = cx.code, list[ir.Value]()
+    code, holds = cx.code, list[llvm.Value]()
     for first, *others in groups:
         for index, key in enumerate(others, 1):
             distance = code.op("sub", *(code.as_integer(cx[pointer][own]) for own in (key, first)))
@@ -56,13 +56,13 @@ def vectors(keys: tuple[int, ...], steps: list[int]) -> list[list[int]]:
     return [[first | step for step in within] for first in keys if not first & bits]
 
 
-def _vectors_of(cx: Emitter, op: Op) -> list[list[int]]:
+def _vectors_of(cx: Context, op: Op) -> list[list[int]]:
     pointer = op["pointer"]
     element_bytes = pointee_bytes(pointer.type)
     return vectors(keys_of(pointer.type), vector_steps(cx, pointer, op["mask"], element_bytes))
 
 
-def _piece_shift(cx: Emitter, op: Op) -> int | None:
+def _piece_shift(cx: Context, op: Op) -> int | None:
     """For a load to pace: the shift that takes a key to its piece, a stretch of a row that all the threads share."""
     pointer = op["pointer"]
     if op in cx.paced:
@@ -73,7 +73,7 @@ def _piece_shift(cx: Emitter, op: Op) -> int | None:
 
 
 @lowers(ops.load)
-def _load(cx: Emitter, op: Op) -> Registers:
+def _load(cx: Context, op: Op) -> Registers:
     code, type, registers = cx.code, llvm_type(element_of(op.result.type)), Registers()
     shift, piece = _piece_shift(cx, op), 0
     for keys in _vectors_of(cx, op):
@@ -88,7 +88,7 @@ def _load(cx: Emitter, op: Op) -> Registers:
 
 
 @lowers(ops.store)
-def _store(cx: Emitter, op: Op) -> None:
+def _store(cx: Context, op: Op) -> None:
     code, owner = cx.code, cx.owns(op["pointer"].type)
     for keys in _vectors_of(cx, op):
         mask = code.all_of(owner, op["mask"] and cx[op["mask"]][keys[0]])

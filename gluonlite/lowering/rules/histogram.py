@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.ir import Op, ops
 from gluonlite.layouts import gf2
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
-from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
+from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import I32
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
@@ -26,10 +26,10 @@ def _bins(hardware: Hardware, op: Op) -> Scratch:
 
 
 @lowers(ops.histogram, scratch=_bins)
-def _histogram(cx: Emitter, op: Op) -> Registers:
+def _histogram(cx: Context, op: Op) -> Registers:
     code, type, base = cx.code, op.result.type, cx.address_of(op)
 
-    def below(number: ir.Value, limit: int) -> ir.Value:
+    def below(number: llvm.Value, limit: int) -> llvm.Value:
         return code.op("icmp_unsigned", "<", number, code.i32(limit))
 
     (bins,), threads = type.shape, cx.threads

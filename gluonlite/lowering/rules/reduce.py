@@ -14,18 +14,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.ir import Block, Op, TensorType, ops
 from gluonlite.layouts import LinearLayout, gf2
-from gluonlite.lowering.emitter import Emitter, Registers, axis_units, linear_of
-from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.context import Context, Registers, axis_units, linear_of
+from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.staging import stage, staging_for
 
-Partial = Sequence[ir.Value]
+Partial = Sequence[llvm.Value]
 """One value for each input of the reduction."""
 
 _PARTS_IN_A_THREAD = 8
@@ -121,7 +121,7 @@ def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
     return staging_for(_in_scratch(plan, linear_of(type), 1, plan.part), *sizes) if plan.parts > 1 else None
 
 
-def _longest_chain(cx: Emitter, op: Op) -> int:
+def _longest_chain(cx: Context, op: Op) -> int:
     """How many of a thread's elements to combine one after another. A tree has the shorter latency."""
     combiner, source = op.regions[0], op.operands[0].op
     kind = combiner.ops[0].declaration if commutes(combiner) else None
@@ -131,7 +131,7 @@ def _longest_chain(cx: Emitter, op: Op) -> int:
     return _FUSED_CHAIN if sums_products and cx.kernel.options.enable_fp_fusion else 1
 
 
-def _tree(cx: Emitter, combiner: Block, partials: Sequence[Partial], chain: int) -> Partial:
+def _tree(cx: Context, combiner: Block, partials: Sequence[Partial], chain: int) -> Partial:
     if len(partials) <= chain:
         return functools.reduce(lambda x, y: cx.call(combiner, *x, *y), partials)
     halves = partials[: len(partials) // 2], partials[len(partials) // 2 :]
@@ -143,12 +143,12 @@ def commutes(combiner: Block) -> bool:
     return len(rest) == 1 and first.declaration in _COMMUTATIVE and set(first.operands) == set(combiner.arguments)
 
 
-def from_partner(cx: Emitter, partial: Partial, lanes: int) -> Partial:
+def from_partner(cx: Context, partial: Partial, lanes: int) -> Partial:
     """What the lane that differs by `lanes` has."""
     return [cx.code.exchange([value], cx.hardware.shuffle_xor, lanes)[0] for value in partial] if lanes else partial
 
 
-def _exchange(cx: Emitter, combiner: Block, exchange: _Exchange, partials: dict[int, Partial]) -> dict[int, Partial]:
+def _exchange(cx: Context, combiner: Block, exchange: _Exchange, partials: dict[int, Partial]) -> dict[int, Partial]:
     code, result = cx.code, dict[int, Partial]()
     # Partners put the halves in the same order, so that every copy of a result has the same bits.
     in_order = None if commutes(combiner) else code.equal(cx.by_thread(exchange.second), 0)
@@ -159,7 +159,7 @@ def _exchange(cx: Emitter, combiner: Block, exchange: _Exchange, partials: dict[
     return result
 
 
-def _across_warps(cx: Emitter, op: Op, plan: _Plan, partials: dict[int, Partial]) -> dict[int, Partial]:
+def _across_warps(cx: Context, op: Op, plan: _Plan, partials: dict[int, Partial]) -> dict[int, Partial]:
     linear, (combiner,) = linear_of(op.operands[0].type), op.regions
     slots = {key: plan.slot(key) for key in partials}
     tensors = [dict(zip(slots.values(), values)) for values in zip(*partials.values())]
@@ -183,7 +183,7 @@ def _across_warps(cx: Emitter, op: Op, plan: _Plan, partials: dict[int, Partial]
 
 
 @lowers(ops.reduce, scratch=_scratch)
-def _reduce(cx: Emitter, op: Op) -> list[Registers]:
+def _reduce(cx: Context, op: Op) -> list[Registers]:
     plan, (combiner,) = _plan(op.operands[0].type, op["axis"]), op.regions
     groups: dict[int, list[Partial]] = defaultdict(list)
     for key in sorted(cx[op.operands[0]]):

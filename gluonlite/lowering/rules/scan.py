@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 from gluonlite.ir import Op, TensorType, ops
 from gluonlite.layouts import LinearLayout, gf2
-from gluonlite.lowering.code import Predicate
-from gluonlite.lowering.emitter import Emitter, Registers, axis_units, keys_of, linear_of
-from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.context import Context, Registers, axis_units, keys_of, linear_of
+from gluonlite.lowering.interface import Hardware
+from gluonlite.lowering.llvm_builder import Predicate
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.rules.reduce import Partial, check_within_block, commutes, from_partner
@@ -76,7 +76,7 @@ def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
 class _Tree:
     """Runs are named by level and key. A total is worked out when it is first needed, so that few are live at once."""
 
-    def __init__(self, cx: Emitter, op: Op) -> None:
+    def __init__(self, cx: Context, op: Op) -> None:
         self.cx, self.op, self.type = cx, op, op.operands[0].type
         self.levels, crossing = _plan(self.type, op["axis"])
         self.total, self.sibling = functools.cache(self._total), functools.cache(self._sibling)
@@ -160,7 +160,7 @@ class _Tree:
 
 
 @lowers(ops.scan, scratch=_scratch)
-def _scan(cx: Emitter, op: Op) -> list[Registers]:
+def _scan(cx: Context, op: Op) -> list[Registers]:
     tree, keys = _Tree(cx, op), sorted(keys_of(op.operands[0].type), reverse=op["reverse"])
     scanned = {key: tree.result(key) for key in keys}
     return [{key: scanned[key][index] for key in sorted(keys)} for index in range(len(op.results))]

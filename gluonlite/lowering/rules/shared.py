@@ -5,19 +5,19 @@ from __future__ import annotations
 from gluonlite.ir import Op, ops
 from gluonlite.layouts.arguments import rounded
 from gluonlite.layouts.linear import flatten
-from gluonlite.lowering.code import Number
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
+from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
+from gluonlite.lowering.llvm_builder import Number
 from gluonlite.lowering.llvm_types import llvm_type
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.shared_tile import SharedTile
 
 
 @lowers(ops.shared_alloc)
-def _alloc(cx: Emitter, op: Op) -> Registers:
+def _alloc(cx: Context, op: Op) -> Registers:
     return {0: cx.address_of(op)}
 
 
-def _advanced(cx: Emitter, op: Op, dim: int, index: Number) -> Registers:
+def _advanced(cx: Context, op: Op, dim: int, index: Number) -> Registers:
     """The source view, moved to `index` along `dim`."""
     code, type, registers = cx.code, op["source"].type, dict(cx[op["source"]])
     if dim < type.stage_rank:
@@ -31,36 +31,36 @@ def _advanced(cx: Emitter, op: Op, dim: int, index: Number) -> Registers:
 
 
 @lowers(ops.shared_index)
-def _index(cx: Emitter, op: Op) -> Registers:
+def _index(cx: Context, op: Op) -> Registers:
     return _advanced(cx, op, 0, cx.number(op["index"]))
 
 
 @lowers(ops.shared_slice)
-def _slice(cx: Emitter, op: Op) -> Registers:
+def _slice(cx: Context, op: Op) -> Registers:
     return _advanced(cx, op, op["dim"], op["start"])
 
 
 @lowers(ops.shared_reinterpret)
-def _reinterpret(cx: Emitter, op: Op) -> Registers:
+def _reinterpret(cx: Context, op: Op) -> Registers:
     return {0: SharedTile.of(cx, op["source"]).address()}
 
 
 @lowers(ops.shared_permute, ops.shared_reshape)
-def _same_bytes(cx: Emitter, op: Op) -> Registers:
+def _same_bytes(cx: Context, op: Op) -> Registers:
     return cx[op["source"]]
 
 
 @lowers(ops.shared_load)
-def _load(cx: Emitter, op: Op) -> Registers:
+def _load(cx: Context, op: Op) -> Registers:
     type = op.result.type
     return SharedTile.of(cx, op["source"]).load(linear_of(type), keys_of(type), llvm_type(type.element))
 
 
 @lowers(ops.shared_store)
-def _store(cx: Emitter, op: Op) -> None:
+def _store(cx: Context, op: Op) -> None:
     SharedTile.of(cx, op["destination"]).store(linear_of(op["value"].type), cx[op["value"]])
 
 
 @lowers(ops.keep_alive)
-def _keep_alive(cx: Emitter, op: Op) -> None:
+def _keep_alive(cx: Context, op: Op) -> None:
     """It has done its work by being a use."""

@@ -5,14 +5,14 @@ from __future__ import annotations
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, ops
 from gluonlite.layouts import gf2
-from gluonlite.lowering.emitter import Emitter, keys_of
+from gluonlite.lowering.context import Context, keys_of
 from gluonlite.lowering.rules.global_memory import require_vectors, vector_steps, vectors
 from gluonlite.lowering.shared_tile import SharedTile
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
 from gluonlite.nvidia.lowering.sync import barrier_address
 
 
-def _steps(cx: Emitter, op: Op, tile: SharedTile, trusting: bool) -> list[int]:
+def _steps(cx: Context, op: Op, tile: SharedTile, trusting: bool) -> list[int]:
     """`vector_steps`, as far as the tile too has those elements in order from an aligned offset."""
     pointer, size = op["pointer"], tile.element_bytes
     steps = vector_steps(cx, pointer, op["mask"], size, max(tile.vector_bytes, size), trusting)
@@ -25,7 +25,7 @@ def _steps(cx: Emitter, op: Op, tile: SharedTile, trusting: bool) -> list[int]:
     return steps
 
 
-def _too_narrow(cx: Emitter, op: Op, size: int, copied: int) -> CompilationError:
+def _too_narrow(cx: Context, op: Op, size: int, copied: int) -> CompilationError:
     unmasked, masked = (
         size << len(vector_steps(cx, op["pointer"], mask, size, 16, True)) for mask in (None, op["mask"])
     )
@@ -45,7 +45,7 @@ def _too_narrow(cx: Emitter, op: Op, size: int, copied: int) -> CompilationError
 
 
 @lowers(ops.async_copy)
-def _copy(cx: Emitter, op: Op) -> None:
+def _copy(cx: Context, op: Op) -> None:
     code, pointer, tile = cx.code, op["pointer"], SharedTile.of(cx, op["destination"])
     tile = tile.by_thread(list(map(tile.offset, cx.thread_columns(pointer.type))))
     trusting = tile.element_bytes << len(_steps(cx, op, tile, trusting=False)) < 4
@@ -65,16 +65,16 @@ def _copy(cx: Emitter, op: Op) -> None:
 
 
 @lowers(ops.async_commit)
-def _commit(cx: Emitter, op: Op) -> None:
+def _commit(cx: Context, op: Op) -> None:
     ptx(cx.code, "cp.async.commit_group")
 
 
 @lowers(ops.async_wait)
-def _wait(cx: Emitter, op: Op) -> None:
+def _wait(cx: Context, op: Op) -> None:
     ptx(cx.code, "cp.async.wait_group {}", op["pending"])
 
 
 @lowers(ops.async_copy_arrive)
-def _arrive(cx: Emitter, op: Op) -> None:
+def _arrive(cx: Context, op: Op) -> None:
     counts = "" if op["increment_count"] else ".noinc"
     ptx(cx.code, "cp.async.mbarrier.arrive{}.shared.b64 [{}]", counts, barrier_address(cx, op))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.target import Target
 from gluonlite.ir import Op, element_of
-from gluonlite.lowering.code import Code, Predicate
-from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.interface import Hardware
+from gluonlite.lowering.llvm_builder import LlvmBuilder, Predicate
 from gluonlite.lowering.llvm_types import BF16, F16, I16, stored_bits
 from gluonlite.nvidia.lowering.ptx import ptx
 
@@ -39,10 +39,10 @@ def widest(op: Op, target: Target) -> int:
     return 16 if "tma" in target.features else 4 if element.is_fp16() else 1
 
 
-def _add_by_swapping(code: Code, order: str, pointer: ir.Value, value: ir.Value) -> ir.Value:
+def _add_by_swapping(code: LlvmBuilder, order: str, pointer: llvm.Value, value: llvm.Value) -> llvm.Value:
     """Before Hopper there is no atomic addition of bfloat16."""
 
-    def attempt(guess: ir.Value) -> tuple[ir.Value, ir.Value]:
+    def attempt(guess: llvm.Value) -> tuple[llvm.Value, llvm.Value]:
         total = code.as_integer(code.op("fadd", code.from_integer(guess, BF16), value))
         (seen,) = ptx(code, "atom{}.cas.b16 {out}, [{}], {}, {}", order, pointer, guess, total, results=[I16])
         return seen, code.equal(seen, guess)
@@ -53,11 +53,11 @@ def _add_by_swapping(code: Code, order: str, pointer: ir.Value, value: ir.Value)
 def emit(
     hardware: Hardware,
     op: Op,
-    pointer: ir.Value,
-    values: Sequence[ir.Value],
-    expected: ir.Value | None,
+    pointer: llvm.Value,
+    values: Sequence[llvm.Value],
+    expected: llvm.Value | None,
     mask: Predicate,
-) -> list[ir.Value]:
+) -> list[llvm.Value]:
     """`Hardware.atomic_global`."""
     code, type, order = hardware.code, values[0].type, f".{op['sem']}.{op['scope']}.global"
     bits, words = stored_bits(type), [code.as_integer(value) for value in values]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core import dtypes
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.target import Target
-from gluonlite.lowering.code import Code
+from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import F32, F64, I64, llvm_type, stored_bits
 from gluonlite.nvidia.lowering.ptx import ptx
 
@@ -31,22 +31,22 @@ def _on_pairs(target: Target, old: dtype, new: dtype, rounding: str) -> str | No
 
 
 def between_floats(
-    code: Code, target: Target, values: Sequence[ir.Value], old: dtype, new: dtype, rounding: str
-) -> list[ir.Value] | None:
+    code: LlvmBuilder, target: Target, values: Sequence[llvm.Value], old: dtype, new: dtype, rounding: str
+) -> list[llvm.Value] | None:
     """`Hardware.convert_floats`."""
     if old.is_fp64() and new.is_fp32() and rounding == "rtz":
         return [ptx(code, "cvt.rz.f32.f64 {out}, {}", value, results=[F32], pure=True)[0] for value in values]
     name = _on_pairs(target, old, new, rounding)
     if name is None:
         return None
-    results, both = [], ir.IntType(2 * new.primitive_bitwidth)
+    results, both = [], llvm.IntType(2 * new.primitive_bitwidth)
     for low, high in zip(values[::2], [*values[1::2], values[-1]]):
         sources = [high, low] if old.is_fp32() else code.pack([low, high])
         results += code.unpack(ptx(code, "{} {out}, {}", name, sources, results=[both], pure=True), llvm_type(new))
     return results[: len(values)]
 
 
-def to_integer(code: Code, value: ir.Value, type: ir.Type, signed: bool) -> ir.Value:
+def to_integer(code: LlvmBuilder, value: llvm.Value, type: llvm.Type, signed: bool) -> llvm.Value:
     """`Hardware.float_to_integer`. LLVM's own instruction would make a constant that is out of range undefined."""
     name = f"cvt.rzi.{'s' if signed else 'u'}{type.width}.f{stored_bits(value.type)}"
     (whole,) = ptx(code, "{} {out}, {}", name, value, results=[type], pure=True)

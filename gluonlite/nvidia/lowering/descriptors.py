@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.program import Note
 from gluonlite.ir import Kernel, Op, ops
-from gluonlite.lowering.code import Number
-from gluonlite.lowering.emitter import Emitter
-from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.context import Context
+from gluonlite.lowering.interface import Hardware
+from gluonlite.lowering.llvm_builder import Number
 from gluonlite.lowering.llvm_types import GENERIC, I32, I64
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.passes.dataflow import LOOPS, walk_with_warps
@@ -48,7 +48,7 @@ def _scratch(hardware: Hardware, op: Op) -> Scratch:
     return Scratch(2 * MAP_BYTES, synchronises=False, lasting=True)
 
 
-def start_rings(cx: Emitter) -> None:
+def start_rings(cx: Context) -> None:
     """Zeroes the counters. A worker has met the kernel's own warps by the time it reads one."""
     note = cx.code.note
     for op, slots in plan_slots(cx.kernel).items():
@@ -58,7 +58,7 @@ def start_rings(cx: Emitter) -> None:
     cx.annotate(note)
 
 
-def _fields(cx: Emitter, op: Op) -> Iterator[tuple[str, list[Any]]]:
+def _fields(cx: Context, op: Op) -> Iterator[tuple[str, list[Any]]]:
     """Each field's name and operands. The map's dimensions start with the fastest."""
     code, type, size = cx.code, op.result.type, op.result.type.element.itemsize
     box, signed = box_for(type.shape, type.element, type.layout), op["signed"] or not type.element.is_int()
@@ -77,7 +77,7 @@ def _fields(cx: Emitter, op: Op) -> Iterator[tuple[str, list[Any]]]:
     yield "fill_mode", [int(op["padding"] == "nan")]
 
 
-def _next_slot(cx: Emitter, op: Op, slots: range) -> Number:
+def _next_slot(cx: Context, op: Op, slots: range) -> Number:
     if len(slots) == 1:
         return slots.start
     (turn,) = cx.hardware.load_shared(cx.address_of(op), 4)
@@ -86,7 +86,7 @@ def _next_slot(cx: Emitter, op: Op, slots: range) -> Number:
     return cx.code.plus(cx.code.bits(turn, len(slots) - 1), slots.start)
 
 
-def _slot_address(cx: Emitter, slot: Number) -> ir.Value:
+def _slot_address(cx: Context, slot: Number) -> llvm.Value:
     code, block = cx.code, cx.code.constant(I64, 0)
     for axis in "zyx":
         index, count = (code.function_of(f"llvm.nvvm.read.ptx.sreg.{name}.{axis}", I32) for name in ("ctaid", "nctaid"))
@@ -96,7 +96,7 @@ def _slot_address(cx: Emitter, slot: Number) -> ir.Value:
     return code.op("add", code.op("ptrtoint", code.function.args[-1], I64), offset)
 
 
-def _publish(cx: Emitter, op: Op) -> list[ir.Value]:
+def _publish(cx: Context, op: Op) -> list[llvm.Value]:
     code, hardware = cx.code, cx.hardware
     draft = code.plus(cx.address_of(op), MAP_BYTES - cx.memory.buffers[op].offset % MAP_BYTES)
     address = _slot_address(cx, _next_slot(cx, op, plan_slots(cx.kernel)[op]))
@@ -115,7 +115,7 @@ def _publish(cx: Emitter, op: Op) -> list[ir.Value]:
 
 
 @lowers(ops.make_descriptor, scratch=_scratch)
-def _make_descriptor(cx: Emitter, op: Op) -> ir.Value:
+def _make_descriptor(cx: Context, op: Op) -> llvm.Value:
     code, last = cx.code, op["strides"][-1]
     if last.constant is None:
         require(cx, code.equal(cx.scalar(last), code.constant(I64, 1)), "the last stride of a descriptor must be 1")

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.location import Location
 from gluonlite.core.program import Partition
 from gluonlite.ir import DescriptorType, Kernel, Op, Type
-from gluonlite.lowering.code import Code, Number, Predicate
-from gluonlite.lowering.emitter import Emitter
-from gluonlite.lowering.hardware import Hardware, Words, size_of
+from gluonlite.lowering.context import Context
+from gluonlite.lowering.interface import Hardware, Words, size_of
+from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import F32, F64, GENERIC, I1, I8, I16, I32, I64, VOID
 from gluonlite.nvidia.lowering import atomics, casts, descriptors, partitions
 from gluonlite.nvidia.lowering.ptx import l2_hint, lowers, ptx
@@ -36,7 +36,7 @@ def _matrices(kind: str, count: int) -> str:
     return f".sync.aligned.m8n8.x{count}{'.trans' if kind == 'matrix_transposed' else ''}.shared.b16"
 
 
-def _hints(code: Code, op: Op) -> tuple[str, list[ir.Value]]:
+def _hints(code: LlvmBuilder, op: Op) -> tuple[str, list[llvm.Value]]:
     """As `l2_hint`. For L1, PTX takes a cache operator or an eviction priority, not both. Volatile takes no hint."""
     if op.attributes.get("volatile"):
         return ".volatile.global", []
@@ -47,7 +47,11 @@ def _hints(code: Code, op: Op) -> tuple[str, list[ir.Value]]:
 
 def _displaced(address: Number) -> tuple[Number, str]:
     """A base, and the text that adds a constant to it. LLVM would make the sum an OR, which ptxas cannot fold."""
-    if isinstance(address, ir.Instruction) and address.opname == "add" and isinstance(address.operands[1], ir.Constant):
+    if (
+        isinstance(address, llvm.Instruction)
+        and address.opname == "add"
+        and isinstance(address.operands[1], llvm.Constant)
+    ):
         return address.operands[0], f"+{address.operands[1].constant}"
     return address, ""
 
@@ -66,7 +70,7 @@ class NvidiaHardware(Hardware):
         self.total_warps = self.workers.total_warps
         self.global_scratch_bytes = descriptors.MAP_BYTES * sum(map(len, descriptors.plan_slots(kernel).values()))
 
-    def parameter(self, type: Type) -> tuple[ir.Type, list[str]]:
+    def parameter(self, type: Type) -> tuple[llvm.Type, list[str]]:
         if isinstance(type, DescriptorType):
             return GENERIC, ["byval([128 x i8])", "align 64", '"nvvm.grid_constant"']
         return super().parameter(type)
@@ -80,29 +84,29 @@ class NvidiaHardware(Hardware):
         }
         return [f'"nvvm.{name}"="{value}"' for name, value in wanted.items() if value]
 
-    def emit_body(self, cx: Emitter) -> None:
+    def emit_body(self, cx: Context) -> None:
         descriptors.start_rings(cx)
         if self.workers.sites:
             self.workers.emit_kernel(cx)
         else:
             super().emit_body(cx)
 
-    def _register(self, name: str) -> ir.Value:
+    def _register(self, name: str) -> llvm.Value:
         return self.code.function_of(f"llvm.nvvm.read.ptx.sreg.{name}", I32)
 
-    def thread_in_block(self) -> ir.Value:
+    def thread_in_block(self) -> llvm.Value:
         return self._register("tid.x")
 
-    def program_id(self, axis: int) -> ir.Value:
+    def program_id(self, axis: int) -> llvm.Value:
         return self._register(f"{'clusterid' if self.kernel.options.num_ctas > 1 else 'ctaid'}.{'xyz'[axis]}")
 
-    def num_programs(self, axis: int) -> ir.Value:
+    def num_programs(self, axis: int) -> llvm.Value:
         return self._register(f"{'nclusterid' if self.kernel.options.num_ctas > 1 else 'nctaid'}.{'xyz'[axis]}")
 
     def block_in_cluster(self) -> Number:
         return self._register("cluster.ctarank") if self.kernel.options.num_ctas > 1 else 0
 
-    def uniform(self, value: ir.Value) -> ir.Value:
+    def uniform(self, value: llvm.Value) -> llvm.Value:
         return self.shuffle(value, 0)
 
     def barrier(self, partition: Partition) -> None:
@@ -114,10 +118,10 @@ class NvidiaHardware(Hardware):
     def warp_barrier(self) -> None:
         ptx(self.code, "bar.warp.sync -1")
 
-    def shuffle(self, word: ir.Value, lane: Number) -> ir.Value:
+    def shuffle(self, word: llvm.Value, lane: Number) -> llvm.Value:
         return ptx(self.code, "shfl.sync.idx.b32 {out}, {}, {}, 31, -1", word, lane, results=[I32])[0]
 
-    def shuffle_xor(self, word: ir.Value, mask: int) -> ir.Value:
+    def shuffle_xor(self, word: llvm.Value, mask: int) -> llvm.Value:
         return ptx(self.code, "shfl.sync.bfly.b32 {out}, {}, {}, 31, -1", word, mask, results=[I32])[0]
 
     def _widened(self, words: Words) -> Words:
@@ -127,7 +131,7 @@ class NvidiaHardware(Hardware):
     def _narrowed(self, words: Words, size_bytes: int) -> Words:
         return [self.code.op("trunc", words[0], I8)] if size_bytes == 1 else words
 
-    def load_global(self, op: Op, pointer: ir.Value, otherwise: Words, mask: Predicate) -> Words:
+    def load_global(self, op: Op, pointer: llvm.Value, otherwise: Words, mask: Predicate) -> Words:
         size, before = size_of(otherwise), self._widened(otherwise)
         results = before if mask is not None else [word.type for word in before]
         hints, policy = _hints(self.code, op)
@@ -135,7 +139,7 @@ class NvidiaHardware(Hardware):
         words = ptx(self.code, "{} {{{out}}}, [{}]", name, pointer, then=policy, results=results, when=mask)
         return self._narrowed(words, size)
 
-    def store_global(self, op: Op, pointer: ir.Value, words: Words, mask: Predicate) -> None:
+    def store_global(self, op: Op, pointer: llvm.Value, words: Words, mask: Predicate) -> None:
         hints, policy = _hints(self.code, op)
         name = f"st{hints}{_shape(size_of(words))}"
         ptx(self.code, "{} [{}], {{{}}}", name, pointer, self._widened(words), then=policy, when=mask)
@@ -144,11 +148,11 @@ class NvidiaHardware(Hardware):
         return atomics.widest(op, self.target)
 
     def atomic_global(
-        self, op: Op, pointer: ir.Value, values: Sequence[ir.Value], expected: ir.Value | None, mask: Predicate
-    ) -> list[ir.Value]:
+        self, op: Op, pointer: llvm.Value, values: Sequence[llvm.Value], expected: llvm.Value | None, mask: Predicate
+    ) -> list[llvm.Value]:
         return atomics.emit(self, op, pointer, values, expected, mask)
 
-    def load_ordered(self, op: Op, pointer: ir.Value, type: ir.IntType) -> ir.Value:
+    def load_ordered(self, op: Op, pointer: llvm.Value, type: llvm.IntType) -> llvm.Value:
         name = f"ld.{op['sem']}.{op['scope']}.global.b{type.width}"
         return ptx(self.code, "{} {out}, [{}]", name, pointer, results=[type])[0]
 
@@ -168,7 +172,7 @@ class NvidiaHardware(Hardware):
     def increment_shared(self, address: Number, mask: Predicate) -> None:
         ptx(self.code, "red.relaxed.cta.shared.add.u32 [{}], 1", address, when=mask)
 
-    def math(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
+    def math(self, name: str, arguments: Sequence[llvm.Value]) -> llvm.Value:
         code, type = self.code, arguments[0].type
         if type == F32 and name == "exp":
             return self.math("exp2", [code.op("fmul", arguments[0], code.constant(F32, math.log2(math.e)))])
@@ -180,23 +184,23 @@ class NvidiaHardware(Hardware):
             return code.overloaded("llvm.sqrt", *arguments)
         return self.library_function(f"__nv_{'fmod' if name == 'remf' else name}{'f' * (type == F32)}", type, arguments)
 
-    def library_function(self, symbol: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
+    def library_function(self, symbol: str, result: llvm.Type, arguments: Sequence[llvm.Value]) -> llvm.Value:
         # Left alone, LLVM sinks the end of each call past the branches of later ones, and its temporaries stay live.
         return ptx(self.code, "", results=[self.code.function_of(symbol, result, *arguments)])[0]
 
-    def convert_floats(self, values: Sequence[ir.Value], old: dtype, new: dtype, rounding: str) -> Words | None:
+    def convert_floats(self, values: Sequence[llvm.Value], old: dtype, new: dtype, rounding: str) -> Words | None:
         return casts.between_floats(self.code, self.target, values, old, new, rounding)
 
-    def float_to_integer(self, value: ir.Value, type: ir.Type, signed: bool) -> ir.Value:
+    def float_to_integer(self, value: llvm.Value, type: llvm.Type, signed: bool) -> llvm.Value:
         return casts.to_integer(self.code, value, type, signed)
 
-    def register_type(self, constraint: str, bits: int) -> ir.Type | None:
+    def register_type(self, constraint: str, bits: int) -> llvm.Type | None:
         return _REGISTERS.get(constraint)
 
-    def print_line(self, format: str, arguments: Sequence[ir.Value]) -> None:
+    def print_line(self, format: str, arguments: Sequence[llvm.Value]) -> None:
         code = self.code
         # vprintf reads its arguments from memory, each aligned to its size, as a structure has them.
-        record = ir.LiteralStructType([argument.type for argument in arguments])
+        record = llvm.LiteralStructType([argument.type for argument in arguments])
         slot = code.local(record)
         for index, argument in enumerate(arguments):
             code.store(argument, code.gep(slot, [code.i32(0), code.i32(index)], source_etype=record))

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Value
 from gluonlite.layouts import gf2
 from gluonlite.layouts.arguments import rounded
 from gluonlite.layouts.linear import flatten
-from gluonlite.lowering.emitter import Emitter
+from gluonlite.lowering.context import Context
 from gluonlite.lowering.llvm_types import I64
 from gluonlite.lowering.shared_tile import SharedTile
 from gluonlite.nvidia.swizzle import SWIZZLES, lies_as
@@ -67,7 +67,7 @@ class MatrixOperand:
 
     def __init__(
         self,
-        cx: Emitter,
+        cx: Context,
         view: Value,
         outer_dim: int,
         extents: tuple[int, int],
@@ -111,7 +111,7 @@ class MatrixOperand:
         own = cx.code.flip(own, cx.code.linear(blocks, cx.hardware.block_in_cluster()))
         self._tile = tile.moved(own, gf2.reach([*warps, *blocks]))
 
-    def descriptor(self, origin: tuple[int, int]) -> ir.Value:
+    def descriptor(self, origin: tuple[int, int]) -> llvm.Value:
         code = self._code
         shared, extra = self._tile.split_address(self._offset(origin))
         field = code.op("zext", code.i32(code.bits(code.shift(shared, -4), 0x3FFF)), I64)

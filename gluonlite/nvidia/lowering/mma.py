@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite import layouts
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, Value, ops
 from gluonlite.layouts import gf2
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
+from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.llvm_types import F32, F64, llvm_type
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
 from gluonlite.nvidia.lowering.wgmma import ACCUMULATOR_NAMES, operand_name
@@ -39,14 +39,14 @@ def _check_operands(op: Op) -> None:
 class _Operand:
     """A or B. What a tile smaller than the instruction lacks is zero."""
 
-    def __init__(self, cx: Emitter, value: Value, transposed: bool) -> None:
+    def __init__(self, cx: Context, value: Value, transposed: bool) -> None:
         self.code, self.linear, self.transposed = cx.code, linear_of(value.type), transposed
         self.zero = cx.code.constant(llvm_type(value.type.element), None)
         # With a short K, several lanes hold the same part of it, and only one may count.
         counts = cx.thread_bits_clear(self.linear.free_bits()["lane"] & 3)
         self.registers = {key: cx.code.either(counts, own, self.zero) for key, own in cx[value].items()}
 
-    def word(self, batch: Sequence[int], outer: int, depths: Sequence[int | None]) -> ir.Value:
+    def word(self, batch: Sequence[int], outer: int, depths: Sequence[int | None]) -> llvm.Value:
         values, inside = [], outer < self.linear.shape[-1 if self.transposed else -2]
         for depth in depths:
             if depth is not None and inside:
@@ -57,11 +57,15 @@ class _Operand:
         return values[0] if self.zero.type == F64 else self.code.pack(values)[0]
 
 
-def _product(cx: Emitter, op: Op, a: list[ir.Value], b: list[ir.Value], total: list[ir.Value]) -> list[ir.Value]:
+def _product(
+    cx: Context, op: Op, a: list[llvm.Value], b: list[llvm.Value], total: list[llvm.Value]
+) -> list[llvm.Value]:
     """One tile. `a` has the upper and the lower row for the first half of K, and then for the second."""
     code, element, type = cx.code, op["a"].type.element, total[0].type
 
-    def instruction(shape: str, types: str, a: list[ir.Value], b: list[ir.Value], c: list[ir.Value]) -> list[ir.Value]:
+    def instruction(
+        shape: str, types: str, a: list[llvm.Value], b: list[llvm.Value], c: list[llvm.Value]
+    ) -> list[llvm.Value]:
         result = ACCUMULATOR_NAMES[op.result.type.element.name]
         name = f"mma.sync.aligned.{shape}.row.col.{result}.{types}.{result}"
         return ptx(code, "{} {{{out}}}, {{{}}}, {{{}}}, {{{out}}}", name, a, b, results=c)
@@ -79,7 +83,7 @@ def _product(cx: Emitter, op: Op, a: list[ir.Value], b: list[ir.Value], total: l
 
 
 @lowers(ops.mma_v2)
-def _mma(cx: Emitter, op: Op) -> Registers:
+def _mma(cx: Context, op: Op) -> Registers:
     _check_operands(op)
     a, b = _Operand(cx, op["a"], transposed=False), _Operand(cx, op["b"], transposed=True)
     linear, totals = linear_of(op.result.type), dict(cx[op["accumulator"]])

@@ -10,21 +10,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.ir import Block, Builder, Kernel, Op, TensorType, ops
-from gluonlite.lowering.emitter import Emitter
+from gluonlite.lowering.context import Context
 from gluonlite.lowering.llvm_types import I1, I32
 from gluonlite.lowering.passes.dataflow import LOOPS
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
 
 
-def _never(cx: Emitter) -> ir.Value:
+def _never(cx: Context) -> llvm.Value:
     text = "{{ .reg .u32 height; mov.u32 height, %nctaid.y; setp.eq.u32 {out}, height, 0; }}"
     return ptx(cx.code, text, results=[I1], pure=True)[0]
 
 
-def copied(cx: Emitter, words: Sequence[ir.Value]) -> list[ir.Value]:
+def copied(cx: Context, words: Sequence[llvm.Value]) -> list[llvm.Value]:
     """The same words in registers of their own."""
     return [ptx(cx.code, "selp.b32 {out}, 0, {}, {}", word, _never(cx), results=[I32])[0] for word in words]
 
@@ -53,7 +53,7 @@ def hold_invariant_operands(kernel: Kernel) -> None:
 
 
 @lowers(ops.hold_registers)
-def _hold(cx: Emitter, op: Op) -> None:
+def _hold(cx: Context, op: Op) -> None:
     registers = cx[op["x"]]
     words = cx.code.pack([registers[key] for key in sorted(registers)])
     for first in range(0, len(words), 4):

@@ -14,8 +14,8 @@ from typing import Any
 from gluonlite.core.errors import OutOfResources
 from gluonlite.core.program import Note, Partition
 from gluonlite.ir import Block, Kernel, Op, TensorType, Value, ops
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of
-from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.context import Context, Registers, keys_of
+from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import I32, stored_bits
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.passes.dataflow import LOOPS, walk_with_warps
@@ -69,7 +69,7 @@ class Workers:
             workers = budgets.worker_budgets(site, self.sites[site], own, total, self.at_launch)
         return budgets.left_over(self.at_launch, own, workers), workers
 
-    def _trade(self, cx: Emitter, old: int | None, new: int) -> None:
+    def _trade(self, cx: Context, old: int | None, new: int) -> None:
         if self.trades and old is not None and old != new:
             ptx(cx.code, "setmaxnreg.{}.sync.aligned.u32 {}", "inc" if new > old else "dec", new)
 
@@ -77,15 +77,15 @@ class Workers:
         """Then each partition simply exits when it is done."""
         return site is self.kernel.body.ops[-1]
 
-    def _meet(self, cx: Emitter) -> None:
+    def _meet(self, cx: Context) -> None:
         ptx(cx.code, "barrier.sync {}, {}", _EVERYONE, self.total_warps * 32)
 
-    def _mailbox(self, cx: Emitter, slot: int = 0) -> Any:
+    def _mailbox(self, cx: Context, slot: int = 0) -> Any:
         first = next(iter(self.sites))
         cx.annotate(Note(cx.code.note.location, first.name, (cx.memory.buffers[first],)))
         return cx.code.plus(cx.address_of(first), slot * _SLOT_BYTES)
 
-    def _wake(self, cx: Emitter, command: int, values: list[Value]) -> None:
+    def _wake(self, cx: Context, command: int, values: list[Value]) -> None:
         code, flat = cx.code, [cx.code.i32(command)]
         for value in values:
             self._sent[value] = [register.type for register in cx.flatten([value])]
@@ -96,7 +96,7 @@ class Workers:
 
     # The kernel's own warps
 
-    def emit_kernel(self, cx: Emitter) -> None:
+    def emit_kernel(self, cx: Context) -> None:
         code = cx.code
         own, workers = code.new_block(), code.new_block()
         code.cbranch(code.op("icmp_unsigned", "<", cx.warp_in_block, code.i32(self.own)), own, workers)
@@ -117,7 +117,7 @@ class Workers:
         code.start(workers)
         self._emit_workers(cx, parameters)
 
-    def emit_site(self, cx: Emitter, op: Op) -> list[Registers]:
+    def emit_site(self, cx: Context, op: Op) -> list[Registers]:
         idle, busy = self._budgets(None)[0], self._budgets(op)[0]
         self._wake(cx, _FIRST_SITE + list(self.sites).index(op), _captures(self.kernel, op)[1])
         self._trade(cx, idle, busy)
@@ -127,7 +127,7 @@ class Workers:
             self._trade(cx, busy, idle)
         return [cx[value] for value in op.regions[0].yielded]
 
-    def wake_for_cluster_barrier(self, cx: Emitter) -> None:
+    def wake_for_cluster_barrier(self, cx: Context) -> None:
         """A cluster barrier needs every warp that has not exited."""
         if self.sites:
             self._wakes_for_cluster = True
@@ -135,7 +135,7 @@ class Workers:
 
     # The workers
 
-    def _next_command(self, cx: Emitter) -> Any:
+    def _next_command(self, cx: Context) -> Any:
         """Sleeps until there is a site to run or the kernel ends, and takes part in cluster barriers meanwhile."""
         code = cx.code
         head, joins, done = code.new_block(), code.new_block(), code.new_block()
@@ -151,7 +151,7 @@ class Workers:
             code.start(done)
         return command
 
-    def _emit_workers(self, cx: Emitter, parameters: dict[Value, Registers]) -> None:
+    def _emit_workers(self, cx: Context, parameters: dict[Value, Registers]) -> None:
         """The sites come in the order of the source, and in a loop only if one of them does.
 
         LLVM would move a worker's invariants out of that loop, to where it has the fewest registers.
@@ -179,7 +179,7 @@ class Workers:
             code.start(done)
         code.ret_void()
 
-    def _emit_groups(self, cx: Emitter, site: Op, parameters: dict[Value, Registers]) -> None:
+    def _emit_groups(self, cx: Context, site: Op, parameters: dict[Value, Registers]) -> None:
         """All warps of a warpgroup must run the same `setmaxnreg`, so the choice by budget comes first."""
 
         def below(warp: int) -> Any:
@@ -202,7 +202,7 @@ class Workers:
             cases.append((below(warps.stop), partial(run, warps, budget)))
         _one_of(cx, cases)
 
-    def _emit_worker(self, cx: Emitter, site: Op, index: int, parameters: dict[Value, Registers]) -> None:
+    def _emit_worker(self, cx: Context, site: Op, index: int, parameters: dict[Value, Registers]) -> None:
         code, note = cx.code, cx.code.note
         cx.partition = Partition(site["names"][index], self.sites[site][index - 1])
         cx.partitions.append(cx.partition)
@@ -221,7 +221,7 @@ class Workers:
         cx.annotate(note)
 
 
-def _one_of(cx: Emitter, cases: Sequence[tuple[Any, Callable[[], None]]]) -> None:
+def _one_of(cx: Context, cases: Sequence[tuple[Any, Callable[[], None]]]) -> None:
     """Runs the first case whose condition holds, or else the last."""
     (condition, first), *rest = cases
     if rest:
@@ -269,7 +269,7 @@ def _captures(kernel: Kernel, site: Op) -> tuple[list[Op], list[Value]]:
     return list(recomputed), list(sent)
 
 
-def cluster_barrier(cx: Emitter, relaxed: bool) -> None:
+def cluster_barrier(cx: Context, relaxed: bool) -> None:
     ptx(cx.code, "barrier.cluster.arrive{}.aligned", ".relaxed" * relaxed)
     ptx(cx.code, "barrier.cluster.wait.aligned")
 
@@ -281,7 +281,7 @@ def _mailbox_size(hardware: Hardware, op: Op) -> Scratch | None:
 
 
 @lowers(ops.warp_specialize, scratch=_mailbox_size)
-def _warp_specialize(cx: Emitter, op: Op) -> list[Registers]:
+def _warp_specialize(cx: Context, op: Op) -> list[Registers]:
     return workers_of(cx.hardware).emit_site(cx, op)
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
-from gluonlite.lowering.code import Code, Predicate
+from gluonlite.lowering.llvm_builder import LlvmBuilder, Predicate
 from gluonlite.lowering.llvm_types import F32, F64, I1, I64, stored_bits
 from gluonlite.lowering.registry import Rules
 
@@ -15,20 +15,20 @@ lowers = Rules()
 """NVIDIA's own rules."""
 
 
-def _constraint(type: ir.Type) -> str:
+def _constraint(type: llvm.Type) -> str:
     special = {I1: "b", F32: "f", F64: "d"}
     return special.get(type) or {16: "h", 32: "r", 64: "l"}[stored_bits(type)]
 
 
 def ptx(
-    code: Code,
+    code: LlvmBuilder,
     template: str,
     *operands: Any,
-    then: Sequence[ir.Value] = (),
+    then: Sequence[llvm.Value] = (),
     results: Sequence[Any] = (),
     when: Predicate = None,
     pure: bool = False,
-) -> list[ir.Value]:
+) -> list[llvm.Value]:
     """One instruction. In `template`, `{out}` is the results and each `{}` an operand.
 
     An operand is an LLVM value, an int or string to write as it is, or a list of those to write with commas. A result
@@ -36,11 +36,11 @@ def ptx(
 
         ptx(code, "ld.shared.v2.b32 {{{out}}}, [{}]", address, results=[I32, I32])
     """
-    types = [result if isinstance(result, ir.Type) else result.type for result in results]
+    types = [result if isinstance(result, llvm.Type) else result.type for result in results]
     constraints = ["=" + _constraint(type) for type in types]
     arguments = []
     for index, result in enumerate(results):
-        if not isinstance(result, ir.Type):
+        if not isinstance(result, llvm.Type):
             arguments.append(result)
             constraints.append(str(index))
 
@@ -62,12 +62,12 @@ def ptx(
     return code.assembly(text, ",".join(constraints), arguments, types, pure=pure)
 
 
-def elected(code: Code) -> ir.Value:
+def elected(code: LlvmBuilder) -> llvm.Value:
     """True in one lane of the warp, always the same. The assembler knows so, and keeps its operands uniform."""
     return ptx(code, "elect.sync _|{out}, -1", results=[I1])[0]
 
 
-def l2_hint(code: Code, eviction: str) -> tuple[str, list[ir.Value]]:
+def l2_hint(code: LlvmBuilder, eviction: str) -> tuple[str, list[llvm.Value]]:
     """The modifier that gives an access an L2 policy, and the `then` that goes with it."""
     if eviction in ("", "evict_normal"):
         return "", []

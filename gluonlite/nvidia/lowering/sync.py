@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, ops
-from gluonlite.lowering.code import Number, Predicate
-from gluonlite.lowering.emitter import Emitter
+from gluonlite.lowering.context import Context
+from gluonlite.lowering.llvm_builder import Number, Predicate
 from gluonlite.lowering.llvm_types import I1, I32
 from gluonlite.lowering.shared_tile import SharedTile
 from gluonlite.nvidia.lowering.partitions import cluster_barrier, workers_of
@@ -20,33 +20,33 @@ _SPIN_FOR_A_WHILE = (
 _PATIENCE_SECONDS = 5
 
 
-def _is_hopper(cx: Emitter) -> bool:
+def _is_hopper(cx: Context) -> bool:
     return "tma" in cx.target.features
 
 
-def _one_lane(cx: Emitter) -> Predicate:
+def _one_lane(cx: Context) -> Predicate:
     return elected(cx.code) if _is_hopper(cx) else cx.thread_bits_clear(31)
 
 
-def leader(cx: Emitter, op: Op) -> Predicate:
+def leader(cx: Context, op: Op) -> Predicate:
     """True in the one thread that acts for the partition, if the op's own predicate holds."""
     return cx.code.all_of(cx.scalar(op.inputs.get("predicate")), cx.code.equal(cx.warp, 0), _one_lane(cx))  # type: ignore[arg-type]
 
 
-def barrier_address(cx: Emitter, op: Op) -> Number:
+def barrier_address(cx: Context, op: Op) -> Number:
     return SharedTile.of(cx, op["barrier"]).address()
 
 
-def _scale(cx: Emitter, op: Op) -> int:
+def _scale(cx: Context, op: Op) -> int:
     return max(cx.memory.arrivals.scale.get(owner, 1) for owner in cx.memory.aliases.owners(op["barrier"]))
 
 
-def _holds_barrier(cx: Emitter, op: Op) -> Predicate:
+def _holds_barrier(cx: Context, op: Op) -> Predicate:
     """An mbarrier that blocks share lives in the lowest of them."""
     return cx.code.equal(cx.code.bits(cx.hardware.block_in_cluster(), ops.sharing_mask(op["barrier"].type)), 0)
 
 
-def _destination(cx: Emitter, op: Op, block: Number | None = None) -> tuple[str, Number]:
+def _destination(cx: Context, op: Op, block: Number | None = None) -> tuple[str, Number]:
     """The state space and address to arrive at: in `block`, or else in the block that holds the mbarrier."""
     address, shared_by = barrier_address(cx, op), ops.sharing_mask(op["barrier"].type)
     if block is None and not shared_by:
@@ -56,7 +56,7 @@ def _destination(cx: Emitter, op: Op, block: Number | None = None) -> tuple[str,
     return ".shared::cluster", remote
 
 
-def _arrive(cx: Emitter, space: str, address: Number, count: int, when: Predicate) -> None:
+def _arrive(cx: Context, space: str, address: Number, count: int, when: Predicate) -> None:
     if _is_hopper(cx):
         ptx(cx.code, "mbarrier.arrive{}.b64 _, [{}], {}", space, address, count, when=when)
     else:  # before sm_90 an arrival that may complete the phase cannot carry a count
@@ -65,7 +65,7 @@ def _arrive(cx: Emitter, space: str, address: Number, count: int, when: Predicat
 
 
 @lowers(ops.mbarrier_init)
-def _init(cx: Emitter, op: Op) -> None:
+def _init(cx: Context, op: Op) -> None:
     count = op["count"] * _scale(cx, op) << ops.sharing_mask(op["barrier"].type).bit_count()
     if count > ops.MAX_MBARRIER_COUNT:
         raise CompilationError(
@@ -78,12 +78,12 @@ def _init(cx: Emitter, op: Op) -> None:
 
 
 @lowers(ops.mbarrier_invalidate)
-def _invalidate(cx: Emitter, op: Op) -> None:
+def _invalidate(cx: Context, op: Op) -> None:
     ptx(cx.code, "mbarrier.inval.shared.b64 [{}]", barrier_address(cx, op), when=leader(cx, op))
 
 
 @lowers(ops.mbarrier_expect)
-def _expect(cx: Emitter, op: Op) -> None:
+def _expect(cx: Context, op: Op) -> None:
     (space, address), size, when = _destination(cx, op), cx.number(op["size_bytes"]), leader(cx, op)
     if _scale(cx, op) == 1:
         ptx(cx.code, "mbarrier.arrive.expect_tx{}.b64 _, [{}], {}", space, address, size, when=when)
@@ -93,7 +93,7 @@ def _expect(cx: Emitter, op: Op) -> None:
 
 
 @lowers(ops.mbarrier_arrive)
-def _arrive_for_partition(cx: Emitter, op: Op) -> None:
+def _arrive_for_partition(cx: Context, op: Op) -> None:
     code, count, warp, block = cx.code, op["count"] * _scale(cx, op), None, None
     if op in cx.memory.arrivals.by_warp:
         cx.hardware.warp_barrier()
@@ -110,7 +110,7 @@ def _arrive_for_partition(cx: Emitter, op: Op) -> None:
 
 
 @lowers(ops.mbarrier_wait)
-def _wait(cx: Emitter, op: Op) -> None:
+def _wait(cx: Context, op: Op) -> None:
     code = cx.code
     test = "try_wait.parity.shared::cta" if _is_hopper(cx) else "test_wait.parity.shared"
     with code.only_if(code.all_of(cx.scalar(op["predicate"]), _holds_barrier(cx, op))):
@@ -124,12 +124,12 @@ def _wait(cx: Emitter, op: Op) -> None:
 
 
 @lowers(ops.fence_async_shared)
-def _fence(cx: Emitter, op: Op) -> None:
+def _fence(cx: Context, op: Op) -> None:
     ptx(cx.code, "fence.proxy.async.shared::{}", "cluster" if op["cluster"] else "cta")
 
 
 @lowers(ops.cluster_barrier)
-def _cluster_barrier(cx: Emitter, op: Op) -> None:
+def _cluster_barrier(cx: Context, op: Op) -> None:
     if cx.kernel.options.num_ctas == 1:
         cx.barrier()
     else:
@@ -138,11 +138,11 @@ def _cluster_barrier(cx: Emitter, op: Op) -> None:
 
 
 @lowers(ops.named_barrier)
-def _named_barrier(cx: Emitter, op: Op) -> None:
+def _named_barrier(cx: Context, op: Op) -> None:
     number = workers_of(cx.hardware).barrier_of((op["name"],))
     ptx(cx.code, "bar.{} {}, {}", "sync" if op["wait"] else "arrive", number, op["num_warps"] * 32)
 
 
 @lowers(ops.grid_dependency_wait, ops.launch_dependents)
-def _grid_dependency(cx: Emitter, op: Op) -> None:
+def _grid_dependency(cx: Context, op: Op) -> None:
     ptx(cx.code, "griddepcontrol.{}", "wait" if op.declaration is ops.grid_dependency_wait else "launch_dependents")

@@ -9,8 +9,8 @@ from typing import Any
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, Value, ops
 from gluonlite.layouts import gf2
-from gluonlite.lowering.code import Number, Predicate
-from gluonlite.lowering.emitter import Emitter
+from gluonlite.lowering.context import Context
+from gluonlite.lowering.llvm_builder import Number, Predicate
 from gluonlite.lowering.llvm_types import I16, I64
 from gluonlite.lowering.shared_tile import SharedTile
 from gluonlite.nvidia.lowering.ptx import l2_hint, lowers, ptx
@@ -27,7 +27,7 @@ def _sharing_bits(op: Op) -> list[int]:
     return [1 << bit for bit, column in enumerate(block.layout.to_linear(block.shape).columns("block")) if not column]
 
 
-def _boxes(cx: Emitter, op: Op, buffer: Value, shared_out: bool) -> Iterator[tuple[Number, list[Any], Predicate]]:
+def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tuple[Number, list[Any], Predicate]]:
     """For each instruction: the shared address, the coordinates from the fastest, and whether this block issues it."""
     code, block, tile = cx.code, op["descriptor"].type, SharedTile.of(cx, buffer)
     box, linear = box_for(block.shape, block.element, block.layout), block.layout.to_linear(block.shape)
@@ -66,18 +66,18 @@ def _boxes(cx: Emitter, op: Op, buffer: Value, shared_out: bool) -> Iterator[tup
         yield tile.address(tile.offset(linear.flatten(origin))), coordinates[::-1], turn
 
 
-def _tensor_map(cx: Emitter, op: Op) -> Any:
+def _tensor_map(cx: Context, op: Op) -> Any:
     return cx.code.op("ptrtoint", cx.scalar(op["descriptor"]), I64)
 
 
-def _copy(cx: Emitter, op: Op, name: str, template: str, operands: Sequence[Any], when: Predicate) -> None:
+def _copy(cx: Context, op: Op, name: str, template: str, operands: Sequence[Any], when: Predicate) -> None:
     """One copy instruction, with the op's L2 policy if it has one."""
     hint, policy = l2_hint(cx.code, op["eviction"])
     ptx(cx.code, f"{name}{hint} {template}", *operands, then=policy, when=when)
 
 
 @lowers(ops.tma_load)
-def _load(cx: Emitter, op: Op) -> None:
+def _load(cx: Context, op: Op) -> None:
     code, sharing = cx.code, _sharing_bits(op) if op["multicast"] else []
     name, template, extra = (
         f"cp.async.bulk.tensor.{len(op['coordinates'])}d.{_COMPLETES}",
@@ -101,7 +101,7 @@ def _load(cx: Emitter, op: Op) -> None:
 
 
 @lowers(ops.tma_store)
-def _store(cx: Emitter, op: Op) -> None:
+def _store(cx: Context, op: Op) -> None:
     name = f"async.bulk.tensor.{len(op['coordinates'])}d.global.shared::cta"
     name = f"cp.reduce.{name}.{op['reduction']}.bulk_group" if op["reduction"] else f"cp.{name}.bulk_group"
     with cx.code.only_if(leader(cx, op)):
@@ -111,24 +111,24 @@ def _store(cx: Emitter, op: Op) -> None:
 
 
 @lowers(ops.tma_store_wait)
-def _store_wait(cx: Emitter, op: Op) -> None:
+def _store_wait(cx: Context, op: Op) -> None:
     """Only the leader has groups, so the others pass at once."""
     ptx(cx.code, "cp.async.bulk.wait_group{} {}", ".read" * op["read_only"], op["pending"])
 
 
-def _whole(cx: Emitter, buffer: Value) -> tuple[Number, int]:
+def _whole(cx: Context, buffer: Value) -> tuple[Number, int]:
     return SharedTile.of(cx, buffer).address(), math.prod(buffer.type.shape) * buffer.type.element.itemsize
 
 
 @lowers(ops.bulk_load)
-def _bulk_load(cx: Emitter, op: Op) -> None:
+def _bulk_load(cx: Context, op: Op) -> None:
     address, size = _whole(cx, op["destination"])
     operands = [address, cx.scalar(op["pointer"]), size, barrier_address(cx, op)]
     _copy(cx, op, f"cp.async.bulk.{_COMPLETES}", "[{}], [{}], {}, [{}]", operands, leader(cx, op))
 
 
 @lowers(ops.bulk_store)
-def _bulk_store(cx: Emitter, op: Op) -> None:
+def _bulk_store(cx: Context, op: Op) -> None:
     first_block = cx.code.equal(cx.hardware.block_in_cluster(), 0)
     with cx.code.only_if(leader(cx, op)):
         operands = [cx.scalar(op["pointer"]), *_whole(cx, op["source"])]
@@ -137,5 +137,5 @@ def _bulk_store(cx: Emitter, op: Op) -> None:
 
 
 @lowers(ops.prefetch_descriptor)
-def _prefetch(cx: Emitter, op: Op) -> None:
+def _prefetch(cx: Context, op: Op) -> None:
     ptx(cx.code, "prefetch.tensormap [{}]", _tensor_map(cx, op), when=leader(cx, op))

@@ -10,14 +10,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite import layouts
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, SharedType, TensorType, Value, ops
 from gluonlite.layouts.arguments import rounded
-from gluonlite.lowering.emitter import Emitter, Registers, keys_of, linear_of
+from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.llvm_types import F32, I1, llvm_type
 from gluonlite.nvidia.lowering.matrix_descriptor import MatrixOperand
 from gluonlite.nvidia.lowering.operand_registers import copied
@@ -32,15 +32,15 @@ def operand_name(element: dtype, signed: bool) -> str:
     return _NAMES.get(element.name) or ("s8" if signed else "u8")
 
 
-def _to_hardware(cx: Emitter, values: Sequence[ir.Value]) -> list[ir.Value]:
+def _to_hardware(cx: Context, values: Sequence[llvm.Value]) -> list[llvm.Value]:
     return list(values) if values[0].type == F32 else cx.code.pack(values)
 
 
-def _from_hardware(cx: Emitter, registers: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
+def _from_hardware(cx: Context, registers: Sequence[llvm.Value], type: llvm.Type) -> list[llvm.Value]:
     return list(registers) if type == F32 else cx.code.unpack(registers, type)
 
 
-def _fragment(cx: Emitter, a: Value, row: int, depth: int) -> list[ir.Value]:
+def _fragment(cx: Context, a: Value, row: int, depth: int) -> list[llvm.Value]:
     """The four words of A for one instruction."""
     linear, width = linear_of(a.type), 4 // a.type.element.itemsize
     corners = [(row + down, depth + across) for across in (0, 4 * width) for down in (0, 8)]
@@ -60,7 +60,7 @@ def _check_fragments(a: Value, accumulator: layouts.DistributedLayout) -> None:
 class _Product:
     """One `gl.wgmma`, cut into instructions."""
 
-    def __init__(self, cx: Emitter, op: Op) -> None:
+    def __init__(self, cx: Context, op: Op) -> None:
         self.cx, self.op = cx, op
         a, b, type = op["a"], op["b"], op["accumulator"].type
         self.linear = linear = linear_of(type)
@@ -99,7 +99,7 @@ class _Product:
         ]
 
     def start(
-        self, accumulator: Registers, adds: ir.Value, tiles: Sequence[tuple[int, int]], depths: Sequence[int]
+        self, accumulator: Registers, adds: llvm.Value, tiles: Sequence[tuple[int, int]], depths: Sequence[int]
     ) -> Registers:
         """Issues one group. `adds` says whether the first instruction of each tile adds to the accumulator."""
         cx, code = self.cx, self.cx.code
@@ -130,7 +130,7 @@ class _Product:
 
 
 @lowers(ops.wgmma)
-def _wgmma(cx: Emitter, op: Op) -> Registers:
+def _wgmma(cx: Context, op: Op) -> Registers:
     code, product, accumulator = cx.code, _Product(cx, op), cx[op["accumulator"]]
     adds = cx.scalar(op["use_accumulator"]) or code.constant(I1, 1)
     steps = max(op["imprecise_depth"] // product.k, 1)
@@ -152,7 +152,7 @@ def _wgmma(cx: Emitter, op: Op) -> Registers:
     return total
 
 
-def _wait(cx: Emitter, pending: int, tensors: Sequence[Registers]) -> list[Registers]:
+def _wait(cx: Context, pending: int, tensors: Sequence[Registers]) -> list[Registers]:
     """The tensors pass through the wait, so that nothing can read them before it."""
     held = [_to_hardware(cx, [tensor[key] for key in sorted(tensor)]) for tensor in tensors]
     after = iter(ptx(cx.code, "wgmma.wait_group.sync.aligned {}", pending, results=[r for own in held for r in own]))
@@ -163,7 +163,7 @@ def _wait(cx: Emitter, pending: int, tensors: Sequence[Registers]) -> list[Regis
 
 
 @lowers(ops.wgmma_wait)
-def _wgmma_wait(cx: Emitter, op: Op) -> list[Registers]:
+def _wgmma_wait(cx: Context, op: Op) -> list[Registers]:
     def is_tied(value: Value) -> bool:
         type = value.type
         return isinstance(type, TensorType) and len(keys_of(type)) % 4 == 0 and llvm_type(type.element) != I1

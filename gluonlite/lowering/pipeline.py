@@ -5,15 +5,15 @@ from __future__ import annotations
 import dataclasses
 import re
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 import gluonlite.lowering.rules  # noqa: F401  (registers them)
 from gluonlite.core.errors import OutOfResources
 from gluonlite.core.program import Note, Program
 from gluonlite.ir import Kernel, ops
-from gluonlite.lowering.code import Code
-from gluonlite.lowering.emitter import Emitter, blaming, rule_for
-from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.context import Context, blaming, rule_for
+from gluonlite.lowering.interface import Hardware
+from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import GLOBAL, I1, I8, VOID, Attributes
 from gluonlite.lowering.passes.aliases import Aliases
 from gluonlite.lowering.passes.allocation import allocate
@@ -46,14 +46,16 @@ def _symbol(kernel: Kernel) -> str:
     return name if plain else f"kernel_{name}"
 
 
-def _declare(hardware: Hardware) -> ir.Function:
-    module = ir.Module()
+def _declare(hardware: Hardware) -> llvm.Function:
+    module = llvm.Module()
     module.triple = hardware.triple
-    shared = ir.GlobalVariable(module, ir.ArrayType(I8, 0), "shared_memory", addrspace=3)
+    shared = llvm.GlobalVariable(module, llvm.ArrayType(I8, 0), "shared_memory", addrspace=3)
     shared.linkage, shared.align = "external", 1024
     parameters = [hardware.parameter(value.type) for value in hardware.kernel.body.arguments]
     parameters += [(GLOBAL, [])] * bool(hardware.global_scratch_bytes)
-    function = ir.Function(module, ir.FunctionType(VOID, [type for type, _ in parameters]), _symbol(hardware.kernel))
+    function = llvm.Function(
+        module, llvm.FunctionType(VOID, [type for type, _ in parameters]), _symbol(hardware.kernel)
+    )
     function.calling_convention = hardware.calling_convention
     function.attributes = Attributes(hardware.kernel_attributes())
     for argument, (_, attributes) in zip(function.args, parameters):
@@ -75,8 +77,8 @@ def lower(hardware: Hardware) -> Program:
     memory = _plan_memory(hardware)
     place_barriers(kernel, memory)
     function = _declare(hardware)
-    hardware.code = code = Code(function, Note(kernel.location, "gl.kernel"))
-    cx = Emitter(hardware, code, memory)
+    hardware.code = code = LlvmBuilder(function, Note(kernel.location, "gl.kernel"))
+    cx = Context(hardware, code, memory)
     for value, argument in zip(kernel.body.arguments, function.args):
         cx.values[value] = {0: code.from_integer(argument, I1) if str(value.type) == "int1" else argument}
     hardware.emit_body(cx)

@@ -7,21 +7,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.dtypes import dtype, int1
 from gluonlite.core.location import Location
 from gluonlite.ir import Kernel, Op, Type, Value, element_of
-from gluonlite.lowering.code import Code, Number, Predicate
+from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import I8, llvm_type, mangled
 from gluonlite.lowering.registry import Rules
 
 if TYPE_CHECKING:
     from gluonlite.core.program import Partition
-    from gluonlite.lowering.emitter import Emitter
+    from gluonlite.lowering.context import Context
 
-Words = list[ir.Value]
-"""Data as `Code.pack` gives it."""
+Words = list[llvm.Value]
+"""Data as `LlvmBuilder.pack` gives it."""
 
 
 def size_of(words: Words) -> int:
@@ -42,7 +42,7 @@ class Hardware(ABC):
     """Whether a chain of `min` or `max` takes fewer instructions than a tree."""
     pace_bytes = 0
     """How much of a row the warps load between the barriers of `passes.pacing`. Zero where no gain was measured."""
-    code: Code
+    code: LlvmBuilder
     """Set before any instruction is asked for."""
 
     def __init__(self, kernel: Kernel) -> None:
@@ -53,7 +53,7 @@ class Hardware(ABC):
 
     # The kernel as a whole
 
-    def parameter(self, type: Type) -> tuple[ir.Type, list[str]]:
+    def parameter(self, type: Type) -> tuple[llvm.Type, list[str]]:
         """The LLVM type and attributes of a parameter."""
         return I8 if type == int1 else llvm_type(element_of(type)), []
 
@@ -65,26 +65,26 @@ class Hardware(ABC):
     @abstractmethod
     def kernel_attributes(self) -> list[str]: ...
 
-    def emit_body(self, cx: Emitter) -> None:
+    def emit_body(self, cx: Context) -> None:
         cx.run(self.kernel.body)
         self.code.ret_void()
 
     # Where a thread is
 
     @abstractmethod
-    def thread_in_block(self) -> ir.Value: ...
+    def thread_in_block(self) -> llvm.Value: ...
 
     @abstractmethod
-    def program_id(self, axis: int) -> ir.Value: ...
+    def program_id(self, axis: int) -> llvm.Value: ...
 
     @abstractmethod
-    def num_programs(self, axis: int) -> ir.Value: ...
+    def num_programs(self, axis: int) -> llvm.Value: ...
 
     def block_in_cluster(self) -> Number:
         return 0
 
     @abstractmethod
-    def uniform(self, value: ir.Value) -> ir.Value:
+    def uniform(self, value: llvm.Value) -> llvm.Value:
         """An i32 that is the same in every lane, in a form that lets the assembler see so."""
 
     # Between threads
@@ -97,21 +97,21 @@ class Hardware(ABC):
         """Orders the memory accesses of a warp's lanes."""
 
     @abstractmethod
-    def shuffle(self, word: ir.Value, lane: Number) -> ir.Value:
+    def shuffle(self, word: llvm.Value, lane: Number) -> llvm.Value:
         """The i32 that `lane` has."""
 
     @abstractmethod
-    def shuffle_xor(self, word: ir.Value, mask: int) -> ir.Value:
+    def shuffle_xor(self, word: llvm.Value, mask: int) -> llvm.Value:
         """The i32 of the lane whose number differs from this one's by `mask`."""
 
     # Memory. A size is 1, 2, 4, 8 or 16 bytes, and the address is a multiple of it.
 
     @abstractmethod
-    def load_global(self, op: Op, pointer: ir.Value, otherwise: Words, mask: Predicate) -> Words:
+    def load_global(self, op: Op, pointer: llvm.Value, otherwise: Words, mask: Predicate) -> Words:
         """As much as `otherwise` holds. `op` has the cache hints."""
 
     @abstractmethod
-    def store_global(self, op: Op, pointer: ir.Value, words: Words, mask: Predicate) -> None: ...
+    def store_global(self, op: Op, pointer: llvm.Value, words: Words, mask: Predicate) -> None: ...
 
     def atomic_bytes(self, op: Op) -> int:
         """How much one instruction of this `gl.atomic` can cover. Less than an element counts as one."""
@@ -119,12 +119,12 @@ class Hardware(ABC):
 
     @abstractmethod
     def atomic_global(
-        self, op: Op, pointer: ir.Value, values: Sequence[ir.Value], expected: ir.Value | None, mask: Predicate
-    ) -> list[ir.Value]:
+        self, op: Op, pointer: llvm.Value, values: Sequence[llvm.Value], expected: llvm.Value | None, mask: Predicate
+    ) -> list[llvm.Value]:
         """The old values of consecutive elements, or zeros where masked off. `op` has the kind, sem and scope."""
 
     @abstractmethod
-    def load_ordered(self, op: Op, pointer: ir.Value, type: ir.IntType) -> ir.Value:
+    def load_ordered(self, op: Op, pointer: llvm.Value, type: llvm.IntType) -> llvm.Value:
         """An atomic load of global memory. `op` has the sem and scope."""
 
     @abstractmethod
@@ -147,30 +147,30 @@ class Hardware(ABC):
         return False
 
     @abstractmethod
-    def math(self, name: str, arguments: Sequence[ir.Value]) -> ir.Value:
+    def math(self, name: str, arguments: Sequence[llvm.Value]) -> llvm.Value:
         """exp, exp2, log, log2, sin, cos, erf, rsqrt, sqrt, divf or remf, on float or double."""
 
     @abstractmethod
-    def library_function(self, symbol: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
+    def library_function(self, symbol: str, result: llvm.Type, arguments: Sequence[llvm.Value]) -> llvm.Value:
         """The function that NVIDIA's libdevice calls `symbol`."""
 
-    def convert_floats(self, values: Sequence[ir.Value], old: dtype, new: dtype, rounding: str) -> Words | None:
+    def convert_floats(self, values: Sequence[llvm.Value], old: dtype, new: dtype, rounding: str) -> Words | None:
         """Any number of values cast as `ops.cast` says, or None if the chip has no instruction for exactly this."""
         return None
 
-    def float_to_integer(self, value: ir.Value, type: ir.Type, signed: bool) -> ir.Value:
+    def float_to_integer(self, value: llvm.Value, type: llvm.Type, signed: bool) -> llvm.Value:
         """A half, float or double as an i32 or i64: truncated, clamped to the range, and 0 for a NaN."""
         name = f"llvm.fpto{'s' if signed else 'u'}i.sat.{mangled(type)}.{mangled(value.type)}"
         return self.code.function_of(name, type, value)
 
     @abstractmethod
-    def register_type(self, constraint: str, bits: int) -> ir.Type | None:
+    def register_type(self, constraint: str, bits: int) -> llvm.Type | None:
         """The type in which a class of inline assembly, such as `r`, takes an operand of this width, if it exists."""
 
     # Debugging. The simulator passes over these, and acts on the marker that comes before them.
 
     @abstractmethod
-    def print_line(self, format: str, arguments: Sequence[ir.Value]) -> None:
+    def print_line(self, format: str, arguments: Sequence[llvm.Value]) -> None:
         """C's `printf`, in each thread that gets here. The arguments are i32, i64 or double."""
 
     @abstractmethod

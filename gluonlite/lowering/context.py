@@ -12,16 +12,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite import layouts
 from gluonlite.core.errors import Error, UnsupportedError, refusal
 from gluonlite.core.program import Note, Partition
 from gluonlite.ir import Block, Op, SharedType, TensorType, Type, Value, element_of, ops
 from gluonlite.layouts import LinearLayout, gf2
-from gluonlite.lowering.code import Code, Number, Predicate
-from gluonlite.lowering.hardware import Hardware
+from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.line_info import LineInfo
+from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import llvm_type, stored_bits
 from gluonlite.lowering.passes.alignment import Facts, analyse_alignment
 from gluonlite.lowering.passes.barriers import Memory
@@ -79,8 +79,8 @@ def blaming(op: Op) -> Iterator[None]:
         raise error if error.location in inner else refusal(error, op.location) from None
 
 
-class Emitter:
-    def __init__(self, hardware: Hardware, code: Code, memory: Memory) -> None:
+class Context:
+    def __init__(self, hardware: Hardware, code: LlvmBuilder, memory: Memory) -> None:
         self.hardware, self.code, self.memory = hardware, code, memory
         self.kernel, self.target = hardware.kernel, hardware.target
         self.facts = analyse_alignment(self.kernel)
@@ -108,15 +108,15 @@ class Emitter:
     def number(self, value: Value) -> Number:
         return self.scalar(value) if value.constant is None else value.constant
 
-    def flatten(self, values: Sequence[Value]) -> list[ir.Value]:
+    def flatten(self, values: Sequence[Value]) -> list[llvm.Value]:
         """Registers in a row, to cross a branch. Narrow elements stay packed, as instructions want them."""
-        flat: list[ir.Value] = []
+        flat: list[llvm.Value] = []
         for value in values:
             own = [self.code.i32(self[value][key]) for key in keys_of(value.type)]
             flat += self.code.pack(own) if _per_word(value.type) > 1 else own
         return flat
 
-    def unflatten(self, values: Sequence[Value], flat: Sequence[ir.Value]) -> list[Registers]:
+    def unflatten(self, values: Sequence[Value], flat: Sequence[llvm.Value]) -> list[Registers]:
         """The inverse of `flatten`, for values of the same types."""
         remaining, result = iter(flat), []
         for value in values:
@@ -138,7 +138,7 @@ class Emitter:
         return self.code.plus(self.hardware.thread_in_block(), -self.partition.warps.start * self.target.warp_size)
 
     @property
-    def warp_in_block(self) -> ir.Value:
+    def warp_in_block(self) -> llvm.Value:
         lane_bits = self.target.warp_size.bit_length() - 1
         return self.code.once(
             "warp", lambda: self.hardware.uniform(self.code.shift(self.hardware.thread_in_block(), -lane_bits))
@@ -206,7 +206,7 @@ class Emitter:
         for value, result in zip(op.results, results if isinstance(results, list) else [results]):
             self.values[value] = result if isinstance(result, dict) else {0: result}
 
-    def call(self, region: Block, *arguments: ir.Value) -> list[ir.Value]:
+    def call(self, region: Block, *arguments: llvm.Value) -> list[llvm.Value]:
         """Applies a region on scalars, such as the combiner of a reduction."""
         self.run(region, [{0: argument} for argument in arguments])
         return [self.scalar(value) for value in region.yielded]

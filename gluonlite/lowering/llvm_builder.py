@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import ir as llvm
 
 from gluonlite.core.program import Note
 from gluonlite.lowering.llvm_types import GENERIC, I1, I8, I32, I64, VOID, mangled, stored_bits
@@ -18,7 +18,7 @@ Predicate = Any
 """An i1, or None for true."""
 
 
-class _Assembly(ir.InlineAsm):
+class _Assembly(llvm.InlineAsm):
     """llvmlite writes the text between quotes as it is, so a quote or a backslash in it would end up as IR."""
 
     def descr(self, buffer: list[str]) -> None:
@@ -26,49 +26,53 @@ class _Assembly(ir.InlineAsm):
         buffer.append(f'asm {"sideeffect " * self.side_effect}"{text}", "{self.constraint}"\n')
 
 
-class Code(ir.IRBuilder):
+class LlvmBuilder(llvm.IRBuilder):
     """Each instruction gets the current `note`. Blocks are laid out in the order that `start` is called."""
 
-    def __init__(self, function: ir.Function, note: Note) -> None:
+    def __init__(self, function: llvm.Function, note: Note) -> None:
         super().__init__(function.append_basic_block())
         self.note = note
-        self.notes: dict[ir.Instruction, Any] = {}
+        self.notes: dict[llvm.Instruction, Any] = {}
         self._known: dict[Any, Any] = {}
-        self._constants: dict[Any, ir.Constant] = {}
-        self._unpacked: dict[int, tuple[ir.Value, int]] = {}
-        self.module.context = ir.Context()  # the default one keeps every named type of the process
-        self._structures: dict[tuple[str, ...], ir.Type] = {}
-        self._texts: dict[str, ir.Value] = {}
-        self._locals: dict[ir.Type, ir.Value] = {}
-        self._pure: set[ir.Instruction] = set()
+        self._constants: dict[Any, llvm.Constant] = {}
+        self._unpacked: dict[int, tuple[llvm.Value, int]] = {}
+        self.module.context = llvm.Context()  # the default one keeps every named type of the process
+        self._structures: dict[tuple[str, ...], llvm.Type] = {}
+        self._texts: dict[str, llvm.Value] = {}
+        self._locals: dict[llvm.Type, llvm.Value] = {}
+        self._pure: set[llvm.Instruction] = set()
 
-    def _insert(self, instruction: ir.Instruction) -> None:
+    def _insert(self, instruction: llvm.Instruction) -> None:
         super()._insert(instruction)
         self.notes[instruction] = self.note
 
     # Values
 
-    def constant(self, type: ir.Type, value: Any) -> ir.Constant:
+    def constant(self, type: llvm.Type, value: Any) -> llvm.Constant:
         """None gives zero."""
         key = type, repr(value)
         if key not in self._constants:
-            self._constants[key] = ir.Constant(type, value)
+            self._constants[key] = llvm.Constant(type, value)
         return self._constants[key]
 
-    def i32(self, number: Number) -> ir.Value:
+    def i32(self, number: Number) -> llvm.Value:
         return self.constant(I32, number) if isinstance(number, int) else number
 
-    def string(self, text: str) -> ir.Value:
+    def string(self, text: str) -> llvm.Value:
         """A pointer to constant, zero-terminated text."""
         if text not in self._texts:
             data = bytearray(text.encode(errors="replace") + b"\0")
-            type = ir.ArrayType(I8, len(data))
-            variable = self._texts[text] = ir.GlobalVariable(self.module, type, f"$text{len(self._texts)}")
-            variable.linkage, variable.global_constant, variable.initializer = "private", True, ir.Constant(type, data)
+            type = llvm.ArrayType(I8, len(data))
+            variable = self._texts[text] = llvm.GlobalVariable(self.module, type, f"$text{len(self._texts)}")
+            variable.linkage, variable.global_constant, variable.initializer = (
+                "private",
+                True,
+                llvm.Constant(type, data),
+            )
             variable.type = GENERIC
         return self._texts[text]
 
-    def local(self, type: ir.Type) -> ir.Value:
+    def local(self, type: llvm.Type) -> llvm.Value:
         """A pointer to memory of this thread's own. All uses of one type share it."""
         if type not in self._locals:
             here = self.block
@@ -84,9 +88,9 @@ class Code(ir.IRBuilder):
             self._known[key] = make()
         return self._known[key]
 
-    def op(self, name: str, *operands: Any, **options: Any) -> ir.Value:
+    def op(self, name: str, *operands: Any, **options: Any) -> llvm.Value:
         """The builder's method `name`, for an instruction with no side effect."""
-        key = (name, *[id(x) if isinstance(x, ir.Value) else x for x in operands], *options.values())
+        key = (name, *[id(x) if isinstance(x, llvm.Value) else x for x in operands], *options.values())
         value = self._known.get(key)
         if value is None:
             value = self._known[key] = getattr(self, name)(*operands, **options)
@@ -94,29 +98,31 @@ class Code(ir.IRBuilder):
                 self._pure.add(value)
         return value
 
-    def advance(self, pointer: ir.Value, count: ir.Value, element: ir.Type) -> ir.Value:
+    def advance(self, pointer: llvm.Value, count: llvm.Value, element: llvm.Type) -> llvm.Value:
         return self.gep(pointer, [count], source_etype=element)
 
-    def external(self, name: str, result: ir.Type, arguments: Sequence[ir.Value], *, convergent: bool = False) -> Any:
+    def external(
+        self, name: str, result: llvm.Type, arguments: Sequence[llvm.Value], *, convergent: bool = False
+    ) -> Any:
         """Calls a function or intrinsic that may have side effects."""
-        type = ir.FunctionType(result, [argument.type for argument in arguments])
-        function = self.module.globals.get(name) or ir.Function(self.module, type, name)
+        type = llvm.FunctionType(result, [argument.type for argument in arguments])
+        function = self.module.globals.get(name) or llvm.Function(self.module, type, name)
         return self.call(function, arguments, attrs=["convergent"] * convergent)
 
-    def function_of(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    def function_of(self, name: str, result: llvm.Type, *arguments: llvm.Value) -> llvm.Value:
         """Calls a function or intrinsic that has no side effect."""
         return self._pure_call((name, *map(id, arguments)), lambda: self.external(name, result, arguments))
 
-    def overloaded(self, name: str, *arguments: ir.Value) -> ir.Value:
+    def overloaded(self, name: str, *arguments: llvm.Value) -> llvm.Value:
         """An intrinsic such as `llvm.fma`, on the type of its first argument."""
         return self.function_of(f"{name}.{mangled(arguments[0].type)}", arguments[0].type, *arguments)
 
-    def _pure_call(self, key: Any, make: Callable[[], ir.Value]) -> ir.Value:
+    def _pure_call(self, key: Any, make: Callable[[], llvm.Value]) -> llvm.Value:
         call = self.once(key, make)
         self._pure.add(call)
         return call
 
-    def _structure(self, members: Sequence[ir.Type]) -> ir.Type:
+    def _structure(self, members: Sequence[llvm.Type]) -> llvm.Type:
         """It has a name, or the text would spell out all its members wherever one is extracted."""
         key = tuple(map(str, members))
         if key not in self._structures:
@@ -128,16 +134,16 @@ class Code(ir.IRBuilder):
         self,
         text: str,
         constraints: str = "",
-        arguments: Sequence[ir.Value] = (),
-        results: Sequence[ir.Type] = (),
+        arguments: Sequence[llvm.Value] = (),
+        results: Sequence[llvm.Type] = (),
         *,
         pure: bool = False,
-    ) -> list[ir.Value]:
+    ) -> list[llvm.Value]:
         """Inline assembly. Unless it is `pure`, it stays in order and under the control flow that it is given."""
         result = VOID if not results else results[0] if len(results) == 1 else self._structure(results)
 
-        def make() -> ir.Value:
-            type = ir.FunctionType(result, [argument.type for argument in arguments])
+        def make() -> llvm.Value:
+            type = llvm.FunctionType(result, [argument.type for argument in arguments])
             return self.call(_Assembly(type, text, constraints, not pure), arguments, attrs=["convergent"] * (not pure))
 
         call = self._pure_call((text, constraints, *map(id, arguments)), make) if pure else make()
@@ -191,52 +197,52 @@ class Code(ir.IRBuilder):
                 result = predicate if result is None else self.op("and_", result, predicate)
         return result
 
-    def either(self, condition: Predicate, x: ir.Value, y: ir.Value) -> ir.Value:
+    def either(self, condition: Predicate, x: llvm.Value, y: llvm.Value) -> llvm.Value:
         """`x` where the condition holds, else `y`."""
         return x if condition is None or x is y else self.op("select", condition, x, y)
 
     # Words: how values travel through memory and between lanes
 
-    def as_integer(self, value: ir.Value) -> ir.Value:
+    def as_integer(self, value: llvm.Value) -> llvm.Value:
         """The bits of a scalar, as memory holds them."""
         if value.type == I1:
             return self.op("zext", value, I8)
-        cast = "ptrtoint" if isinstance(value.type, ir.PointerType) else "bitcast"
-        return self.op(cast, value, ir.IntType(stored_bits(value.type)))
+        cast = "ptrtoint" if isinstance(value.type, llvm.PointerType) else "bitcast"
+        return self.op(cast, value, llvm.IntType(stored_bits(value.type)))
 
-    def from_integer(self, bits: ir.Value, type: ir.Type) -> ir.Value:
+    def from_integer(self, bits: llvm.Value, type: llvm.Type) -> llvm.Value:
         if type == I1:
             return self.op("icmp_unsigned", "!=", bits, self.constant(I8, 0))
-        return self.op("inttoptr" if isinstance(type, ir.PointerType) else "bitcast", bits, type)
+        return self.op("inttoptr" if isinstance(type, llvm.PointerType) else "bitcast", bits, type)
 
-    def vector(self, values: Sequence[ir.Value]) -> ir.Value:
-        result = self.constant(ir.VectorType(values[0].type, len(values)), None)
+    def vector(self, values: Sequence[llvm.Value]) -> llvm.Value:
+        result = self.constant(llvm.VectorType(values[0].type, len(values)), None)
         for index, value in enumerate(values):
             result = self.op("insert_element", result, value, self.i32(index))
         return result
 
-    def elements(self, vector: ir.Value) -> list[ir.Value]:
+    def elements(self, vector: llvm.Value) -> list[llvm.Value]:
         return [self.op("extract_element", vector, self.i32(index)) for index in range(vector.type.count)]
 
-    def pack(self, values: Sequence[ir.Value]) -> list[ir.Value]:
+    def pack(self, values: Sequence[llvm.Value]) -> list[llvm.Value]:
         """Values of one type as i32 words, lowest bits first. Fewer than four bytes in all make one i8 or i16."""
         width = stored_bits(values[0].type)
         if width == 64:
-            pairs = (self.op("bitcast", self.as_integer(value), ir.VectorType(I32, 2)) for value in values)
+            pairs = (self.op("bitcast", self.as_integer(value), llvm.VectorType(I32, 2)) for value in values)
             return [word for pair in pairs for word in self.elements(pair)]
         count = min(32 // width, len(values))
         if count == 1:
             return [self.as_integer(value) for value in values]
         return [self._word(values[first : first + count], width) for first in range(0, len(values), count)]
 
-    def _word(self, values: Sequence[ir.Value], width: int) -> ir.Value:
-        type = ir.IntType(width * len(values))
+    def _word(self, values: Sequence[llvm.Value], width: int) -> llvm.Value:
+        type = llvm.IntType(width * len(values))
         origins = [self._unpacked.get(id(value)) for value in values]
         if origins[0] and origins[0][0].type == type and origins == [(origins[0][0], i) for i in range(len(values))]:
             return origins[0][0]
         return self.op("bitcast", self.vector([self.as_integer(v) if v.type == I1 else v for v in values]), type)
 
-    def unpack(self, words: Sequence[ir.Value], type: ir.Type) -> list[ir.Value]:
+    def unpack(self, words: Sequence[llvm.Value], type: llvm.Type) -> list[llvm.Value]:
         """The inverse of `pack`."""
         width = stored_bits(type)
         if width == 64:
@@ -246,24 +252,26 @@ class Code(ir.IRBuilder):
             return [self.from_integer(word, type) for word in words]
         values = []
         for word in words:
-            vector = self.op("bitcast", word, ir.VectorType(I8 if type == I1 else type, word.type.width // width))
+            vector = self.op("bitcast", word, llvm.VectorType(I8 if type == I1 else type, word.type.width // width))
             for index, value in enumerate(self.elements(vector)):
                 values.append(self.from_integer(value, type) if type == I1 else value)
                 if type != I1:  # any byte but zero is true, so a bool does not repack to the same word
                     self._unpacked[id(value)] = word, index
         return values
 
-    def exchange(self, values: Sequence[ir.Value], shuffle: Callable[..., ir.Value], lane: Number) -> list[ir.Value]:
+    def exchange(
+        self, values: Sequence[llvm.Value], shuffle: Callable[..., llvm.Value], lane: Number
+    ) -> list[llvm.Value]:
         """Sends values of one type through `shuffle(word, lane)`, which takes and gives an i32."""
         words = [self.op("trunc", shuffle(self.op("zext", word, I32), lane), word.type) for word in self.pack(values)]
         return self.unpack(words, values[0].type)
 
     # Control flow
 
-    def new_block(self) -> ir.Block:
-        return ir.Block(self.function)
+    def new_block(self) -> llvm.Block:
+        return llvm.Block(self.function)
 
-    def start(self, block: ir.Block) -> None:
+    def start(self, block: llvm.Block) -> None:
         self.function.blocks.append(block)
         self.position_at_end(block)
 
@@ -275,7 +283,7 @@ class Code(ir.IRBuilder):
         while len(self._known) > count:
             self._known.popitem()
 
-    def join(self, *sources: tuple[Sequence[ir.Value], ir.Block]) -> list[ir.Value]:
+    def join(self, *sources: tuple[Sequence[llvm.Value], llvm.Block]) -> list[llvm.Value]:
         """A phi for each value that the given blocks bring. More sources can be added with `add_incoming`."""
         phis = [self.phi(value.type) for value in sources[0][0]]
         self._pure.update(phis)
@@ -284,7 +292,7 @@ class Code(ir.IRBuilder):
                 phi.add_incoming(value, block)
         return phis
 
-    def choose(self, condition: ir.Value, *arms: Callable[[], Sequence[ir.Value]]) -> list[ir.Value]:
+    def choose(self, condition: llvm.Value, *arms: Callable[[], Sequence[llvm.Value]]) -> list[llvm.Value]:
         """An `if` with two arms, which return the values to merge."""
         blocks, after, sources = [self.new_block(), self.new_block()], self.new_block(), []
         self.cbranch(condition, *blocks)
@@ -309,7 +317,7 @@ class Code(ir.IRBuilder):
         self.branch(after)
         self.start(after)
 
-    def until(self, initial: ir.Value, step: Callable[[ir.Value], tuple[ir.Value, ir.Value]]) -> ir.Value:
+    def until(self, initial: llvm.Value, step: Callable[[llvm.Value], tuple[llvm.Value, llvm.Value]]) -> llvm.Value:
         """A loop whose `step` takes a value, and gives the next one and whether that is the last."""
         head, after, before = self.new_block(), self.new_block(), self.block
         self.branch(head)
