@@ -9,9 +9,8 @@ from rich.console import Console
 
 from gluonlite import layouts
 from gluonlite.layouts import Layout, arguments, parse_layout
-from gluonlite.layouts.banks import banks_for
-from gluonlite.layouts.parsing import DTYPES
-from gluonlite.layouts.views.grids import pattern_shape
+from gluonlite.layouts.algebra.banks import banks_for
+from gluonlite.layouts.named.parsing import DTYPES
 
 app = typer.Typer()
 
@@ -42,7 +41,7 @@ class _Tile:
     def __init__(self, expressions: list[str], shape: str | None, dtype: str | None, banks: str | None) -> None:
         self.layouts = [parse_layout(expression) for expression in expressions]
         if shape is None:
-            self.shape = [max(extents) for extents in zip(*map(pattern_shape, self.layouts))]
+            self.shape = [max(extents) for extents in zip(*(each._pattern_shape() for each in self.layouts))]
         else:
             self.shape = _numbers("--shape", shape)
         if dtype is None:

@@ -27,7 +27,7 @@ from gluonlite.language._shapes import indices_along, zeros
 from gluonlite.language._structure import with_parts
 from gluonlite.language._tensor import convert, integer, layout_of, method, shape_of, tensor, to_tensor
 from gluonlite.language._types import block_type, checked_shape
-from gluonlite.layouts.coalescing import coalesced
+from gluonlite.layouts.choices.coalescing import coalesced
 
 _returns_the_moved_pointer = must_use_result("it leaves its argument as it was, and returns a new block pointer")
 

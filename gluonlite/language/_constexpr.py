@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 from gluonlite.core.dtypes import base_type
 from gluonlite.core.function import ConstexprFunction, base_value
-from gluonlite.layouts.base import Layout
+from gluonlite.layouts.named.base import Layout
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

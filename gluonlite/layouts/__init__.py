@@ -1,13 +1,15 @@
 """Layouts: build, compare, query and draw them, with no GPU and no compiler. See docs/layouts.md."""
 
 from gluonlite.core.errors import LayoutError
-from gluonlite.layouts import gf2 as gf2
-from gluonlite.layouts.access import SharedAccess, plan_shared_access
-from gluonlite.layouts.addresses import Placement, placement
-from gluonlite.layouts.base import DistributedLayout, Layout, SharedLayout
-from gluonlite.layouts.conflicts import BankReport, Collision, bank_conflicts, bank_report, best_shared_layout
-from gluonlite.layouts.conversion import Conversion, ConversionCost, Round, conversion_cost, plan_conversion
-from gluonlite.layouts.distributed import (
+from gluonlite.layouts import _moved as _moved
+from gluonlite.layouts.algebra import gf2 as gf2
+from gluonlite.layouts.algebra.linear import LinearLayout
+from gluonlite.layouts.algebra.placement import Placement
+from gluonlite.layouts.drawing import View
+from gluonlite.layouts.inspect.conflicts import BankReport, Collision, bank_conflicts, bank_report, best_shared_layout
+from gluonlite.layouts.inspect.queries import GlobalAccess, Holder, global_access, holders, replication
+from gluonlite.layouts.named.base import DistributedLayout, Layout, SharedLayout, placement, view
+from gluonlite.layouts.named.blocked import (
     AutoLayout,
     BlockedLayout,
     CoalescedLayout,
@@ -15,8 +17,7 @@ from gluonlite.layouts.distributed import (
     SliceLayout,
     is_resolved,
 )
-from gluonlite.layouts.distribution import check_distributed, describe_difference, registers, same_distribution
-from gluonlite.layouts.inference import (
+from gluonlite.layouts.named.inference import (
     broadcast_layout,
     expand_dims_layout,
     join_layout,
@@ -27,19 +28,19 @@ from gluonlite.layouts.inference import (
     split_layout,
     to_linear_layout,
 )
-from gluonlite.layouts.linear import LinearLayout
-from gluonlite.layouts.mma import AMDMFMALayout, DotOperandLayout, NVMMADistributedLayout
-from gluonlite.layouts.parsing import parse_layout
-from gluonlite.layouts.queries import GlobalAccess, Holder, global_access, holders, replication
-from gluonlite.layouts.shared import (
+from gluonlite.layouts.named.mma import AMDMFMALayout, DotOperandLayout, NVMMADistributedLayout
+from gluonlite.layouts.named.parsing import parse_layout
+from gluonlite.layouts.named.shared import (
     MBarrierLayout,
     NVMMASharedLayout,
     PaddedSharedLayout,
     SharedLinearLayout,
     SwizzledSharedLayout,
 )
-from gluonlite.layouts.shuffles import Exchange, Shuffle, Swap
-from gluonlite.layouts.views import View, view
+from gluonlite.layouts.plans.access import SharedAccess, plan_shared_access
+from gluonlite.layouts.plans.conversion import Conversion, ConversionCost, Round, conversion_cost, plan_conversion
+from gluonlite.layouts.plans.registers import check_distributed, describe_difference, registers, same_distribution
+from gluonlite.layouts.plans.shuffles import Exchange, Shuffle, Swap
 
 __all__ = [
     "AMDMFMALayout",

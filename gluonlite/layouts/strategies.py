@@ -15,13 +15,19 @@ from typing import NamedTuple
 from hypothesis import strategies as st
 
 from gluonlite.core import dtypes
-from gluonlite.layouts import arguments, gf2
+from gluonlite.layouts import arguments
+from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.linear import LinearLayout
 from gluonlite.layouts.arguments import Shape, log2
-from gluonlite.layouts.base import DistributedLayout, SharedLayout
-from gluonlite.layouts.distributed import BlockedLayout, DistributedLinearLayout, SliceLayout
-from gluonlite.layouts.linear import LinearLayout
-from gluonlite.layouts.mma import AMDMFMALayout, DotOperandLayout, NVMMADistributedLayout
-from gluonlite.layouts.shared import NVMMASharedLayout, PaddedSharedLayout, SharedLinearLayout, SwizzledSharedLayout
+from gluonlite.layouts.named.base import DistributedLayout, SharedLayout
+from gluonlite.layouts.named.blocked import BlockedLayout, DistributedLinearLayout, SliceLayout
+from gluonlite.layouts.named.mma import AMDMFMALayout, DotOperandLayout, NVMMADistributedLayout
+from gluonlite.layouts.named.shared import (
+    NVMMASharedLayout,
+    PaddedSharedLayout,
+    SharedLinearLayout,
+    SwizzledSharedLayout,
+)
 
 __all__ = [
     "LayoutPair",

@@ -9,7 +9,7 @@ from llvmlite import ir as llvm
 
 from gluonlite.ir import Value, ops
 from gluonlite.layouts import LinearLayout, gf2
-from gluonlite.layouts.access import SharedAccess, plan_shared_access
+from gluonlite.layouts.plans.access import SharedAccess, plan_shared_access
 from gluonlite.lowering.context import Context, Registers, replica_bits
 from gluonlite.lowering.llvm_builder import Number, Predicate
 

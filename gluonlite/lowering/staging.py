@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from gluonlite.ir import Op
 from gluonlite.layouts import LinearLayout, gf2
-from gluonlite.layouts.holding import Holding
-from gluonlite.layouts.swizzle import Side, derive
+from gluonlite.layouts.plans.holding import Holding
+from gluonlite.layouts.plans.swizzle import Side, derive
 from gluonlite.lowering.context import Context, Registers
 from gluonlite.lowering.llvm_builder import Predicate
 from gluonlite.lowering.llvm_types import stored_bits

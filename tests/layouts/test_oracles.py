@@ -4,7 +4,7 @@ import pytest
 
 from gluonlite import layouts
 from gluonlite.layouts import LayoutError, NVMMASharedLayout, bank_report, parse_layout, placement
-from gluonlite.layouts.parsing import DTYPES
+from gluonlite.layouts.named.parsing import DTYPES
 from tests import oracles
 
 

@@ -10,7 +10,7 @@ from typing import Any, cast
 from gluonlite.amd.lowering.instructions import lowers
 from gluonlite.ir import Op, TensorType, ops
 from gluonlite.layouts import gf2
-from gluonlite.layouts.access import SharedAccess
+from gluonlite.layouts.plans.access import SharedAccess
 from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.llvm_types import llvm_type
 from gluonlite.lowering.shared_tile import SharedTile

@@ -14,7 +14,7 @@ from typing import Any
 from gluonlite import layouts
 from gluonlite.core.errors import CompilationError, Error, refusal
 from gluonlite.ir import Builder, Kernel, Op, TensorType, Value, checks, ops, pointee_bytes
-from gluonlite.layouts.coalescing import coalesced
+from gluonlite.layouts.choices.coalescing import coalesced
 from gluonlite.lowering.passes.alignment import Facts, analyse_alignment
 from gluonlite.lowering.passes.dataflow import walk_with_warps
 

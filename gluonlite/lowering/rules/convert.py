@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, ops
-from gluonlite.layouts.conversion import Conversion, plan_conversion
-from gluonlite.layouts.shuffles import Exchange, Swap
+from gluonlite.layouts.plans.conversion import Conversion, plan_conversion
+from gluonlite.layouts.plans.shuffles import Exchange, Swap
 from gluonlite.lowering.context import Context, Registers, keys_of
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import llvm_type

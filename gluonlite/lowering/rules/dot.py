@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, ops
-from gluonlite.layouts.linear import THREAD_INPUTS
+from gluonlite.layouts.algebra.linear import THREAD_INPUTS
 from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.registry import lowers
 

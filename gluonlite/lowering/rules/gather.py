@@ -12,8 +12,8 @@ from typing import NamedTuple
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.ir import Op, TensorType, Value, ops
 from gluonlite.layouts import LinearLayout, gf2
+from gluonlite.layouts.algebra.linear import THREAD_INPUTS, flatten
 from gluonlite.layouts.arguments import rounded
-from gluonlite.layouts.linear import THREAD_INPUTS, flatten
 from gluonlite.lowering.context import Context, Registers, axis_units, keys_of, linear_of
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import llvm_type

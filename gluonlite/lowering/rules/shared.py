@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from gluonlite.ir import Op, ops
+from gluonlite.layouts.algebra.linear import flatten
 from gluonlite.layouts.arguments import rounded
-from gluonlite.layouts.linear import flatten
 from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.llvm_builder import Number
 from gluonlite.lowering.llvm_types import llvm_type

@@ -14,8 +14,8 @@ from llvmlite import ir as llvm
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Value
 from gluonlite.layouts import gf2
+from gluonlite.layouts.algebra.linear import flatten
 from gluonlite.layouts.arguments import rounded
-from gluonlite.layouts.linear import flatten
 from gluonlite.lowering.context import Context
 from gluonlite.lowering.llvm_types import I64
 from gluonlite.lowering.shared_tile import SharedTile

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from gluonlite.core.errors import LayoutError
 from gluonlite.layouts import arguments
+from gluonlite.layouts.algebra.linear import LinearLayout
 from gluonlite.layouts.arguments import Items, Shape
-from gluonlite.layouts.base import DistributedLayout, Layout, explicit, per_block
-from gluonlite.layouts.linear import LinearLayout
-from gluonlite.layouts.tiling import Tile, backwards, checked_cluster
+from gluonlite.layouts.named.base import DistributedLayout, Layout, explicit, per_block
+from gluonlite.layouts.named.tiling import Tile, backwards, checked_cluster
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,10 @@ class SliceLayout(DistributedLayout):
         """The parent's, without `dim`."""
         return Items(Items((*basis[: self.dim], *basis[self.dim + 1 :])) for basis in self.parent.cga_layout)
 
+    def _pattern_shape(self) -> Shape:
+        whole = self.parent._pattern_shape()
+        return whole[: self.dim] + whole[self.dim + 1 :]
+
     def _linear(self, shape: Shape) -> LinearLayout:
         whole = self.parent.to_linear((*shape[: self.dim], 1, *shape[self.dim :]))
         columns = {name: whole.columns(name) for name in whole.inputs}
@@ -120,6 +124,9 @@ class DistributedLinearLayout(DistributedLayout):
         """`block_bases`, counted in the smallest step that blocks take along each dimension."""
         steps = [min((i & -i for i in indices if i), default=1) for indices in zip(*self.block_bases)]
         return Items(Items(i // step for i, step in zip(basis, steps)) for basis in self.block_bases)
+
+    def _pattern_shape(self) -> Shape:
+        return tuple(self.shape)
 
     def _linear(self, shape: Shape) -> LinearLayout:
         tile = Tile(self.rank)

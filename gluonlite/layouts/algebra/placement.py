@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gluonlite.layouts import arguments, gf2
+from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.linear import LinearLayout, check_extents
 from gluonlite.layouts.arguments import Shape, log2
-from gluonlite.layouts.base import Layout, SharedLayout
-from gluonlite.layouts.distribution import check_extents
-from gluonlite.layouts.linear import LinearLayout
 
 
 @dataclass(frozen=True)
@@ -44,30 +41,14 @@ class Placement:
         return sum(weight for bit, weight in enumerate(self.weights) if offset >> bit & 1)
 
 
-def placement(layout: Layout, shape: Sequence[int], element_bytes: int) -> Placement:
-    """Where the elements of one tile lie in shared memory.
-
-    Two 64-column panels of 176 rows each take 176 rows, not 256:
-
-    >>> from gluonlite.layouts import NVMMASharedLayout
-    >>> tile = placement(NVMMASharedLayout(128, 16), [176, 128], 2)
-    >>> tile.byte_of(tile.offset(64)) == 176 * 128, tile.size_bytes == 176 * 128 * 2
-    (True, True)
-    """
-    layout = arguments.plain(layout)
-    if not isinstance(layout, SharedLayout):
-        raise arguments.invalid("layout", layout, "a shared layout, such as a SwizzledSharedLayout")
-    return _placement(layout, arguments.extents(shape), arguments.element_size(element_bytes))
-
-
-@functools.lru_cache(maxsize=4096)
-def _placement(layout: SharedLayout, shape: Shape, element_bytes: int) -> Placement:
-    linear = layout.to_linear(shape)
+def place(
+    linear: LinearLayout, shape: Shape, element_bytes: int, padding: Mapping[int, int], alignment: int
+) -> Placement:
+    """Places a tile with these bases. `padding` gives the elements that are skipped after each interval."""
     check_extents(linear, shape, ["block"])
     size = linear.size("offset")
     columns = tuple(bits % size for bits in gf2.preimages(linear.columns(), gf2.units(linear.bits)))
     runs = _short_runs(linear, shape, columns)
-    padding = {pair[0]: pair[1] for pair in layout._padding()}
     weights: list[int] = []
     stride = size_bytes = element_bytes
     while (bit := len(weights)) < log2(size):
@@ -77,7 +58,7 @@ def _placement(layout: SharedLayout, shape: Shape, element_bytes: int) -> Placem
         weights += [stride << step for step in range(log2(count))]
         size_bytes += stride * (count - 1)
         stride *= count
-    alignment = max(layout._alignment(), element_bytes)
+    alignment = max(alignment, element_bytes)
     broken = [weight for bit, weight in enumerate(weights) if weight != element_bytes << bit]
     dense = element_bytes << len(weights) - len(broken) if broken else 16
     vector_bytes = max(element_bytes, math.gcd(16, alignment, dense, *broken))

@@ -10,42 +10,15 @@ import functools
 from collections.abc import Sequence
 
 from gluonlite.core.errors import LayoutError
-from gluonlite.layouts import arguments, gf2
+from gluonlite.layouts import arguments
+from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.linear import THREAD_INPUTS, LinearLayout
 from gluonlite.layouts.arguments import Shape, log2
-from gluonlite.layouts.base import DistributedLayout, Layout
-from gluonlite.layouts.distributed import is_resolved
-from gluonlite.layouts.linear import THREAD_INPUTS, LinearLayout
+from gluonlite.layouts.named.base import Layout, distributed_bases
+from gluonlite.layouts.named.blocked import is_resolved
 
 MAX_REGISTERS = 1 << 16
 """The most elements of one tensor that a thread may hold."""
-
-
-def distributed_bases(layout: Layout, shape: Sequence[int]) -> LinearLayout:
-    """`layout.to_linear(shape)`, for a register layout that can hold exactly this shape."""
-    layout, shape = arguments.plain(layout), arguments.extents(shape)
-    if not isinstance(layout, DistributedLayout):
-        raise arguments.invalid("layout", layout, "a distributed layout, such as a BlockedLayout")
-    linear = layout.to_linear(shape)
-    if linear.shape != shape:
-        check_extents(linear, shape, THREAD_INPUTS)
-    return linear
-
-
-def check_extents(linear: LinearLayout, shape: Shape, inputs: Sequence[str]) -> None:
-    """Refuses a shape whose edge is inside the tile for some values of `inputs` and outside for others."""
-    bases = linear.bases
-    for dim, extent in enumerate(shape):
-        reach = {name: 1 << max((b[dim] for b in bases[name]), default=0).bit_length() for name in inputs}
-        step = max(reach.values())
-        if extent % step:
-            cut = " and ".join(f"{name}s" for name in inputs if extent % reach[name])
-            below, above = extent // step * step or 1 << log2(extent) - 1, -(-extent // step) * step
-            raise LayoutError(
-                f"extent {extent} of dimension {dim} cuts through {cut}",
-                cause=f"the layout spreads {step} elements of that dimension over its {cut}, "
-                "and an extent must be a multiple of that or a power of two",
-                fix=f"use {below} or {above}, or a layout that keeps more of dimension {dim} in registers",
-            )
 
 
 def registers(layout: Layout, shape: Sequence[int]) -> tuple[int, ...]:

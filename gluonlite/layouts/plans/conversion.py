@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gluonlite.core.errors import LayoutError
-from gluonlite.layouts import arguments, gf2
-from gluonlite.layouts.access import Pattern, SharedAccess
+from gluonlite.layouts import arguments
+from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.banks import banks_for
+from gluonlite.layouts.algebra.linear import THREAD_INPUTS
 from gluonlite.layouts.arguments import Shape
-from gluonlite.layouts.banks import banks_for
-from gluonlite.layouts.base import Layout
-from gluonlite.layouts.distribution import describe_difference, distributed_bases, registers
-from gluonlite.layouts.holding import Holding
-from gluonlite.layouts.linear import THREAD_INPUTS
-from gluonlite.layouts.shuffles import Exchange, Route
-from gluonlite.layouts.swizzle import Side, Staging, derive
+from gluonlite.layouts.named.base import Layout, distributed_bases
+from gluonlite.layouts.plans.access import Pattern, SharedAccess
+from gluonlite.layouts.plans.holding import Holding
+from gluonlite.layouts.plans.registers import describe_difference, registers
+from gluonlite.layouts.plans.shuffles import Exchange, Route
+from gluonlite.layouts.plans.swizzle import Side, Staging, derive
 
 ConversionKind = Literal["nothing", "registers", "shuffles", "shared"]
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gluonlite.layouts import gf2
+from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.linear import THREAD_INPUTS, LinearLayout
 from gluonlite.layouts.arguments import Shape
-from gluonlite.layouts.linear import THREAD_INPUTS, LinearLayout
 
 
 @dataclass(frozen=True)

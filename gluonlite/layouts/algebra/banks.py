@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gluonlite.layouts import arguments, gf2
+from gluonlite.layouts import arguments
+from gluonlite.layouts.algebra import gf2
 
 WORD_BYTES = 4
 

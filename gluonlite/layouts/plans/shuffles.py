@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gluonlite.layouts import gf2
-from gluonlite.layouts.banks import WORD_BYTES
-from gluonlite.layouts.holding import Holding
+from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.banks import WORD_BYTES
+from gluonlite.layouts.plans.holding import Holding
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from html import escape
 
-from gluonlite.layouts.views import svg
-from gluonlite.layouts.views.grids import Grid
+from gluonlite.layouts.drawing import svg
+from gluonlite.layouts.drawing.grids import Grid
 
 _STYLE = """
 body { margin: 0; font: 14px system-ui, sans-serif; color: #111; background: #fff }

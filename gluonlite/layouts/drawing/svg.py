@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from html import escape
 
-from gluonlite.layouts.views.grids import Grid
+from gluonlite.layouts.drawing.grids import Grid
 
 _LETTER, _LINE, _CELL, _MARGIN = 6.7, 16, 20, 8
 """In pixels: a character's width, the heights of a line and of a cell, and the space round the picture."""

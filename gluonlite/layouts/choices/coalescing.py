@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gluonlite.layouts.distributed import BlockedLayout
+from gluonlite.layouts.named.blocked import BlockedLayout
 
 
 def coalesced(

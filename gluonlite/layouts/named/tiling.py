@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gluonlite.layouts import arguments
+from gluonlite.layouts.algebra.linear import LinearLayout
 from gluonlite.layouts.arguments import Items, Shape, log2
-from gluonlite.layouts.linear import LinearLayout
 
 
 class Tile:
@@ -69,3 +69,9 @@ def cluster_split(cga_layout: Sequence[Sequence[int]], shape: Shape) -> LinearLa
     pieces = LinearLayout(block=cga_layout).shape if cga_layout else (1,) * len(shape)
     pieces = tuple(map(min, pieces, shape))
     return LinearLayout(pieces, block=[[i % n for i, n in zip(basis, pieces)] for basis in cga_layout])
+
+
+def over_cluster(piece: Sequence[int], cga_layout: Sequence[Sequence[int]]) -> Shape:
+    """Returns the shape of the tile that `cga_layout` splits into pieces of this shape."""
+    counts = cluster_split(cga_layout, (arguments.LARGEST,) * len(piece)).shape
+    return tuple(extent * count for extent, count in zip(piece, counts))

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from gluonlite.layouts import gf2
+from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.banks import WORD_BYTES, bank_rule
+from gluonlite.layouts.algebra.linear import LinearLayout
 from gluonlite.layouts.arguments import log2
-from gluonlite.layouts.banks import WORD_BYTES, bank_rule
-from gluonlite.layouts.holding import Holding
-from gluonlite.layouts.linear import LinearLayout
+from gluonlite.layouts.plans.holding import Holding
 
 AccessKind = Literal["vector", "matrix", "matrix_transposed"]
 VECTOR_BYTES = 16

@@ -8,13 +8,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 from gluonlite.core.errors import LayoutError
-from gluonlite.layouts import arguments, gf2
+from gluonlite.layouts import arguments
+from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.linear import THREAD_INPUTS, LinearLayout
 from gluonlite.layouts.arguments import Shape
-from gluonlite.layouts.base import DistributedLayout, Layout, SharedLayout
-from gluonlite.layouts.distributed import AutoLayout, BlockedLayout, DistributedLinearLayout, SliceLayout, is_resolved
-from gluonlite.layouts.linear import THREAD_INPUTS, LinearLayout
-from gluonlite.layouts.shared import NVMMASharedLayout, PaddedSharedLayout, SharedLinearLayout, SwizzledSharedLayout
-from gluonlite.layouts.tiling import backwards
+from gluonlite.layouts.named.base import DistributedLayout, Layout, SharedLayout
+from gluonlite.layouts.named.blocked import AutoLayout, BlockedLayout, DistributedLinearLayout, SliceLayout, is_resolved
+from gluonlite.layouts.named.shared import (
+    NVMMASharedLayout,
+    PaddedSharedLayout,
+    SharedLinearLayout,
+    SwizzledSharedLayout,
+)
+from gluonlite.layouts.named.tiling import backwards
 
 Kind = TypeVar("Kind", DistributedLayout, SharedLayout, Layout)
 

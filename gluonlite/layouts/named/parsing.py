@@ -10,17 +10,17 @@ from typing import Any
 
 from gluonlite.core import dtypes
 from gluonlite.core.errors import LayoutError
-from gluonlite.layouts import distributed, mma, shared
-from gluonlite.layouts.base import Layout
+from gluonlite.layouts.named import blocked, mma, shared
+from gluonlite.layouts.named.base import Layout
 
 _CONSTRUCTORS: dict[str, Callable[..., Layout]] = {
     constructor.__name__: constructor
     for constructor in (
-        distributed.AutoLayout,
-        distributed.BlockedLayout,
-        distributed.CoalescedLayout,
-        distributed.DistributedLinearLayout,
-        distributed.SliceLayout,
+        blocked.AutoLayout,
+        blocked.BlockedLayout,
+        blocked.CoalescedLayout,
+        blocked.DistributedLinearLayout,
+        blocked.SliceLayout,
         mma.AMDMFMALayout,
         mma.DotOperandLayout,
         mma.NVMMADistributedLayout,

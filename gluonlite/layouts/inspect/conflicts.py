@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gluonlite.core.errors import LayoutError
-from gluonlite.layouts import arguments, gf2
-from gluonlite.layouts.access import Accessor
-from gluonlite.layouts.addresses import Placement, placement
-from gluonlite.layouts.banks import WORD_BYTES, BankRule, bank_rule, banks_for
-from gluonlite.layouts.base import Layout
-from gluonlite.layouts.conversion import holdings
-from gluonlite.layouts.distribution import distributed_bases
-from gluonlite.layouts.holding import Holding
-from gluonlite.layouts.linear import LinearLayout
-from gluonlite.layouts.shared import SharedLinearLayout
-from gluonlite.layouts.swizzle import Side, derive
+from gluonlite.layouts import arguments
+from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.banks import WORD_BYTES, BankRule, bank_rule, banks_for
+from gluonlite.layouts.algebra.linear import LinearLayout
+from gluonlite.layouts.algebra.placement import Placement
+from gluonlite.layouts.named.base import Layout, distributed_bases, placement
+from gluonlite.layouts.named.shared import SharedLinearLayout
+from gluonlite.layouts.plans.access import Accessor
+from gluonlite.layouts.plans.conversion import holdings
+from gluonlite.layouts.plans.holding import Holding
+from gluonlite.layouts.plans.swizzle import Side, derive
 
 
 class Collision(NamedTuple):

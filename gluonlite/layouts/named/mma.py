@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gluonlite.layouts import arguments
+from gluonlite.layouts.algebra.linear import LinearLayout
 from gluonlite.layouts.arguments import Items, Shape
-from gluonlite.layouts.base import DistributedLayout, per_block
-from gluonlite.layouts.distributed import BlockedLayout
-from gluonlite.layouts.linear import LinearLayout
-from gluonlite.layouts.tiling import Tile, backwards, checked_cluster
+from gluonlite.layouts.named.base import DistributedLayout, per_block
+from gluonlite.layouts.named.blocked import BlockedLayout
+from gluonlite.layouts.named.tiling import Tile, backwards, checked_cluster
 
 _WAVE = 64
 _MFMA_TILES = ((32, 32), (16, 16), (64, 4), (4, 64))

@@ -4,24 +4,15 @@ from __future__ import annotations
 
 import colorsys
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from gluonlite.core.errors import LayoutError
-from gluonlite.layouts import gf2
-from gluonlite.layouts.addresses import placement
+from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.banks import WORD_BYTES, bank_rule
+from gluonlite.layouts.algebra.linear import MAX_CELLS, THREAD_INPUTS, LinearLayout, check_view_size
+from gluonlite.layouts.algebra.placement import Placement
 from gluonlite.layouts.arguments import Shape
-from gluonlite.layouts.banks import WORD_BYTES, bank_rule
-from gluonlite.layouts.base import Layout, SharedLayout
-from gluonlite.layouts.distributed import SliceLayout
-from gluonlite.layouts.distribution import distributed_bases
-from gluonlite.layouts.linear import THREAD_INPUTS
-from gluonlite.layouts.shared import NVMMASharedLayout, SwizzledSharedLayout
-from gluonlite.layouts.tiling import cluster_split
 
-MAX_CELLS = 16384
-"""The most cells in a picture."""
 _MAX_PLACES = 16 * MAX_CELLS
 _ROW = 32
 """Cells in a row, where the tile does not say."""
@@ -47,40 +38,6 @@ class Grid:
     rows: Sequence[tuple[str, Sequence[Cell]]]
     units: Grid | None = None
     """The threads or the banks, as a grid of their own."""
-
-
-def check_size(count: int, limit: int = MAX_CELLS) -> None:
-    """Refuses a picture that nobody could read."""
-    if count > limit:
-        raise LayoutError(
-            "the view is too large to read",
-            cause=f"it would have {count} entries, and the limit is {limit}",
-            fix="view a smaller shape, since the pattern repeats; or read the bases: `to_linear(shape)`, or --bases",
-        )
-
-
-def pattern_shape(layout: Layout) -> Shape:
-    """The shape of one repeat of a layout's pattern."""
-    if hasattr(layout, "shape"):
-        return tuple(layout.shape)
-    if isinstance(layout, SliceLayout):
-        whole = pattern_shape(layout.parent)
-        return whole[: layout.dim] + whole[layout.dim + 1 :]
-    shape = [1] * layout.rank
-    if isinstance(layout, SwizzledSharedLayout):
-        for dim, extent in zip(layout.order, (layout.vec * layout.max_phase, layout.per_phase * layout.max_phase)):
-            shape[dim] = max(8, extent)
-    elif isinstance(layout, NVMMASharedLayout):
-        inner, outer = (0, -1) if layout.transposed else (-1, 0)
-        shape[outer], shape[inner] = 8, max(16, layout.swizzle_byte_width) * 8 // layout.element_bitwidth
-    else:  # The pattern ends where a larger tile first needs more registers.
-        least = layout.to_linear(shape).size("register")
-        for dim in range(layout.rank):
-            while layout.to_linear([*shape[:dim], 2 * shape[dim], *shape[dim + 1 :]]).size("register") == least:
-                shape[dim] *= 2
-        return tuple(shape)
-    pieces = cluster_split(layout.cga_layout, (MAX_CELLS,) * layout.rank).shape
-    return tuple(extent * count for extent, count in zip(shape, pieces))
 
 
 def _colour(hue: float, lightness: float) -> str:
@@ -113,23 +70,12 @@ def _tile_rows(cells: Sequence[Cell], shape: Shape) -> list[tuple[str, Sequence[
     return _wrapped(cells, shape[-1], lambda start: _coordinate((cells[start].element or ())[:-1]))
 
 
-def build(layout: Layout, shape: Shape, element_bytes: int | None, banks: str, *, hardware: bool) -> Grid:
-    """The picture of one layout."""
-    check_size(math.prod(shape))
-    title = f"{layout}, shape {list(shape)}"
-    if not isinstance(layout, SharedLayout):
-        return _distributed(title, layout, shape, hardware)
-    if element_bytes is None:
-        element_bytes = layout.element_bitwidth // 8 if isinstance(layout, NVMMASharedLayout) else WORD_BYTES
-    return _shared(title, layout, shape, element_bytes, bank_rule(banks, WORD_BYTES, store=False).banks, hardware)
-
-
-def _distributed(title: str, layout: Layout, shape: Shape, hardware: bool) -> Grid:
-    linear = distributed_bases(layout, shape)
+def of_registers(title: str, linear: LinearLayout, shape: Shape, hardware: bool) -> Grid:
+    """Returns the picture of a register layout: by element, or with `hardware` by register."""
     lanes, warps, blocks = map(linear.size, THREAD_INPUTS)
     threads = lanes * warps * blocks
-    check_size(threads, MAX_CELLS)
-    check_size(threads * linear.size("register"), _MAX_PLACES)
+    check_view_size(threads, MAX_CELLS)
+    check_view_size(threads * linear.size("register"), _MAX_PLACES)
     starts = gf2.combinations(linear.columns(*THREAD_INPUTS))
     colours = [_thread_colour(thread, lanes, threads) for thread in range(threads)]
     elements = {linear.flatten(element): element for element in itertools.product(*map(range, shape))}
@@ -148,7 +94,7 @@ def _distributed(title: str, layout: Layout, shape: Shape, hardware: bool) -> Gr
     unit_cells = [Cell(f"T{thread}", colours[thread], units=(thread,)) for thread in range(threads)]
     units = _grid("", "threads", _wrapped(unit_cells, lanes, warp_name))
     if hardware:
-        check_size(threads * len(keys))
+        check_view_size(threads * len(keys))
         rows: list[tuple[str, Sequence[Cell]]] = []
         for first, (key, register) in itertools.product(range(0, threads, lanes), keys.items()):
             held = [(thread, elements[key ^ starts[thread]]) for thread in range(first, first + lanes)]
@@ -173,8 +119,11 @@ def _distributed(title: str, layout: Layout, shape: Shape, hardware: bool) -> Gr
     return _grid(title, legend, _tile_rows(cells, shape), units)
 
 
-def _shared(title: str, layout: SharedLayout, shape: Shape, size: int, banks: int, hardware: bool) -> Grid:
-    tile, linear = placement(layout, shape, size), layout.to_linear(shape)
+def of_shared(
+    title: str, linear: LinearLayout, shape: Shape, tile: Placement, size: int, rules: str, hardware: bool
+) -> Grid:
+    """Returns the picture of a shared tile of `size`-byte elements: by element, or with `hardware` by offset."""
+    banks = bank_rule(rules, WORD_BYTES, store=False).banks
     colours = [_colour(0.58 + bank / banks, 0.82) for bank in range(banks)]
     units = _grid("", "banks", [("", [Cell(str(bank), colours[bank], units=(bank,)) for bank in range(banks)])])
     block_bits = gf2.preimages(linear.columns(), gf2.units(linear.bits))
@@ -190,7 +139,7 @@ def _shared(title: str, layout: SharedLayout, shape: Shape, size: int, banks: in
         return _grid(title, "block:" * clustered + "offset of each element", _tile_rows(cells, shape), units)
 
     blocks, length = sorted({block for block, _ in slots}), tile.size_bytes // size
-    check_size(len(blocks) * length, 2 * MAX_CELLS)
+    check_view_size(len(blocks) * length, 2 * MAX_CELLS)
     rows: list[tuple[str, Sequence[Cell]]] = []
     for block in blocks:
         memory = [slots.get((block, offset), Cell(".", "#ffffff")) for offset in range(length)]

@@ -8,10 +8,14 @@ from types import MappingProxyType
 from typing import Any
 
 from gluonlite.core.errors import LayoutError
-from gluonlite.layouts import arguments, gf2
+from gluonlite.layouts import arguments
+from gluonlite.layouts.algebra import gf2
 from gluonlite.layouts.arguments import Items, Shape, log2
 
 THREAD_INPUTS = ("lane", "warp", "block")
+MAX_CELLS = 16384
+"""A picture of a layout has at most this many cells."""
+_LETTERS = {"register": "r", "lane": "L", "warp": "W", "block": "B"}
 
 
 def flatten(shape: Sequence[int], coordinate: Iterable[int]) -> int:
@@ -249,9 +253,19 @@ class LinearLayout:
         L0.r0  L0.r1  L1.r0  L1.r1
         L3.r0  L3.r1  L2.r0  L2.r1
         """
-        from gluonlite.layouts.views.text import first_positions
+        check_view_size(1 << self.bits)
+        labels = [self._label(number) for number in range(1 << self.bits)]
+        width, row = max(map(len, labels)), self._shape[-1] if self._shape else 1
+        lines = ("  ".join(label.ljust(width) for label in labels[i : i + row]) for i in range(0, len(labels), row))
+        return "\n".join(line.rstrip() for line in lines)
 
-        return first_positions(self)
+    def _label(self, number: int) -> str:
+        """Names the first position that holds an element, such as "L3.r1". A dash means that none does."""
+        bits = gf2.solve(self.columns(), number)
+        if bits is None:
+            return "-"
+        position = reversed(self.position(bits).items())
+        return ".".join(f"{_LETTERS.get(name, name)}{value}" for name, value in position if self.columns(name)) or "-"
 
     def _check_inputs(self, names: Iterable[str]) -> None:
         for name in names:
@@ -276,3 +290,30 @@ class LinearLayout:
     def __repr__(self) -> str:
         fields = [f"shape={list(self._shape)}", *(f"{name}={group}" for name, group in self.bases.items())]
         return f"LinearLayout({', '.join(fields)})"
+
+
+def check_extents(linear: LinearLayout, shape: Shape, inputs: Sequence[str]) -> None:
+    """Refuses a shape whose edge is inside the tile for some values of `inputs` and outside for others."""
+    bases = linear.bases
+    for dim, extent in enumerate(shape):
+        reach = {name: 1 << max((b[dim] for b in bases[name]), default=0).bit_length() for name in inputs}
+        step = max(reach.values())
+        if extent % step:
+            cut = " and ".join(f"{name}s" for name in inputs if extent % reach[name])
+            below, above = extent // step * step or 1 << log2(extent) - 1, -(-extent // step) * step
+            raise LayoutError(
+                f"extent {extent} of dimension {dim} cuts through {cut}",
+                cause=f"the layout spreads {step} elements of that dimension over its {cut}, "
+                "and an extent must be a multiple of that or a power of two",
+                fix=f"use {below} or {above}, or a layout that keeps more of dimension {dim} in registers",
+            )
+
+
+def check_view_size(count: int, limit: int = MAX_CELLS) -> None:
+    """Refuses a picture that nobody could read."""
+    if count > limit:
+        raise LayoutError(
+            "the view is too large to read",
+            cause=f"it would have {count} entries, and the limit is {limit}",
+            fix="view a smaller shape, since the pattern repeats; or read the bases: `to_linear(shape)`, or --bases",
+        )

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gluonlite.core.errors import LayoutError
-from gluonlite.layouts import arguments, gf2
-from gluonlite.layouts.access import VECTOR_BYTES
+from gluonlite.layouts import arguments
+from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.linear import THREAD_INPUTS
 from gluonlite.layouts.arguments import log2
-from gluonlite.layouts.base import Layout
-from gluonlite.layouts.distribution import distributed_bases
-from gluonlite.layouts.holding import Holding
-from gluonlite.layouts.linear import THREAD_INPUTS
+from gluonlite.layouts.named.base import Layout, distributed_bases
+from gluonlite.layouts.plans.access import VECTOR_BYTES
+from gluonlite.layouts.plans.holding import Holding
 
 SECTOR_BYTES = 32
 MAX_HOLDERS = 1 << 16

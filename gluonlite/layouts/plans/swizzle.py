@@ -13,11 +13,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gluonlite.layouts import gf2
-from gluonlite.layouts.access import VECTOR_BYTES, Accessor, Pattern
+from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.banks import WORD_BYTES, bank_rule
 from gluonlite.layouts.arguments import log2
-from gluonlite.layouts.banks import WORD_BYTES, bank_rule
-from gluonlite.layouts.holding import Holding
+from gluonlite.layouts.plans.access import VECTOR_BYTES, Accessor, Pattern
+from gluonlite.layouts.plans.holding import Holding
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from typing import Any
 
 from gluonlite.core import dtypes
 from gluonlite.core.errors import LayoutError
-from gluonlite.layouts import arguments, gf2
+from gluonlite.layouts import arguments
+from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.linear import LinearLayout, unflatten
 from gluonlite.layouts.arguments import Items, Shape, log2
-from gluonlite.layouts.base import SharedLayout, explicit, per_block
-from gluonlite.layouts.linear import LinearLayout, unflatten
-from gluonlite.layouts.memo import remembered
-from gluonlite.layouts.tiling import Tile, backwards, checked_cluster, cluster_split
+from gluonlite.layouts.named.base import SharedLayout, explicit, per_block
+from gluonlite.layouts.named.memo import remembered
+from gluonlite.layouts.named.tiling import Tile, backwards, checked_cluster, cluster_split, over_cluster
 
 _TMA_BOX = 256
 """The largest extent of one TMA transfer."""
@@ -47,6 +48,12 @@ class SwizzledSharedLayout(SharedLayout):
     def rank(self) -> int:
         """The number of dimensions."""
         return len(self.order)
+
+    def _pattern_shape(self) -> Shape:
+        shape = [1] * self.rank
+        for dim, extent in zip(self.order, (self.vec * self.max_phase, self.per_phase * self.max_phase)):
+            shape[dim] = max(8, extent)
+        return over_cluster(shape, self.cga_layout)
 
     @per_block
     def _linear(self, shape: Shape) -> LinearLayout:
@@ -131,6 +138,15 @@ class NVMMASharedLayout(SharedLayout):
 
     def _alignment(self) -> int:
         return max(128, _SWIZZLE_ROWS * self.swizzle_byte_width)
+
+    def _element_bytes(self) -> int:
+        return self.element_bitwidth // 8
+
+    def _pattern_shape(self) -> Shape:
+        shape = [1] * self.rank
+        inner, outer = (0, -1) if self.transposed else (-1, 0)
+        shape[outer], shape[inner] = _SWIZZLE_ROWS, max(16, self.swizzle_byte_width) // self._element_bytes()
+        return over_cluster(shape, self.cga_layout)
 
     @per_block
     def _linear(self, shape: Shape) -> LinearLayout:
@@ -232,6 +248,9 @@ class SharedLinearLayout(SharedLayout):
     def _alignment(self) -> int:
         return self.alignment
 
+    def _pattern_shape(self) -> Shape:
+        return tuple(self.shape)
+
     def _linear(self, shape: Shape) -> LinearLayout:
         return _exactly(self._bases, shape, self)
 
@@ -301,6 +320,9 @@ class PaddedSharedLayout(SharedLayout):
 
     def _padding(self) -> Sequence[Sequence[int]]:
         return self.interval_padding_pairs
+
+    def _pattern_shape(self) -> Shape:
+        return tuple(self.shape)
 
     def _linear(self, shape: Shape) -> LinearLayout:
         return _exactly(LinearLayout(self.shape, offset=self.offset_bases, block=self.block_bases), shape, self)

@@ -1,0 +1,1 @@
+"""Questions that authors ask about a layout that they have."""

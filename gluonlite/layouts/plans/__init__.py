@@ -1,0 +1,1 @@
+"""Plans that lowering follows: which registers a tensor has, and which instructions move them."""
