@@ -7,7 +7,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from gluonlite import backends, compiler, language, runtime, testing
+from gluonlite import _porting, amd, backends, language, nvidia, runtime, testing
 from gluonlite.core.arrays import ArrayView
 from gluonlite.core.arrays import view as array_view
 from gluonlite.core.errors import (
@@ -34,7 +34,7 @@ from gluonlite.runtime.plan import record_launches
 from gluonlite.runtime.scratch import set_allocator
 
 if TYPE_CHECKING:
-    from gluonlite import amd, kernels, nvidia, simulator
+    from gluonlite import kernels, simulator
 
 __version__ = "0.1.0"
 
@@ -61,7 +61,6 @@ __all__ = [
     "autotune",
     "backends",
     "cdiv",
-    "compiler",
     "constexpr_function",
     "device_info",
     "empty",
@@ -82,9 +81,11 @@ __all__ = [
     "to_host",
 ]
 
+_porting.install()
+
 
 def __getattr__(name: str) -> ModuleType:
     """The subpackages that are slow to import load on first use."""
-    if name in ("amd", "kernels", "nvidia", "simulator"):
+    if name in ("kernels", "simulator"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

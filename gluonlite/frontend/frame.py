@@ -17,7 +17,8 @@ from gluonlite.core.location import Location
 from gluonlite.language._builtin import builder, suggestion
 from gluonlite.language._structure import Leaf, map_leaves
 
-_LIBRARY = os.path.dirname(language.__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_LIBRARY = tuple(os.path.join(_PACKAGE, folder, "") for folder in ("language", "_porting"))
 
 
 def plain(value: Any) -> Any:

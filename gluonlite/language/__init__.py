@@ -6,7 +6,7 @@ from gluonlite.core.dtypes import (
     int1, int8, int16, int32, int64, pointer_type, uint8, uint16, uint32, uint64, void,
 )  # fmt: skip
 from gluonlite.core.function import base_value
-from gluonlite.language import amd, core, extra, math, nvidia, target_info
+from gluonlite.language import amd, extra, math, nvidia, target_info
 from gluonlite.language._aggregate import aggregate_replace
 from gluonlite.language._arithmetic import PropagateNan, add, clamp, maximum, minimum, mul, sub, where
 from gluonlite.language._assembly import inline_asm_elementwise
@@ -16,12 +16,11 @@ from gluonlite.language._atomics import (
 from gluonlite.language._block_pointer import advance, make_block_ptr
 from gluonlite.language._combine import associative_scan, gather, histogram, map_elementwise, reduce
 from gluonlite.language._constexpr import constexpr, constexpr_function, constexpr_type, tuple, tuple_type
-from gluonlite.language._constexpr import unwrap as _unwrap_if_constexpr  # noqa: F401
 from gluonlite.language._debug import breakpoint, device_assert, device_print, static_assert, static_print
 from gluonlite.language._dot import dot, dot_fma, dot_scaled
 from gluonlite.language._hints import assume, expect_zero, max_constancy, max_contiguous, multiple_of
 from gluonlite.language._layout_queries import bank_conflicts
-from gluonlite.language._loops import condition, range, static_range
+from gluonlite.language._loops import range, static_range
 from gluonlite.language._memory import CachePolicy, load, store
 from gluonlite.language._partitions import warp_specialize
 from gluonlite.language._program import barrier, num_ctas, num_programs, num_warps, program_id
@@ -32,49 +31,43 @@ from gluonlite.language._random import (
 from gluonlite.language._reductions import argmax, argmin, cumprod, cumsum, max, min, reduce_or, sum, xor_sum
 from gluonlite.language._shapes import (
     arange, broadcast, broadcast_to, convert_layout, expand_dims, full, full_like, join, permute, ravel, reshape,
-    set_auto_layout, split, subtile, trans, view, zeros, zeros_like,
+    set_auto_layout, split, subtile, trans, zeros, zeros_like,
 )  # fmt: skip
 from gluonlite.language._shared import allocate_shared_memory, shared_memory_descriptor
 from gluonlite.language._library import cat, cdiv, flip, fp4_to_fp, interleave, sigmoid, softmax, sort, swizzle2d
 from gluonlite.language._tensor import cast, tensor, to_tensor
 from gluonlite.language._types import (
-    TRITON_MAX_TENSOR_NUMEL, block_type, const, distributed_type, function_type, nv_tma_desc_type, pi32_t,
-    shared_memory_descriptor_type, str_to_ty,
+    TRITON_MAX_TENSOR_NUMEL, block_type, const, distributed_type, shared_memory_descriptor_type,
 )  # fmt: skip
-from gluonlite.language._unsupported import atomic_load, atomic_store, inline_asm
 from gluonlite.language.math import (
     abs, ceil, cos, div_rn, erf, exp, exp2, fdiv, floor, fma, log, log2, rsqrt, sin, sqrt, sqrt_rn, umulhi,
 )  # fmt: skip
-from gluonlite.language.nvidia.hopper._tiles import _experimental_descriptor_load, _experimental_descriptor_store  # noqa: F401
 from gluonlite.layouts import (
     AutoLayout, BlockedLayout, CoalescedLayout, DistributedLinearLayout, DotOperandLayout, NVMMADistributedLayout,
     NVMMASharedLayout, PaddedSharedLayout, SharedLinearLayout, SliceLayout, SwizzledSharedLayout, to_linear_layout,
 )  # fmt: skip
 
-thread_barrier = debug_barrier = barrier
-core.install_other_paths()
+thread_barrier = barrier
 
 __all__ = [
     "TRITON_MAX_TENSOR_NUMEL", "AutoLayout", "BlockedLayout", "CachePolicy", "CoalescedLayout",
     "DistributedLinearLayout", "DotOperandLayout", "NVMMADistributedLayout", "NVMMASharedLayout", "PaddedSharedLayout",
     "PropagateNan", "SharedLinearLayout", "SliceLayout", "SwizzledSharedLayout", "abs", "add", "advance",
     "aggregate_replace", "allocate_shared_memory", "amd", "arange", "argmax", "argmin", "associative_scan", "assume",
-    "atomic_add", "atomic_and", "atomic_cas", "atomic_load", "atomic_max", "atomic_min", "atomic_or", "atomic_poll",
-    "atomic_store", "atomic_xchg", "atomic_xor", "bank_conflicts", "barrier", "base_type", "base_value", "bfloat16",
-    "block_type", "breakpoint", "broadcast", "broadcast_to", "cast", "cat", "cdiv", "ceil", "clamp", "condition",
-    "const", "constexpr", "constexpr_function", "constexpr_type", "convert_layout", "core", "cos", "cumprod", "cumsum",
-    "debug_barrier", "device_assert", "device_print", "distributed_type", "div_rn", "dot", "dot_fma", "dot_scaled",
-    "dtype", "erf", "exp", "exp2", "expand_dims", "expect_zero", "extra", "fdiv", "flip", "float8e4b8", "float8e4b15",
-    "float8e4nv", "float8e5", "float8e5b16", "float16", "float32", "float64", "floor", "fma", "fp4_to_fp", "full",
-    "full_like", "function_type", "gather", "histogram", "inline_asm", "inline_asm_elementwise", "int1", "int8",
-    "int16", "int32", "int64", "interleave", "join", "load", "log", "log2", "make_block_ptr", "map_elementwise", "math",
-    "max", "max_constancy", "max_contiguous", "maximum", "min", "minimum", "mul", "multiple_of", "num_ctas",
-    "num_programs", "num_warps", "nv_tma_desc_type", "nvidia", "pair_uniform_to_normal", "permute", "philox",
-    "philox_impl", "pi32_t", "pointer_type", "program_id", "rand", "rand4x", "randint", "randint4x", "randn", "randn4x",
-    "range", "ravel", "reduce", "reduce_or", "reshape", "rsqrt", "set_auto_layout", "shared_memory_descriptor",
+    "atomic_add", "atomic_and", "atomic_cas", "atomic_max", "atomic_min", "atomic_or", "atomic_poll", "atomic_xchg",
+    "atomic_xor", "bank_conflicts", "barrier", "base_type", "base_value", "bfloat16", "block_type", "breakpoint",
+    "broadcast", "broadcast_to", "cast", "cat", "cdiv", "ceil", "clamp", "const", "constexpr", "constexpr_function",
+    "constexpr_type", "convert_layout", "cos", "cumprod", "cumsum", "device_assert", "device_print", "distributed_type",
+    "div_rn", "dot", "dot_fma", "dot_scaled", "dtype", "erf", "exp", "exp2", "expand_dims", "expect_zero", "extra",
+    "fdiv", "flip", "float8e4b8", "float8e4b15", "float8e4nv", "float8e5", "float8e5b16", "float16", "float32",
+    "float64", "floor", "fma", "fp4_to_fp", "full", "full_like", "gather", "histogram", "inline_asm_elementwise",
+    "int1", "int8", "int16", "int32", "int64", "interleave", "join", "load", "log", "log2", "make_block_ptr",
+    "map_elementwise", "math", "max", "max_constancy", "max_contiguous", "maximum", "min", "minimum", "mul",
+    "multiple_of", "num_ctas", "num_programs", "num_warps", "nvidia", "pair_uniform_to_normal", "permute", "philox",
+    "philox_impl", "pointer_type", "program_id", "rand", "rand4x", "randint", "randint4x", "randn", "randn4x", "range",
+    "ravel", "reduce", "reduce_or", "reshape", "rsqrt", "set_auto_layout", "shared_memory_descriptor",
     "shared_memory_descriptor_type", "sigmoid", "sin", "softmax", "sort", "split", "sqrt", "sqrt_rn", "static_assert",
-    "static_print", "static_range", "store", "str_to_ty", "sub", "subtile", "sum", "swizzle2d", "target_info", "tensor",
+    "static_print", "static_range", "store", "sub", "subtile", "sum", "swizzle2d", "target_info", "tensor",
     "thread_barrier", "to_linear_layout", "to_tensor", "trans", "tuple", "tuple_type", "uint8", "uint16", "uint32",
-    "uint64", "uint_to_uniform_float", "umulhi", "view", "void", "warp_specialize", "where", "xor_sum", "zeros",
-    "zeros_like",
+    "uint64", "uint_to_uniform_float", "umulhi", "void", "warp_specialize", "where", "xor_sum", "zeros", "zeros_like",
 ]  # fmt: skip

@@ -49,8 +49,3 @@ class range(_Bounds):
         disable_licm: bool = False,
     ) -> None:
         super().__init__(arg1, arg2, step)
-
-
-def condition(arg1: Any, disable_licm: bool = False) -> Any:
-    """The test of a `while`, as it is. `disable_licm` is accepted and has no effect."""
-    return arg1

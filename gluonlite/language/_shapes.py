@@ -204,13 +204,6 @@ def reshape(input: Any, *shape: Any, can_reorder: bool = False) -> tensor:
 
 @method
 @builtin
-def view(input: Any, *shape: Any) -> tensor:
-    """An older name of `reshape`."""
-    return reshape(input, *shape)
-
-
-@method
-@builtin
 def ravel(x: Any, can_reorder: bool = False) -> tensor:
     """`x` in one dimension."""
     return reshape(x, to_tensor(x).numel)

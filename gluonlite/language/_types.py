@@ -7,24 +7,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from gluonlite import ir
-from gluonlite.core.dtypes import base_type, dtype, int8, int32, pointer_type
+from gluonlite.core.dtypes import base_type, dtype
 from gluonlite.core.errors import CompilationError
-from gluonlite.core.function import parse_type
 from gluonlite.language._builtin import element_type, static_ints
 from gluonlite.language._constexpr import (
     Extent,
-    constexpr,
     constexpr_function,
-    constexpr_type,
     tuple,
-    tuple_type,
     unwrap,
 )
 
 TRITON_MAX_TENSOR_NUMEL = 1 << 20
 """The most elements a tensor may have."""
-
-pi32_t = pointer_type(int32)
 
 
 def extents(shape: Sequence[int]) -> tuple:
@@ -132,41 +126,7 @@ class shared_memory_descriptor_type(base_type):
         return view.elements_per_block * self.element_ty.itemsize
 
 
-class function_type(base_type):
-    """The types of a function's results and parameters."""
-
-    def __init__(self, ret_types: Sequence[Any], param_types: Sequence[Any]) -> None:
-        self.ret_types = ret_types
-        self.param_types = param_types
-
-    def __repr__(self) -> str:
-        return f"fn ({self.param_types}) -> {self.ret_types}"
-
-
-class nv_tma_desc_type(pointer_type):
-    """The type of a pointer to the bytes of a TMA tensor map."""
-
-    def __init__(self, const: bool = True, address_space: int = 0) -> None:
-        super().__init__(int8, address_space, const)
-
-
 @constexpr_function
 def get_int_dtype(bitwidth: int, signed: bool) -> dtype:
     """The integer type of that many bits."""
     return dtype(f"{'int' if signed or bitwidth == 1 else 'uint'}{bitwidth}")
-
-
-def str_to_ty(name: Any, c: Any = None) -> Any:
-    """The type that a signature spells as `name`: `fp32`, `*i64`, a tuple of such, or `constexpr` with the value `c`.
-
-    >>> str_to_ty("*fp16")
-    gl.pointer_type(gl.float16)
-    """
-    if not isinstance(name, str):
-        return tuple_type([str_to_ty(item, c) for item in name], getattr(name, "_fields", None))
-    if name == constexpr.__name__:
-        return constexpr_type(c)
-    named = nv_tma_desc_type() if name == "nvTmaDesc" else parse_type({"B": "bool"}.get(name, name))
-    if named is None:
-        raise CompilationError(f"there is no type {name!r}", fix="use a name such as 'fp32', 'i64', 'u8' or '*bf16'")
-    return named

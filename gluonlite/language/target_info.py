@@ -17,7 +17,7 @@ def current_target() -> Target:
     if compiling := active_builder.get():
         return compiling.target
     # Only the runtime knows the devices, and it builds on the language.
-    return importlib.import_module("gluonlite.runtime.driver").active.get_current_target()
+    return importlib.import_module("gluonlite.runtime.devices").device_info().target
 
 
 @constexpr_function

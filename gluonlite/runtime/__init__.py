@@ -4,8 +4,7 @@ What `__all__` lists is here because Gluon programs look for it here. The rest i
 """
 
 from gluonlite.core.errors import OutOfResources
-from gluonlite.runtime import driver, errors
 from gluonlite.runtime.autotuner import Autotuner, Config
 from gluonlite.runtime.jit import JITFunction
 
-__all__ = ["Autotuner", "Config", "JITFunction", "OutOfResources", "driver", "errors"]
+__all__ = ["Autotuner", "Config", "JITFunction", "OutOfResources"]

@@ -25,7 +25,6 @@ from gluonlite.runtime import options as launch_options
 from gluonlite.runtime.arguments import Kind, parameters_of
 from gluonlite.runtime.binding import Binder
 from gluonlite.runtime.compiled import CompiledKernel
-from gluonlite.runtime.driver import compiling_for
 from gluonlite.runtime.fingerprint import Fingerprint, Watch
 from gluonlite.runtime.plan import WARMUP, Plan
 
@@ -210,11 +209,7 @@ class GluonJITFunction(JitFunction, Launchable):
     def _prepare(self, signature: Mapping[str, Argument], target: Target, options: Options) -> str:
         from gluonlite import frontend, lowering
 
-        token = compiling_for.set(target)
-        try:
-            kernel = frontend.build_kernel(self, signature, target, options)
-        finally:
-            compiling_for.reset(token)
+        kernel = frontend.build_kernel(self, signature, target, options)
         if self._symbol is not None:
             kernel.name = self._symbol(types.SimpleNamespace(constants=_constants(signature)))
         return lowering.prepare(kernel)

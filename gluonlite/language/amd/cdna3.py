@@ -16,20 +16,11 @@ from gluonlite.language._builtin import builder, builtin, describe, emit, named,
 from gluonlite.language._memory import aligned, pointee
 from gluonlite.language._shapes import convert_layout
 from gluonlite.language._tensor import apply, convert, layout_of, shape_of, tensor, to_tensor
-from gluonlite.language._unsupported import unsupported
 
 __all__ = [
     "buffer_atomic_add", "buffer_atomic_and", "buffer_atomic_max", "buffer_atomic_min", "buffer_atomic_or",
-    "buffer_atomic_xchg", "buffer_atomic_xor", "buffer_load", "buffer_store", "get_scaled_upcast_fp4_scale_layout",
-    "mfma", "scaled_upcast",
+    "buffer_atomic_xchg", "buffer_atomic_xor", "buffer_load", "buffer_store", "mfma",
 ]  # fmt: skip
-
-_BY_HAND = (
-    "conversions that apply a scale, which the compiler lacks",
-    "convert with `.to` or `gl.fp4_to_fp`, and multiply",
-)
-scaled_upcast = unsupported("scaled_upcast", *_BY_HAND)
-get_scaled_upcast_fp4_scale_layout = unsupported("get_scaled_upcast_fp4_scale_layout", *_BY_HAND)
 
 
 @builtin

@@ -12,9 +12,7 @@ from gluonlite.ir import ops
 from gluonlite.language._builtin import builtin, one_of, static
 from gluonlite.language._constexpr import constexpr_function
 from gluonlite.language._tensor import apply, convert, literal, tensor, to_tensor
-from gluonlite.language._unsupported import unsupported
 from gluonlite.language.amd.cdna3 import (
-    _BY_HAND,
     buffer_atomic_add,
     buffer_atomic_and,
     buffer_atomic_max,
@@ -24,26 +22,18 @@ from gluonlite.language.amd.cdna3 import (
     buffer_atomic_xor,
     buffer_load,
     buffer_store,
-    get_scaled_upcast_fp4_scale_layout,
     mfma,
-    scaled_upcast,
 )  # fmt: skip
 from gluonlite.language.amd.cdna4 import async_copy
 
 __all__ = [
     "async_copy", "buffer_atomic_add", "buffer_atomic_and", "buffer_atomic_max", "buffer_atomic_min",
     "buffer_atomic_or", "buffer_atomic_xchg", "buffer_atomic_xor", "buffer_load", "buffer_store",
-    "compute_efficient_padded_shared_layout", "get_mfma_scale_layout", "get_scaled_upcast_fp4_scale_layout",
-    "load_shared_fp4_repacked", "mfma", "mfma_scaled", "scaled_downcast", "scaled_upcast",
+    "compute_efficient_padded_shared_layout", "get_mfma_scale_layout", "mfma", "mfma_scaled",
 ]  # fmt: skip
 
 _COPY_BYTES = 64 * 16
 """What one instruction copies to shared memory, which padding must not break."""
-
-scaled_downcast = unsupported("scaled_downcast", _BY_HAND[0], "multiply, and convert with `.to`")
-load_shared_fp4_repacked = unsupported(
-    "load_shared_fp4_repacked", "4-bit transposing reads, which the compiler lacks", "keep fp4 packed along K"
-)
 
 
 @builtin

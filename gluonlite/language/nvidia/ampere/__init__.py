@@ -8,14 +8,9 @@ from gluonlite.core.dtypes import dtype, float32
 from gluonlite.ir import ops
 from gluonlite.language._builtin import builtin, one_of
 from gluonlite.language._tensor import apply, tensor, to_tensor
-from gluonlite.language._unsupported import unsupported
 from gluonlite.language.nvidia.ampere import async_copy, mbarrier
 
-__all__ = ["CachePolicy", "FractionalEvictionPolicy", "async_copy", "mbarrier", "mma_v2"]
-
-_HINTS = "separate L1 and L2 policies, which the compiler lacks", "pass `cache_modifier` and `eviction_policy`"
-CachePolicy = unsupported("CachePolicy", *_HINTS)
-FractionalEvictionPolicy = unsupported("FractionalEvictionPolicy", *_HINTS)
+__all__ = ["async_copy", "mbarrier", "mma_v2"]
 
 
 def check_precision(precision: str | None, element: dtype, what: str) -> None:

@@ -1,7 +1,6 @@
 """What Hopper added: TMA, warpgroup MMA, clusters and dependent launch."""
 
-from gluonlite.language._unsupported import unsupported
-from gluonlite.language.nvidia.ampere import CachePolicy, FractionalEvictionPolicy, async_copy, mma_v2
+from gluonlite.language.nvidia.ampere import async_copy, mma_v2
 from gluonlite.language.nvidia.hopper import cluster, mbarrier, named_barrier, tma
 from gluonlite.language.nvidia.hopper._ordering import fence_async_shared, gdc_launch_dependents, gdc_wait
 from gluonlite.language.nvidia.hopper._wgmma import (
@@ -12,26 +11,8 @@ from gluonlite.language.nvidia.hopper._wgmma import (
     warpgroup_mma_wait,
 )
 
-async_store = unsupported(
-    "async_store", "stores to another block's shared memory, which the compiler lacks", "use a multicast TMA load"
-)
-
 __all__ = [
-    "CachePolicy",
-    "FractionalEvictionPolicy",
-    "async_copy",
-    "async_store",
-    "cluster",
-    "fence_async_shared",
-    "gdc_launch_dependents",
-    "gdc_wait",
-    "mbarrier",
-    "mma_v2",
-    "named_barrier",
-    "tma",
-    "warpgroup_mma",
-    "warpgroup_mma_accumulator",
-    "warpgroup_mma_accumulator_type",
-    "warpgroup_mma_init",
-    "warpgroup_mma_wait",
-]
+    "async_copy", "cluster", "fence_async_shared", "gdc_launch_dependents", "gdc_wait", "mbarrier", "mma_v2",
+    "named_barrier", "tma", "warpgroup_mma", "warpgroup_mma_accumulator", "warpgroup_mma_accumulator_type",
+    "warpgroup_mma_init", "warpgroup_mma_wait",
+]  # fmt: skip

@@ -18,18 +18,13 @@ from gluonlite.language._memory import CachePolicy, cache_hints, pointee
 from gluonlite.language._shared import buffer_operand, shared_layout, shared_memory_descriptor
 from gluonlite.language._structure import Leaf
 from gluonlite.language._tensor import integer, predicate, shape_of, tensor
-from gluonlite.language._unsupported import unsupported
 
 __all__ = [
     "async_atomic_add", "async_atomic_and", "async_atomic_max", "async_atomic_min", "async_atomic_or",
     "async_atomic_xor", "async_bulk_load", "async_bulk_store", "async_copy_global_to_shared",
-    "async_copy_shared_to_global", "async_load", "async_load_im2col", "async_store", "make_tensor_descriptor",
-    "prefetch_descriptor", "store_wait", "tensor_descriptor", "tensor_descriptor_im2col", "tensor_descriptor_type",
+    "async_copy_shared_to_global", "async_load", "async_store", "make_tensor_descriptor", "prefetch_descriptor",
+    "store_wait", "tensor_descriptor", "tensor_descriptor_type",
 ]  # fmt: skip
-
-_IM2COL = "TMA's im2col mode, which the compiler lacks", "use tiled descriptors, or `async_copy`"
-async_load_im2col = unsupported("async_load_im2col", *_IM2COL)
-tensor_descriptor_im2col = unsupported("tensor_descriptor_im2col", *_IM2COL)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from gluonlite.language._shared import allocate_shared_memory
 from gluonlite.language._tensor import tensor
 from gluonlite.language.nvidia.hopper import fence_async_shared, mbarrier, tma
 
+__all__ = ["_experimental_descriptor_load", "_experimental_descriptor_store"]
+
 
 @jit
 def _experimental_descriptor_load(desc_pointer: Any, offsets: Any, shape: Any, dtype: dtypes.dtype) -> tensor:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
 from typing import Any
 
 from gluonlite.core.target import Target
+from gluonlite.language import target_info
 from gluonlite.runtime import devices
 
 __all__ = ["active"]
-
-compiling_for: ContextVar[Target | None] = ContextVar("compiling_for", default=None)
 
 
 class ActiveDriver:
@@ -18,7 +16,7 @@ class ActiveDriver:
 
     def get_current_target(self) -> Target:
         """The default target, with `backend`, `arch` and `warp_size`. While a kernel compiles, that kernel's target."""
-        return compiling_for.get() or devices.device_info().target
+        return target_info.current_target()
 
     def get_current_device(self) -> int:
         """The number of the current GPU; 0 for the simulator."""

@@ -1,0 +1,118 @@
+"""Names of Gluon that programs may import and annotate with, but not call.
+
+A file that serves several chips imports the names of all of them, so each must exist whatever the target is.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from gluonlite import nvidia
+from gluonlite._porting.modules import create, exports, extend
+from gluonlite.core.errors import UnsupportedError
+from gluonlite.language.amd import cdna3
+from gluonlite.language.nvidia import hopper
+
+_BLACKWELL = """TensorMemoryLayout TensorMemoryScalesLayout allocate_tensor_memory get_tmem_reg_layout
+    tensor_memory_descriptor tensor_memory_descriptor_type tcgen05_commit tcgen05_copy tcgen05_mma
+    tcgen05_mma_barrier_count tcgen05_mma_scaled add2 sub2 mul2 fma2 max2 min2"""
+_BLACKWELL_MODULES = {
+    "clc": "clc_result clc_result_type load_result try_cancel",
+    "float2": "Float2Tensor fma full_like pack pack2 unpack unpack2",
+    "tma": "async_gather async_scatter",
+}
+_BLACKWELL_FROM_HOPPER = """CachePolicy FractionalEvictionPolicy async_copy async_store cluster fence_async_shared
+    mbarrier mma_v2"""
+_RUBIN = "add4 sub4 mul4 fma4"
+
+_GFX1250 = """PartitionedSharedLayout get_scaled_upcast_fp4_scale_layout get_wmma_scale_layout load_shared_fp4_repacked
+    make_partitioned_dot_layouts scaled_downcast scaled_upcast wmma wmma_scaled"""
+_GFX1250_MODULES = {
+    "async_copy": "commit_group global_to_shared mbarrier_arrive shared_to_global wait_group",
+    "cluster": "arrive wait",
+    "mbarrier": "MBarrierLayout arrive init wait",
+    "tdm": """async_gather async_load async_load_fused async_scatter async_store async_wait make_tensor_descriptor
+        prefetch tensor_descriptor tensor_descriptor_type update_tensor_descriptor""",
+}
+
+# Each row has the modules, the names in them, what those names need, and what to do instead.
+_MISSING_FEATURES = [
+    ("language", "atomic_load atomic_store", "loads and stores with a memory order", "use `gl.atomic_xchg`"),
+    ("language", "inline_asm", "assembly on whole threads", "use `gl.inline_asm_elementwise`"),
+    (
+        "language.nvidia.ampere language.nvidia.hopper",
+        "CachePolicy FractionalEvictionPolicy",
+        "separate L1 and L2 policies",
+        "pass `cache_modifier` and `eviction_policy`",
+    ),
+    ("language.nvidia.hopper", "async_store", "stores to another CTA's shared memory", "use a multicast TMA load"),
+    (
+        "language.nvidia.hopper.tma",
+        "async_load_im2col tensor_descriptor_im2col",
+        "TMA's im2col mode",
+        "use tiled descriptors, or `async_copy`",
+    ),
+    (
+        "language.amd.cdna3 language.amd.cdna4",
+        "scaled_upcast get_scaled_upcast_fp4_scale_layout",
+        "conversions that apply a scale",
+        "convert with `.to` or `gl.fp4_to_fp`, and multiply",
+    ),
+    ("language.amd.cdna4", "scaled_downcast", "conversions that apply a scale", "multiply, and convert with `.to`"),
+    ("language.amd.cdna4", "load_shared_fp4_repacked", "4-bit transposing reads", "keep fp4 packed along K"),
+]
+
+
+def _stand_in(name: str, needs: str, fix: str) -> Any:
+    """Makes something that is refused when called. It is a class, so that it serves in annotations and `isinstance`."""
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedError(f"`{name}` is not supported", cause=f"it needs {needs}", fix=fix)
+
+    return type(name, (), {"__new__": refuse, "__doc__": f"This is not supported: it needs {needs}."})
+
+
+def _stand_ins(chip: str, names: str) -> dict[str, Any]:
+    """Makes a stand-in for each of the names, between spaces, of a chip that is not among the targets."""
+    needs = f"{chip}, and that target is not supported"
+    return {name: _stand_in(name, needs, "use the instructions of a supported target") for name in names.split()}
+
+
+def _add_chip(path: str, chip: str, members: dict[str, Any]) -> Any:
+    """Makes a module for a chip that is not among the targets."""
+    return create(path, f"These names are {chip}'s. Only those that a supported chip also has can be called.", members)
+
+
+def install() -> None:
+    """Makes the names importable."""
+    for paths, names, feature, fix in _MISSING_FEATURES:
+        stand_ins = {name: _stand_in(name, f"{feature}, which the compiler lacks", fix) for name in names.split()}
+        for path in paths.split():
+            extend(path, stand_ins)
+    _install_nvidia()
+    _install_amd()
+
+
+def _install_nvidia() -> None:
+    path = "language.nvidia.blackwell"
+    from_hopper = {name: getattr(hopper, name) for name in _BLACKWELL_FROM_HOPPER.split()}
+    blackwell = _add_chip(path, "Blackwell", from_hopper | _stand_ins("Blackwell", _BLACKWELL))
+    for name, names in _BLACKWELL_MODULES.items():
+        inherited = exports(hopper.tma) if name == "tma" else {}
+        _add_chip(f"{path}.{name}", "Blackwell", inherited | _stand_ins("Blackwell", names))
+    _add_chip("language.nvidia.rubin", "Rubin", exports(blackwell) | _stand_ins("Rubin", _RUBIN))
+    _add_chip("nvidia.blackwell", "Blackwell", exports(nvidia.hopper))
+
+
+def _install_amd() -> None:
+    extend("language.amd", _stand_ins("RDNA or gfx1250", "AMDWMMALayout"))
+    for chip in ("RDNA3", "RDNA4"):
+        _add_chip(f"language.amd.{chip.lower()}", chip, _stand_ins(chip, "wmma"))
+    buffers = {"buffer_load": cdna3.buffer_load, "buffer_store": cdna3.buffer_store}
+    on_the_host = _stand_ins("gfx1250", "TensorDescriptor")
+    on_the_host["TensorDescriptor"].from_tensor = on_the_host["TensorDescriptor"]
+    for chip in ("gfx1250", "cdna5"):  # The second is the newer name of the first.
+        _add_chip(f"amd.{chip}", "gfx1250", on_the_host)
+        _add_chip(f"language.amd.{chip}", "gfx1250", buffers | _stand_ins("gfx1250", _GFX1250))
+        for name, names in _GFX1250_MODULES.items():
+            _add_chip(f"language.amd.{chip}.{name}", "gfx1250", _stand_ins("gfx1250", names))
