@@ -1,13 +1,11 @@
-"""Reference answers from Triton and from AMD's matrix calculator. They lie beside the checkout, in shared/oracles."""
+"""Reference answers from Triton and from AMD's matrix calculator. tests/recorded/README.md says how each was made."""
 
 import json
 from pathlib import Path
 
-import pytest
-
 from gluonlite import layouts
 
-FOLDER = Path(__file__).resolve().parents[2] / "shared" / "oracles"
+FOLDER = Path(__file__).with_name("recorded")
 
 
 def _layout_or_dict(entry):
@@ -15,8 +13,6 @@ def _layout_or_dict(entry):
 
 
 def rows(name):
-    """The rows of `name`.jsonl, with layouts built. Skips the calling test if the file is absent."""
-    path = FOLDER / f"{name}.jsonl"
-    if not path.exists():
-        pytest.skip(f"the oracle {path} is absent")
-    return [json.loads(line, object_hook=_layout_or_dict) for line in path.read_text(encoding="utf-8").splitlines()]
+    """Returns the rows of `name`.jsonl, with their layouts built."""
+    lines = (FOLDER / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()
+    return [json.loads(line, object_hook=_layout_or_dict) for line in lines]

@@ -28,7 +28,7 @@ from gluonlite.layouts.named.inference import (
     split_layout,
     to_linear_layout,
 )
-from gluonlite.layouts.named.mma import AMDMFMALayout, DotOperandLayout, NVMMADistributedLayout
+from gluonlite.layouts.named.mma import AMDMFMALayout, AMDWMMALayout, DotOperandLayout, NVMMADistributedLayout
 from gluonlite.layouts.named.parsing import parse_layout
 from gluonlite.layouts.named.shared import (
     MBarrierLayout,
@@ -44,6 +44,7 @@ from gluonlite.layouts.plans.shuffles import Exchange, Shuffle, Swap
 
 __all__ = [
     "AMDMFMALayout",
+    "AMDWMMALayout",
     "AutoLayout",
     "BankReport",
     "BlockedLayout",

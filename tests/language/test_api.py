@@ -27,9 +27,7 @@ ADDED_LATER = {
 
 
 def rows(*tiers):
-    path = oracles.FOLDER.parent / "reference" / "api.tsv"
-    if not path.exists():
-        pytest.skip(f"the reference {path} is absent")
+    path = oracles.FOLDER / "api.tsv"
     table = csv.DictReader(path.read_text(encoding="utf-8").splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE)
     return [row for row in table if row["tier"] in tiers]
 

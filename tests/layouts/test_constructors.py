@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from gluonlite.core import dtypes
 from gluonlite.layouts import (
     AMDMFMALayout,
+    AMDWMMALayout,
     AutoLayout,
     BlockedLayout,
     CoalescedLayout,
@@ -44,6 +45,7 @@ VALID = {
     DistributedLinearLayout: ([[0, 1]], [[0, 2], [0, 0]], [[1, 0]], [], [2, 4]),
     NVMMADistributedLayout: ([3, 0], [4, 1], [16, 176, 16], [[1, 0]]),
     AMDMFMALayout: (3, [32, 32, 8], True, [2, 2], 32, [1, 2], []),
+    AMDWMMALayout: (3, True, [2, 2], [16, 16, 32], [1, 2], []),
     DotOperandLayout: (1, MMA, 2),
     SwizzledSharedLayout: (8, 1, 8, [1, 0], []),
     NVMMASharedLayout: (128, 16, 2, False, False, [[1, 0]]),
@@ -226,3 +228,11 @@ def test_plain_arguments_give_the_same_object_again_and_are_still_checked():
     for equal_but_wrong in ([True, 4], [1.0, 4]):
         with pytest.raises(LayoutError, match="size_per_thread"):
             BlockedLayout(equal_but_wrong, [4, 8], [4, 1], order=[1, 0])
+
+
+@pytest.mark.parametrize("instr_shape", [[16, 32, 16], [1, 16, 32, 16]])
+def test_a_wgmma_layout_of_rank_3_is_a_batch_of_the_usual_one(instr_shape):
+    batch = NVMMADistributedLayout([3, 0], [2, 4, 1], instr_shape).to_linear([2, 64, 64])
+    single = NVMMADistributedLayout([3, 0], [4, 1], [16, 32, 16]).to_linear([64, 64])
+    assert batch.columns("register", "lane") == single.columns("register", "lane")
+    assert batch.bases["warp"] == [[0, 16, 0], [0, 32, 0], [1, 0, 0]]

@@ -19,6 +19,10 @@ def test_bases():
     assert_all(rows, 1470, lambda row: dict(row["layout"].to_linear(row["shape"]).bases) == row["bases"])
 
 
+def test_wmma_bases():
+    assert_all(oracles.rows("wmma"), 120, lambda row: dict(row["layout"].to_linear(row["shape"]).bases) == row["bases"])
+
+
 def test_padded_addresses():
     def agrees(row):
         tile = placement(row["layout"], row["shape"], 4)

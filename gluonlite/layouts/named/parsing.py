@@ -22,6 +22,7 @@ _CONSTRUCTORS: dict[str, Callable[..., Layout]] = {
         blocked.DistributedLinearLayout,
         blocked.SliceLayout,
         mma.AMDMFMALayout,
+        mma.AMDWMMALayout,
         mma.DotOperandLayout,
         mma.NVMMADistributedLayout,
         shared.MBarrierLayout,
