@@ -105,7 +105,6 @@ def _install_nvidia() -> None:
 
 
 def _install_amd() -> None:
-    extend("language.amd", _stand_ins("RDNA or gfx1250", "AMDWMMALayout"))
     for chip in ("RDNA3", "RDNA4"):
         _add_chip(f"language.amd.{chip.lower()}", chip, _stand_ins(chip, "wmma"))
     buffers = {"buffer_load": cdna3.buffer_load, "buffer_store": cdna3.buffer_store}

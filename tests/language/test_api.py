@@ -114,11 +114,10 @@ def test_a_later_chips_name_annotates_and_is_refused_when_called():
 def test_inner_import_paths():
     from gluonlite.language._core import builtin, tensor
     from gluonlite.language._layouts import BlockedLayout, DistributedLayout
+    from gluonlite.language.core import _aggregate, _unwrap_if_constexpr
     from gluonlite.language.extra.cuda.libdevice import tanh
     from gluonlite.language.nvidia.blackwell.mbarrier import init
     from gluonlite.language.standard import cdiv
-
-    from gluonlite.language.core import _aggregate, _unwrap_if_constexpr
 
     assert (tensor, BlockedLayout, _aggregate, cdiv) == (gl.tensor, gl.BlockedLayout, gluon.aggregate, gl.cdiv)
     assert (tanh, init) == (gl.extra.libdevice.tanh, hopper.mbarrier.init)

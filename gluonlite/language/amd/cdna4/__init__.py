@@ -25,6 +25,7 @@ from gluonlite.language.amd.cdna3 import (
     mfma,
 )  # fmt: skip
 from gluonlite.language.amd.cdna4 import async_copy
+from gluonlite.layouts import AMDMFMALayout as AMDMFMALayout
 
 __all__ = [
     "async_copy", "buffer_atomic_add", "buffer_atomic_and", "buffer_atomic_max", "buffer_atomic_min",
