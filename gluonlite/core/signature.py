@@ -33,11 +33,11 @@ class Descriptor:
 
 
 @dataclass(frozen=True)
-class Group:
+class TupleArgument:
     """A tuple, or a named tuple with `fields`. Its items' parameters follow one another."""
 
     items: tuple[Argument, ...]
     fields: tuple[str, ...] | None = None
 
 
-Argument = Constant | Scalar | Descriptor | Group
+Argument = Constant | Scalar | Descriptor | TupleArgument

@@ -67,7 +67,7 @@ def _parameter(name: str, argument: signature.Argument) -> Any:
         return unwrap(argument.value)
     if isinstance(argument, signature.Scalar):
         return scalar(name, argument.type, argument.divisor)
-    if isinstance(argument, signature.Group):
+    if isinstance(argument, signature.TupleArgument):
         labels = [f".{field}" for field in argument.fields or ()] or [f"[{i}]" for i in range(len(argument.items))]
         items = [_parameter(name + label, item) for label, item in zip(labels, argument.items)]
         return gl.tuple(items, gl.tuple_type((), argument.fields))

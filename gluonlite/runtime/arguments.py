@@ -1,7 +1,7 @@
 """Specialisation: what the compiler may assume about each argument, found in a fraction of a microsecond.
 
 Each parameter has a table of readers, keyed by the Python type of the argument. A reader appends the values that the
-launch must pass and returns a `Kind`. Kinds are interned, so a tuple of them is a key that hashes by identity.
+launch must pass and returns a `ArgumentKind`. Kinds are interned, so a tuple of them is a key that hashes by identity.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from gluonlite.core.backend import HostDescriptor
 from gluonlite.core.dtypes import dtype, pointer_type
 from gluonlite.core.errors import LaunchError
 from gluonlite.core.function import Parameter, SourceFunction
-from gluonlite.core.signature import Argument, Constant, Descriptor, Group, Scalar
+from gluonlite.core.signature import Argument, Constant, Descriptor, Scalar, TupleArgument
 from gluonlite.language._constexpr import constexpr, unwrap, with_items
 from gluonlite.runtime import devices
 from gluonlite.runtime.fingerprint import Fingerprint
@@ -29,7 +29,7 @@ _STRUCT_CODES = {
 }  # fmt: skip
 
 
-class Kind:
+class ArgumentKind:
     """What the compiler is told of an argument, and where its arrays are and whose streams they follow."""
 
     __slots__ = ("argument", "is_stand_in", "places", "streams")
@@ -44,15 +44,15 @@ class Kind:
         self.argument, self.places, self.streams, self.is_stand_in = argument, places, streams, is_stand_in
 
 
-Reader = Callable[[Any, list[Any]], Kind]
+Reader = Callable[[Any, list[Any]], ArgumentKind]
 
 
 @functools.cache
-def _kind(argument: Argument, place: Place | None = None, stream: StreamSource | None = None) -> Kind:
-    return Kind(argument, (place,) if place else (), (stream,) if stream else ())
+def _kind(argument: Argument, place: Place | None = None, stream: StreamSource | None = None) -> ArgumentKind:
+    return ArgumentKind(argument, (place,) if place else (), (stream,) if stream else ())
 
 
-def constant_kind(value: Any) -> Kind:
+def constant_kind(value: Any) -> ArgumentKind:
     """The kind of a compile-time value. Unlike Python's `==`, it tells apart 1, 1.0 and True, and the two zeros."""
     return _constant_reader(type(value))(value, [])  # type: ignore[arg-type]
 
@@ -61,16 +61,16 @@ def constant_kind(value: Any) -> Kind:
 def _constant_reader(cls: type) -> Reader:
     if arrays.is_array(cls):
         return _refuse("an array cannot be a constexpr", "remove the parameter's gl.constexpr annotation")
-    known: dict[Any, Kind] = {}
+    known: dict[Any, ArgumentKind] = {}
 
-    def learn(key: Any, value: Any) -> Kind:
-        return known.setdefault(key, Kind(Constant(unwrap(value))))
+    def learn(key: Any, value: Any) -> ArgumentKind:
+        return known.setdefault(key, ArgumentKind(Constant(unwrap(value))))
 
-    def read_sequence(value: Any, values: list[Any]) -> Kind:
+    def read_sequence(value: Any, values: list[Any]) -> ArgumentKind:
         key = getattr(value, "_fields", None), *map(constant_kind, value)
         return known.get(key) or learn(key, with_items(value, (kind.argument.value for kind in key[1:])))  # type: ignore[union-attr]
 
-    def read_mutable(value: Any, values: list[Any]) -> Kind:
+    def read_mutable(value: Any, values: list[Any]) -> ArgumentKind:
         key = Fingerprint(value).digest
         return known.get(key) or learn(key, copy.deepcopy(value))
 
@@ -84,13 +84,13 @@ def _constant_reader(cls: type) -> Reader:
 
 
 def _refuse(summary: str, fix: str) -> Reader:
-    def read(value: Any, values: list[Any]) -> Kind:
+    def read(value: Any, values: list[Any]) -> ArgumentKind:
         raise LaunchError(summary, fix=fix)
 
     return read
 
 
-def _read_descriptor(value: HostDescriptor, values: list[Any]) -> Kind:
+def _read_descriptor(value: HostDescriptor, values: list[Any]) -> ArgumentKind:
     descriptor, view, parameters = value._specialize()
     values += parameters
     key = id(descriptor), view.device, view.stream
@@ -101,13 +101,13 @@ def _read_descriptor(value: HostDescriptor, values: list[Any]) -> Kind:
     return known[0]
 
 
-_descriptors: dict[tuple[int, Place, StreamSource | None], tuple[Kind, Descriptor]] = {}
+_descriptors: dict[tuple[int, Place, StreamSource | None], tuple[ArgumentKind, Descriptor]] = {}
 
 
 @functools.cache
-def _group(items: tuple[Kind, ...], fields: tuple[str, ...] | None) -> Kind:
-    return Kind(
-        Group(tuple(item.argument for item in items), fields),
+def _tuple_kind(items: tuple[ArgumentKind, ...], fields: tuple[str, ...] | None) -> ArgumentKind:
+    return ArgumentKind(
+        TupleArgument(tuple(item.argument for item in items), fields),
         sum((item.places for item in items), ()),
         sum((item.streams for item in items), ()),
         any(item.is_stand_in for item in items),
@@ -122,9 +122,9 @@ class Readers(dict[type, Reader]):
         self._declared = parameter.type
         self._by_value = by_value
         self._divisor = DIVISOR if by_value and by_alignment else 1
-        self._tensors: dict[Any, dict[int, dict[int, Kind]]] = {}
+        self._tensors: dict[Any, dict[int, dict[int, ArgumentKind]]] = {}
         """The kinds of the torch tensors seen, by dtype, GPU and address modulo 16. That beats hashing a tuple."""
-        self._pointers: dict[tuple[str, Place, StreamSource | None, bool], Kind] = {}
+        self._pointers: dict[tuple[str, Place, StreamSource | None, bool], ArgumentKind] = {}
 
     def __missing__(self, cls: type) -> Reader:
         self[cls] = reader = _constant_reader(cls) if self._parameter.is_constexpr else self._choose(cls)
@@ -145,9 +145,9 @@ class Readers(dict[type, Reader]):
             return self._read_stand_in
         return self._read_tensor if arrays.derives_from(cls, "torch", "Tensor") else self._read_array
 
-    def _read_tuple(self, value: Any, values: list[Any]) -> Kind:
+    def _read_tuple(self, value: Any, values: list[Any]) -> ArgumentKind:
         items = tuple([self[type(item)](item, values) for item in value])
-        return _group(items, getattr(value, "_fields", None) or None)
+        return _tuple_kind(items, getattr(value, "_fields", None) or None)
 
     def _pointer(self, element: dtype, address: int) -> Scalar:
         declared = self._declared or pointer_type(element, const=self._parameter.is_const)
@@ -155,7 +155,7 @@ class Readers(dict[type, Reader]):
             raise LaunchError(f"it is an array, but the parameter is annotated {declared!r}", fix="pass a number")
         return Scalar(declared, 1 if address % self._divisor else self._divisor)
 
-    def _read_array(self, value: Any, values: list[Any]) -> Kind:
+    def _read_array(self, value: Any, values: list[Any]) -> ArgumentKind:
         if not arrays.is_array(value):
             raise LaunchError(
                 f"a {type(value).__name__} cannot be passed at run time",
@@ -169,7 +169,7 @@ class Readers(dict[type, Reader]):
             self._pointers[key] = _kind(self._pointer(view.dtype, view.address), key[1], view.stream)
         return self._pointers[key]
 
-    def _read_tensor(self, tensor: Any, values: list[Any]) -> Kind:
+    def _read_tensor(self, tensor: Any, values: list[Any]) -> ArgumentKind:
         try:
             kind = self._tensors[tensor.dtype][tensor.get_device()][(address := tensor.data_ptr()) & DIVISOR - 1]
         except KeyError:
@@ -181,7 +181,7 @@ class Readers(dict[type, Reader]):
         values.append(address)
         return kind
 
-    def _read_stand_in(self, value: Any, values: list[Any]) -> Kind:
+    def _read_stand_in(self, value: Any, values: list[Any]) -> ArgumentKind:
         """For `warmup`, a dtype stands for an aligned array of it."""
         element = value.element_ty if isinstance(value, pointer_type) else arrays.element_type(value)
         return _stand_in(self._pointer(element, 0))
@@ -201,7 +201,7 @@ class Readers(dict[type, Reader]):
         plain, multiple = _kind(Scalar(dtypes.int32)), _kind(Scalar(dtypes.int32, divisor))
         wide, unsigned = map(self._declared_integer_reader, (dtypes.int64, dtypes.uint64))
 
-        def read(value: int, values: list[Any]) -> Kind:
+        def read(value: int, values: list[Any]) -> ArgumentKind:
             if value == 1 and one:
                 return one
             if -0x80000000 <= value <= 0x7FFFFFFF:
@@ -216,7 +216,7 @@ class Readers(dict[type, Reader]):
         low, high, divisor = bits.get_int_min_value(), bits.get_int_max_value(), self._divisor
         plain, multiple = _kind(Scalar(declared)), _kind(Scalar(declared, divisor))
 
-        def read(value: int, values: list[Any]) -> Kind:
+        def read(value: int, values: list[Any]) -> ArgumentKind:
             if not low <= value <= high:
                 raise LaunchError(f"{value} does not fit in {bits}", fix=f"pass a value from {low} to {high}")
             values.append(value)
@@ -226,8 +226,8 @@ class Readers(dict[type, Reader]):
 
 
 @functools.cache
-def _stand_in(argument: Scalar) -> Kind:
-    return Kind(argument, is_stand_in=True)
+def _stand_in(argument: Scalar) -> ArgumentKind:
+    return ArgumentKind(argument, is_stand_in=True)
 
 
 def _float_reader(declared: dtype) -> Reader:
@@ -238,7 +238,7 @@ def _float_reader(declared: dtype) -> Reader:
     if declared.name not in _STRUCT_CODES:
         convert = lambda value: arrays.numpy_type(declared).type(value).view(f"u{declared.itemsize}")  # noqa: E731
 
-    def read(value: float, values: list[Any]) -> Kind:
+    def read(value: float, values: list[Any]) -> ArgumentKind:
         values.append(convert(value))
         return kind
 
@@ -255,7 +255,7 @@ def parameters_of(name: str, argument: Argument) -> Iterator[tuple[str, str]]:
         yield name, "128s"
         yield from ((f"{name}.shape[{dim}]", "i") for dim in dims)
         yield from ((f"{name}.strides[{dim}]", "q") for dim in dims)
-    elif isinstance(argument, Group):
+    elif isinstance(argument, TupleArgument):
         for index, item in enumerate(argument.items):
             yield from parameters_of(
                 f"{name}.{argument.fields[index]}" if argument.fields else f"{name}[{index}]", item

@@ -10,7 +10,7 @@ from typing import Any
 from gluonlite.core.errors import Error, LaunchError
 from gluonlite.core.function import JitFunction
 from gluonlite.runtime import options
-from gluonlite.runtime.arguments import Kind, Readers
+from gluonlite.runtime.arguments import ArgumentKind, Readers
 from gluonlite.runtime.shortcuts import Shortcut
 
 _Parameter = inspect.Parameter
@@ -105,7 +105,7 @@ class Binder:
     def _refuse_surplus(self, rest: tuple[Any, ...]) -> None:
         raise self._mismatch(f"`{self._name}` is given {len(rest)} too many positional arguments")
 
-    def _read_slowly(self, arguments: tuple[Any, ...]) -> tuple[tuple[Kind, ...], list[Any]]:
+    def _read_slowly(self, arguments: tuple[Any, ...]) -> tuple[tuple[ArgumentKind, ...], list[Any]]:
         """The kinds and values, read one by one so that an error can name its argument."""
         kinds = []
         values: list[Any] = []

@@ -1,6 +1,6 @@
 """`@jit`, and the path from `kernel[grid](...)` to the driver.
 
-A launch reads each argument into a `Kind`, and looks up the plan for those kinds and options. Only when there is no
+A launch reads each argument into its kind, and looks up the plan for those kinds and options. Only when there is no
 plan, or something that the kernel reads has been rebound, does it do more than pack the values and go. A plan that is
 used often gets a shortcut, which skips the looking up.
 """
@@ -22,11 +22,11 @@ from gluonlite.core.target import Options, Target
 from gluonlite.language._constexpr import constexpr_function
 from gluonlite.runtime import cache, compiled, devices, shortcuts, streams
 from gluonlite.runtime import options as launch_options
-from gluonlite.runtime.arguments import Kind, parameters_of
+from gluonlite.runtime.arguments import ArgumentKind, parameters_of
 from gluonlite.runtime.binding import Binder
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.fingerprint import Fingerprint, Watch
-from gluonlite.runtime.plan import WARMUP, Plan
+from gluonlite.runtime.plan import WARMUP, LaunchPlan
 
 __all__ = ["GluonJITFunction", "JITFunction", "MockTensor", "constexpr_function", "jit"]
 
@@ -80,7 +80,7 @@ class GluonJITFunction(JitFunction, Launchable):
         self._unspecialized = self._named(do_not_specialize or ())
         self._unaligned = self._named(do_not_specialize_on_alignment or ())
         self._version, self._debug, self._symbol = version, debug, repr
-        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._plans: dict[tuple[Any, ...], LaunchPlan] = {}
         self._shortcuts: list[shortcuts.Shortcut] = []
         self._kernels: dict[str, CompiledKernel] = {}
 
@@ -106,7 +106,7 @@ class GluonJITFunction(JitFunction, Launchable):
         self,
         grid: Any,
         arguments: tuple[Any, ...],
-        kinds: tuple[Kind, ...],
+        kinds: tuple[ArgumentKind, ...],
         values: list[Any],
         num_warps: Any,
         options: dict[str, Any],
@@ -116,7 +116,7 @@ class GluonJITFunction(JitFunction, Launchable):
         if options:
             stream = options.pop("stream") if "stream" in options and "stream" not in self.arg_names else None
             key += tuple(options.items())
-        plan: Plan | None
+        plan: LaunchPlan | None
         try:
             plan = self._plans[key]
             for read, expected in plan.watches:
@@ -141,7 +141,7 @@ class GluonJITFunction(JitFunction, Launchable):
             self._launch = self._binder.entry(self._launch_bound, self._shortcuts)
         return plan.kernel
 
-    def _plan(self, kinds: tuple[Kind, ...], given: dict[str, Any], warmup: bool) -> Plan:
+    def _plan(self, kinds: tuple[ArgumentKind, ...], given: dict[str, Any], warmup: bool) -> LaunchPlan:
         launch_options.check(given, self.name, self.arg_names)
         if not warmup:
             self._refuse_stand_ins(kinds)
@@ -156,7 +156,7 @@ class GluonJITFunction(JitFunction, Launchable):
             kernel._meant_for = gpu
         deciders = [devices.default_target_name] if gpu is None else [] if place else [gpu.driver.current_device]
         most_x, most_y, most_z = backend.compiler.max_grid
-        return Plan(
+        return LaunchPlan(
             kernel,
             gpu,
             watches + [(read, read()) for read in deciders],
@@ -168,7 +168,7 @@ class GluonJITFunction(JitFunction, Launchable):
     def _launch_again(self, options: dict[str, Any], /, *args: Any, **kwargs: Any) -> CompiledKernel:
         return self._launch(*args, **options | kwargs)
 
-    def _refuse_stand_ins(self, kinds: tuple[Kind, ...]) -> None:
+    def _refuse_stand_ins(self, kinds: tuple[ArgumentKind, ...]) -> None:
         for name, kind in zip(self.arg_names, kinds):
             if kind.is_stand_in:
                 raise LaunchError(
@@ -176,7 +176,7 @@ class GluonJITFunction(JitFunction, Launchable):
                     fix="pass an array, or annotate the parameter with gl.constexpr",
                 )
 
-    def _common_place(self, kinds: tuple[Kind, ...]) -> Place | None:
+    def _common_place(self, kinds: tuple[ArgumentKind, ...]) -> Place | None:
         found = [(name, place) for name, kind in zip(self.arg_names, kinds) for place in kind.places]
         for name, place in found[1:]:
             if place != found[0][1]:

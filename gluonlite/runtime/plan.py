@@ -24,7 +24,7 @@ records: dict[int, list[CompiledKernel]] = {}
 
 
 @dataclass(slots=True)
-class Plan:
+class LaunchPlan:
     """A compiled kernel and where it runs. It holds for as long as its `watches` do."""
 
     kernel: CompiledKernel

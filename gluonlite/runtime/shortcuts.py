@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from gluonlite.core import arrays, dtypes
 from gluonlite.core.backend import HostDescriptor
 from gluonlite.core.signature import Constant, Scalar
-from gluonlite.runtime.arguments import DIVISOR, Kind
-from gluonlite.runtime.plan import WARMUP, Plan, records
+from gluonlite.runtime.arguments import DIVISOR, ArgumentKind
+from gluonlite.runtime.plan import WARMUP, LaunchPlan, records
 
 _SHORTCUT = """
     try:
@@ -40,7 +40,7 @@ class _Scope(dict[str, Any]):
         return name
 
 
-def _guard(scope: _Scope, variable: str, example: Any, kind: Kind) -> tuple[str, str]:
+def _guard(scope: _Scope, variable: str, example: Any, kind: ArgumentKind) -> tuple[str, str]:
     """The test of one argument, and the values that it then passes."""
     argument, same_type = kind.argument, f"type({variable}) is {scope.name(type(example))}"
     if isinstance(argument, Constant) and type(example) in (int, bool, str, type(None)):
@@ -61,7 +61,9 @@ def _guard(scope: _Scope, variable: str, example: Any, kind: Kind) -> tuple[str,
     return f"{read} is {scope.name(kind)}", f"*values_{variable}, "
 
 
-def write(plan: Plan, grid: Any, arguments: Iterable[tuple[str, Any, Kind]], options: Mapping[str, Any]) -> Shortcut:
+def write(
+    plan: LaunchPlan, grid: Any, arguments: Iterable[tuple[str, Any, ArgumentKind]], options: Mapping[str, Any]
+) -> Shortcut:
     """The shortcut for a launch that `plan` has just made. Each argument comes after the variable that holds it."""
     scope = _Scope()
     guards = {variable: _guard(scope, variable, example, kind) for variable, example, kind in arguments}
