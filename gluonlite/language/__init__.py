@@ -33,6 +33,7 @@ from gluonlite.language._shapes import (
     arange, broadcast, broadcast_to, convert_layout, expand_dims, full, full_like, join, permute, ravel, reshape,
     set_auto_layout, split, subtile, trans, zeros, zeros_like,
 )  # fmt: skip
+from gluonlite.language._write_masks import only_where
 from gluonlite.language._shared import allocate_shared_memory, shared_memory_descriptor
 from gluonlite.language._library import cat, cdiv, flip, fp4_to_fp, interleave, sigmoid, softmax, sort, swizzle2d
 from gluonlite.language._tensor import cast, tensor, to_tensor
@@ -63,7 +64,8 @@ __all__ = [
     "float64", "floor", "fma", "fp4_to_fp", "full", "full_like", "gather", "histogram", "inline_asm_elementwise",
     "int1", "int8", "int16", "int32", "int64", "interleave", "join", "load", "log", "log2", "make_block_ptr",
     "map_elementwise", "math", "max", "max_constancy", "max_contiguous", "maximum", "min", "minimum", "mul",
-    "multiple_of", "num_ctas", "num_programs", "num_warps", "nvidia", "pair_uniform_to_normal", "permute", "philox",
+    "multiple_of", "num_ctas", "num_programs", "num_warps", "nvidia", "only_where", "pair_uniform_to_normal",
+    "permute", "philox",
     "philox_impl", "pointer_type", "program_id", "rand", "rand4x", "randint", "randint4x", "randn", "randn4x", "range",
     "ravel", "reduce", "reduce_or", "reshape", "rsqrt", "set_auto_layout", "shared_memory_descriptor",
     "shared_memory_descriptor_type", "sigmoid", "sin", "softmax", "sort", "split", "sqrt", "sqrt_rn", "static_assert",

@@ -11,7 +11,7 @@ from gluonlite.core.errors import CompilationError, UnsupportedError
 from gluonlite.ir import ops
 from gluonlite.language._arithmetic import where
 from gluonlite.language._builtin import builtin, emit, named, static
-from gluonlite.language._memory import aligned, check_addresses, pointee
+from gluonlite.language._memory import aligned, aligned_for_write, check_addresses, pointee
 from gluonlite.language._tensor import apply, convert, method, reinterpret_bits, tensor
 
 
@@ -46,7 +46,7 @@ def _atomic(kind: str, doc: str) -> Callable[..., tensor]:
     def function(pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None) -> tensor:
         element = pointee(pointer, name, writes=True)
         check_addresses(name, pointer, val, mask)
-        pointer, mask, val = aligned(pointer, mask, convert(val, element))
+        pointer, mask, val = aligned_for_write(pointer, mask, convert(val, element))
         if kind in ("max", "min") and element.is_floating():
             return _float_extremum(kind, pointer, val, mask, ordering(sem, scope))
         return apply(
@@ -75,8 +75,8 @@ def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: str | None = None, scope: 
     """Atomically writes `val` where memory has the bits of `cmp`, and returns the old values."""
     element = pointee(pointer, "atomic_cas", writes=True)
     check_addresses("atomic_cas", pointer, cmp, val)
-    pointer, _, cmp, val = aligned(pointer, None, convert(cmp, element), convert(val, element))
-    return apply(ops.atomic, element, pointer, val, None, cmp, kind="cas", **ordering(sem, scope))
+    pointer, mask, cmp, val = aligned_for_write(pointer, None, convert(cmp, element), convert(val, element))
+    return apply(ops.atomic, element, pointer, val, mask, cmp, kind="cas", **ordering(sem, scope))
 
 
 @method

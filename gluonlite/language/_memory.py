@@ -13,6 +13,7 @@ from gluonlite.language._builtin import builtin, describe, emit, static, static_
 from gluonlite.language._constexpr import unwrap
 from gluonlite.language._shapes import broadcast_all
 from gluonlite.language._tensor import apply, convert, literal, method, reinterpret_bits, shape_of, tensor, to_tensor
+from gluonlite.language._write_masks import with_open_masks
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,12 @@ def aligned(pointer: tensor, mask: Any, *values: tensor | None) -> list[Any]:
     operands = [pointer, mask, *values]
     stretched = iter(broadcast_all(*(x for x in operands if x is not None)))
     return [None if x is None else next(stretched) for x in operands]
+
+
+def aligned_for_write(pointer: tensor, mask: Any, *values: tensor) -> list[Any]:
+    """As `aligned`, for a store or atomic, whose mask also takes in those of `only_where`."""
+    places, mask, *stretched = aligned(pointer, mask, *values)
+    return [places, with_open_masks(places, mask), *stretched]
 
 
 def _in_bytes(pointer: tensor, element: dtype) -> tuple[tensor, dtype]:
@@ -133,5 +140,5 @@ def store(
     element = pointee(pointer, "store", writes=True)
     check_addresses("store", pointer, value, mask)
     pointer, stored = _in_bytes(pointer, element)
-    pointer, mask, value = aligned(pointer, mask, convert(convert(value, element), stored))
+    pointer, mask, value = aligned_for_write(pointer, mask, convert(convert(value, element), stored))
     emit(ops.store, pointer, value, mask, **cache_hints(cache_modifier, eviction_policy, cache_policy))

@@ -13,7 +13,7 @@ from gluonlite.ir import ops
 from gluonlite.language import _dot
 from gluonlite.language._atomics import kind_for, ordering
 from gluonlite.language._builtin import builder, builtin, describe, emit, named, one_of, static
-from gluonlite.language._memory import aligned, pointee
+from gluonlite.language._memory import aligned, aligned_for_write, pointee
 from gluonlite.language._shapes import convert_layout
 from gluonlite.language._tensor import apply, convert, layout_of, shape_of, tensor, to_tensor
 
@@ -87,7 +87,7 @@ def buffer_load(ptr: Any, offsets: Any, mask: Any = None, other: Any = None, cac
 def buffer_store(stored_value: Any, ptr: Any, offsets: Any, mask: Any = None, cache: str | None = None) -> None:
     """`gl.store(ptr + offsets, stored_value, mask)`, as `buffer_load` is to `gl.load`."""
     ptr, offsets = _buffer("buffer_store", ptr, offsets, writes=True)
-    offsets, mask, value = aligned(offsets, mask, convert(stored_value, ptr.dtype.element_ty))
+    offsets, mask, value = aligned_for_write(offsets, mask, convert(stored_value, ptr.dtype.element_ty))
     emit(ops.buffer_store, ptr, offsets, value, mask, cache=static(cache, "`cache`") or "")
 
 
@@ -99,7 +99,7 @@ def _atomic(kind: str) -> Callable[..., tensor]:
     ) -> tensor:
         ptr, offsets = _buffer(name, ptr, offsets, writes=True)
         element = ptr.dtype.element_ty
-        offsets, mask, value = aligned(offsets, mask, convert(value, element))
+        offsets, mask, value = aligned_for_write(offsets, mask, convert(value, element))
         form = kind_for(kind, element)
         return apply(ops.buffer_atomic, element, ptr, offsets, value, mask, kind=form, **ordering(sem, scope))
 
