@@ -25,7 +25,6 @@ from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import llvm_type, stored_bits
 from gluonlite.lowering.passes.alignment import Facts, analyse_alignment
 from gluonlite.lowering.passes.barriers import Memory
-from gluonlite.lowering.passes.pacing import paced_loads
 from gluonlite.lowering.registry import Rule, lowers
 
 Registers = dict[int, Any]
@@ -84,7 +83,6 @@ class Context:
         self.hardware, self.code, self.memory = hardware, code, memory
         self.kernel, self.target = hardware.kernel, hardware.target
         self.facts = analyse_alignment(self.kernel)
-        self.paced = paced_loads(self.kernel, memory) if hardware.pace_bytes else set()
         self.values: dict[Value, Registers] = {}
         self.partition = Partition(self.kernel.name, range(self.kernel.options.num_warps))
         self.partitions = [self.partition]

@@ -40,8 +40,6 @@ class Hardware(ABC):
     """Whether `load_shared` and `store_shared` take the matrix kinds of `layouts.SharedAccess`."""
     chains_extrema = False
     """Whether a chain of `min` or `max` takes fewer instructions than a tree."""
-    pace_bytes = 0
-    """How much of a row the warps load between the barriers of `passes.pacing`. Zero where no gain was measured."""
     code: LlvmBuilder
     """Set before any instruction is asked for."""
 

@@ -62,24 +62,10 @@ def _vectors_of(cx: Context, op: Op) -> list[list[int]]:
     return vectors(keys_of(pointer.type), vector_steps(cx, pointer, op["mask"], element_bytes))
 
 
-def _piece_shift(cx: Context, op: Op) -> int | None:
-    """For a load to pace: the shift that takes a key to its piece, a stretch of a row that all the threads share."""
-    pointer = op["pointer"]
-    if op in cx.paced:
-        length = cx.hardware.pace_bytes // pointee_bytes(pointer.type)
-        if gf2.reach(cx.thread_columns(pointer.type)) < length <= cx.facts[pointer].dims[-1].contiguous:
-            return length.bit_length() - 1
-    return None
-
-
 @lowers(ops.load)
 def _load(cx: Context, op: Op) -> Registers:
     code, type, registers = cx.code, llvm_type(element_of(op.result.type)), Registers()
-    shift, piece = _piece_shift(cx, op), 0
     for keys in _vectors_of(cx, op):
-        if shift is not None and keys[0] >> shift != piece:
-            piece = keys[0] >> shift
-            cx.barrier()
         otherwise = [cx[op["other"]][key] if op["other"] else code.constant(type, None) for key in keys]
         mask = op["mask"] and cx[op["mask"]][keys[0]]
         words = cx.hardware.load_global(op, cx[op["pointer"]][keys[0]], code.pack(otherwise), mask)
