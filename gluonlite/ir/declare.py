@@ -53,7 +53,14 @@ class Declaration:
         keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
         self._result_keywords = [p.name for p in keywords if p.name in _FROM_RESULT]
         self.attribute_defaults = {p.name: p.default for p in keywords if p.name not in _FROM_RESULT}
+        self._check_roles(() if callable(effects) else effects)
         DECLARATIONS[name] = self
+
+    def _check_roles(self, effects: tuple[Effect, ...]) -> None:
+        """A misspelt role would otherwise cost the op its barriers."""
+        for role in (getattr(effect, field) for effect in effects for field in effect.roles):
+            if role is not None and role not in self.operand_names and role not in self.attribute_defaults:
+                raise TypeError(f"an effect of {self.name} names {role!r}, which is none of its operands or attributes")
 
     def __call__(self, builder: Builder, *operands: Any, **keywords: Any) -> Any:
         if self.needs:
@@ -64,6 +71,8 @@ class Declaration:
         types = self._infer(builder, inputs.values(), keywords)
         attributes = {name: keywords.get(name, default) for name, default in self.attribute_defaults.items()}
         op = Op(self, inputs, attributes, builder.location, keywords.get("regions", ()))
+        if callable(self.effects):
+            self._check_roles(op.effects)
         builder.block.ops.append(op)
         if types is None:
             return None

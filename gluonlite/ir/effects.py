@@ -1,22 +1,30 @@
 """What an op does besides computing its results. An op with no effects is dropped when nothing uses it.
 
-Allocation, barrier placement and dead-code removal read these, so a new op needs no edit to them. `operand` names one
-of the op's operands. An op acts for its whole partition; `leader` says that one thread does the work for all.
+Allocation, barrier placement and dead-code removal read these effects, so a new op needs no edit to them. An effect
+names the operands and attributes that play its roles, and no pass looks for any by a name of its own. For example,
+an op that arrives on the mbarrier in its operand `mbar` declares `Arrives("mbar", by="leader")`.
+
+An op acts for its whole partition. Where `leader` is set, one thread does the work for all of them.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 
 class Effect:
-    """Any effect. Used as it is, it only keeps the op alive."""
+    """The base of all effects. Used as it is, it only keeps the op alive."""
+
+    roles: ClassVar[tuple[str, ...]] = ()
+    """These fields hold the name of one of the op's operands or attributes, or None."""
 
 
 @dataclass(frozen=True)
 class Access(Effect):
-    """Reads or writes shared memory, and is done when the next op starts."""
+    """The op reads or writes the shared buffer `operand`, and is done when the next op starts."""
 
+    roles = ("operand",)
     operand: str
     writes: bool = False
     leader: bool = False
@@ -24,8 +32,9 @@ class Access(Effect):
 
 @dataclass(frozen=True)
 class AsyncAccess(Access):
-    """Starts an access that lasts until a wait on its `queue`, or on the mbarrier in the operand `signals`."""
+    """The op starts an access that lasts until a wait on its `queue`, or on the mbarrier in the operand `signals`."""
 
+    roles = ("operand", "signals")
     queue: str | None = None
     signals: str | None = None
     async_proxy: bool = True
@@ -34,49 +43,74 @@ class AsyncAccess(Access):
 
 @dataclass(frozen=True)
 class Commits(Effect):
-    """Closes the queue's open group of async accesses."""
+    """The op closes the queue's open group of async accesses."""
 
     queue: str
 
 
 @dataclass(frozen=True)
 class Retires(Effect):
-    """Waits for all but the newest `op["pending"]` groups of the queue."""
+    """The op waits for the queue's groups, except for as many of the newest as the attribute `pending` says."""
 
+    roles = ("pending",)
     queue: str
+    pending: str
+
+
+@dataclass(frozen=True)
+class Initialises(Effect):
+    """The op makes `operand` an mbarrier whose phases take as many arrivals as the attribute `count` says."""
+
+    roles = ("operand", "count")
+    operand: str
+    count: str
 
 
 @dataclass(frozen=True)
 class Waits(Effect):
-    """Every thread waits for a phase of an mbarrier."""
+    """Every thread waits for a phase of the mbarrier `operand`."""
 
+    roles = ("operand",)
     operand: str
 
 
 @dataclass(frozen=True)
 class Arrives(Effect):
-    """Counts toward a phase of an mbarrier.
+    """The op counts toward a phase of the mbarrier `operand`."""
 
-    `by` is `partition` if each warp could make its own share of the arrival, `leader` if one thread must make it
-    all, and `threads` if the author counts every thread.
-    """
-
+    roles = ("operand", "count", "expects")
     operand: str
-    by: str
+    by: Literal["partition", "leader", "threads"]
+    """Each warp of the `partition` could make its own share, or the `leader` makes it all, or all `threads` arrive."""
+    count: str | None = None
+    """The attribute that says how many arrivals these are, if they may be several."""
+    expects: str | None = None
+    """The operand that says how many bytes of copies the phase must also wait for."""
+    scales: bool = False
+    """Whether the op's rule multiplies its count as `passes.arrivals` asks. If not, the mbarrier is never scaled."""
 
 
 @dataclass(frozen=True)
 class Holds(Effect):
-    """Keeps buffers allocated up to here."""
+    """The op keeps the buffers in `operand` allocated up to here."""
 
+    roles = ("operand",)
     operand: str
 
 
 @dataclass(frozen=True)
 class Global(Effect):
-    """Reads or writes global memory."""
+    """The op reads or writes global memory."""
 
     writes: bool = False
+
+
+@dataclass(frozen=True)
+class Synchronises(Effect):
+    """Every thread of the partition, or of the whole `cluster`, waits for all the others."""
+
+    cluster: bool = False
+    orders_memory: bool = True
 
 
 class Releases(Effect):
@@ -87,13 +121,9 @@ class Acquires(Effect):
     """The leader learns that other threads are done, on behalf of the whole partition."""
 
 
-class Synchronises(Effect):
-    """Every thread of the partition waits for all the others."""
-
-
 class FencesProxy(Effect):
-    """Orders earlier ordinary accesses before later ones through the async proxy."""
+    """The op orders earlier ordinary accesses before later ones through the async proxy."""
 
 
 class ReachesCluster(Effect):
-    """Touches the shared memory of other blocks, which must be ready for it and still running."""
+    """The op touches the shared memory of other CTAs, which must be ready for it and still running."""

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.location import Location
 from gluonlite.core.target import Options, Target
-from gluonlite.ir.types import Type, signless
+from gluonlite.ir.types import SharedType, Type, signless
 
 if TYPE_CHECKING:
     from gluonlite.ir.declare import Declaration
     from gluonlite.ir.effects import Effect
+
+_Kind = TypeVar("_Kind", bound="Effect")
 
 
 class Value:
@@ -83,6 +85,16 @@ class Op:
     def has(self, *kinds: type[Effect]) -> bool:
         """Whether it has an effect of one of these kinds."""
         return any(isinstance(effect, kinds) for effect in self.effects)
+
+    def effects_of(self, kind: type[_Kind]) -> list[_Kind]:
+        return [effect for effect in self.effects if isinstance(effect, kind)]
+
+    @property
+    def viewed(self) -> Value | None:
+        """The buffer that the result is a view of. An op whose one result is shared memory views its shared operand."""
+        if len(self.results) != 1 or not isinstance(self.result.type, SharedType) or any(self.declaration.flows(self)):
+            return None
+        return next((value for value in self.operands if isinstance(value.type, SharedType)), None)
 
     def nested(self) -> Iterator[Op]:
         """Every op inside this one."""

@@ -131,6 +131,6 @@ def check_pending(pending: int) -> None:
         raise CompilationError(f"a wait cannot leave {pending} groups pending", fix="use a number from 0 to 63")
 
 
-@declare("gl.async_wait", Retires("copy"))
+@declare("gl.async_wait", Retires("copy", "pending"))
 def async_wait(b: Builder, *, pending: int) -> None:
     check_pending(pending)

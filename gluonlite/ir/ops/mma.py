@@ -139,7 +139,13 @@ def wgmma(
     return result
 
 
-@declare("gl.wgmma_wait", Retires("wgmma"), Holds("deps"), needs="wgmma", flows=lambda op: zip(op["deps"], op.results))
+@declare(
+    "gl.wgmma_wait",
+    Retires("wgmma", "pending"),
+    Holds("deps"),
+    needs="wgmma",
+    flows=lambda op: zip(op["deps"], op.results),
+)
 def wgmma_wait(b: Builder, deps: tuple[Value, ...], *, pending: int) -> list[Type]:
     """Returns `deps`: accumulators, register operands and buffers."""
     check_pending(pending)

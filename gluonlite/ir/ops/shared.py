@@ -150,8 +150,8 @@ def shared_reinterpret(b: Builder, source: Value, *, type: SharedType) -> Type:
             fix="reinterpret first, and slice afterwards",
         )
     check_shared(b, type)
-    while source.op is not None and "source" in source.op.inputs:
-        source = source.op["source"]
+    while source.op is not None and source.op.viewed is not None:
+        source = source.op.viewed
     if source.op is not None and source.op.declaration is shared_alloc and type.size_bytes > source.type.size_bytes:
         raise CompilationError(
             f"cannot reinterpret {source.describe('the buffer')} as {type}",

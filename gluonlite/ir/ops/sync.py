@@ -13,6 +13,7 @@ from gluonlite.ir.effects import (
     Effect,
     FencesProxy,
     Holds,
+    Initialises,
     ReachesCluster,
     Releases,
     Retires,
@@ -37,7 +38,11 @@ def placed_barrier(b: Builder) -> None:
     """A `barrier` that the compiler added."""
 
 
-@declare("gl.cluster_barrier", Synchronises(), needs="cluster")
+@declare(
+    "gl.cluster_barrier",
+    effects=lambda op: (Synchronises(cluster=True, orders_memory=not op["relaxed"]),),
+    needs="cluster",
+)
 def cluster_barrier(b: Builder, *, relaxed: bool = False) -> None:
     """Waits for every thread of every block in the cluster. A relaxed one orders no memory."""
     if b.in_partition:
@@ -88,7 +93,9 @@ def _check_count(count: int | None, least: int, what: str) -> None:
         )
 
 
-@declare("gl.mbarrier_init", Access("barrier", writes=True, leader=True), needs="mbarrier")
+@declare(
+    "gl.mbarrier_init", Access("barrier", writes=True, leader=True), Initialises("barrier", "count"), needs="mbarrier"
+)
 def mbarrier_init(b: Builder, barrier: Value, *, count: int) -> None:
     check_mbarrier(barrier)
     _check_count(count, 1, "arrivals")
@@ -99,12 +106,17 @@ def mbarrier_invalidate(b: Builder, barrier: Value) -> None:
     check_mbarrier(barrier)
 
 
-def _arrival(op: Op, by: str) -> tuple[Effect, ...]:
-    remote = op.attributes.get("all_ctas") or sharing_mask(op["barrier"].type)
-    return (Arrives("barrier", by), Releases(), *([ReachesCluster()] if remote else []))
+def _expect_effects(op: Op) -> tuple[Effect, ...]:
+    own = Arrives("barrier", by="leader", expects="size_bytes", scales=True), Releases()
+    return (*own, ReachesCluster()) if sharing_mask(op["barrier"].type) else own
 
 
-@declare("gl.mbarrier_expect", effects=lambda op: _arrival(op, "leader"), needs="tma")
+def _arrive_effects(op: Op) -> tuple[Effect, ...]:
+    own = Arrives("barrier", by="partition", count="count", scales=True), Releases()
+    return (*own, ReachesCluster()) if op["all_ctas"] or sharing_mask(op["barrier"].type) else own
+
+
+@declare("gl.mbarrier_expect", effects=_expect_effects, needs="tma")
 def mbarrier_expect(b: Builder, barrier: Value, size_bytes: Value, predicate: Value | None) -> None:
     """Arrives once, and makes the phase also wait for copies of `size_bytes` (an int32) into this block."""
     check_mbarrier(barrier, predicate)
@@ -112,7 +124,7 @@ def mbarrier_expect(b: Builder, barrier: Value, size_bytes: Value, predicate: Va
     _check_count(size_bytes.constant, 0, "bytes")
 
 
-@declare("gl.mbarrier_arrive", effects=lambda op: _arrival(op, "partition"), needs="mbarrier")
+@declare("gl.mbarrier_arrive", effects=_arrive_effects, needs="mbarrier")
 def mbarrier_arrive(
     b: Builder, barrier: Value, predicate: Value | None, *, count: int = 1, all_ctas: bool = False
 ) -> None:
@@ -134,13 +146,13 @@ def mbarrier_wait(b: Builder, barrier: Value, phase: Value, predicate: Value | N
     checks.expect_scalar(phase, dtypes.int32, "the phase")
 
 
-@declare("gl.async_copy_arrive", Arrives("barrier", "threads"), needs="cp.async")
+@declare("gl.async_copy_arrive", Arrives("barrier", by="threads"), needs="cp.async")
 def async_copy_arrive(b: Builder, barrier: Value, *, increment_count: bool) -> None:
     """Every thread arrives once its earlier async copies are done. `increment_count` first adds one to wait for."""
     check_mbarrier(barrier)
 
 
-@declare("gl.tma_store_wait", Retires("bulk"), needs="tma")
+@declare("gl.tma_store_wait", Retires("bulk", "pending"), needs="tma")
 def tma_store_wait(b: Builder, *, pending: int, read_only: bool = True) -> None:
     """Waits until older TMA stores have read shared memory or, if not `read_only`, have written global memory."""
     check_pending(pending)

@@ -18,6 +18,8 @@ class Span(NamedTuple):
 
 
 class Aliases:
+    """Follows each allocation through the views of it, and through the loops and branches that hand those on."""
+
     def __init__(self, kernel: Kernel) -> None:
         self._spans: dict[Value, frozenset[Span]] = defaultdict(frozenset)
         relevant = [op for op in kernel.body.walk() if any(isinstance(v.type, SharedType) for v in op.results)]
@@ -31,24 +33,25 @@ class Aliases:
     def _visit(self, op: Op) -> None:
         if op.declaration is ops.shared_alloc:
             self._spans[op.result] = frozenset([Span(op, 0, op.result.type.size_bytes)])
-        elif "source" in op.inputs:
-            self._spans[op.result] = frozenset(_viewed(op, span) for span in self._spans[op["source"]])
+        elif op.viewed is not None:
+            self._spans[op.result] = frozenset(_narrowed(op, op.viewed.type, span) for span in self._spans[op.viewed])
         for source, destination in op.declaration.flows(op):
             if isinstance(source.type, SharedType):
                 self._spans[destination] |= self._spans[source]
 
     def spans(self, operand: Operand) -> frozenset[Span]:
-        """Empty for anything that is not a shared view."""
+        """Returns the bytes that the operand may refer to, which are none unless it is a shared view."""
         values = operand if isinstance(operand, tuple) else (operand,)
         return frozenset().union(*(self._spans.get(value, ()) for value in values if value is not None))
 
     def owners(self, operand: Operand) -> set[Op]:
+        """Returns the `shared_alloc` ops that the operand may be a view of."""
         return {span.owner for span in self.spans(operand)}
 
 
-def _viewed(op: Op, span: Span) -> Span:
-    """Where a view may lie, given that its source lies in `span`."""
-    source, size = op["source"].type, op.result.type.size_bytes
+def _narrowed(op: Op, source: SharedType, span: Span) -> Span:
+    """Returns where a view may lie, given that its source lies in `span`. Any other kind of view may lie anywhere."""
+    size = op.result.type.size_bytes
     exact = span.end - span.start == source.size_bytes
     if op.declaration is ops.shared_reinterpret:
         # A slice may start anywhere in its tile.

@@ -295,7 +295,7 @@ class _Analysis(dict[Value, Facts]):
         known = None
         if kind in (ops.cast, ops.bitcast):
             known = _converted(op, operands[0])
-        elif "y" in op.inputs and len(operands) == 2 and kind.keeps_layout:
+        elif kind.name.startswith("arith.") and len(operands) == 2:
             known = _binary(op, operands[0], operands[1], self.trusting)
         elif len(operands) == 1:
             known = _reshaped(op, operands[0])

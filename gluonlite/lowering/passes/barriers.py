@@ -21,6 +21,7 @@ from gluonlite.ir.effects import (
     AsyncAccess,
     FencesProxy,
     Global,
+    Initialises,
     ReachesCluster,
     Releases,
     Synchronises,
@@ -107,7 +108,7 @@ class _Guards(Forward):
         return self._loops[op, state]
 
     def loop(self, op: Op, state: State) -> State:
-        """A guard that only the first turn needs goes before the loop."""
+        """A guard that only the first iteration needs goes before the loop."""
         result, inside = self._alone(op, state)
         if inside and len(self._alone(op, NOTHING)[1]) < len(inside):
             result, inside = self._alone(op, NOTHING)
@@ -162,14 +163,14 @@ class _ClusterBarriers(_Guards):
         return any(inner.has(ReachesCluster) for inner in (op, *op.nested()))
 
     def after(self, op: Op, state: State) -> State:
-        if op.declaration is ops.cluster_barrier:
+        if any(effect.cluster for effect in op.effects_of(Synchronises)):
             return NOTHING
-        return state | {op} if op.declaration is ops.mbarrier_init else state
+        return state | {op} if op.has(Initialises) else state
 
     def partitions(self, op: Op, state: State) -> State:
         state = self.step(op, state)
         for inner in op.nested():
-            if inner.declaration is ops.mbarrier_init and self.needs_guard(op, state):
+            if inner.has(Initialises) and self.needs_guard(op, state):
                 raise CompilationError(
                     "in a kernel whose blocks signal each other, mbarriers cannot be initialised inside a partition",
                     cause="a cluster barrier must follow, and needs every warp",
@@ -213,7 +214,7 @@ class _Barriers(_Guards):
         )
 
     def after(self, op: Op, state: State) -> State:
-        if (op.has(Synchronises) and not op.attributes.get("relaxed")) or self.memory.exchanges(op):
+        if any(effect.orders_memory for effect in op.effects_of(Synchronises)) or self.memory.exchanges(op):
             state = NOTHING
         elif op.has(Acquires):
             state |= {_ACQUIRED}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from gluonlite.core import dtypes
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Block, Kernel, Op, Value, ops
 from gluonlite.ir.effects import Arrives, AsyncAccess
@@ -14,36 +15,52 @@ from gluonlite.lowering.passes.aliases import Aliases
 
 
 def _identity(view: Value) -> Hashable:
-    """Equal for views that are surely the same."""
+    """Returns something that is equal for views that are surely the same."""
     op = view.op
     return (_identity(op["source"]), op["index"]) if op is not None and op.declaration is ops.shared_index else view
 
 
-def _check_block(block: Block, everything: list[Op], aliases: Aliases) -> None:
-    """The plain case: an allocation's only arrival is one `expect`, and all its copies run just as often."""
-    for expect in (op for op in block.ops if op.declaration is ops.mbarrier_expect):
-        barrier, expected = expect["barrier"], expect["size_bytes"].constant
-        users = [op for op in everything if aliases.owners(op.inputs.get("barrier")) & aliases.owners(barrier)]
-        copies = [op for op in users if op.has(AsyncAccess)]
-        arrivals = [op for op in users if op.has(Arrives)]
-        alike = all(
-            op in block.ops
-            and op["predicate"] is expect["predicate"]
-            and _identity(op["barrier"]) == _identity(barrier)
-            for op in copies
+def _conditions(op: Op) -> list[Value]:
+    """Returns the boolean scalars among the operands, any of which may turn the op off."""
+    return [value for value in op.operands if value.type == dtypes.int1]
+
+
+def _check(block: Block, expect: Op, arrival: Arrives, everything: list[Op], aliases: Aliases) -> None:
+    """Checks the plain case, in which this is an allocation's only arrival and all its copies run just as often."""
+    assert arrival.expects
+    barrier, expected = expect[arrival.operand], expect[arrival.expects].constant
+
+    def may_be_barrier(op: Op, operand: str | None) -> bool:
+        return operand is not None and not aliases.owners(op[operand]).isdisjoint(aliases.owners(barrier))
+
+    arrivals = [op for op in everything for effect in op.effects_of(Arrives) if may_be_barrier(op, effect.operand)]
+    copies = [
+        (op, copy) for op in everything for copy in op.effects_of(AsyncAccess) if may_be_barrier(op, copy.signals)
+    ]
+    alike = all(
+        copy.writes
+        and op in block.ops
+        and _conditions(op) == _conditions(expect)
+        and _identity(op[copy.signals or ""]) == _identity(barrier)
+        for op, copy in copies
+    )
+    if expected is None or not copies or not alike or arrivals != [expect]:
+        return
+    filled = [op[copy.operand].type for op, copy in copies]
+    copied = sum(type.elements_per_block * type.element.itemsize for type in filled)
+    if copied != expected:
+        raise CompilationError(
+            f"the mbarrier expects {expected} bytes, but its copies bring {copied}",
+            cause="its phase would never end" if expected > copied else "its phase would end before the data is in",
+            fix=f"expect {copied} bytes: the sum of each descriptor's `block_type.nbytes`",
+            location=expect.location,
         )
-        filled = [op["destination"].type for op in copies]
-        copied = sum(type.elements_per_block * type.element.itemsize for type in filled)
-        if expected is not None and copies and alike and arrivals == [expect] and copied != expected:
-            raise CompilationError(
-                f"the mbarrier expects {expected} bytes, but its copies bring {copied}",
-                cause="its phase would never end" if expected > copied else "its phase would end before the data is in",
-                fix=f"expect {copied} bytes: the sum of each descriptor's `block_type.nbytes`",
-                location=expect.location,
-            )
 
 
 def check_byte_counts(kernel: Kernel, aliases: Aliases) -> None:
     everything = [op for op in kernel.body.walk() if op.effects]
     for block in (kernel.body, *(region for op in kernel.body.walk() for region in op.regions)):
-        _check_block(block, everything, aliases)
+        for op in block.ops:
+            for arrival in op.effects_of(Arrives):
+                if arrival.expects:
+                    _check(block, op, arrival, everything, aliases)

@@ -30,7 +30,7 @@ class InFlight(Forward):
     def __init__(self, kernel: Kernel) -> None:
         self.during: dict[Op, set[Started]] = defaultdict(set)
         self.retired: dict[Op, dict[Started, None]] = defaultdict(dict)
-        waits = [op["pending"] for op in kernel.body.walk() if op.has(Retires)]
+        waits = [op[effect.pending] for op in kernel.body.walk() for effect in op.effects_of(Retires)]
         self._oldest = max(waits, default=0) + 1
         bodies = (op.regions[-1] for op in kernel.body.walk() if op.declaration in LOOPS)
         self._next = {
@@ -58,7 +58,7 @@ class InFlight(Forward):
             elif isinstance(effect, Commits):
                 state = frozenset((s, min(age + (s.access.queue == effect.queue), self._oldest)) for s, age in state)
             elif isinstance(effect, Retires):
-                done = {(s, age) for s, age in state if s.access.queue == effect.queue and age > op["pending"]}
+                done = {(s, age) for s, age in state if s.access.queue == effect.queue and age > op[effect.pending]}
                 self.retired[op].update(dict.fromkeys(started for started, _ in done))
                 state -= done
         return state
@@ -69,8 +69,8 @@ class InFlight(Forward):
             operand = started.operand
             if not isinstance(operand.type, TensorType):
                 continue
-            new, end_of_turn = self._next.get(operand, (operand, None))
-            if op in (end_of_turn, new.op if new is operand else _maker(new)):
+            new, end_of_iteration = self._next.get(operand, (operand, None))
+            if op in (end_of_iteration, new.op if new is operand else _maker(new)):
                 self.overwritten[started.op] = new
             if started.op is op and op in self.overwritten:
                 raise CompilationError(
@@ -86,6 +86,6 @@ def _maker(value: Value) -> Op | None:
     op = value.op
     if op is not None and op.declaration is ops.convert_layout:
         return _maker(op["x"])
-    if op is not None and op.declaration is ops.wgmma_wait:
-        return _maker(op["deps"][op.results.index(value)])
+    if op is not None and op.has(Retires):
+        return next((_maker(source) for source, result in op.declaration.flows(op) if result is value), op)
     return op

@@ -77,4 +77,4 @@ def _wait(cx: Context, op: Op) -> None:
 @lowers(ops.async_copy_arrive)
 def _arrive(cx: Context, op: Op) -> None:
     counts = "" if op["increment_count"] else ".noinc"
-    ptx(cx.code, "cp.async.mbarrier.arrive{}.shared.b64 [{}]", counts, barrier_address(cx, op))
+    ptx(cx.code, "cp.async.mbarrier.arrive{}.shared.b64 [{}]", counts, barrier_address(cx, op["barrier"]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gluonlite.core.errors import CompilationError
-from gluonlite.ir import Op, ops
+from gluonlite.ir import Op, Value, ops
 from gluonlite.lowering.context import Context
 from gluonlite.lowering.llvm_builder import Number, Predicate
 from gluonlite.lowering.llvm_types import I1, I32
@@ -28,13 +28,13 @@ def _one_lane(cx: Context) -> Predicate:
     return elected(cx.code) if _is_hopper(cx) else cx.thread_bits_clear(31)
 
 
-def leader(cx: Context, op: Op) -> Predicate:
-    """True in the one thread that acts for the partition, if the op's own predicate holds."""
-    return cx.code.all_of(cx.scalar(op.inputs.get("predicate")), cx.code.equal(cx.warp, 0), _one_lane(cx))  # type: ignore[arg-type]
+def leader(cx: Context, predicate: Value | None = None) -> Predicate:
+    """Returns what is true in the one thread that acts for the partition, provided that `predicate` holds."""
+    return cx.code.all_of(cx.scalar(predicate), cx.code.equal(cx.warp, 0), _one_lane(cx))
 
 
-def barrier_address(cx: Context, op: Op) -> Number:
-    return SharedTile.of(cx, op["barrier"]).address()
+def barrier_address(cx: Context, barrier: Value) -> Number:
+    return SharedTile.of(cx, barrier).address()
 
 
 def _scale(cx: Context, op: Op) -> int:
@@ -48,7 +48,7 @@ def _holds_barrier(cx: Context, op: Op) -> Predicate:
 
 def _destination(cx: Context, op: Op, block: Number | None = None) -> tuple[str, Number]:
     """The state space and address to arrive at: in `block`, or else in the block that holds the mbarrier."""
-    address, shared_by = barrier_address(cx, op), ops.sharing_mask(op["barrier"].type)
+    address, shared_by = barrier_address(cx, op["barrier"]), ops.sharing_mask(op["barrier"].type)
     if block is None and not shared_by:
         return ".shared::cta" if _is_hopper(cx) else ".shared", address
     block = cx.code.bits(cx.hardware.block_in_cluster(), ~shared_by) if block is None else block
@@ -71,20 +71,20 @@ def _init(cx: Context, op: Op) -> None:
         raise CompilationError(
             f"an mbarrier cannot count {count} arrivals from the blocks that share it", fix="use fewer"
         )
-    when = cx.code.once(("initialises", cx.partition), lambda: leader(cx, op))
-    ptx(cx.code, "mbarrier.init.shared.b64 [{}], {}", barrier_address(cx, op), count, when=when)
+    when = cx.code.once(("initialises", cx.partition), lambda: leader(cx))
+    ptx(cx.code, "mbarrier.init.shared.b64 [{}], {}", barrier_address(cx, op["barrier"]), count, when=when)
     if _is_hopper(cx):
         ptx(cx.code, "fence.mbarrier_init.release.cluster")
 
 
 @lowers(ops.mbarrier_invalidate)
 def _invalidate(cx: Context, op: Op) -> None:
-    ptx(cx.code, "mbarrier.inval.shared.b64 [{}]", barrier_address(cx, op), when=leader(cx, op))
+    ptx(cx.code, "mbarrier.inval.shared.b64 [{}]", barrier_address(cx, op["barrier"]), when=leader(cx))
 
 
 @lowers(ops.mbarrier_expect)
 def _expect(cx: Context, op: Op) -> None:
-    (space, address), size, when = _destination(cx, op), cx.number(op["size_bytes"]), leader(cx, op)
+    (space, address), size, when = _destination(cx, op), cx.number(op["size_bytes"]), leader(cx, op["predicate"])
     if _scale(cx, op) == 1:
         ptx(cx.code, "mbarrier.arrive.expect_tx{}.b64 _, [{}], {}", space, address, size, when=when)
     else:
@@ -114,7 +114,7 @@ def _wait(cx: Context, op: Op) -> None:
     code = cx.code
     test = "try_wait.parity.shared::cta" if _is_hopper(cx) else "test_wait.parity.shared"
     with code.only_if(code.all_of(cx.scalar(op["predicate"]), _holds_barrier(cx, op))):
-        operands = test, barrier_address(cx, op), code.i32(code.bits(cx.number(op["phase"]), 1))
+        operands = test, barrier_address(cx, op["barrier"]), code.i32(code.bits(cx.number(op["phase"]), 1))
         if not cx.kernel.options.debug:
             ptx(code, _SPIN, *operands)
             return

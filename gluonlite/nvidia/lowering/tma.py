@@ -47,7 +47,8 @@ def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tup
     if (
         buffer.type.placement.alignment < 128
         and buffer.type.placement.size_bytes % 128
-        and "source" in getattr(buffer.op, "inputs", ())
+        and buffer.op is not None
+        and buffer.op.viewed is not None
     ):
         raise CompilationError(
             f"{buffer.describe('the buffer')} may not start on a multiple of 128 bytes, as TMA needs",
@@ -62,8 +63,8 @@ def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tup
     sharers = gf2.combinations(_sharing_bits(op) if shared_out else [])
     for index, origin in enumerate(box.origins()):
         coordinates = [code.i32(code.plus(start, offset)) for start, offset in zip(starts, origin)]
-        turn = code.equal(code.bits(own, sharers[-1]), sharers[index % len(sharers)])
-        yield tile.address(tile.offset(linear.flatten(origin))), coordinates[::-1], turn
+        issues = code.equal(code.bits(own, sharers[-1]), sharers[index % len(sharers)])
+        yield tile.address(tile.offset(linear.flatten(origin))), coordinates[::-1], issues
 
 
 def _tensor_map(cx: Context, op: Op) -> Any:
@@ -88,15 +89,15 @@ def _load(cx: Context, op: Op) -> None:
         lowest = code.i32(code.bits(cx.hardware.block_in_cluster(), cx.kernel.options.num_ctas - 1 - sum(sharing)))
         receivers = code.op("shl", code.i32(sum(1 << block for block in gf2.combinations(sharing))), lowest)
         name, template, extra = name + ".multicast::cluster", template + ", {}", [code.op("trunc", receivers, I16)]
-    with code.only_if(leader(cx, op)):
-        for address, coordinates, turn in _boxes(cx, op, op["destination"], bool(sharing)):
+    with code.only_if(leader(cx, op["predicate"])):
+        for address, coordinates, issues in _boxes(cx, op, op["destination"], bool(sharing)):
             _copy(
                 cx,
                 op,
                 name,
                 template,
-                [address, _tensor_map(cx, op), coordinates, barrier_address(cx, op), *extra],
-                turn,
+                [address, _tensor_map(cx, op), coordinates, barrier_address(cx, op["barrier"]), *extra],
+                issues,
             )
 
 
@@ -104,9 +105,9 @@ def _load(cx: Context, op: Op) -> None:
 def _store(cx: Context, op: Op) -> None:
     name = f"async.bulk.tensor.{len(op['coordinates'])}d.global.shared::cta"
     name = f"cp.reduce.{name}.{op['reduction']}.bulk_group" if op["reduction"] else f"cp.{name}.bulk_group"
-    with cx.code.only_if(leader(cx, op)):
-        for address, coordinates, turn in _boxes(cx, op, op["source"], shared_out=True):
-            _copy(cx, op, name, "[{}, {{{}}}], [{}]", [_tensor_map(cx, op), coordinates, address], turn)
+    with cx.code.only_if(leader(cx)):
+        for address, coordinates, issues in _boxes(cx, op, op["source"], shared_out=True):
+            _copy(cx, op, name, "[{}, {{{}}}], [{}]", [_tensor_map(cx, op), coordinates, address], issues)
         ptx(cx.code, "cp.async.bulk.commit_group")
 
 
@@ -123,14 +124,14 @@ def _whole(cx: Context, buffer: Value) -> tuple[Number, int]:
 @lowers(ops.bulk_load)
 def _bulk_load(cx: Context, op: Op) -> None:
     address, size = _whole(cx, op["destination"])
-    operands = [address, cx.scalar(op["pointer"]), size, barrier_address(cx, op)]
-    _copy(cx, op, f"cp.async.bulk.{_COMPLETES}", "[{}], [{}], {}, [{}]", operands, leader(cx, op))
+    operands = [address, cx.scalar(op["pointer"]), size, barrier_address(cx, op["barrier"])]
+    _copy(cx, op, f"cp.async.bulk.{_COMPLETES}", "[{}], [{}], {}, [{}]", operands, leader(cx, op["predicate"]))
 
 
 @lowers(ops.bulk_store)
 def _bulk_store(cx: Context, op: Op) -> None:
     first_block = cx.code.equal(cx.hardware.block_in_cluster(), 0)
-    with cx.code.only_if(leader(cx, op)):
+    with cx.code.only_if(leader(cx)):
         operands = [cx.scalar(op["pointer"]), *_whole(cx, op["source"])]
         _copy(cx, op, "cp.async.bulk.global.shared::cta.bulk_group", "[{}], [{}], {}", operands, first_block)
         ptx(cx.code, "cp.async.bulk.commit_group")
@@ -138,4 +139,4 @@ def _bulk_store(cx: Context, op: Op) -> None:
 
 @lowers(ops.prefetch_descriptor)
 def _prefetch(cx: Context, op: Op) -> None:
-    ptx(cx.code, "prefetch.tensormap [{}]", _tensor_map(cx, op), when=leader(cx, op))
+    ptx(cx.code, "prefetch.tensormap [{}]", _tensor_map(cx, op), when=leader(cx))

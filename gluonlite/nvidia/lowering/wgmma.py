@@ -172,6 +172,6 @@ def _wgmma_wait(cx: Context, op: Op) -> list[Registers]:
     results = dict(zip(tied, _wait(cx, op["pending"], [cx[value] for value in tied])))
     # Register operands stay in use until here, or LLVM would give their registers to other values.
     for started in cx.memory.in_flight.retired.get(op, ()):
-        if started.access.operand == "a" and (words := cx.code.once(("read by", started.op), list)):
+        if isinstance(started.operand.type, TensorType) and (words := cx.code.once(("read by", started.op), list)):
             cx.code.assembly("", ",".join("r" * len(words)), words)
     return [results.get(value) or cx[value] for value in op["deps"]]
