@@ -2,11 +2,25 @@
 
 from gluonlite.core.target import Target
 
+# `cdna` and `cdna4` name the families. Each other feature is named for the instructions that it stands for.
+_CDNA = frozenset({"cdna", "buffer_ops", "load_to_lds", "mfma", "sched_barrier"})
+_CDNA3 = _CDNA | {"xf32"}
+_CDNA4 = _CDNA | {
+    "cdna4",
+    "buffer_atomic.bf16",
+    "ds_read_tr",
+    "load_to_lds.b128",
+    "mfma.double_depth",
+    "mfma_scaled",
+    "ocp_fp8",
+    "permlane_swap",
+}
+
 TARGETS = {
     target.name: target
     for target in (
-        Target("gfx942", "hip", "gfx942", 64, 64 * 1024, "cdna3", frozenset({"cdna", "xf32"})),
-        Target("gfx950", "hip", "gfx950", 64, 160 * 1024, "cdna4", frozenset({"cdna", "cdna4"})),
+        Target("gfx942", "hip", "gfx942", 64, 64 * 1024, "cdna3", _CDNA3),
+        Target("gfx950", "hip", "gfx950", 64, 160 * 1024, "cdna4", _CDNA4),
     )
 }
 

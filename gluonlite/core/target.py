@@ -21,7 +21,7 @@ class Target:
     banks: str
     """The name of its bank rules in `gluonlite.layouts`."""
     features: frozenset[str] = frozenset()
-    """Ops and dtypes that only some chips have ask for a name in here."""
+    """The names of the instructions that this chip has and some others lack. An op asks for one with `needs=`."""
     max_threads: int = 1024
     max_ctas: int = 1
     """The most blocks in a cluster."""

@@ -1,10 +1,28 @@
-"""NVIDIA's chips. Limits are from the CUDA C++ Programming Guide's table of compute capabilities."""
+"""NVIDIA's chips. Limits are from the CUDA C++ Programming Guide's table of compute capabilities.
+
+Each feature is named for the instructions that it stands for, and the PTX ISA says which chips have those.
+"""
 
 from gluonlite.core.target import Target
 
 _AMPERE = frozenset({"cuda", "cp.async", "mma_v2", "mbarrier"})
 _ADA = _AMPERE | {"fp8"}
-_HOPPER = _ADA | {"tma", "wgmma", "warp_specialize", "cluster"}
+_HOPPER = _ADA | {
+    "atom.bf16",
+    "atom.vector",
+    "cluster",
+    "elect",
+    "fence.proxy.async",
+    "griddepcontrol",
+    "mbarrier.arrive.count",
+    "mbarrier.expect_tx",
+    "mbarrier.try_wait",
+    "mma.m16.f64",
+    "stmatrix",
+    "tma",
+    "warp_specialize",
+    "wgmma",
+}
 
 TARGETS = {
     target.name: target

@@ -51,7 +51,7 @@ def _obstacle(op: Op, tile: SharedTile, steps: list[int], count: int) -> str:
 
 def _steps(cx: Context, op: Op, tile: SharedTile) -> list[int]:
     """Those of the widest instruction that fits. Failing any, indices are trusted not to be negative, and checked."""
-    widths, size = [16] * ("cdna4" in cx.target.features) + [4], tile.element_bytes
+    widths, size = [16] * ("load_to_lds.b128" in cx.target.features) + [4], tile.element_bytes
     for trusting in (False, True):
         if op["offsets"]:
             steps = buffers.offset_steps(cx, op, op["pointer"], trusting=trusting)

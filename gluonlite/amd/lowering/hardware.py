@@ -113,7 +113,7 @@ class AmdHardware(Hardware):
 
     def shuffle_xor(self, word: llvm.Value, mask: int) -> llvm.Value:
         lane = self.code.bits(self.thread_in_block(), 63)
-        return lanes.butterfly(self.code, word, mask, lane, swaps="cdna4" in self.target.features)
+        return lanes.butterfly(self.code, word, mask, lane, swaps="permlane_swap" in self.target.features)
 
     def _hinted(self, op: Op, access: Any, size_bytes: int) -> llvm.Value:
         """A volatile access goes past the caches, and a non-temporal one streams through them."""

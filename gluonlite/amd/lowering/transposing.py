@@ -43,5 +43,5 @@ def _plan(tile: SharedTile, type: TensorType) -> SharedAccess | None:
 @lowers(ops.shared_load)
 def _load(cx: Context, op: Op) -> Registers:
     tile, type = SharedTile.of(cx, op["source"]), op.result.type
-    access = _plan(tile, type) if "cdna4" in cx.target.features else None
+    access = _plan(tile, type) if "ds_read_tr" in cx.target.features else None
     return tile.read(access or tile.plan(linear_of(type), keys_of(type), matrix=False), llvm_type(type.element))

@@ -23,14 +23,14 @@ SCALE_GROUP = 32
 
 def native_fp8(target: Target) -> tuple[dtype, dtype]:
     """The two kinds that the chip multiplies and converts, which AMD calls fp8 and bf8."""
-    if "cdna4" in target.features:
+    if "ocp_fp8" in target.features:
         return dtypes.float8e4nv, dtypes.float8e5
     return dtypes.float8e4b8, dtypes.float8e5b16
 
 
 def mfma_depths(target: Target, element: dtype, tile: tuple[int, ...]) -> list[int]:
     """The K of each instruction with this M and N. A tile of 4 by 64 takes sixteen small ones, whose K add up."""
-    size, newer = min(tile), "cdna4" in target.features
+    size, newer = min(tile), "mfma.double_depth" in target.features
     if size == 4:
         per_lane = {float16: [4], bfloat16: [4], int8: [4], float32: [1]}
     else:
@@ -84,7 +84,7 @@ def _check_instruction(b: Builder, result: TensorType, element: dtype, depths: s
         )
 
 
-@declare("gl.mfma", needs="cdna")
+@declare("gl.mfma", needs="mfma")
 def mfma(builder: Builder, a: Value, b: Value, accumulator: Value) -> Type:
     """`accumulator + a @ b` by the instruction that the accumulator's layout names. int8 is signed."""
     element, fp8 = checks.expect(a, TensorType, "an operand of mfma").element, native_fp8(builder.target)
@@ -104,7 +104,7 @@ def mfma(builder: Builder, a: Value, b: Value, accumulator: Value) -> Type:
     return result
 
 
-@declare("gl.mfma_scaled", needs="cdna4")
+@declare("gl.mfma_scaled", needs="mfma_scaled")
 def mfma_scaled(
     builder: Builder,
     a: Value,
@@ -148,7 +148,7 @@ def _addresses(what: str, base: Value, offsets: Value) -> Value:
     return Value(with_element(offsets.type, element_of(base.type)), name=offsets.name)
 
 
-@declare("gl.buffer_load", Global(), needs="cdna", keeps_layout=True)
+@declare("gl.buffer_load", Global(), needs="buffer_ops", keeps_layout=True)
 def buffer_load(
     b: Builder, base: Value, offsets: Value, mask: Value | None, other: Value | None, *, cache: str = ""
 ) -> Type:
@@ -157,13 +157,13 @@ def buffer_load(
     return pointee("buffer_load", _addresses("buffer_load", base, offsets), mask, other)
 
 
-@declare("gl.buffer_store", Global(writes=True), needs="cdna", keeps_layout=True)
+@declare("gl.buffer_store", Global(writes=True), needs="buffer_ops", keeps_layout=True)
 def buffer_store(b: Builder, base: Value, offsets: Value, value: Value, mask: Value | None, *, cache: str = "") -> None:
     checks.expect_choice(cache, STORE_CACHING, "the cache modifier of a store")
     pointee("buffer_store", _addresses("buffer_store", base, offsets), mask, value)
 
 
-@declare("gl.buffer_atomic", Global(writes=True), needs="cdna", keeps_layout=True)
+@declare("gl.buffer_atomic", Global(writes=True), needs="buffer_ops", keeps_layout=True)
 def buffer_atomic(
     b: Builder, base: Value, offsets: Value, value: Value, mask: Value | None, *, kind: str, sem: str, scope: str
 ) -> Type:
@@ -171,7 +171,7 @@ def buffer_atomic(
     checks.expect(offsets, TensorType, "the offsets of a buffer atomic")
     pointers, element = _addresses("a buffer atomic", base, offsets), element_of(value.type)
     if element == bfloat16:
-        b.require("cdna4", "a buffer atomic on bf16")
+        b.require("buffer_atomic.bf16", "a buffer atomic on bf16")
     like = "add" if element == float64 and kind in ("max", "min") else kind
     return atomic.infer(b, pointers, value, mask, None, kind=like, sem=sem, scope=scope)
 
@@ -180,7 +180,7 @@ def buffer_atomic(
     "gl.direct_copy",
     AsyncAccess("destination", writes=True, queue="copy", async_proxy=False),
     Global(),
-    needs="cdna",
+    needs="load_to_lds",
     keeps_layout=True,
 )
 def direct_copy(
@@ -200,11 +200,11 @@ def direct_copy(
     check_transfer(b, destination, pointee("a copy to shared memory", pointers, mask, other))
 
 
-@declare("gl.sched_barrier", Effect(), needs="cdna")
+@declare("gl.sched_barrier", Effect(), needs="sched_barrier")
 def sched_barrier(b: Builder, *, allowed: int) -> None:
     """LLVM's scheduler moves across this only the classes of instruction in the mask `allowed`."""
 
 
-@declare("gl.pipeline_stage", Synchronises(), needs="cdna")
+@declare("gl.pipeline_stage", Synchronises(), needs="sched_barrier")
 def pipeline_stage(b: Builder, *, priority: int) -> None:
     """A barrier that starts a stage. In a loop of stages, half the waves run one behind. -1 is no priority."""

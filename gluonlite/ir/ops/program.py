@@ -24,12 +24,12 @@ def num_programs(b: Builder, *, axis: int) -> Type:
     return dtypes.int32
 
 
-@declare("gl.grid_dependency_wait", Effect(), needs="cluster")
+@declare("gl.grid_dependency_wait", Effect(), needs="griddepcontrol")
 def grid_dependency_wait(b: Builder) -> None:
     """Under `launch_pdl`, waits until the previous kernel of the stream is done and its writes are visible."""
 
 
-@declare("gl.launch_dependents", Effect(), needs="cluster")
+@declare("gl.launch_dependents", Effect(), needs="griddepcontrol")
 def launch_dependents(b: Builder) -> None:
     """Lets the next kernel of the stream start early, if it was launched with `launch_pdl`."""
 

@@ -64,7 +64,7 @@ def named_barrier(b: Builder, *, name: int | str, num_warps: int, wait: bool) ->
         )
 
 
-@declare("gl.fence_async_shared", FencesProxy(), needs="tma")
+@declare("gl.fence_async_shared", FencesProxy(), needs="fence.proxy.async")
 def fence_async_shared(b: Builder, *, cluster: bool = False) -> None:
     """Orders ordinary shared accesses before later TMA copies and wgmmas."""
 
@@ -116,7 +116,7 @@ def _arrive_effects(op: Op) -> tuple[Effect, ...]:
     return (*own, ReachesCluster()) if op["all_ctas"] or sharing_mask(op["barrier"].type) else own
 
 
-@declare("gl.mbarrier_expect", effects=_expect_effects, needs="tma")
+@declare("gl.mbarrier_expect", effects=_expect_effects, needs="mbarrier.expect_tx")
 def mbarrier_expect(b: Builder, barrier: Value, size_bytes: Value, predicate: Value | None) -> None:
     """Arrives once, and makes the phase also wait for copies of `size_bytes` (an int32) into this block."""
     check_mbarrier(barrier, predicate)

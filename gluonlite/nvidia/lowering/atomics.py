@@ -36,7 +36,7 @@ def widest(op: Op, target: Target) -> int:
     element = element_of(op.result.type)
     if not _adds_floats(op) or element.is_fp64():
         return 1
-    return 16 if "tma" in target.features else 4 if element.is_fp16() else 1
+    return 16 if "atom.vector" in target.features else 4 if element.is_fp16() else 1
 
 
 def _add_by_swapping(code: LlvmBuilder, order: str, pointer: llvm.Value, value: llvm.Value) -> llvm.Value:
@@ -63,7 +63,7 @@ def emit(
     bits, words = stored_bits(type), [code.as_integer(value) for value in values]
     if not _adds_floats(op):
         name = f"{_ON_INTEGERS[op['kind']]}{bits}"
-    elif type == BF16 and "tma" not in hardware.target.features:
+    elif type == BF16 and "atom.bf16" not in hardware.target.features:
         add, skip = lambda: [_add_by_swapping(code, order, pointer, values[0])], lambda: [code.constant(type, None)]
         return add() if mask is None else code.choose(mask, add, skip)
     else:

@@ -64,7 +64,7 @@ class NvidiaHardware(Hardware):
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        self.matrix_store = "wgmma" in self.target.features
+        self.matrix_store = "stmatrix" in self.target.features
         self.workers = partitions.Workers(kernel)
         self.total_warps = self.workers.total_warps
         self.global_scratch_bytes = descriptors.MAP_BYTES * sum(map(len, descriptors.plan_slots(kernel).values()))

@@ -70,7 +70,7 @@ def _product(
         name = f"mma.sync.aligned.{shape}.row.col.{result}.{types}.{result}"
         return ptx(code, "{} {{{out}}}, {{{}}}, {{{}}}, {{{out}}}", name, a, b, results=c)
 
-    if type == F64 and "wgmma" in cx.target.features:
+    if type == F64 and "mma.m16.f64" in cx.target.features:
         return instruction("m16n8k8", "f64.f64", a, b, total)
     if type == F64:  # Ampere has it for 8 rows only
         rows = [total[:2], total[2:]]

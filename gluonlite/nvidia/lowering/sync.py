@@ -20,12 +20,8 @@ _SPIN_FOR_A_WHILE = (
 _PATIENCE_SECONDS = 5
 
 
-def _is_hopper(cx: Context) -> bool:
-    return "tma" in cx.target.features
-
-
 def _one_lane(cx: Context) -> Predicate:
-    return elected(cx.code) if _is_hopper(cx) else cx.thread_bits_clear(31)
+    return elected(cx.code) if "elect" in cx.target.features else cx.thread_bits_clear(31)
 
 
 def leader(cx: Context, predicate: Value | None = None) -> Predicate:
@@ -50,14 +46,14 @@ def _destination(cx: Context, op: Op, block: Number | None = None) -> tuple[str,
     """The state space and address to arrive at: in `block`, or else in the block that holds the mbarrier."""
     address, shared_by = barrier_address(cx, op["barrier"]), ops.sharing_mask(op["barrier"].type)
     if block is None and not shared_by:
-        return ".shared::cta" if _is_hopper(cx) else ".shared", address
+        return ".shared::cta" if "cluster" in cx.target.features else ".shared", address
     block = cx.code.bits(cx.hardware.block_in_cluster(), ~shared_by) if block is None else block
     (remote,) = ptx(cx.code, "mapa.shared::cluster.u32 {out}, {}, {}", address, block, results=[I32], pure=True)
     return ".shared::cluster", remote
 
 
 def _arrive(cx: Context, space: str, address: Number, count: int, when: Predicate) -> None:
-    if _is_hopper(cx):
+    if "mbarrier.arrive.count" in cx.target.features:
         ptx(cx.code, "mbarrier.arrive{}.b64 _, [{}], {}", space, address, count, when=when)
     else:  # before sm_90 an arrival that may complete the phase cannot carry a count
         for _ in range(count):
@@ -73,7 +69,7 @@ def _init(cx: Context, op: Op) -> None:
         )
     when = cx.code.once(("initialises", cx.partition), lambda: leader(cx))
     ptx(cx.code, "mbarrier.init.shared.b64 [{}], {}", barrier_address(cx, op["barrier"]), count, when=when)
-    if _is_hopper(cx):
+    if "cluster" in cx.target.features:
         ptx(cx.code, "fence.mbarrier_init.release.cluster")
 
 
@@ -112,7 +108,7 @@ def _arrive_for_partition(cx: Context, op: Op) -> None:
 @lowers(ops.mbarrier_wait)
 def _wait(cx: Context, op: Op) -> None:
     code = cx.code
-    test = "try_wait.parity.shared::cta" if _is_hopper(cx) else "test_wait.parity.shared"
+    test = "try_wait.parity.shared::cta" if "mbarrier.try_wait" in cx.target.features else "test_wait.parity.shared"
     with code.only_if(code.all_of(cx.scalar(op["predicate"]), _holds_barrier(cx, op))):
         operands = test, barrier_address(cx, op["barrier"]), code.i32(code.bits(cx.number(op["phase"]), 1))
         if not cx.kernel.options.debug:
