@@ -77,10 +77,11 @@ def _existing(name: str) -> Path:
 
 
 def _from_tile_ir(path: Path) -> CompiledKernel:
-    from gluonlite import lowering
+    from gluonlite import backends, lowering
     from gluonlite.ir import mlir, types
 
-    kernel = mlir.from_text(path.read_text(encoding="utf-8-sig", errors="replace"))
+    targets = {name: facts for each in backends.backends.values() for name, facts in each.compiler.targets.items()}
+    kernel = mlir.from_text(path.read_text(encoding="utf-8-sig", errors="replace"), targets)
     parameters: list[tuple[str, str]] = []
     for value in kernel.body.arguments:
         is_map = isinstance(value.type, types.DescriptorType)

@@ -63,8 +63,6 @@ class Declaration:
                 raise TypeError(f"an effect of {self.name} names {role!r}, which is none of its operands or attributes")
 
     def __call__(self, builder: Builder, *operands: Any, **keywords: Any) -> Any:
-        if self.needs:
-            builder.require(self.needs, self.name.removeprefix("gl."))
         inputs = dict.fromkeys(self.operand_names)
         inputs.update(zip(self.operand_names, map(_frozen, operands)))
         keywords = {name: _frozen(value) for name, value in keywords.items()}
@@ -86,6 +84,8 @@ class Declaration:
         return types if isinstance(types, list) else [] if types is None else [types]
 
     def _infer(self, builder: Builder, operands: Iterable[Any], keywords: dict[str, Any]) -> Any:
+        if self.needs:
+            builder.require(self.needs, self.name.removeprefix("gl."))
         types = self.infer(builder, *operands, **keywords)
         for type in types if isinstance(types, list) else [types]:
             if isinstance(type, TensorType):

@@ -9,11 +9,12 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import functools
+import inspect
 import re
 import struct
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gluonlite.core import dtypes
@@ -24,6 +25,7 @@ from gluonlite.ir import ops
 from gluonlite.ir.declare import DECLARATIONS
 from gluonlite.ir.graph import Block, Kernel, Op, Operand, Value
 from gluonlite.ir.types import DescriptorType, SharedType, TensorType, Type
+from gluonlite.ir.verify import verify
 from gluonlite.layouts import parse_layout
 
 _SCALARS = {
@@ -231,18 +233,24 @@ class _Reader:
     def op(self, source: Any) -> Op:
         declaration = ops.yield_ if source.name == "scf.yield" else DECLARATIONS[source.name]
         stored, operands = source.attributes, [self.values[operand] for operand in source.operands]
-        attributes = {name: self.attribute(stored[name]) for name in declaration.attribute_defaults}
+        # An attribute that was added after the text was written has its default.
+        attributes = {
+            name: self.attribute(stored[name]) if name in stored or default is inspect.Parameter.empty else default
+            for name, default in declaration.attribute_defaults.items()
+        }
         if declaration in _PREDICATES:
             attributes["predicate"] = _PREDICATES[declaration][attributes["predicate"]]
-        groups: Sequence[Any] = ["one"] * len(declaration.operand_names)
+        groups: Sequence[Any] = ["one"] * min(len(declaration.operand_names), len(operands))
         if declaration in (ops.yield_, ops.condition, ops.for_, ops.while_):
-            groups = [*groups[1:], len(operands)]
+            groups = [*["one"] * (len(declaration.operand_names) - 1), len(operands)]
         elif "groups" in stored:
             groups = self.attribute(stored["groups"])
-        inputs: dict[str, Operand] = {}
+        inputs: dict[str, Operand] = dict.fromkeys(declaration.operand_names)
         for name, group in zip(declaration.operand_names, groups):
             inputs[name] = None if group is None else operands[0] if group == "one" else tuple(operands[:group])
             del operands[: 1 if group == "one" else group or 0]
+        if operands:
+            raise ValueError(f"{source.name} has too many operands")
         names, location = _parse_location(str(source.location))
         op = Op(declaration, inputs, attributes, location, tuple(map(self.block, source.regions)))
         op.results = tuple(self.define(result, op) for result in source.results)
@@ -293,13 +301,19 @@ def to_text(kernel: Kernel) -> str:
     return "".join(f"{alias} = {layout}\n" for layout, alias in aliases.items()) + text
 
 
-def from_text(text: str) -> Kernel:
-    """The kernel that `to_text` wrote."""
+def from_text(text: str, targets: Mapping[str, Target] = {}) -> Kernel:
+    """Returns the kernel that `to_text` wrote, after running the checks of all its ops again.
+
+    The text holds the facts about its target that were known when it was written. Those in `targets` replace them.
+    """
     module = _parse(text)
     try:
         (function,) = module.body.operations
-        return _Reader(_bindings()[0]).kernel(function.operation)
-    except (KeyError, IndexError, TypeError, ValueError) as error:
+        kernel = _Reader(_bindings()[0]).kernel(function.operation)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise CompilationError(
             "this MLIR is not a gluonlite kernel", cause=repr(error), fix="pass the text of `asm['mlir']`"
         ) from None
+    kernel.target = targets.get(kernel.target.name, kernel.target)
+    verify(kernel)
+    return kernel
