@@ -68,6 +68,16 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Addition:
+    """Something that the compiler put in a kernel unasked, just before the op at `location`."""
+
+    what: str
+    """Words such as `barrier`, `proxy fence` or `cluster barrier`."""
+    location: Location
+    reason: str
+
+
+@dataclass(frozen=True)
 class Program:
     """A lowered kernel.
 
@@ -88,3 +98,4 @@ class Program:
     notes: Mapping[ir.Instruction, Note]
     global_scratch_bytes: int = 0
     """If not 0, a last parameter points to this many bytes for each block, aligned to 128."""
+    additions: tuple[Addition, ...] = ()

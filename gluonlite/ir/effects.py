@@ -113,6 +113,16 @@ class Synchronises(Effect):
     orders_memory: bool = True
 
 
+@dataclass(frozen=True)
+class JoinsBarrier(Effect):
+    """The partition's warps count toward the barrier in the attribute `name`, which opens for `num_warps` of them."""
+
+    roles = ("name", "num_warps")
+    name: str
+    num_warps: str
+    waits: bool
+
+
 class Releases(Effect):
     """The leader tells other threads that everything the partition did so far is done."""
 

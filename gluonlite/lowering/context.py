@@ -8,14 +8,12 @@ are the same here, and an element that a thread holds twice is computed once. A 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir as llvm
 
 from gluonlite import layouts
-from gluonlite.core.errors import Error, UnsupportedError, refusal
 from gluonlite.core.program import Note, Partition
 from gluonlite.ir import Block, Op, SharedType, TensorType, Type, Value, element_of, ops
 from gluonlite.layouts import LinearLayout, gf2
@@ -24,8 +22,8 @@ from gluonlite.lowering.line_info import LineInfo
 from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import llvm_type, stored_bits
 from gluonlite.lowering.passes.alignment import Facts, analyse_alignment
-from gluonlite.lowering.passes.barriers import Memory
-from gluonlite.lowering.registry import Rule, lowers
+from gluonlite.lowering.passes.memory_plan import MemoryPlan
+from gluonlite.lowering.registry import blaming
 
 Registers = dict[int, Any]
 
@@ -61,25 +59,8 @@ def replica_bits(known: Sequence[int], columns: Sequence[int]) -> int:
     return sum(1 << bit for bit, column in enumerate(columns) if gf2.contains([*known, *columns[:bit]], column))
 
 
-def rule_for(hardware: Hardware, op: Op) -> Rule:
-    rule = hardware.rules.get(op.declaration) or lowers.get(op.declaration)
-    if rule is None:
-        raise UnsupportedError(f"{op.name} is not supported on {hardware.target.name}", location=op.location)
-    return rule
-
-
-@contextmanager
-def blaming(op: Op) -> Iterator[None]:
-    """An error with no line of the kernel's gets that of `op`."""
-    try:
-        yield
-    except Error as error:
-        inner = [inner.location for inner in op.nested()]
-        raise error if error.location in inner else refusal(error, op.location) from None
-
-
 class Context:
-    def __init__(self, hardware: Hardware, code: LlvmBuilder, memory: Memory) -> None:
+    def __init__(self, hardware: Hardware, code: LlvmBuilder, memory: MemoryPlan) -> None:
         self.hardware, self.code, self.memory = hardware, code, memory
         self.kernel, self.target = hardware.kernel, hardware.target
         self.facts = analyse_alignment(self.kernel)
@@ -200,7 +181,7 @@ class Context:
         buffers = sorted((self.memory.buffers[o] for o in owners if o in self.memory.buffers), key=lambda b: b.offset)
         self.annotate(Note(op.location, op.name, tuple(buffers)))
         with blaming(op):
-            results = rule_for(self.hardware, op).emit(self, op)
+            results = self.hardware.rule_for(op).emit(self, op)
         for value, result in zip(op.results, results if isinstance(results, list) else [results]):
             self.values[value] = result if isinstance(result, dict) else {0: result}
 

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, ClassVar
 from llvmlite import ir as llvm
 
 from gluonlite.core.dtypes import dtype, int1
+from gluonlite.core.errors import UnsupportedError
 from gluonlite.core.location import Location
-from gluonlite.ir import Kernel, Op, Type, Value, element_of
+from gluonlite.ir import Kernel, Op, Type, Value, element_of, ops
 from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import I8, llvm_type, mangled
-from gluonlite.lowering.registry import Rules
+from gluonlite.lowering.passes.allocation import Scratch
+from gluonlite.lowering.registry import Rule, Rules, blaming, lowers
 
 if TYPE_CHECKING:
     from gluonlite.core.program import Partition
@@ -50,6 +52,26 @@ class Hardware(ABC):
         self.global_scratch_bytes = 0
 
     # The kernel as a whole
+
+    def rule_for(self, op: Op) -> Rule:
+        """Returns the vendor's own rule for an op, or else the common one."""
+        rule = self.rules.get(op.declaration) or lowers.get(op.declaration)
+        if rule is None:
+            raise UnsupportedError(f"{op.name} is not supported on {self.target.name}", location=op.location)
+        return rule
+
+    def rewrite_kernel(self) -> None:  # noqa: B027
+        """Runs the vendor's own passes over the tile IR, before shared memory is planned."""
+
+    def measure_scratch(self) -> dict[Op, Scratch]:
+        """Asks each op's rule how much shared memory it needs."""
+        scratch = {}
+        for op in self.kernel.body.walk():
+            if op.declaration not in (ops.yield_, ops.condition) and (measure := self.rule_for(op).scratch):
+                with blaming(op):
+                    if wanted := measure(self, op):
+                        scratch[op] = wanted
+        return scratch
 
     def parameter(self, type: Type) -> tuple[llvm.Type, list[str]]:
         """The LLVM type and attributes of a parameter."""

@@ -1,97 +1,51 @@
-"""The driver: plans shared memory, places barriers, and emits one LLVM function."""
+"""The order of the passes over the tile IR. `function.py` then turns the result into LLVM IR."""
 
 from __future__ import annotations
 
-import dataclasses
-import re
+from typing import TYPE_CHECKING
 
-from llvmlite import ir as llvm
-
-import gluonlite.lowering.rules  # noqa: F401  (registers them)
-from gluonlite.core.errors import OutOfResources
-from gluonlite.core.program import Note, Program
-from gluonlite.ir import Kernel, ops
-from gluonlite.lowering.context import Context, blaming, rule_for
-from gluonlite.lowering.interface import Hardware
-from gluonlite.lowering.llvm_builder import LlvmBuilder
-from gluonlite.lowering.llvm_types import GLOBAL, I1, I8, VOID, Attributes
+from gluonlite.ir import Kernel, mlir
 from gluonlite.lowering.passes.aliases import Aliases
 from gluonlite.lowering.passes.allocation import allocate
 from gluonlite.lowering.passes.arrivals import plan_arrivals
-from gluonlite.lowering.passes.barriers import Memory, place_barriers
+from gluonlite.lowering.passes.auto_layouts import resolve_auto_layouts
+from gluonlite.lowering.passes.barriers import place_barriers
 from gluonlite.lowering.passes.byte_counts import check_byte_counts
+from gluonlite.lowering.passes.carried_buffers import check_carried_buffers
 from gluonlite.lowering.passes.dead_code import remove_dead_code
 from gluonlite.lowering.passes.in_flight import InFlight
+from gluonlite.lowering.passes.memory_plan import MemoryPlan
+
+if TYPE_CHECKING:
+    from gluonlite.lowering.interface import Hardware
 
 
-def _plan_memory(hardware: Hardware) -> Memory:
-    kernel, scratch = hardware.kernel, {}
-    for op in kernel.body.walk():
-        if op.declaration not in (ops.yield_, ops.condition) and (measure := rule_for(hardware, op).scratch):
-            with blaming(op):
-                if wanted := measure(hardware, op):
-                    scratch[op] = wanted
-    aliases, in_flight = Aliases(kernel), InFlight(kernel)
-    check_byte_counts(kernel, aliases)
-    arrivals = plan_arrivals(kernel, aliases)
-    buffers = allocate(kernel, aliases, in_flight, scratch)
-    buffers |= {op: dataclasses.replace(buffers[op], arrival_scale=scale) for op, scale in arrivals.scale.items()}
-    return Memory(aliases, in_flight, arrivals, scratch, buffers)
+def run_passes(hardware: Hardware) -> MemoryPlan:
+    """Runs every pass over `hardware.kernel`, which is changed on the way, and returns what they decided."""
+    kernel = hardware.kernel
 
-
-def _symbol(kernel: Kernel) -> str:
-    """A name that every assembler takes, and that is no keyword or library function of theirs."""
-    name = re.sub(r"[^A-Za-z0-9_]", lambda match: f"_{ord(match[0]):x}", kernel.name)
-    plain = re.fullmatch(r"[A-Za-z]\w*|_[A-Za-z]\w*", name) and name not in ("vprintf", "WARP_SZ", "shared_memory")
-    return name if plain else f"kernel_{name}"
-
-
-def _declare(hardware: Hardware) -> llvm.Function:
-    module = llvm.Module()
-    module.triple = hardware.triple
-    shared = llvm.GlobalVariable(module, llvm.ArrayType(I8, 0), "shared_memory", addrspace=3)
-    shared.linkage, shared.align = "external", 1024
-    parameters = [hardware.parameter(value.type) for value in hardware.kernel.body.arguments]
-    parameters += [(GLOBAL, [])] * bool(hardware.global_scratch_bytes)
-    function = llvm.Function(
-        module, llvm.FunctionType(VOID, [type for type, _ in parameters]), _symbol(hardware.kernel)
-    )
-    function.calling_convention = hardware.calling_convention
-    function.attributes = Attributes(hardware.kernel_attributes())
-    for argument, (_, attributes) in zip(function.args, parameters):
-        argument.attributes = Attributes(attributes)
-    return function
-
-
-def lower(hardware: Hardware) -> Program:
-    """Lowers `hardware.kernel`, which must have been through `prepare`. The kernel is changed on the way."""
-    kernel, target = hardware.kernel, hardware.target
-    if hardware.total_warps * target.warp_size > target.max_threads:
-        raise OutOfResources(
-            f"a block cannot have {hardware.total_warps} warps",
-            cause=f"{target.name} allows {target.max_threads // target.warp_size}, workers included",
-            fix="use fewer warps",
-            location=kernel.location,
-        )
+    # The kernel takes its final form.
     remove_dead_code(kernel.body)
-    memory = _plan_memory(hardware)
+    resolve_auto_layouts(kernel)
+    hardware.rewrite_kernel()
+
+    # Two analyses follow shared memory through it, and two checks refuse what cannot work.
+    aliases = Aliases(kernel)
+    in_flight = InFlight(kernel)
+    check_carried_buffers(kernel, aliases)
+    check_byte_counts(kernel, aliases)
+
+    # Buffers get their addresses. Barriers come last, because buffers that share bytes need them too.
+    arrivals = plan_arrivals(kernel, aliases)
+    scratch = hardware.measure_scratch()
+    buffers = allocate(kernel, aliases, in_flight, scratch, arrivals.scale)
+    memory = MemoryPlan(aliases, in_flight, arrivals, scratch, buffers)
     place_barriers(kernel, memory)
-    function = _declare(hardware)
-    hardware.code = code = LlvmBuilder(function, Note(kernel.location, "gl.kernel"))
-    cx = Context(hardware, code, memory)
-    for value, argument in zip(kernel.body.arguments, function.args):
-        cx.values[value] = {0: code.from_integer(argument, I1) if str(value.type) == "int1" else argument}
-    hardware.emit_body(cx)
-    code.sweep()
-    buffers = tuple(memory.buffers.values())
-    return Program(
-        function=function,
-        target=target,
-        options=kernel.options,
-        total_warps=hardware.total_warps,
-        shared_bytes=max((buffer.offset + buffer.size_bytes for buffer in buffers), default=0),
-        buffers=buffers,
-        partitions=tuple(cx.partitions),
-        notes=code.notes,
-        global_scratch_bytes=hardware.global_scratch_bytes,
-    )
+    return memory
+
+
+def prepare(kernel: Kernel) -> str:
+    """Returns the kernel as verified MLIR. The first two passes run early, since the text must state every layout."""
+    remove_dead_code(kernel.body)
+    resolve_auto_layouts(kernel)
+    return mlir.to_text(kernel)

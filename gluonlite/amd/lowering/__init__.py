@@ -6,8 +6,8 @@ from gluonlite.amd.lowering import buffers, copies, mfma, stages, transposing  #
 from gluonlite.amd.lowering.hardware import AmdHardware
 from gluonlite.core.program import Program
 from gluonlite.ir import Kernel
-from gluonlite.lowering import pipeline
+from gluonlite.lowering import function
 
 
 def lower(kernel: Kernel) -> Program:
-    return pipeline.lower(AmdHardware(kernel))
+    return function.lower(AmdHardware(kernel))

@@ -14,6 +14,7 @@ from gluonlite.ir.effects import (
     FencesProxy,
     Holds,
     Initialises,
+    JoinsBarrier,
     ReachesCluster,
     Releases,
     Retires,
@@ -53,7 +54,9 @@ def cluster_barrier(b: Builder, *, relaxed: bool = False) -> None:
         )
 
 
-@declare("gl.named_barrier", Effect(), needs="warp_specialize")
+@declare(
+    "gl.named_barrier", effects=lambda op: (JoinsBarrier("name", "num_warps", op["wait"]),), needs="warp_specialize"
+)
 def named_barrier(b: Builder, *, name: int | str, num_warps: int, wait: bool) -> None:
     """The partition's warps arrive at the barrier `name`, and may `wait` until `num_warps` warps have."""
     if not b.num_warps <= num_warps <= b.target.max_threads // b.target.warp_size:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gluonlite.core import dtypes
 from gluonlite.core.errors import OutOfResources
@@ -71,7 +71,9 @@ class _Timeline:
         return _Life(min(self.first[op] for op in covering), max(self.last[op] for op in covering), partition)
 
 
-def allocate(kernel: Kernel, aliases: Aliases, in_flight: InFlight, scratch: Mapping[Op, Scratch]) -> dict[Op, Buffer]:
+def allocate(
+    kernel: Kernel, aliases: Aliases, in_flight: InFlight, scratch: Mapping[Op, Scratch], scales: Mapping[Op, int]
+) -> dict[Op, Buffer]:
     """The buffer of every `shared_alloc`, and of every op with scratch."""
     timeline = _Timeline(kernel)
     users: dict[Op, set[Op]] = defaultdict(set)
@@ -124,7 +126,7 @@ def allocate(kernel: Kernel, aliases: Aliases, in_flight: InFlight, scratch: Map
         for other in neighbours:
             if offset + sizes[op] > other.offset:
                 offset = max(offset, -(-(other.offset + other.size_bytes) // alignment[op]) * alignment[op])
-        buffers[op] = _buffer(op, offset, sizes[op])
+        buffers[op] = replace(_buffer(op, offset, sizes[op]), arrival_scale=scales.get(op, 1))
         if offset + sizes[op] > kernel.target.shared_bytes:
             live = [_buffer(other, 0, sizes[other]) for other in sizes if lives[other].meets(lives[op])]
             raise _too_large(kernel, live, buffers[op])
