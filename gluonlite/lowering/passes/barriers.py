@@ -119,7 +119,7 @@ class _Barriers(GuardSearch):
     def after(self, op: Op, state: State) -> State:
         memory = self.memory
         orders = any(effect.orders_memory for effect in op.effects_of(Synchronises))
-        if orders or memory.exchanges(op):
+        if orders or memory.exchanges(op) or op in self._whole_meetings:
             state = NOTHING
         elif op.has(Acquires):
             state |= self.made_by(op, [_ACQUIRED])
