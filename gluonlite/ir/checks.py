@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gluonlite import layouts
 from gluonlite.core import dtypes
-from gluonlite.core.errors import CompilationError, OutOfResources
-from gluonlite.ir.graph import Value
+from gluonlite.core.errors import CompilationError, Error, OutOfResources, refusal
+from gluonlite.ir.graph import Op, Value
 from gluonlite.ir.types import SharedType, TensorType, element_of
 
 MAX_VALUES_PER_THREAD = 2048
@@ -122,3 +123,13 @@ def expect_power_of_two(extents: Iterable[int], what: str) -> None:
                 cause=f"an extent is {extent}",
                 fix=f"use {1 << extent.bit_length() - 1} or {1 << extent.bit_length()}",
             )
+
+
+@contextmanager
+def blaming(op: Op) -> Iterator[None]:
+    """Gives the line of `op` to any error that has no line of the kernel yet."""
+    try:
+        yield
+    except Error as error:
+        inner = [inner.location for inner in op.nested()]
+        raise error if error.location in inner else refusal(error, op.location) from None

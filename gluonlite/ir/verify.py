@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gluonlite.core.errors import CompilationError, Error, refusal
+from gluonlite.core.errors import CompilationError, Error
 from gluonlite.ir import checks, ops
 from gluonlite.ir.builder import Builder
 from gluonlite.ir.graph import Block, Kernel, Op, Value
@@ -25,10 +25,11 @@ def verify(kernel: Kernel) -> None:
 def _verify_block(builder: Builder, block: Block) -> None:
     for op in block.ops:
         try:
-            _verify_regions(builder, op)
-            _verify_op(builder, op, is_last=op is block.ops[-1] and block is not builder.kernel.body)
-        except Error as error:
-            raise error if error.location else refusal(error, op.location) from None
+            with checks.blaming(op):
+                _verify_regions(builder, op)
+                _verify_op(builder, op, is_last=op is block.ops[-1] and block is not builder.kernel.body)
+        except Error:
+            raise
         except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise _malformed(op, f"its check fails with {error!r}") from None
 

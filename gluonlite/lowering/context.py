@@ -16,6 +16,7 @@ from llvmlite import ir as llvm
 from gluonlite import layouts
 from gluonlite.core.program import Note, Partition
 from gluonlite.ir import Block, Op, SharedType, TensorType, Type, Value, element_of, ops
+from gluonlite.ir.checks import blaming
 from gluonlite.layouts import LinearLayout, gf2
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.line_info import LineInfo
@@ -23,7 +24,6 @@ from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import llvm_type, stored_bits
 from gluonlite.lowering.passes.alignment import Facts, analyse_alignment
 from gluonlite.lowering.passes.memory_plan import MemoryPlan
-from gluonlite.lowering.registry import blaming
 
 Registers = dict[int, Any]
 

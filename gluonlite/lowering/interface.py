@@ -13,10 +13,11 @@ from gluonlite.core.dtypes import dtype, int1
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.core.location import Location
 from gluonlite.ir import Kernel, Op, Type, Value, element_of, ops
+from gluonlite.ir.checks import blaming
 from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import I8, llvm_type, mangled
 from gluonlite.lowering.passes.allocation import Scratch
-from gluonlite.lowering.registry import Rule, Rules, blaming, lowers
+from gluonlite.lowering.registry import Rule, Rules, lowers
 
 if TYPE_CHECKING:
     from gluonlite.core.program import Partition

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gluonlite.core.errors import Error, refusal
 from gluonlite.ir import Op
 from gluonlite.ir.declare import Declaration
 from gluonlite.lowering.passes.allocation import Scratch
@@ -38,13 +36,3 @@ class Rules(dict[Declaration, Rule]):
 
 lowers = Rules()
 """The rules for every vendor. A back end has a `Rules` of its own for the rest."""
-
-
-@contextmanager
-def blaming(op: Op) -> Iterator[None]:
-    """Gives the line of `op` to any error that has no line of the kernel yet."""
-    try:
-        yield
-    except Error as error:
-        inner = [inner.location for inner in op.nested()]
-        raise error if error.location in inner else refusal(error, op.location) from None
