@@ -76,9 +76,10 @@ def encode(code: LlvmBuilder, value: llvm.Value, old: dtype, new: dtype, roundin
     rounded = apply("lshr", normal, dropped)
     if rebias:  # What is subnormal only in the new type is a whole number of its smallest step.
         scale = code.constant(value.type, 2.0 ** (new.exponent_bias - 1 + new.fp_mantissa_width))
-        steps = code.op("fmul", magnitude, scale)
-        steps = code.op("fptoui", code.overloaded("llvm.rint", steps) if rounding == "rtne" else steps, I32)
         is_small = code.op("icmp_unsigned", "<", bits, code.constant(integer, rebias + (1 << old.fp_mantissa_width)))
+        # A larger value might not fit the integer, which LLVM leaves undefined.
+        steps = code.op("fmul", code.either(is_small, magnitude, code.constant(value.type, None)), scale)
+        steps = code.op("fptoui", code.overloaded("llvm.rint", steps) if rounding == "rtne" else steps, I32)
         rounded = code.either(is_small, code.op("zext", steps, integer), rounded)
     rounded = code.op("trunc", code.overloaded("llvm.umin", rounded, code.constant(integer, codes.largest)), result)
     if not new.is_fp8():

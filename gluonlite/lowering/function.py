@@ -16,11 +16,14 @@ from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import GLOBAL, I1, I8, VOID, Attributes
 from gluonlite.lowering.pipeline import run_passes
 
+_RESERVED = ("A7", "WARP_SZ", "function_name", "inlined_at", "shared_memory", "vprintf")
+"""The words that ptxas refuses as a kernel's name, and the symbols that a kernel's own code may use."""
+
 
 def _symbol(kernel: Kernel) -> str:
-    """A name that every assembler takes, and that is no keyword or library function of theirs."""
+    """Returns a name that every assembler takes, and that is no keyword or library function of theirs."""
     name = re.sub(r"[^A-Za-z0-9_]", lambda match: f"_{ord(match[0]):x}", kernel.name)
-    plain = re.fullmatch(r"[A-Za-z]\w*|_[A-Za-z]\w*", name) and name not in ("vprintf", "WARP_SZ", "shared_memory")
+    plain = re.fullmatch(r"[A-Za-z]\w*|_[A-Za-z]\w*", name) and name not in _RESERVED
     return name if plain else f"kernel_{name}"
 
 

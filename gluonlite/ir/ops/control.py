@@ -38,7 +38,10 @@ def _for_flows(op: Op) -> _Flows:
 def for_(
     b: Builder, start: Value, stop: Value, step: Value, initial: tuple[Value, ...], *, regions: Sequence[Block]
 ) -> list[Type]:
-    """Counts up while the signed index is below `stop`. The region takes the index, then the carried values."""
+    """Counts up by the unsigned `step` while the signed index is below `stop`, and never wraps around.
+
+    The region takes the index, then the carried values.
+    """
     for bound in (start, stop, step):
         checks.expect_scalar(bound, regions[0].arguments[0].type, "a bound of this loop")
     return [value.type for value in initial]

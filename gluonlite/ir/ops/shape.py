@@ -143,6 +143,12 @@ def split(b: Builder, x: Value) -> list[Type]:
     type = input_tensor(x, "split")
     if type.shape[-1] != 2:
         raise CompilationError("split needs a last extent of 2", cause=f"the tensor is {type}", fix="reshape it first")
+    if type.rank == 1 and layouts.is_resolved(type.layout) and len(layouts.registers(type.layout, type.shape)) < 2:
+        raise CompilationError(
+            "split needs both elements of each pair in one thread",
+            cause=f"different threads hold the two elements in {type.layout!r}",
+            fix="convert first to a layout whose `size_per_thread` is [2]",
+        )
     return [derived_type(type, type.shape[:-1], layouts.split_layout) if type.rank > 1 else type.element] * 2
 
 

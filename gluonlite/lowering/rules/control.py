@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir as llvm
 
 from gluonlite.ir import Block, Op, ops
 from gluonlite.lowering.context import Context, Registers
+from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.registry import lowers
 
 
@@ -23,33 +24,71 @@ def _if(cx: Context, op: Op) -> list[Registers]:
     return cx.unflatten(op.results, merged)
 
 
-@lowers(ops.for_, ops.while_)
-def _loop(cx: Context, op: Op) -> list[Registers]:
-    code, counted = cx.code, op.declaration is ops.for_
-    initial = [op["start"], *op["initial"]] if counted else op["initial"]
-    head, body, after = code.new_block(), code.new_block(), code.new_block()
-    entry = cx.flatten(initial), code.block
-    code.branch(head)
-    code.start(head)
-    phis = code.join(entry)
-    carried = cx.unflatten(initial, phis)
-    if counted:
-        condition, results = code.op("icmp_signed", "<", phis[0], cx.scalar(op["stop"])), carried[1:]
-    else:
-        test = op.regions[0]
-        cx.run(test, carried)
-        condition, results = cx.scalar(test.ops[-1]["condition"]), [cx[value] for value in test.yielded]
-    code.cbranch(condition, body, after)
-    code.start(body)
+def _enter_loop(cx: Context, initial: Sequence[llvm.Value]) -> list[llvm.Value]:
+    """Starts the head of a loop, and returns a phi for each value that the loop carries."""
+    head, before = cx.code.new_block(), cx.code.block
+    cx.code.branch(head)
+    cx.code.start(head)
+    return cx.code.join((initial, before))
+
+
+def _finish_loop(
+    cx: Context, head: llvm.Block, phis: Sequence[llvm.Value], goes_on: llvm.Value, body: Callable[[], list[llvm.Value]]
+) -> None:
+    """Runs `body`, which returns the next value of each phi, and goes back to `head`, as long as `goes_on` holds."""
+    code = cx.code
+    inside, after = code.new_block(), code.new_block()
+    code.cbranch(goes_on, inside, after)
+    code.start(inside)
     with code.scope():
-        following = _run(cx, op.regions[-1], carried if counted else results)
-        if counted:
-            following.insert(0, code.op("add", phis[0], cx.scalar(op["step"]), flags=("nsw",)))
-    for phi, value in zip(phis, following):
+        following = body()
+    for phi, value in zip(phis, following, strict=True):
         phi.add_incoming(value, code.block)
     code.branch(head)
     code.start(after)
+
+
+@lowers(ops.while_)
+def _while(cx: Context, op: Op) -> list[Registers]:
+    test, body = op.regions
+    phis = _enter_loop(cx, cx.flatten(op["initial"]))
+    head = cx.code.block
+    cx.run(test, cx.unflatten(op["initial"], phis))
+    results = [cx[value] for value in test.yielded]
+    _finish_loop(cx, head, phis, cx.scalar(test.ops[-1]["condition"]), lambda: _run(cx, body, results))
     return results
+
+
+def _may_overflow(op: Op) -> bool:
+    """Says whether adding the step to an index below the stop might pass the largest integer."""
+    stop, step, largest = op["stop"].constant, op["step"].constant, (1 << op["stop"].type.int_bitwidth - 1) - 1
+    return step != 1 and (stop is None or step is None or step < 0 or stop - 1 + step > largest)
+
+
+def _last_step_limit(code: LlvmBuilder, stop: llvm.Value, step: llvm.Value) -> llvm.Value:
+    """Returns `stop - step` for a step taken as unsigned, or the lowest integer if the difference is lower still."""
+    lowest = code.constant(stop.type, -1 << stop.type.width - 1)
+    fits = code.op("icmp_unsigned", "<=", step, code.op("xor", stop, lowest))
+    return code.either(fits, code.op("sub", stop, step), lowest)
+
+
+@lowers(ops.for_)
+def _for(cx: Context, op: Op) -> list[Registers]:
+    """Where `index + step` might wrap around, the loop asks beforehand whether `index < stop - step`."""
+    code, (start, stop, step) = cx.code, (cx.scalar(op[name]) for name in ("start", "stop", "step"))
+    limit = _last_step_limit(code, stop, step) if _may_overflow(op) else None
+    counters = [start] if limit is None else [start, code.op("icmp_signed", "<", start, stop)]
+    phis = _enter_loop(cx, [*counters, *cx.flatten(op["initial"])])
+    head, index, carried = code.block, phis[0], cx.unflatten(op["initial"], phis[len(counters) :])
+
+    def body() -> list[llvm.Value]:
+        following = _run(cx, op.regions[0], [{0: index}, *carried])
+        if limit is None:
+            return [code.op("add", index, step, flags=("nsw",)), *following]
+        return [code.op("add", index, step), code.op("icmp_signed", "<", index, limit), *following]
+
+    _finish_loop(cx, head, phis, code.op("icmp_signed", "<", index, stop) if limit is None else phis[1], body)
+    return carried
 
 
 @lowers(ops.barrier, ops.placed_barrier)

@@ -16,16 +16,13 @@ _INSTRUCTIONS = {
     ops.addi: "add",
     ops.subi: "sub",
     ops.muli: "mul",
-    ops.divsi: "sdiv",
-    ops.divui: "udiv",
-    ops.remsi: "srem",
-    ops.remui: "urem",
     ops.andi: "and_",
     ops.ori: "or_",
     ops.xori: "xor",
     ops.select: "select",
     ops.div_rn: "fdiv",
 }
+_DIVISIONS = {ops.divsi: "sdiv", ops.divui: "udiv", ops.remsi: "srem", ops.remui: "urem"}
 _SHIFTS = {ops.shli: "shl", ops.shrsi: "ashr", ops.shrui: "lshr"}
 _FUSABLE = {ops.addf: "fadd", ops.subf: "fsub", ops.mulf: "fmul", ops.negf: "fneg"}
 _INTRINSICS = {
@@ -93,6 +90,31 @@ def _instruction(cx: Context, op: Op) -> Registers:
     return _once_per_run(cx, op, lambda *x: cx.code.op(_INSTRUCTIONS[op.declaration], *x))
 
 
+@lowers(*_DIVISIONS)
+def _divide(cx: Context, op: Op) -> Registers:
+    """`x // 0` is 0, `x % 0` is `x`, and the lowest integer divided by -1 wraps around.
+
+    LLVM takes both cases never to happen, and would delete the very mask or `where` that guards against them. So the
+    instruction divides by 1 in place of 0 or -1, and the result is then corrected.
+    """
+    code, name, type = cx.code, _DIVISIONS[op.declaration], llvm_type(element_of(op.result.type))
+    if type == I1:  # the only divisor besides 0 is 1, which a signed instruction would take for -1
+        name = "u" + name[1:]
+    zero, one, known = code.constant(type, 0), code.constant(type, 1), op["y"].constant
+
+    def divide(x: llvm.Value, y: llvm.Value) -> llvm.Value:
+        if known is not None and known not in (0, -1):
+            return code.op(name, x, y)
+        is_zero = code.equal(y, zero)
+        is_special = code.op("icmp_unsigned", "<=", code.op("add", y, one), one) if name[0] == "s" else is_zero
+        result = code.op(name, x, code.either(is_special, one, y))
+        if name.endswith("rem"):
+            return code.either(is_zero, x, result)
+        return code.op("mul", result, code.either(is_special, y, one))
+
+    return _once_per_run(cx, op, divide)
+
+
 @lowers(*_SHIFTS)
 def _shift(cx: Context, op: Op) -> Registers:
     """A count of the width or more, taken as unsigned, shifts every bit out. LLVM would leave that undefined."""
@@ -102,8 +124,10 @@ def _shift(cx: Context, op: Op) -> Registers:
     def shift(x: llvm.Value, count: llvm.Value) -> llvm.Value:
         if op["y"].constant in range(type.width):
             return code.op(name, x, count)
-        emptied = code.op(name, x, last) if name == "ashr" else code.constant(type, 0)
-        return code.either(code.op("icmp_unsigned", "<=", count, last), code.op(name, x, count), emptied)
+        if name == "ashr":
+            return code.op(name, x, code.overloaded("llvm.umin", count, last))
+        is_inside = code.op("icmp_unsigned", "<=", count, last)
+        return code.either(is_inside, code.op(name, x, code.op("and_", count, last)), code.constant(type, 0))
 
     return each(cx, op.operands, shift)
 
