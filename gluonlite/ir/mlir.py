@@ -284,9 +284,14 @@ def _parse(text: str) -> Any:
         raise CompilationError("MLIR refuses the tile IR", cause=str(error)) from None
 
 
+def write(kernel: Kernel) -> str:
+    """Returns everything that the graph holds, in MLIR's generic form. It neither loads MLIR nor verifies anything."""
+    return _Writer().kernel(kernel)
+
+
 def to_text(kernel: Kernel) -> str:
     """The kernel as MLIR prints it, after verifying it and merging common subexpressions."""
-    module = _parse(_Writer().kernel(kernel))
+    module = _parse(write(kernel))
     _bindings()[1].PassManager.parse("builtin.module(cse)", module.context).run(module.operation)
     text = module.operation.get_asm(enable_debug_info=True)
     # Name each layout once. MLIR expands no alias inside an opaque type, so those keep theirs in full.
