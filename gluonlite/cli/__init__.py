@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gluonlite.cli import compile, layouts, status
+from gluonlite.cli import compile, layouts, selftest, status
 from gluonlite.core.errors import Error
 
 _PARSERS = os.path.dirname(typer.__file__)
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.command("compile")(compile.compile_kernel)
 app.command("info")(status.info)
 app.command("cache")(status.show_cache)
+app.command("selftest")(selftest.selftest)
 app.add_typer(layouts.app)
 
 

@@ -1,22 +1,44 @@
 """Runs random kernels under Triton, in a process of its own: a fault there would end the CUDA context of the tests."""
 
+import importlib.util
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
-from tests.lowering.differential import reference, triton_faults
-from tests.lowering.differential.kernels import Kernel, imported
+import numpy as np
+
+from gluonlite.selftest.kernel import PROGRAMS
+from gluonlite.selftest.reference import expected_arrays
+from tests.lowering.differential import triton_faults
 
 
-def _faults(seed, folder):
+def _imported(source, folder):
+    """Triton reads a kernel's source from its file."""
+    path = folder / f"kernel{len(list(folder.glob('*.py')))}.py"
+    path.write_text(source)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.kernel
+
+
+def _faults(kernel, folder):
     import torch
 
-    kernel = Kernel(seed)
-    source, before, want = reference.run(kernel, seed)
+    expected = expected_arrays(kernel)
 
     def differences(text):
-        data, out = (torch.from_numpy(x).cuda() for x in (source, before))
-        kernel.launch(imported(text, folder), data, out)
-        return reference.differences(kernel, out.cpu().numpy(), want)
+        """How many elements of each array are wrong. All NaNs are equal, and so are both zeros."""
+        arrays = {
+            name: torch.from_numpy(x.view(np.uint8)).cuda().view(getattr(torch, x.dtype.name))
+            for name, x in kernel.arrays().items()
+        }
+        _imported(text, folder)[(PROGRAMS,)](**arrays, **kernel.scalars, **kernel.options)
+        counts = {}
+        for name, want in expected.items():
+            got = arrays[name].view(torch.uint8).cpu().numpy().view(want.dtype)
+            with np.errstate(all="ignore"):
+                counts[name] = np.count_nonzero((got != want) & ((got == got) | (want == want)))
+        return {name: count for name, count in counts.items() if count}
 
     text, faults = kernel.source("triton.experimental.gluon"), []
     left = differences(text)
@@ -39,9 +61,9 @@ class Peer:
             self._pool.shutdown()
         self._pool = None
 
-    def start(self, seed, folder):
+    def start(self, kernel, folder):
         self._pool = self._pool or ProcessPoolExecutor(1, self._context)
-        self._running = self._pool.submit(_faults, seed, folder)
+        self._running = self._pool.submit(_faults, kernel, folder)
 
     def faults(self):
         """For the kernel that was last started: the faults that detours got around, and the differences left."""

@@ -1,22 +1,23 @@
-"""Random kernels give NumPy's result in the simulator and, with `--gpu`, on the card and under Triton.
+"""Large random kernels give NumPy's result in the simulator and, with `--gpu`, on the card and under Triton.
 
-Triton may differ only if the detours in `triton_faults.py` put it right. `-rP` lists the faults that each kernel met.
-The number of kernels follows the hypothesis profile in the simulator. A card runs 500: add `-n 12`.
+They come from the generator of `gluonlite selftest`. Triton may differ only if the detours in `triton_faults.py` put it
+right, and `-rP` lists the faults that each kernel met. A card runs 500 of each sort: add `-n 12`.
 """
 
 import pytest
-from hypothesis import settings
 
 import gluonlite as gluon
-from tests.lowering.differential import reference
-from tests.lowering.differential.kernels import Kernel, imported
+from gluonlite.selftest.statements import random_kernel
+from gluonlite.selftest.trial import examine, reproduction
+from gluonlite.selftest.writer import Recipe
 from tests.lowering.differential.peer import Peer
 
 pytestmark = pytest.mark.filterwarnings("ignore::gluonlite.PerformanceWarning")
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(500 if metafunc.config.getoption("--gpu") else settings().max_examples))
+    option = metafunc.config.getoption
+    metafunc.parametrize("seed", range(500 if option("--gpu") else 200 if option("--long") else 12))
 
 
 @pytest.fixture(scope="module")
@@ -25,26 +26,29 @@ def peer():
         yield peer
 
 
-def check(device, kernel, seed, function, places):
-    source, before, want = reference.run(kernel, seed)
-    for place, put in places.items():
-        out = put(before)
-        kernel.launch(function, put(source), out, target=device.target)
-        for difference in reference.differences(kernel, device.get(out), want).values():
-            pytest.fail(f"{place}: {difference}", pytrace=False)
+def large_kernel(device, seed, portable):
+    lanes = gluon.device_info(target=device.target).target.warp_size
+    return random_kernel(seed, Recipe(lanes, statements=10, most_elements=16, portable=portable))
 
 
-def test_random_kernel(device, peer, seed, tmp_path):
-    kernel = Kernel(seed, gluon.device_info(target=device.target).target.warp_size)
-    function = imported(kernel.source("gluonlite"), tmp_path)
+def check(device, kernel):
+    if finding := examine(kernel, device.target, device.is_gpu):
+        pytest.fail(reproduction(kernel, finding, device.target), pytrace=False)
+
+
+def test_random_kernel(device, seed):
+    check(device, large_kernel(device, seed, portable=False).pruned())
+
+
+def test_random_kernel_that_gluon_also_runs(device, peer, seed, tmp_path):
+    kernel = large_kernel(device, seed, portable=True)
     if not device.is_gpu:
-        check(device, kernel, seed, function, {"the simulator": gluon.to_host})
+        check(device, kernel)
         return
-    peer.start(seed, tmp_path)
-    check(device, kernel, seed, function, {"the simulator": gluon.to_host, "the card": device.put})
     pytest.importorskip("triton")
+    peer.start(kernel, tmp_path)
+    check(device, kernel)
     faults, differences = peer.faults()
     for fault in faults:
         print(f"Triton's fault: {fault}")
-    for difference in differences.values():
-        pytest.fail(f"Triton: {difference}", pytrace=False)
+    assert not differences, f"Triton's wrong elements, in\n{kernel.source()}"

@@ -15,12 +15,17 @@ def opaque(x, n):
 
 
 @gluon.jit
+def compose(scale, shift, next_scale, next_shift):
+    return scale * next_scale, shift * next_scale + next_shift
+
+
+@gluon.jit
 def scan_by_gathers(scale, shift, index, axis: gl.constexpr, reverse: gl.constexpr):
     for level in gl.static_range(8):
         before = index + (1 << level) if reverse else index - (1 << level)
         exists = (before >= 0) & (before < shift.shape[axis])
         before = gl.where(exists, before, 0)
-        both = affine(gl.gather(scale, before, axis), gl.gather(shift, before, axis), scale, shift)
+        both = compose(gl.gather(scale, before, axis), gl.gather(shift, before, axis), scale, shift)
         scale, shift = gl.where(exists, both[0], scale), gl.where(exists, both[1], shift)
     return shift
 
