@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import multiprocessing
 import os
@@ -21,18 +22,20 @@ from gluonlite.selftest.trial import Finding, examine, reproduction
 from gluonlite.selftest.writer import Recipe
 
 _PATIENCE_S = 60
+_FAREWELL_S = 5
+"""How long a process has to end by itself, which lets it release its semaphores."""
 _KERNELS_PER_PROCESS = 2000
 """A loaded kernel stays on the card until its process ends, so a process is replaced after this many."""
 
 
 def _serve(connection: Connection, target: str, on_card: bool) -> None:
-    """Answer each kernel with its finding, or with the error that keeps any kernel from being examined."""
+    """Answer each kernel, until None comes, with its finding or with the error that keeps it from being examined."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its children.
     os.environ["GLUONLITE_CACHE_MIB"] = "0"  # Random kernels would push the user's own out of the disk cache.
     warnings.simplefilter("ignore", gluonlite.PerformanceWarning)
-    for count in range(_KERNELS_PER_PROCESS):
+    for count, kernel in enumerate(iter(connection.recv, None)):
         try:
-            connection.send(examine(connection.recv(), target, on_card))
+            connection.send(examine(kernel, target, on_card))
         except gluonlite.Error as error:
             connection.send(error)
         if count == 0:
@@ -76,6 +79,9 @@ class _Examiner:
 
     def close(self) -> None:
         if self._process:
+            with contextlib.suppress(ConnectionError):
+                self._connection.send(None)
+            self._process.join(_FAREWELL_S)
             self._process.kill()
             self._process.join()
             self._connection.close()

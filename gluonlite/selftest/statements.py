@@ -329,6 +329,12 @@ def loop(w: KernelWriter) -> None:
     carried = w.define(x.dtype, x.layout, x.name)
     if w.pick([True, True, False]):
         bounds = ["n % 4", "pid, 3", "n, n + 5, 2", "4, pid, -2", "n, pid"]
+        if not w.recipe.portable:  # The step after the last iteration of these would overflow the counter.
+            bounds += [f"(edge | {_LARGEST_INT32}) - pid - 3, edge | {_LARGEST_INT32}, 2"]
+            bounds += [
+                f"pid - {_LARGEST_INT32 - 3}, (edge & {-(2**31)}) | {-(2**31)}, -3",
+                f"pid, {2**31 - 1}, {2**30}",
+            ]
         header = f"for {counter} in range({w.pick(bounds)}):"
     else:
         w.assign(counter, "pid + n % 4")

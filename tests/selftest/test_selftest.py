@@ -75,6 +75,7 @@ def test_a_process_that_dies_or_hangs_is_a_finding_and_is_replaced(monkeypatch):
         assert examiner(with_statement("__import__('os')._exit(1)")).kind == "the process dies"
         assert examiner(random_kernel(1, SMALL).pruned()) is None
         monkeypatch.setattr(search, "_PATIENCE_S", 0.5)
+        monkeypatch.setattr(search, "_FAREWELL_S", 0.1)
         assert examiner(with_statement("__import__('time').sleep(30)")).kind == "the launch hangs"
     finally:
         examiner.close()
