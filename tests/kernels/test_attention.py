@@ -57,6 +57,25 @@ def test_any_scale(device, scale):
     assert_close(device.get(attention(*map(device.put, (q, k, v)), scale=scale)), reference(q, k, v, scale=scale)[0])
 
 
+@pytest.mark.parametrize(("dtype", "size"), [(np.float16, 1e4), (bfloat16, 1e17)])
+def test_huge_scores_pick_the_best_key(device, dtype, size):
+    q, k, v = operands(1, 1, 1, 70, 150, 64, dtype)
+    q, k = (x * dtype(size) for x in (q, k))
+    assert_close(device.get(attention(*map(device.put, (q, k, v)))), reference(q, k, v)[0])
+
+
+def test_a_row_of_minus_infinities_gives_zeros(device):
+    q, k = np.ones((2, 1, 1, 70, 64), np.float16)
+    k[..., 0] = -np.inf
+    out, lse = map(device.get, attention(*map(device.put, (q, k, q)), return_lse=True))
+    assert (out == 0).all() and (lse == -np.inf).all()
+
+
+def test_an_unknown_causal_is_refused():
+    with pytest.raises(gluon.LaunchError, match="`causal` cannot be 'lower'"):
+        attention(*operands(1, 1, 1, 8, 8, 64), causal="lower")
+
+
 def test_strided_operands(device):
     q, k, v = operands(2, 2, 2, 40, 150, 128)
     by_token = np.ascontiguousarray(k[..., :64].swapaxes(1, 2)).swapaxes(1, 2)

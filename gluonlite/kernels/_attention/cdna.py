@@ -13,6 +13,7 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
+from gluonlite.kernels._attention.parts.softmax import LOG2_E, Softmax, Temperature
 from gluonlite.kernels._common.cdna.routes import route
 from gluonlite.kernels._common.cdna.tiles import Feed, elements, place_in_line, steps_of
 from gluonlite.kernels._common.indices import indices
@@ -66,8 +67,8 @@ def _attention(
     started = key_feed.start(0, 0)
     own = cdna4.buffer_load(*_rows(q, batch, head, first, queries, DIM, gl.DotOperandLayout(0, layout, 8)))
     own = -own if NEGATED else own
-    peak = gl.full([_QUERIES], -math.inf, gl.float32, gl.SliceLayout(1, layout))
-    total, weighted = gl.zeros_like(peak), gl.zeros([_QUERIES, DIM], gl.float32, layout)
+    softmax = Softmax.start((_QUERIES, KEYS), layout, scale)
+    weighted = gl.zeros([_QUERIES, DIM], gl.float32, layout)
     seen_by_all = (gl.minimum(keys, first) if CAUSAL else keys) // KEYS * KEYS
     bounds = 0, seen_by_all, gl.minimum(keys, first + _QUERIES) if CAUSAL else keys
     for MASKED in gl.static_range(2):
@@ -79,19 +80,19 @@ def _attention(
                 rows, columns = indices(scores.shape, layout)
                 seen = gl.minimum(keys, first + rows + 1) if CAUSAL else keys
                 scores = gl.where(columns < seen - key, scores, -math.inf)
-            before, peak = peak, gl.maximum(peak, gl.max(scores, 1) * scale)
-            weights, shrink = gl.exp2(scores * scale - peak[:, None]), gl.exp2(before - peak)
-            total = total * shrink + gl.sum(weights, 1)
+            softmax, weights, shrink = softmax.weigh(scores, scale)
+            softmax = softmax.add(weights, shrink)
             weights = gl.convert_layout(weights.to(own.dtype), gl.DotOperandLayout(0, layout, 4), assert_trivial=True)
             value_feed.finish(values)
             started = key_feed.start(key + KEYS, 0)
             weighted = cdna4.mfma(weights, value_feed.read(), weighted * shrink[:, None])
 
-    cdna4.buffer_store(weighted * (1 / total)[:, None], *_rows(out, batch, head, first, queries, DIM, layout))
+    factor, log_total = softmax.finish(scale)
+    cdna4.buffer_store(weighted * factor[:, None], *_rows(out, batch, head, first, queries, DIM, layout))
     if lse is not None:
         numbers = first + gl.arange(0, _QUERIES, gl.SliceLayout(1, layout))
         lse += batch.to(gl.int64) * lse_strides[0] + head.to(gl.int64) * lse_strides[1]
-        gl.store(lse + numbers.to(gl.int64) * lse_strides[2], (peak + gl.log2(total)) * math.log(2), numbers < queries)
+        gl.store(lse + numbers.to(gl.int64) * lse_strides[2], log_total, numbers < queries)
     if routes[0].direct:
         cdna4.async_copy.wait_group(0)  # for the keys after the last
 
@@ -117,7 +118,7 @@ def attend(
     return _attention[(batch * heads * cdiv(queries, _QUERIES),)](
         *((q, k, v, out), tuple(steps_of(view, _QUERIES) for view in (q, k, v, out))),
         *(lse, lse and lse.strides, heads, heads // k.shape[1], queries, k.shape[2]),
-        *(max(abs(scale) * math.log2(math.e), _LEAST_SCALE), scale < 0, causal, routes),
+        *(Temperature.of(max(abs(scale) * LOG2_E, _LEAST_SCALE)), scale < 0, causal, routes),
         num_warps=_WARPS,
         waves_per_eu=2 if dim < 256 else 1,
         target=device.target.name,

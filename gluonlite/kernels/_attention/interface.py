@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import sys
 from typing import Any
 
 import gluonlite as gluon
@@ -122,6 +123,10 @@ def attention(
     a new row-major array like `q`. With `return_lse`, it comes in a pair with the natural log of each row's sum of
     exponentials, as float32 [batch, heads, queries]. Equal inputs give equal bits.
     """
+    if causal not in (False, True, None):
+        raise gluon.LaunchError(f"`causal` cannot be {causal!r}", fix="pass True or False")
+    if any(getattr(x, "requires_grad", False) for x in (q, k, v)) and sys.modules["torch"].is_grad_enabled():
+        raise gluon.Error("attention has no gradient", fix="call it under torch.no_grad()")
     if is_traced():
         from gluonlite.kernels._attention import torch_ops
 

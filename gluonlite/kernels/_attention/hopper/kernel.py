@@ -14,14 +14,13 @@ from typing import Any
 
 import gluonlite as gluon
 from gluonlite import language as gl
+from gluonlite.kernels._attention.parts.softmax import Softmax, by_row
 from gluonlite.kernels._common.hopper.ring import Ring
 from gluonlite.language.nvidia import hopper
 from gluonlite.language.nvidia.hopper import named_barrier, tma
 
 ROWS = 64
 """Of a warpgroup, in each block of the cluster."""
-_LOWEST = -1e30
-"""The maximum of no scores. It is finite so that a row whose keys so far are all masked gives zeros, not NaN."""
 
 
 @gluon.aggregate
@@ -34,8 +33,7 @@ class Problem:
     queries: gl.tensor
     keys: gl.tensor
     tiles: gl.tensor
-    scale: gl.tensor
-    """It includes log2(e)."""
+    scale: gl.tuple
     tiling: gl.constexpr
 
     @gluon.jit
@@ -98,17 +96,6 @@ def _produce(q: Any, k: Any, v: Any, queries: Any, blocks: Any, problem: Any) ->
 @gluon.constexpr_function
 def _accumulator_layout(columns: int, blocks: int) -> Any:
     return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, columns, 16], [[1, 0]] * (blocks - 1))
-
-
-@gluon.jit
-def _lane_sums(weights: Any) -> Any:
-    """The sum of the columns that each of a row's four lanes holds. Adding those four can wait until the end."""
-    return gl.sum(gl.sum(weights.reshape(weights.shape[0], weights.shape[1] // 8, 4, 2), 1), 2)
-
-
-@gluon.jit
-def _by_row(vector: Any, like: Any) -> Any:
-    return gl.convert_layout(vector, gl.SliceLayout(1, like.type.layout), assert_trivial=True)[:, None]
 
 
 @gluon.aggregate
@@ -177,13 +164,12 @@ class Consumer:
     @gluon.jit
     def softmax(self, scores: Any, peak: Any, row: Any, block: Any, MASK: gl.constexpr) -> Any:
         """The weights, the greatest score so far, and the factor that brings earlier sums to that."""
-        scale: Any = self.problem.scale
-        if not self.problem.tiling.positive_scale:  # the greatest score is then not the greatest when scaled
-            scores, scale = scores * scale, 1.0
+        if self.problem.tiling.negated:
+            scores = -scores
         if MASK and (self.problem.tiling.causal or self.problem.tiling.ragged):
             scores = self.masked(scores, row, block)
-        higher = gl.maximum(peak, gl.max(scores, 1))
-        return gl.exp2(gl.fma(scores, scale, (higher * -scale)[:, None])), higher, gl.exp2((peak - higher) * scale)
+        state, weights, factor = peak.weigh(scores, self.problem.scale)
+        return weights, state, factor
 
     @gluon.jit
     def operand(self, weights: Any, total: Any) -> Any:
@@ -208,17 +194,16 @@ class Consumer:
         return total, weights, peak, factor
 
     @gluon.jit
-    def store(self, out: Any, lse: Any, tile: Any, corner: Any, total: Any, peak: Any, sums: Any) -> None:
+    def store(self, out: Any, lse: Any, tile: Any, corner: Any, total: Any, peak: Any) -> None:
         batch, head, row = corner[0], corner[1], corner[2] + self.index * total.shape[0]
-        whole = gl.convert_layout(gl.sum(sums, 1), peak.type.layout, assert_trivial=True)
-        self.buffer(tile).store((total * _by_row(1.0 / whole, total)).to(out.dtype))
+        factor, log_total = peak.finish(self.problem.scale)
+        self.buffer(tile).store((total * by_row(factor, total)).to(out.dtype))
         hopper.fence_async_shared()
         tma.async_store(out, [batch, head, row, 0], self.buffer(tile))
         if lse is not None:
-            rows = row + gl.arange(0, total.shape[0], peak.type.layout)
+            rows = row + gl.arange(0, total.shape[0], factor.type.layout)
             first = (batch.to(gl.int64) * self.problem.heads + head) * self.problem.queries
-            exponent = peak * self.problem.scale if self.problem.tiling.positive_scale else peak
-            gl.store(lse + first + rows, (exponent + gl.log2(whole)) * math.log(2), rows < self.problem.queries)
+            gl.store(lse + first + rows, log_total, rows < self.problem.queries)
 
 
 @gluon.jit
@@ -227,8 +212,7 @@ def _consume(self: Any, out: Any, lse: Any) -> None:
     tiling: gl.constexpr = problem.tiling
     HEIGHT: gl.constexpr = out.block_shape[2]
     DIM: gl.constexpr = out.block_shape[3]
-    by_row: gl.constexpr = gl.SliceLayout(1, _accumulator_layout(tiling.columns, gl.num_ctas()))
-    lowest = gl.full([HEIGHT], _LOWEST, gl.float32, by_row)
+    lowest = Softmax.start((HEIGHT, tiling.columns), _accumulator_layout(tiling.columns, gl.num_ctas()), problem.scale)
     total = gl.zeros([HEIGHT, DIM], gl.float32, _accumulator_layout(DIM, gl.num_ctas()))
     if self.index == tiling.consumers - 1:
         self.pass_turn()
@@ -243,7 +227,7 @@ def _consume(self: Any, out: Any, lse: Any) -> None:
     self.blocks.ring.release(gl.to_tensor(0))
     weights, peak, _ = self.softmax(scores, lowest, row, count - 1, True)
     self.blocks.ring.wait(turn)
-    sums, pending = _lane_sums(weights), self.operand(weights, total)
+    peak, pending = peak.add(weights), self.operand(weights, total)
 
     while problem.number(tile) < problem.tiles:
         # Blocks below `clear` lie wholly before the diagonal.
@@ -252,8 +236,8 @@ def _consume(self: Any, out: Any, lse: Any) -> None:
             for block in range(count - 2 if MASK else clear - 1, clear - 1 if MASK else -1, -1):
                 state = (pending, total, block < count - 2)
                 total, weights, peak, factor = self.step(q, state, peak, turn, row, block, MASK)
-                sums, pending = sums * _by_row(factor, sums) + _lane_sums(weights), self.operand(weights, total)
-                total *= _by_row(factor, total)
+                peak, pending = peak.add(weights, factor), self.operand(weights, total)
+                total *= by_row(factor, total)
                 self.release_queries(tile - 1, block == count - 2 and tile > 0)
                 turn += 2
         self.release_queries(tile - 1, count == 1 and tile > 0)
@@ -263,15 +247,15 @@ def _consume(self: Any, out: Any, lse: Any) -> None:
             q = self.take_queries(tile + 1)
             total, weights, first_peak, _ = self.step(q, (pending, total, adds), lowest, turn, row, count - 1, True)
             if tiling.long_diagonal:  # each order is the one in which the assembler finds enough registers
-                self.store(out, lse, tile, corner, total, peak, sums)
-            first_sums, pending = _lane_sums(weights), self.operand(weights, total)
+                self.store(out, lse, tile, corner, total, peak)
+            first_peak, pending = first_peak.add(weights), self.operand(weights, total)
             if not tiling.long_diagonal:
-                self.store(out, lse, tile, corner, total, peak, sums)
-            sums, peak = first_sums, first_peak
+                self.store(out, lse, tile, corner, total, peak)
+            peak = first_peak
             turn += 2
         else:
             total = hopper.warpgroup_mma(pending, self.block(turn), total, use_acc=adds)
-            self.store(out, lse, tile, corner, total, peak, sums)
+            self.store(out, lse, tile, corner, total, peak)
         tile += 1
     tma.store_wait(0)
 

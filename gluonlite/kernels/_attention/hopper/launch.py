@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 from gluonlite import ArrayView, cdiv
 from gluonlite.kernels._attention.hopper import kernel as attention_kernel
 from gluonlite.kernels._attention.hopper.kernel import ROWS
+from gluonlite.kernels._attention.parts.softmax import LOG2_E, Temperature
 from gluonlite.kernels._common.hopper.tiles import describe, stages_that_fit
 from gluonlite.kernels._common.repeats import Launch, unowned
 
@@ -33,7 +33,7 @@ class _Tiling(NamedTuple):
     """Whether the last block of keys is short."""
     long_diagonal: bool
     """Whether the diagonal may cross more than one block in a tile."""
-    positive_scale: bool
+    negated: bool
 
 
 _TIGHT = Choice(3, 128)
@@ -98,14 +98,14 @@ def bind(
         paired=paired,
         ragged=not causal and keys % columns > 0,
         long_diagonal=causal and columns % height > 0,
-        positive_scale=scale > 0,
+        negated=scale < 0,
     )
     (q_map, rows_layout), (out_map, _) = (describe(view, (ROWS, dim), (1, 0), cluster) for view in (q, out))
     (k_map, block_layout), (v_map, _) = (describe(view, (columns, dim), (0, 0), cluster) for view in (k, v))
     launch = functools.partial(
         attention_kernel.attention[(min(cdiv(tiles, 1 + paired), slots),)],
         *(q_map, k_map, v_map, out_map, lse, heads, heads // k.shape[1], queries, keys, tiles),
-        scale=scale * math.log2(math.e),
+        scale=Temperature.of(max(abs(scale) * LOG2_E, 1e-30)),
         tiling=tiling,
         layouts=(rows_layout, block_layout),
         num_ctas=cluster,
