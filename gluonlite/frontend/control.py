@@ -220,23 +220,32 @@ def _loop_bounds(bounds: gl.range) -> tuple[Any, list[gl.tensor]]:
 def run_for(frame: Frame, node: ast.For, name: str, bounds: gl.range, run_body: Arm) -> None:
     """A loop of the variable `name` over a range."""
     element, (start, end, step) = _loop_bounds(bounds)
-    # The IR counts up, so a loop that goes down counts the negated values.
     known, source = step.handle.constant, step.handle.op
-    if known is not None:
-        sign: Any = -1 if known < 0 else None
-    else:
-        sign = None if source and source.declaration is ops.num_programs else gl.where(step < 0, -1, 1)
+    goes_up = known > 0 if known is not None else bool(source and source.declaration is ops.num_programs)
+    sign: Any = 1 if goes_up else -1 if known is not None else gl.where(step < 0, -1, 1)
+    stride = step if goes_up else step * sign if known is None else convert(-known, step.dtype)
+    lowest = -(1 << step.dtype.int_bitwidth - 1)
 
-    def oriented(x: gl.tensor) -> gl.tensor:
-        return x if sign is None else x * sign
+    def distance() -> gl.tensor:
+        """How far the end lies ahead of the start, to be read as unsigned."""
+        return gl.where(gl.where(step < 0, start > end, start < end), (end - start) * sign, 0)
 
-    limits = [oriented(start), oriented(end), oriented(step) if known is None else convert(abs(known), step.dtype)]
+    def value_at(counter: gl.tensor) -> gl.tensor:
+        return convert(counter if goes_up else start + (counter + lowest) * sign, element)
+
+    def last_value() -> gl.tensor:
+        unsigned = gl.uint64 if step.dtype == gl.int64 else gl.uint32
+        later_iterations = (gl.maximum(convert(distance(), unsigned), 1) - 1) // convert(stride, unsigned)
+        return convert(start + convert(later_iterations, step.dtype) * step, element)
+
+    # The IR counts up. So any other loop counts the distance from its start, plus `lowest` so that every distance fits.
+    limits = [start, end, step] if goes_up else [convert(lowest, step.dtype), distance() + lowest, stride]
     frame.variables.pop(name, None)
     loop = _Loop(frame, node)
     while True:
         body, carried = ir.Block([step.dtype]), loop.open()
         with builder().inside(body):
-            frame.write(name, convert(oriented(gl.tensor(body.arguments[0], step.dtype)), element))
+            frame.write(name, value_at(gl.tensor(body.arguments[0], step.dtype)))
             run_body()
         frame.at(node.iter)
         if loop.close(body):
@@ -245,8 +254,7 @@ def run_for(frame: Frame, node: ast.For, name: str, bounds: gl.range, run_body: 
     with builder().inside(body):
         emit(ops.yield_, loop.yields)
     loop.finish(emit(ops.for_, *limits, loop.initial, regions=[body]))
-    trips_after_first = lambda: gl.maximum(limits[1] - limits[0] - 1, 0) // limits[2]  # noqa: E731
-    frame.variables[name] = Deferred(lambda: convert(start + trips_after_first() * step, element))
+    frame.variables[name] = Deferred(last_value)
 
 
 def run_while(frame: Frame, node: ast.While, run_test: Callable[[], bool | gl.tensor], run_body: Arm) -> None:
