@@ -180,3 +180,27 @@ def test_dependent_launches_see_each_others_writes(device):
     for _ in range(20):
         increment[(1,)](array, launch_pdl=True)
     np.testing.assert_array_equal(device.get(array), 20)
+
+
+@gluon.jit
+def reverse_after_meeting(out, WARPS: gl.constexpr):
+    buffer = gl.allocate_shared_memory(gl.int32, [256], PLAIN, indices())
+    named_barrier.sync("meeting", WARPS)
+    gl.store(out + indices(), buffer.gather(255 - indices(), 0))
+
+
+@gluon.jit
+def come_to_meeting(WARPS: gl.constexpr):
+    named_barrier.arrive("meeting", WARPS)
+
+
+@gluon.jit
+def meeting(out, GUESTS: gl.constexpr, WARPS: gl.constexpr):
+    gl.warp_specialize([(reverse_after_meeting, (out, WARPS)), *[(come_to_meeting, (WARPS,))] * GUESTS], [4] * GUESTS)
+
+
+def test_a_named_barrier_spares_one_of_ours_if_it_needs_every_warp(device):
+    out = device.put(np.zeros(256, np.int32))
+    assert "bar.sync 0" not in meeting[(1,)](out, 1, 8).asm["ptx"]
+    np.testing.assert_array_equal(device.get(out), 255 - np.arange(256))
+    assert "bar.sync 0" in meeting.warmup(out, 2, 8, grid=(1,)).asm["ptx"]

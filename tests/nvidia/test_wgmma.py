@@ -230,3 +230,25 @@ def test_an_operand_from_before_a_loop_keeps_its_registers(device):
 def test_a_register_operand_cannot_be_recomputed_in_flight():
     with pytest.raises(gluon.CompilationError, match="`operand` is computed again while an MMA may still read it"):
         chained.warmup(gl.float16, gl.float16, gl.float32, 3, 1, grid=(1,))
+
+
+@gluon.jit
+def drained(a, b, c, steps):
+    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 16])
+    left, right = staged(a, 64, 64, 128, False), staged(b, 64, 64, 128, False)
+    hopper.fence_async_shared()
+    total = hopper.warpgroup_mma_init(gl.zeros([64, 64], gl.float32, layout))
+    for _ in range(steps):
+        total = hopper.warpgroup_mma(left, right, hopper.warpgroup_mma_wait(0, [total]), is_async=True)
+    for _ in gl.static_range(2):
+        total = hopper.warpgroup_mma(left, right, hopper.warpgroup_mma_wait(0, [total]), is_async=True)
+    gl.store(c + offsets([64, 64], layout), hopper.warpgroup_mma_wait(0, [total]))
+
+
+@pytest.mark.parametrize("steps", [0, 3])
+@pytest.mark.filterwarnings("error::gluonlite.PerformanceWarning")
+def test_products_after_a_loop_that_may_not_run_are_not_serialised(device, steps):
+    a, b = np.random.default_rng(0).integers(-2, 3, (2, 64, 64)).astype(np.float16)
+    out = device.put(np.zeros((64, 64), np.float32))
+    assert drained[(1,)](device.put(a), device.put(b), out, steps).n_spills == 0
+    np.testing.assert_array_equal(device.get(out), (steps + 2) * a.astype(float) @ b)

@@ -157,6 +157,12 @@ def hold_registers(b: Builder, x: Value) -> None:
     """A use of a tensor that even the assembler believes in. The compiler adds it."""
 
 
+@declare("gl.hide_registers", needs="wgmma", keeps_layout=True)
+def hide_registers(b: Builder, x: Value) -> Type:
+    """Returns `x` in registers whose values LLVM does not know. The compiler adds it."""
+    return x.type
+
+
 @declare("gl.mma_v2", needs="mma_v2")
 def mma_v2(
     builder: Builder, a: Value, b: Value, accumulator: Value, *, signed: tuple[bool, bool] = (True, True)

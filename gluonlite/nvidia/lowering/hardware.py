@@ -16,7 +16,7 @@ from gluonlite.lowering.interface import Hardware, Words, size_of
 from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import F32, F64, GENERIC, I1, I8, I16, I32, I64, VOID
 from gluonlite.nvidia.lowering import atomics, casts, descriptors, partitions
-from gluonlite.nvidia.lowering.operand_registers import hold_invariant_operands
+from gluonlite.nvidia.lowering.operand_registers import protect_registers
 from gluonlite.nvidia.lowering.ptx import l2_hint, lowers, ptx
 
 _APPROXIMATE = {
@@ -71,7 +71,7 @@ class NvidiaHardware(Hardware):
         self.global_scratch_bytes = descriptors.MAP_BYTES * sum(map(len, descriptors.plan_slots(kernel).values()))
 
     def rewrite_kernel(self) -> None:
-        hold_invariant_operands(self.kernel)
+        protect_registers(self.kernel)
 
     def parameter(self, type: Type) -> tuple[llvm.Type, list[str]]:
         if isinstance(type, DescriptorType):

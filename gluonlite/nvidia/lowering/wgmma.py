@@ -18,9 +18,9 @@ from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, SharedType, TensorType, Value, ops
 from gluonlite.layouts.arguments import rounded
 from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
-from gluonlite.lowering.llvm_types import F32, I1, llvm_type
+from gluonlite.lowering.llvm_types import I1, llvm_type
 from gluonlite.nvidia.lowering.matrix_descriptor import MatrixOperand
-from gluonlite.nvidia.lowering.operand_registers import copied
+from gluonlite.nvidia.lowering.operand_registers import copied, from_hardware, keep_in_order, to_hardware
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
 
 _NAMES = {"fp16": "f16", "bf16": "bf16", "fp32": "tf32", "fp8e4nv": "e4m3", "fp8e5": "e5m2"}
@@ -30,14 +30,6 @@ ACCUMULATOR_NAMES = {"fp16": "f16", "fp32": "f32", "fp64": "f64", "int32": "s32"
 def operand_name(element: dtype, signed: bool) -> str:
     """What PTX calls the type of an MMA operand."""
     return _NAMES.get(element.name) or ("s8" if signed else "u8")
-
-
-def _to_hardware(cx: Context, values: Sequence[llvm.Value]) -> list[llvm.Value]:
-    return list(values) if values[0].type == F32 else cx.code.pack(values)
-
-
-def _from_hardware(cx: Context, registers: Sequence[llvm.Value], type: llvm.Type) -> list[llvm.Value]:
-    return list(registers) if type == F32 else cx.code.unpack(registers, type)
 
 
 def _fragment(cx: Context, a: Value, row: int, depth: int) -> list[llvm.Value]:
@@ -104,7 +96,7 @@ class _Product:
         """Issues one group. `adds` says whether the first instruction of each tile adds to the accumulator."""
         cx, code = self.cx, self.cx.code
         keys = {tile: self.keys(*tile) for tile in tiles}
-        held = {tile: _to_hardware(cx, [accumulator[key] for key in keys[tile]]) for tile in tiles}
+        held = {tile: to_hardware(cx, [accumulator[key] for key in keys[tile]]) for tile in tiles}
         lefts = {
             (row, depth): self.a.descriptor((row, depth)) if self.a else _fragment(cx, self.op["a"], row, depth)
             for row in sorted({row for row, _ in tiles})
@@ -126,7 +118,7 @@ class _Product:
         results = ptx(code, text, *operands, results=[register for tile in tiles for register in held[tile]])
         held = {tile: results[index * count : (index + 1) * count] for index, tile in enumerate(tiles)}
         type = llvm_type(self.op.result.type.element)
-        return {key: value for tile in tiles for key, value in zip(keys[tile], _from_hardware(cx, held[tile], type))}
+        return {key: value for tile in tiles for key, value in zip(keys[tile], from_hardware(cx, held[tile], type))}
 
 
 @lowers(ops.wgmma)
@@ -147,17 +139,17 @@ def _wgmma(cx: Context, op: Op) -> Registers:
             reused = dict(zip(product.keys(*tile), spare))
             (part,) = _wait(cx, 0, [product.start(reused, code.constant(I1, 0), [tile], depths)])
             spare = [part[key] for key in reused]
-            sums = _to_hardware(cx, [code.op("fadd", total[key], value) for key, value in part.items()])
-            total.update(zip(part, _from_hardware(cx, ptx(code, "", results=sums), zero.type)))
+            sums = to_hardware(cx, [code.op("fadd", total[key], value) for key, value in part.items()])
+            total.update(zip(part, from_hardware(cx, ptx(code, "", results=sums), zero.type)))
     return total
 
 
 def _wait(cx: Context, pending: int, tensors: Sequence[Registers]) -> list[Registers]:
     """The tensors pass through the wait, so that nothing can read them before it."""
-    held = [_to_hardware(cx, [tensor[key] for key in sorted(tensor)]) for tensor in tensors]
+    held = [to_hardware(cx, [tensor[key] for key in sorted(tensor)]) for tensor in tensors]
     after = iter(ptx(cx.code, "wgmma.wait_group.sync.aligned {}", pending, results=[r for own in held for r in own]))
     return [
-        dict(zip(sorted(tensor), _from_hardware(cx, [next(after) for _ in own], tensor[min(tensor)].type)))
+        dict(zip(sorted(tensor), from_hardware(cx, [next(after) for _ in own], tensor[min(tensor)].type)))
         for tensor, own in zip(tensors, held)
     ]
 
@@ -168,10 +160,13 @@ def _wgmma_wait(cx: Context, op: Op) -> list[Registers]:
         type = value.type
         return isinstance(type, TensorType) and len(keys_of(type)) % 4 == 0 and llvm_type(type.element) != I1
 
+    retired = cx.memory.in_flight.retired.get(op, {})
+    if any(started.op in cx.memory.in_flight.overwritten for started in retired):
+        keep_in_order(cx)
     tied = [value for value in op["deps"] if is_tied(value)]
     results = dict(zip(tied, _wait(cx, op["pending"], [cx[value] for value in tied])))
     # Register operands stay in use until here, or LLVM would give their registers to other values.
-    for started in cx.memory.in_flight.retired.get(op, ()):
+    for started in retired:
         if isinstance(started.operand.type, TensorType) and (words := cx.code.once(("read by", started.op), list)):
             cx.code.assembly("", ",".join("r" * len(words)), words)
     return [results.get(value) or cx[value] for value in op["deps"]]

@@ -106,6 +106,7 @@ def _trap(op: Instruction) -> None:
     "setmaxnreg",
     "griddepcontrol",
     "nanosleep",
+    "pmevent",
     "prefetch",
     "cp.async.bulk.prefetch",
     "fence.proxy.tensormap::generic",
