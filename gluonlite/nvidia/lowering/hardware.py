@@ -17,7 +17,7 @@ from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import F32, F64, GENERIC, I1, I8, I16, I32, I64, VOID
 from gluonlite.nvidia.lowering import atomics, casts, descriptors, partitions
 from gluonlite.nvidia.lowering.operand_registers import protect_registers
-from gluonlite.nvidia.lowering.ptx import l2_hint, lowers, ptx
+from gluonlite.nvidia.lowering.ptx import displaced, l2_hint, lowers, ptx
 
 _APPROXIMATE = {
     "exp2": "ex2.approx.ftz.f32",
@@ -44,17 +44,6 @@ def _hints(code: LlvmBuilder, op: Op) -> tuple[str, list[llvm.Value]]:
     for_l1 = op["cache"] or (op["eviction"] and f".L1::{op['eviction']}")
     for_l2, policy = l2_hint(code, op["eviction"])
     return f".global{for_l1}{for_l2}", policy
-
-
-def _displaced(address: Number) -> tuple[Number, str]:
-    """A base, and the text that adds a constant to it. LLVM would make the sum an OR, which ptxas cannot fold."""
-    if (
-        isinstance(address, llvm.Instruction)
-        and address.opname == "add"
-        and isinstance(address.operands[1], llvm.Constant)
-    ):
-        return address.operands[0], f"+{address.operands[1].constant}"
-    return address, ""
 
 
 class NvidiaHardware(Hardware):
@@ -165,12 +154,12 @@ class NvidiaHardware(Hardware):
     def load_shared(self, address: Number, size_bytes: int, kind: str = "vector") -> Words:
         results = [I32] * (size_bytes // 4) or [I16]
         name = "ld.shared" + _shape(size_bytes) if kind == "vector" else "ldmatrix" + _matrices(kind, len(results))
-        words = ptx(self.code, "{} {{{out}}}, [{}{}]", name, *_displaced(address), results=results)
+        words = ptx(self.code, "{} {{{out}}}, [{}{}]", name, *displaced(address), results=results)
         return self._narrowed(words, size_bytes)
 
     def store_shared(self, address: Number, words: Words, mask: Predicate = None, kind: str = "vector") -> None:
         name = "st.shared" + _shape(size_of(words)) if kind == "vector" else "stmatrix" + _matrices(kind, len(words))
-        ptx(self.code, "{} [{}{}], {{{}}}", name, *_displaced(address), self._widened(words), when=mask)
+        ptx(self.code, "{} [{}{}], {{{}}}", name, *displaced(address), self._widened(words), when=mask)
 
     def increment_shared(self, address: Number, mask: Predicate) -> None:
         ptx(self.code, "red.relaxed.cta.shared.add.u32 [{}], 1", address, when=mask)

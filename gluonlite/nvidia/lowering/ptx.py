@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import ir as llvm
 
-from gluonlite.lowering.llvm_builder import LlvmBuilder, Predicate
+from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import F32, F64, I1, I64, stored_bits
 from gluonlite.lowering.registry import Rules
 
@@ -73,3 +73,12 @@ def l2_hint(code: LlvmBuilder, eviction: str) -> tuple[str, list[llvm.Value]]:
         return "", []
     create = f"createpolicy.fractional.L2::{eviction}.b64 {{out}}, 1.0"
     return ".L2::cache_hint", ptx(code, create, results=[I64], pure=True)
+
+
+def displaced(address: Number) -> tuple[Number, str]:
+    """Splits an address into a base and text that adds a constant. LLVM would make an OR, which ptxas cannot fold."""
+    if isinstance(address, llvm.Instruction) and address.opname == "add":
+        base, offset = address.operands
+        if isinstance(offset, llvm.Constant):
+            return base, f"+{offset.constant}"
+    return address, ""
