@@ -7,7 +7,15 @@ from typing import Any, Literal
 from gluonlite.core.location import Location, calling_location
 
 FaultKind = Literal[
-    "out-of-bounds", "misaligned", "uninitialized", "race", "missing-fence", "deadlock", "barrier-misuse", "assertion"
+    "out-of-bounds",
+    "misaligned",
+    "uninitialized",
+    "race",
+    "missing-fence",
+    "deadlock",
+    "barrier-misuse",
+    "assertion",
+    "compiler-bug",
 ]
 
 AFTER_A_FAULT = "an earlier kernel faulted: restart the process, and run that kernel on host arrays to find the line"

@@ -216,15 +216,14 @@ class CompiledKernel:
 
     def _simulate(self, x: int, y: int, z: int, stream: int, values: list[Any]) -> None:
         from gluonlite import simulator
-        from gluonlite.runtime.pointer_tables import pointed_to
 
         def simulated(name: str, value: Any) -> Any:
             if isinstance(value, ArrayView):
-                return simulator.HostArray(arrays.elements_in(value, arrays.host_bytes(value)), name)
+                return simulator.HostArray(arrays.elements_in(value, arrays.host_bytes(value)), name, value.owner)
             return value[1](simulated(name, value[0])) if isinstance(value, tuple) else value
 
         arguments = [simulated(name, value) for (name, _), value in zip(self.metadata.parameters, values)]
-        simulator.run(self._lowered(), self._compiler.models(), (x, y, z), arguments, pointed_to(arguments))
+        simulator.run(self._lowered(), self._compiler.models(), (x, y, z), arguments)
 
 
 class _Stages(Mapping[str, Any]):

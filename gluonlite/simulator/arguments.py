@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ class HostArray:
 
     array: np.ndarray
     name: str
+    owner: Any = None
+    """This is the object that the user passed, which keeps the memory alive."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,10 +35,10 @@ def test_masks_need_no_branch(device, dtype, n, other, load):
     assert count(kernel, "s_cbranch") == 0
 
 
-def test_an_offset_below_the_buffer_reads_zero(device):
+def test_a_streaming_access_is_marked_so(device):
     x, out = np.arange(1, 1025, dtype=np.int32), device.put(np.ones(1024, np.int32))
-    kernel = shifted_copy[(1,)](device.put(x), out, 1024, -16, None, ".cs")
-    np.testing.assert_array_equal(device.get(out)[:1008], np.concatenate([np.zeros(16), x[:992]]))
+    kernel = shifted_copy[(1,)](device.put(x), out, 1024, 0, None, ".cs")
+    np.testing.assert_array_equal(device.get(out)[:1008], x[:1008])
     assert count(kernel, "buffer_.* nt") == 2
 
 

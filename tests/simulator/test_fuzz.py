@@ -1,6 +1,6 @@
 """Damaged kernels and layouts: each compiles or raises `gluon.Error`, and so does simulating it.
 
-`--hypothesis-profile=long` makes 5,000 of them, in one process.
+`--long --hypothesis-profile=long` makes 5,000 of them, in one process.
 """
 
 import ast
@@ -82,6 +82,7 @@ def outcome(source):
             load("damaged", source).run()
             result = "ran"
         except gluon.Error as error:
+            assert getattr(error, "kind", None) != "compiler-bug", str(error)
             result = "faulted" if isinstance(error, gluon.KernelFault) else "refused"
     for program in programs:
         assert ".entry" in backends.find_target(program.target)[0].compiler.emit(program)
@@ -89,10 +90,11 @@ def outcome(source):
 
 
 @pytest.mark.timeout(3600)
+@pytest.mark.parametrize("share", [1, pytest.param(5, marks=pytest.mark.long)])
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
-def test_no_damaged_kernel_aborts_hangs_or_leaks_an_exception():
+def test_no_damaged_kernel_aborts_hangs_or_leaks_an_exception(share):
     outcomes = Counter()
-    for seed in range(5 * settings().max_examples):
+    for seed in range(int(share * settings().max_examples)):
         source = damaged(seed)
         try:
             outcomes[outcome(source)] += 1
@@ -100,4 +102,4 @@ def test_no_damaged_kernel_aborts_hangs_or_leaks_an_exception():
             error.add_note(f"seed {seed}:\n{source}")
             raise
     print(dict(outcomes))
-    assert len(outcomes) == 3
+    assert outcomes["ran"] and outcomes["refused"] and (outcomes["faulted"] or share == 1)

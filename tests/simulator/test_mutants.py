@@ -6,6 +6,7 @@ the compiler placed. One that survives needs an entry in `HARMLESS`, which says 
 
 import dataclasses
 import linecache
+import random
 import re
 from collections import defaultdict
 from contextlib import contextmanager
@@ -101,20 +102,21 @@ def _faults(run, program, texts, models, grid, arguments, *rest):
     try:
         with mutated(program, texts) as mutant:
             run(mutant, models, grid, arguments, *rest)
-    except gluon.KernelFault:
-        return True
+    except gluon.KernelFault as fault:
+        return fault.kind != "compiler-bug"
     finally:
         for array, old in zip(arrays, before):
             array[...] = old
     return False
 
 
-def survivors(runs, monkeypatch, placed=False):
-    """The mutants that none of the `runs` reports. Each run launches one kernel."""
+def survivors(runs, monkeypatch, placed=False, sample=None):
+    """The mutants that none of the `runs` reports, of all or of a seeded `sample`. Each run launches one kernel."""
     killed, names, real = set(), set(), simulator.run
 
     def try_mutants(program, *launch):
-        for name, texts in mutants_of(program, placed).items():
+        mutants = list(mutants_of(program, placed).items())
+        for name, texts in random.Random(0).sample(mutants, sample) if sample else mutants:
             names.add(name)
             if name not in killed and _faults(real, program, texts, *launch):
                 killed.add(name)
@@ -162,6 +164,12 @@ LIBRARY = {
 }
 
 
+@pytest.mark.parametrize("name", LIBRARY)
+def test_a_sample_of_the_mutants_of_a_library_kernel_is_reported(name, monkeypatch):
+    assert survivors(LIBRARY[name][:1], monkeypatch, sample=4) <= HARMLESS.get(name, {}).keys()
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("name", LIBRARY)
 def test_every_mutant_of_a_library_kernel_is_reported(name, monkeypatch):
     assert survivors(LIBRARY[name], monkeypatch) <= HARMLESS.get(name, {}).keys()

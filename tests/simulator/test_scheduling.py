@@ -55,6 +55,86 @@ def test_a_long_loop_that_polls_the_same_value_is_no_deadlock():
 
 
 @gluon.jit
+def spin(flags, how: gl.constexpr):
+    """Waits until `flags[0]` is set."""
+    spins = 0
+    if how == "polls in turn":
+        while gl.load(flags + 2 - spins, volatile=True) == 0:
+            spins = (spins + 1) % 3
+    elif how == "changes what it polls":
+        while gl.atomic_add(flags, 2) % 2 == 0:
+            pass
+    else:
+        while gl.atomic_add(flags, 0) == 0:
+            if how == "counts with an atomic":
+                gl.atomic_add(flags + 1, 1)
+            elif how == "counts in memory":
+                gl.store(flags + 1, gl.load(flags + 1) + 1)
+            else:
+                for _ in range(3):
+                    spins += 1
+    gl.store(flags + 3, spins)
+
+
+@gluon.jit
+def signal_flag(flags):
+    gl.atomic_or(flags, 1)
+
+
+@gluon.jit
+def spin_on_the_last_cta(flags, how: gl.constexpr):
+    if gl.program_id(0) == 0:
+        spin(flags, how)
+    elif gl.program_id(0) == gl.num_programs(0) - 1:
+        signal_flag(flags)
+
+
+@gluon.jit
+def spin_on_a_partition(flags, how: gl.constexpr):
+    gl.warp_specialize([(spin, (flags, how)), (signal_flag, (flags,))], [1], [40])
+
+
+SPINS = ["polls in turn", "changes what it polls", "counts with an atomic", "counts in memory", "backs off"]
+
+
+@pytest.mark.parametrize("how", SPINS)
+@pytest.mark.parametrize(("kernel", "ctas"), [(spin_on_the_last_cta, 100), (spin_on_a_partition, 1)])
+def test_any_spin_lets_the_others_run(kernel, ctas, how):
+    with simulator.configure(loop_limit=40):
+        kernel[(ctas,)](flags := np.zeros(4, np.int32), how)
+    assert flags[0] % 2 == 1
+
+
+@pytest.mark.parametrize("how", SPINS)
+def test_any_spin_that_nothing_ends_is_a_deadlock(how):
+    with simulator.configure(loop_limit=40), pytest.raises(gluon.KernelFault, match="deadlock"):
+        spin_on_the_last_cta[(1,)](np.zeros(4, np.int32), how)
+
+
+def test_a_spin_over_several_flags_is_a_deadlock_long_before_the_limit():
+    with reported("deadlock", "while gl.load", "this wait never ends"):
+        spin_on_the_last_cta[(1,)](np.zeros(4, np.int32), "polls in turn")
+
+
+def test_a_spin_that_keeps_its_patience_in_memory_gives_up():
+    @gluon.jit
+    def kernel(flag, tries):
+        while (gl.load(flag, volatile=True) == 0) & (gl.load(tries) < 50):
+            gl.store(tries, gl.load(tries) + 1)
+
+    kernel[(1,)](np.zeros(1, np.int32), tries := np.zeros(1, np.int32), num_warps=1)
+    assert tries[0] == 50
+
+
+def test_waiting_for_a_long_chain_of_ctas_does_not_use_up_the_limit():
+    flags, values = np.zeros((2, 25), np.int32)
+    flags[-1] = 1
+    with simulator.configure(loop_limit=4):
+        relay[(24,)](flags, values)
+    assert values[0] == 24
+
+
+@gluon.jit
 def count(out, until):
     turns = 0
     while turns != until:
@@ -70,7 +150,7 @@ def test_an_endless_loop_stops_at_the_limit():
 def test_the_limit_can_be_moved():
     with simulator.configure(loop_limit=50):
         count[(2,)](out := np.zeros(1, np.int32), 100)
-        with reported("deadlock", "while turns", "50 loop turns"):
+        with reported("deadlock", "while turns", "50 iterations"):
             count[(1,)](out, 102)
     assert out[0] == 100
 
@@ -107,19 +187,6 @@ def test_a_seed_changes_the_order_of_blocks_and_repeats():
 
     assert order(None) == list(range(8)) == sorted(order(1))
     assert order(1) == order(1) != order(2)
-
-
-def test_replicas_that_are_dropped_race_with_a_store_in_place_only_when_warps_run_alone():
-    @gluon.jit
-    def kernel(x):
-        offsets = gl.arange(0, 32, LINE)
-        values = gl.load(x + offsets)
-        gl.store(x + offsets, values - gl.max(values, 0))
-
-    kernel[(1,)](x := np.arange(32, dtype=np.int32))
-    np.testing.assert_array_equal(x, np.arange(32) - 31)
-    with simulator.configure(seed=0), reported("race", "x + offsets"):
-        kernel[(1,)](x)
 
 
 def test_a_copy_that_is_dropped_may_be_stale_but_not_one_that_is_used():

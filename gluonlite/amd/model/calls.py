@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gluonlite.simulator.translate.steps import Register, StepCode
+from gluonlite.simulator.translate.steps import Register, Role, StepCode
 
 
 @dataclass
@@ -35,11 +35,15 @@ class Call:
         return [self.code.apply(function, self.results[0], *self.operands)]
 
     def effect(
-        self, function: Callable[..., Any], operands: Sequence[Register], guard: Register | None = None
+        self,
+        function: Callable[..., Any],
+        operands: Sequence[Register],
+        guard: Register | None = None,
+        role: Role = Role.ACTS,
     ) -> list[Register]:
         """As `StepCode.effect`. Threads that the guard leaves out get zeros."""
         zeros = [self.code.constant(0, dtype) for dtype in self.results]
-        return self.code.effect(function, operands, guard=guard, results=zeros)
+        return self.code.effect(function, operands, guard=guard, results=zeros, role=role)
 
 
 Model = Callable[..., list[Register]]

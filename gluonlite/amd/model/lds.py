@@ -49,7 +49,7 @@ def _copy(call: Call, source_kind: str) -> list[Register]:
     source = operands[0], code.constant(True, BOOL)
     if is_buffer:
         source = buffers.locate(code, operands[:2] + operands[4:6], width)
-    code.steer(source[0])
+    code.address(source[0])
 
     def effect(threads: Threads, start: Numbers, address: Numbers, in_range: Numbers) -> None:
         sources, inside = checked.addresses_of(threads, address), threads.take(in_range)

@@ -15,7 +15,7 @@ from gluonlite.amd.model.calls import Call, model
 from gluonlite.amd.model.floating import fp8_type
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.report import counters
-from gluonlite.simulator.translate.steps import Register
+from gluonlite.simulator.translate.steps import Register, Role
 from gluonlite.simulator.values import F32, F64, S8, S32, U8, U32, Numbers, named_dtype
 
 Positions = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -81,7 +81,7 @@ def _multiply(
             added.astype(S32).view(U32) if dtype == U32 else added.astype(dtype)
         )
 
-    return call.effect(effect, call.operands)
+    return call.effect(effect, call.operands, role=Role.CROSSES_LANES)
 
 
 @model(r"mfma\.[fi]\d+\.(\d+)x\d+x(\d+)\.?(\w+?)(?:\.1k|\.([bf][fp]8))?")

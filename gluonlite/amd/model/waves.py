@@ -11,7 +11,7 @@ from gluonlite.simulator.execute import barriers
 from gluonlite.simulator.execute.machine import CTA
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.report import counters
-from gluonlite.simulator.translate.steps import Register
+from gluonlite.simulator.translate.steps import Register, Role
 from gluonlite.simulator.values import U32, Numbers
 
 LANES = np.arange(64)
@@ -62,7 +62,7 @@ def _across_lanes(call: Call, move: Callable[..., list[np.ndarray]], *operands: 
         counters.count(note, "shuffles", len(threads.warps))
         return [result.ravel() for result in move(*(threads.take(value).reshape(-1, 64) for value in values))]
 
-    return call.effect(effect, operands)
+    return call.effect(effect, operands, role=Role.CROSSES_LANES)
 
 
 @model(r"readfirstlane\.i32")
@@ -70,7 +70,7 @@ def _first_lane(call: Call) -> list[Register]:
     def effect(threads: Threads, value: Numbers) -> list[np.ndarray]:
         return [threads.take(value)[np.searchsorted(threads.actors, threads.actors)]]
 
-    return call.effect(effect, call.operands)
+    return call.effect(effect, call.operands, role=Role.CROSSES_LANES)
 
 
 @model(r"ds\.bpermute")

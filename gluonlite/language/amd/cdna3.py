@@ -75,8 +75,8 @@ def _source(what: str, ptr: Any, offsets: Any, mask: Any, other: Any) -> list[An
 def buffer_load(ptr: Any, offsets: Any, mask: Any = None, other: Any = None, cache: str | None = None) -> tensor:
     """`gl.load(ptr + offsets, mask, other)` for one pointer and 32-bit offsets, with no branch for the mask.
 
-    The buffer is the 2 GiB from `ptr` on. An offset outside it, a negative one too, reads zero. Offsets wrap round at
-    4 GiB.
+    The buffer is the 2 GiB from `ptr` on. On a GPU an offset outside it, a negative one too, reads zero, and offsets
+    wrap round at 4 GiB. The simulator reports both, unless the element is masked off.
     """
     base, *rest = _source("buffer_load", ptr, offsets, mask, other)
     loaded = apply(ops.buffer_load, base.dtype.element_ty, base, *rest, cache=static(cache, "`cache`") or "")

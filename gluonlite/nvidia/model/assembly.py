@@ -19,7 +19,7 @@ from gluonlite.nvidia.model import ptx, special_registers
 from gluonlite.nvidia.model.ptx import Address, Operand, Statement
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.memory.checked import Space
-from gluonlite.simulator.translate.steps import Register, StepCode
+from gluonlite.simulator.translate.steps import Register, Role, StepCode
 from gluonlite.simulator.values import BOOL, F32, F64, S64, U32, U64, UNSIGNED, named_dtype, select
 
 # PTX's name: the item's type, and how many are packed in a register
@@ -241,7 +241,7 @@ class Instruction:
             raise TypeError(operand)
         base = self.assembly.values.get(operand.base) or self.assembly.read(operand.base, U64)
         base = self.code.reinterpret(base, UNSIGNED[base.dtype.itemsize])
-        self.code.steer(base)
+        self.code.address(base)
         if not operand.offset:
             return base
         return self.code.apply(operator.add, base.dtype, base, self.code.constant(operand.offset, base.dtype))
@@ -265,10 +265,15 @@ class Instruction:
         self.write(name, self.code.apply(function, dtype, *operands))
 
     def effect(
-        self, function: Callable[..., Any], *operands: Register, outputs: Sequence[str] = (), dtype: np.dtype = U32
+        self,
+        function: Callable[..., Any],
+        *operands: Register,
+        outputs: Sequence[str] = (),
+        dtype: np.dtype = U32,
+        role: Role = Role.ACTS,
     ) -> list[Register]:
         """Call `function` as `StepCode.effect` does, and bind its rows to the registers named in `outputs`."""
         olds = [self.assembly.current(name, dtype) for name in outputs]
-        made = self.code.effect(function, operands, guard=self.guard, results=olds)
+        made = self.code.effect(function, operands, guard=self.guard, results=olds, role=role)
         self.assembly.values.update(zip(outputs, made, strict=True))
         return made

@@ -81,6 +81,7 @@ def _copy(op: Instruction) -> None:
                 barrier = mbarrier.use(threads, signalling, _in_cta(place, rank), [warp])
                 barrier.start_copy(warp)
                 access = lone_access(reading, threads.cta, clock, barrier.signal.agent, barrier.signal.time)
+                access.base = transfer.base
                 if rows is None:
                     rows = transfer.filled(checked.read(Space.GLOBAL, access, transfer.addresses, transfer.width))
                 access.site = writing
@@ -109,10 +110,8 @@ def _store(op: Instruction) -> None:
             _count_sectors(threads, writing, transfer)
             sources = transfer.shared_addresses(source)[slice(None) if transfer.inside is None else transfer.inside]
             rows = checked.read(Space.SHARED, threads.warp_access(reading, warp, READS), sources, CHUNK)
-            access, dtype = (
-                threads.warp_access(writing, warp, WRITES),
-                op.types[-1].item if op.types else transfer.element,
-            )
+            access = threads.warp_access(writing, warp, WRITES)
+            access.base, dtype = transfer.base, op.types[-1].item if op.types else transfer.element
             try:
                 if combine is None:
                     checked.write(Space.GLOBAL, access, transfer.addresses, rows)

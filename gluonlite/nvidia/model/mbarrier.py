@@ -299,7 +299,7 @@ def _wait(op: Instruction) -> None:
             passed[place, own_parity] = barrier.has_completed(own_parity)
             if passed[place, own_parity]:
                 barrier.let_through(warps, site)
-        threads.cohort.polls.append(repr(passed).encode())
+        threads.cohort.loops.poll(repr(list(passed)).encode(), bytes(passed.values()))
         return [np.array([passed[place, own] for _, place, own in threads.each(address, parity & 1)])]
 
     if op.assembly.loops:

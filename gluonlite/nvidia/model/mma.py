@@ -14,6 +14,7 @@ import numpy as np
 from gluonlite.nvidia.model.assembly import Instruction, Type, model
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.report import counters
+from gluonlite.simulator.translate.steps import Role
 from gluonlite.simulator.values import F32, F64, S32, S64, U32, UNSIGNED, Numbers
 
 SHAPE = r"m(\d+)n(\d+)k(\d+)"
@@ -82,4 +83,4 @@ def _multiply(op: Instruction) -> None:
         previous = threads.rows_of(values[-len(c) :])
         return accumulate(matrix_a @ matrix_b, previous, result, "satfinite" in op)
 
-    op.effect(effect, *a, *b, *c, outputs=op.names(0), dtype=held)
+    op.effect(effect, *a, *b, *c, outputs=op.names(0), dtype=held, role=Role.CROSSES_LANES)

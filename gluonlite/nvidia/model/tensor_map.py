@@ -93,6 +93,8 @@ class Transfer:
     """The 16 bits that repeat outside the tensor."""
     ragged: bool = False
     """Whether the tensor's rows end inside one of the chunks."""
+    base: int | None = None
+    """This is the address at which the tensor starts."""
 
     def shared_addresses(self, start: int) -> np.ndarray:
         """Of each chunk."""
@@ -162,4 +164,6 @@ def box(packed: bytes, coordinates: tuple[int, ...], stores: bool) -> Transfer:
     chosen = None if inside.all() else inside.ravel()
     addresses = addresses.ravel() if chosen is None else addresses[inside]
     chunks, fill = math.prod(shape) * size // CHUNK, 0x7FF7 if fields["fill_mode"] else 0
-    return Transfer(chunks, addresses, width, chosen, element, 128, swizzle_bytes, fill, bool(ragged))
+    return Transfer(
+        chunks, addresses, width, chosen, element, 128, swizzle_bytes, fill, bool(ragged), int(fields["global_address"])
+    )

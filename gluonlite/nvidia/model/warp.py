@@ -7,6 +7,7 @@ import numpy as np
 from gluonlite.nvidia.model.assembly import Instruction, model
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.report import counters
+from gluonlite.simulator.translate.steps import Role
 from gluonlite.simulator.values import BOOL, U32, Numbers
 
 _COMBINERS: dict[str, np.ufunc] = {
@@ -45,7 +46,7 @@ def _shuffle(op: Instruction) -> None:
         asked, valid = ask(threads, offset, control)
         return [value[threads.index + (asked - threads.lanes) * valid]]
 
-    op.effect(effect, *operands, outputs=[target])
+    op.effect(effect, *operands, outputs=[target], role=Role.CROSSES_LANES)
     if flag:
         op.effect(lambda threads, *values: [ask(threads, *values)[1]], *operands[1:], outputs=flag, dtype=BOOL)
 
@@ -67,7 +68,7 @@ def _reduce(op: Instruction) -> None:
         counters.count(note, "shuffles", len(threads.warps))
         return [_across_members(threads, combine, threads.take(value), members)]
 
-    op.effect(effect, op.read(1, dtype), op.read(2, U32), outputs=op.names(0), dtype=dtype)
+    op.effect(effect, op.read(1, dtype), op.read(2, U32), outputs=op.names(0), dtype=dtype, role=Role.CROSSES_LANES)
 
 
 @model("vote.sync", modifiers="all any uni ballot")
@@ -80,7 +81,9 @@ def _vote(op: Instruction) -> None:
         ayes, voters = (_across_members(threads, np.bitwise_or, x, members) for x in (own * threads.take(truth), own))
         return [{"ballot": ayes, "all": ayes == voters, "any": ayes != 0, "uni": (ayes == voters) | (ayes == 0)}[mode]]
 
-    op.effect(effect, op.read(1, BOOL), op.read(2, U32), outputs=op.names(0), dtype=op.types[-1].item)
+    op.effect(
+        effect, op.read(1, BOOL), op.read(2, U32), outputs=op.names(0), dtype=op.types[-1].item, role=Role.CROSSES_LANES
+    )
 
 
 @model("elect.sync")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,6 +12,7 @@ import numpy as np
 
 from gluonlite.core.errors import Error, KernelFault
 from gluonlite.core.program import Note
+from gluonlite.simulator.execute.loops import LoopWatch
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.memory.access import LONGEST_TIME, too_large
 from gluonlite.simulator.values import EarlyUse, Numbers, blend, peek
@@ -49,16 +52,12 @@ class Cohort:
         self.running = self._everyone = Threads(self)
         self.stall: Stall | None = None
         self.done = False
-        self.polls: list[bytes] = []
-        """What this loop turn has seen of memory that other blocks or warps may change."""
+        self.loops = LoopWatch(self.launch.settings.loop_limit)
         self.spinning = False
-        """Whether the last loop turn saw just what the one before it did."""
-        self.stuck = False
-        """Whether it also left the loop's variables as they were."""
-        self._at = self._step = self._turns = 0
+        """This is set when the cohort has given way in a loop that polls."""
+        self._at = self._step = 0
         self._waiting: dict[int, np.ndarray] = {}
         self._kept: dict[int, Numbers] = {}
-        self._last_turn: tuple[list[bytes], list[bytes]] = [], []
 
     @property
     def thread_numbers(self) -> np.ndarray:
@@ -71,8 +70,8 @@ class Cohort:
 
     def advance(self) -> bool:
         """Run until the threads return, stall or spin. Says whether they got anywhere."""
-        blocks, file, start = self.launch.code.blocks, self.file, (self._at, self._step, self._turns)
-        self.stall, self.spinning, self.stuck = None, False, False
+        blocks, file, start = self.launch.code.blocks, self.file, (self._at, self._step, self.loops.iterations)
+        self.stall, self.spinning = None, False
         step = self._step
         try:
             while not (self.done or self.spinning):
@@ -82,7 +81,7 @@ class Cohort:
                     stall = steps[step](file, self)
                     if stall is not None:
                         self._step, self.stall = step, stall
-                        return start != (self._at, step, self._turns)
+                        return start != (self._at, step, self.loops.iterations)
                 step = len(steps)
                 self._leave(block)
         except EarlyUse as use:
@@ -128,27 +127,19 @@ class Cohort:
         for slot, value in zip(edge.phis, values, strict=True):
             file[slot] = value if mask is None else blend(mask, value, file[slot])
         if edge.target <= here:
-            self._end_turn(values)
+            self._end_iteration()
 
-    def _end_turn(self, carried: list[Numbers]) -> None:
-        self._turns += 1
-        if self.polls:
-            turn = self.polls, [peek(value).tobytes() for value in carried]
-            self.spinning, self.stuck = turn[0] == self._last_turn[0], turn == self._last_turn
-            self._last_turn, self.polls = turn, []
-            self._turns -= self.stuck
-        if (
-            self._turns % 256 == 255
-            and self.launch.settings.checks
-            and self.running.ordering.clocks.max() > LONGEST_TIME
-        ):
+    def _end_iteration(self) -> None:
+        settings = self.launch.settings
+        self.spinning = self.loops.end_iteration(self.launch.milestones)
+        if self.loops.iterations % 256 == 0 and settings.checks and self.running.ordering.clocks.max() > LONGEST_TIME:
             raise too_large(f"a warp through more than {LONGEST_TIME:,} synchronisations")
-        limit = self.launch.settings.loop_limit
-        if self._turns > limit:
+        if self.loops.is_over_limit:
+            limit = settings.loop_limit
             raise KernelFault(
                 "deadlock",
                 "this loop does not seem to end",
-                cause=f"{self.cta.describe(self.warps)} made {limit:,} loop turns, which is the simulator's limit",
+                cause=f"{self.cta.describe(self.warps)} made {limit:,} iterations, which is the simulator's limit",
                 fix="check the loop's condition; a wait on another block's flag must read it with an atomic\n"
                 "if the loop is just long, launch inside `with gluonlite.simulator.configure(loop_limit=...)`",
             )
@@ -159,6 +150,14 @@ class Cohort:
         by_warp = len(self.warps), self.warp_size
         ending = returning.reshape(by_warp).any(axis=1) & ~left.reshape(by_warp).any(axis=1)
         self.cta.end_warps(self.agents[ending].tolist())
+
+    def fingerprint(self) -> bytes:
+        """Returns a digest of where the threads are and of all that their registers hold."""
+        digest = hashlib.blake2b(repr((self._at, self._step)).encode())
+        for value in self.file:
+            if value is not None:
+                digest.update(peek(value).tobytes())
+        return digest.digest()
 
     @property
     def divisible(self) -> bool:
@@ -172,7 +171,7 @@ class Cohort:
             lanes = slice(place * self.warp_size, (place + 1) * self.warp_size)
             part = Cohort(self.cta, range(warp, warp + 1))
             part.file = [_lanes_of(value, lanes) for value in self.file]
-            part._turns = self._turns
+            part.loops = copy.deepcopy(self.loops)
             part._waiting = {at: mask[lanes] for at, mask in self._waiting.items() if mask[lanes].any()}
             mask = self.running.mask
             if mask is None or mask[lanes].any():

@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from gluonlite.simulator.memory.access import Scope, Site
 from gluonlite.simulator.memory.global_memory import GlobalMemory
 from gluonlite.simulator.memory.shared_memory import SharedMemory
+from gluonlite.simulator.races.history import Pool
 from gluonlite.simulator.races.ordering import Columns, Ordering
 from gluonlite.simulator.races.releases import Directory, Horizon
 from gluonlite.simulator.settings import Settings
+from gluonlite.simulator.values import Numbers
 
 if TYPE_CHECKING:
     from gluonlite.simulator.translate.steps import StepCode
@@ -29,10 +32,28 @@ class Launch:
         ctas, models = self.program.options.num_ctas, code.models
         self.columns = Columns(ctas * self.program.total_warps, models.queues, ctas * models.signals_per_cta)
         self.directory = Directory()
+        self.links = Pool()
+        self.milestones = 0
+        """This counts the clusters that have started, plus those that have finished."""
+        self.first_files: dict[range, list[Numbers]] = {}
+        """This gives the register file with which each cohort starts, by its warps' numbers in the cluster."""
+        self._load_users: dict[tuple[Site, int], bool] = {}
         self.memory = GlobalMemory(self)
         self.scopes = np.array([site.kind.scope for site in code.sites], np.int8)
         self.writing = np.array([site.kind.writes for site in code.sites], bool)
-        """Like `scopes`, by site."""
+        """Like `scopes`, this is indexed by site."""
+        self.has_narrow_atomics = any(Scope.NONE < site.kind.scope < Scope.DEVICE for site in code.sites)
+
+    def uses_load(self, site: Site, agent: int) -> bool:
+        """Says whether `agent` may use what it reads at `site`. A warp may just drop its copy of an element."""
+        if site not in self.code.flow.loaded:
+            return True
+        if (site, agent) not in self._load_users:
+            warps, file = next(item for item in self.first_files.items() if agent in item[0])
+            lanes = self.program.target.warp_size
+            users = self.code.flow.users(site, file, len(warps) * lanes, lanes)
+            self._load_users[site, agent] = bool(users.reshape(-1, lanes)[agent - warps.start].any())
+        return self._load_users[site, agent]
 
     def program_id(self, cluster: int) -> tuple[int, int, int]:
         x, y, _ = self.grid

@@ -93,6 +93,11 @@ class Threads:
             warps.setdefault(tuple(own), []).append(warp)
         return warps
 
+    def describe_first(self) -> str:
+        """Returns words such as "lane 3 of warp 1 of block 0"."""
+        warp, lane = divmod(int(self.cohort.thread_numbers[self.index[0]]), self.cohort.warp_size)
+        return f"lane {lane} of {self.cta.describe(range(warp, warp + 1))}"
+
     def require_whole_warps(self, instruction: str) -> None:
         if self.count != len(self.warps) * self.cohort.warp_size:
             raise KernelFault(

@@ -49,8 +49,6 @@ class Site:
     index: int
     kind: AccessKind
     note: Note
-    steers: bool = False
-    """Whether what it loads decides a branch or an address."""
     _strangers: np.ndarray | None = None
 
     def strangers(self, sites: list[Site]) -> np.ndarray:
@@ -85,6 +83,8 @@ class MemoryAccess:
     times: np.ndarray
     actors: np.ndarray
     """For each address, who touches it. One item stands for all."""
+    base: int | None = None
+    """For an access through a descriptor, this is the address at which the descriptor's array starts."""
 
     def stamps(self, agents: np.ndarray) -> np.ndarray:
         """A column with the stamp for each address, given the actors' numbers in that shadow memory."""
@@ -96,7 +96,7 @@ class MemoryAccess:
     def part(self, chosen: np.ndarray) -> MemoryAccess:
         """The access to the `chosen` addresses."""
         actors = self.actors[chosen] if len(self.actors) > 1 else self.actors
-        return MemoryAccess(self.site, self.cta, self.clocks, self.agents, self.times, actors)
+        return MemoryAccess(self.site, self.cta, self.clocks, self.agents, self.times, actors, self.base)
 
 
 ONE_ACTOR = np.zeros(1, np.intp)

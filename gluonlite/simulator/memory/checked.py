@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,8 @@ from gluonlite.core.errors import KernelFault
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.memory import shared_memory
 from gluonlite.simulator.memory.access import MemoryAccess, Site
-from gluonlite.simulator.races.shadow import WIDEST, Region
+from gluonlite.simulator.memory.global_memory import Share
+from gluonlite.simulator.races.shadow import WIDEST
 from gluonlite.simulator.report import counters
 from gluonlite.simulator.values import S64, U8, Numbers
 
@@ -30,9 +31,7 @@ class Order:
     releases: bool = False
 
 
-def _resolve(
-    space: Space, access: MemoryAccess, addresses: np.ndarray, width: int
-) -> Iterator[tuple[Region, np.ndarray | None, np.ndarray]]:
+def _resolve(space: Space, access: MemoryAccess, addresses: np.ndarray, width: int) -> Iterable[Share]:
     if space is Space.SHARED:
         return shared_memory.resolve(access, addresses, width)
     return access.cta.cluster.launch.memory.resolve(access, addresses, width)
@@ -118,7 +117,7 @@ def load(
                 raise
             # A copy that its thread never uses may hold anything.
             cohort = threads.cohort
-            users = cohort.launch.code.uses.users(site, cohort.file, cohort.size)[threads.index]
+            users = cohort.launch.code.flow.users(site, cohort.file, cohort.size, cohort.warp_size)[threads.index]
             rows = np.zeros((threads.count, size), U8)
             rows[users] = read_all(access.part(users), addresses[users])
         tally(space, threads, site, addresses, width)
@@ -155,7 +154,7 @@ def atomic(
         olds = modify(space, access, addresses, change, *operands)
         if space is Space.GLOBAL:
             tally(space, threads, site, addresses, olds[0].nbytes)
-        _synchronise(space, threads, access, addresses, olds[0].nbytes, order, olds)
+        _synchronise(space, threads, access, addresses, olds[0].nbytes, order, olds, polls=returns)
         return np.ascontiguousarray(olds.T) if returns else None
 
     return effect
@@ -175,10 +174,11 @@ def _synchronise(
     width: int,
     order: Order,
     seen: np.ndarray | None,
+    polls: bool = True,
 ) -> None:
     """Order the warps of an atomic access, which read `seen` if it reads, after and before other atomics."""
-    if seen is not None:
-        threads.cohort.polls.append(addresses.tobytes() + seen.tobytes())
+    if seen is not None and polls:
+        threads.cohort.loops.poll(addresses.tobytes(), seen.tobytes())
     if not threads.cohort.launch.settings.checks:
         return
     horizon, warps = threads.cta.cluster.horizon, threads.actors + threads.cohort.rows.start

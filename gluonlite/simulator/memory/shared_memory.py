@@ -10,6 +10,7 @@ import numpy as np
 from gluonlite.core.errors import KernelFault
 from gluonlite.core.program import Buffer
 from gluonlite.simulator.memory.access import AGENT_MASK, SITE_BITS, SITE_MASK, TIME_SHIFT, MemoryAccess, Scope, Site
+from gluonlite.simulator.races.history import split_cells
 from gluonlite.simulator.races.shadow import WIDEST, Region, fault_at, mention
 
 if TYPE_CHECKING:
@@ -70,11 +71,13 @@ class SharedMemory(Region):
         launch = cta.cluster.launch
         self._size = launch.program.shared_bytes
         # All ones is a NaN in every float type, so garbage shows even with the checks off.
-        super().__init__(launch, np.full(-(-self._size // WIDEST) * WIDEST, 0xFF, np.uint8), read_slots=0)
+        super().__init__(launch, np.full(-(-self._size // WIDEST) * WIDEST, 0xFF, np.uint8))
         self._cta = cta
         self.start = (cta.rank << RANK_SHIFT) + launch.code.models.shared_start
         self._slots = np.full(launch.columns.count, -1)
         self._readers = np.zeros(0, np.int64)
+        self._loads = np.zeros((0, len(self._last_writes)), np.int64)
+        """This has a row of stamps for each of the `_readers`."""
 
     def check_bounds(self, site: Site, offsets: np.ndarray, width: int) -> None:
         low, high = int(offsets.min()), int(offsets.max()) + width
@@ -102,35 +105,47 @@ class SharedMemory(Region):
             )
 
     def last_written_by(self, site: Site, offset: int, size_bytes: int) -> bool:
-        stamps = self._writes[offset // self._cell_bytes : (offset + size_bytes) // self._cell_bytes]
+        stamps = self._last_writes[offset // self._cell_bytes : (offset + size_bytes) // self._cell_bytes]
         return all(stamp & SITE_MASK == site.index for stamp in stamps.tolist())
 
     def _stamps(self, access: MemoryAccess) -> np.ndarray:
         return access.stamps(access.agents)
 
+    def _split(self, parts: int) -> None:
+        super()._split(parts)
+        self._loads = split_cells(self._loads, parts)
+
+    def _clocks(self, access: MemoryAccess) -> np.ndarray:
+        return access.clocks[:, self.launch.columns.across_proxy] if access.site.kind.fence else access.clocks
+
     def _unordered(self, access: MemoryAccess, stamps: np.ndarray) -> np.ndarray:
-        clocks = access.clocks[:, self.launch.columns.across_proxy] if access.site.kind.fence else access.clocks
-        if stamps.ndim == 3:
-            # The stamps of reads: each slot has one agent.
-            bad = stamps >= (clocks[:, self._readers].T + 1 << TIME_SHIFT)[:, access.actors, None]
-        else:
-            agents = stamps >> SITE_BITS & AGENT_MASK
-            if len(access.actors) > 1 or access.actors[0]:
-                agents += access.actors[:, None] * clocks.shape[1]
-            bad = stamps >> TIME_SHIFT > clocks.take(agents)
+        clocks, agents = self._clocks(access), stamps >> SITE_BITS & AGENT_MASK
+        if len(access.actors) > 1 or access.actors[0]:
+            agents += access.actors[:, None] * clocks.shape[1]
+        bad = stamps >> TIME_SHIFT > clocks.take(agents)
         if access.site.kind.scope and bad.any():
             bad &= ~self._atomic_with(access, stamps, Scope.CTA)
         return bad
 
-    def _record_reads(self, access: MemoryAccess, reads: np.ndarray, units: np.ndarray) -> None:
+    def _loads_by_unit(self, width: int) -> np.ndarray:
+        return self._loads.reshape(len(self._readers), len(self.data) // width, width // self._cell_bytes)
+
+    def _record_loads(self, access: MemoryAccess, offsets: np.ndarray, width: int) -> None:
         slots = self._slots[access.agents]
         if slots.min() < 0:
             new = access.agents[slots < 0]
             self._slots[new] = len(self._readers) + np.arange(len(new))
             self._readers = np.append(self._readers, new)
-            self._reads = np.concatenate([self._reads, np.zeros((len(new), self._reads.shape[1]), np.int64)])
-            slots, reads = self._slots[access.agents], self._reads.reshape(len(self._readers), *reads.shape[1:])
-        reads[slots[access.actors], units] = self._stamps(access)
+            self._loads = np.concatenate([self._loads, np.zeros((len(new), self._loads.shape[1]), np.int64)])
+            slots = self._slots[access.agents]
+        self._loads_by_unit(width)[slots[access.actors], offsets // width] = self._stamps(access)
+
+    def _check_loads(self, access: MemoryAccess, offsets: np.ndarray, width: int) -> None:
+        stamps = self._loads_by_unit(width).take(offsets // width, axis=1)
+        first_unknown = self._clocks(access)[:, self._readers].T + 1 << TIME_SHIFT
+        bad = stamps >= first_unknown[:, access.actors, None]
+        if bad.any():
+            self._raise(access, offsets, stamps, bad)
 
     def _check_written(self, access: MemoryAccess, offsets: np.ndarray, writes: np.ndarray) -> None:
         site = access.site
@@ -169,9 +184,12 @@ class SharedMemory(Region):
         """The memory goes to another block now. Only loads into it may be left unfinished."""
         cta, columns = self._cta, self.launch.columns
         known = cta.cluster.ordering.clocks[cta.warps.start : cta.warps.stop].max(axis=0)
-        others = [reads for agent, reads in zip(self._readers.tolist(), self._reads) if agent not in cta.warps]
+        others = [reads for agent, reads in zip(self._readers.tolist(), self._loads) if agent not in cta.warps]
         if len(cta.cluster.ctas) > 1:
-            others.append(self._writes * (self._writes >> SITE_BITS & AGENT_MASK < columns.warps))
+            cells = np.arange(len(self._last_writes))
+            earlier = [row for kept in (self._atomics, self._stores) for rows in kept.stamps(cells) for row in rows]
+            for writes in (self._last_writes, *earlier):
+                others.append(writes * (writes >> SITE_BITS & AGENT_MASK < columns.warps))
         for stamps in others:
             late = stamps >> TIME_SHIFT > known[stamps >> SITE_BITS & AGENT_MASK]
             if not late.any():

@@ -5,6 +5,7 @@ The translator and the instruction models write it through a `StepCode`, once fo
 
 from __future__ import annotations
 
+import enum
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -18,7 +19,9 @@ from gluonlite.core.errors import UnsupportedError
 from gluonlite.core.program import Note, Program
 from gluonlite.simulator.memory.access import AccessKind, Site
 from gluonlite.simulator.races.ordering import Queue
-from gluonlite.simulator.translate.uses import Uses
+from gluonlite.simulator.translate.data_flow import Conditions, DataFlow, Sink
+from gluonlite.simulator.translate.origins import Origins
+from gluonlite.simulator.translate.undefined import Undefined, compiler_bug
 from gluonlite.simulator.values import BOOL, UNSIGNED, EarlyUse, Numbers, PendingResult, peek
 
 if TYPE_CHECKING:
@@ -31,6 +34,17 @@ Step = Callable[[list[Numbers], "Cohort"], "Stall | None"]
 class Register(NamedTuple):
     slot: int
     dtype: np.dtype
+
+
+class Role(enum.Enum):
+    """This says what an effect does with its operands, for the data flow."""
+
+    ACTS = enum.auto()
+    """It may change memory or what other warps do, and its results come from outside the program."""
+    CROSSES_LANES = enum.auto()
+    """It only computes its results, from the operands of all the lanes in its warp."""
+    OBSERVES = enum.auto()
+    """It changes nothing that the kernel can see."""
 
 
 class Edge(NamedTuple):
@@ -97,8 +111,14 @@ class StepCode:
         self.sites: list[Site] = []
         self._homes: list[BasicBlock | None] = []
         self._known: dict[Any, Any] = {}
-        self.uses = Uses()
-        self._conjunctions: dict[int, list[int]] = {}
+        self.flow = DataFlow()
+        self.origins = Origins(self.flow)
+        self.undefined = Undefined(self)
+        self.exposed: set[int] = set()
+        """These are the slots of the pointer parameters whose addresses the kernel may leave in memory."""
+        self._definitions: dict[int, tuple[Callable[..., Numbers], Sequence[Register]]] = {}
+        self._effects: list[tuple[int, list[int], int | None]] = []
+        """Each effect has the number of its block, the slots that it uses, and the slot of its guard."""
 
     def register(self, dtype: np.dtype, *, fixed: bool = False) -> Register:
         """A new register, set in the current block or, if `fixed`, before any block runs."""
@@ -136,19 +156,42 @@ class StepCode:
         self.blocks[-1].notes.append(self.note)
 
     def apply(self, function: Callable[..., Numbers], dtype: np.dtype, *operands: Register) -> Register:
-        """The result of a pure, elementwise function."""
+        """Returns the result of a pure, elementwise function."""
+        result = self.compute(function, dtype, *operands)
+        if self.undefined.masks:
+            self.undefined.propagate(function, result, operands)
+        return result
+
+    def compute(self, function: Callable[..., Numbers], dtype: np.dtype, *operands: Register) -> Register:
+        """This is `apply` for the simulator's own checks, whose results are never undefined."""
         slots = self.use(operands)
         fixed = not any(self._homes[slot] for slot in slots)
         if fixed and all(self.file[slot] is not None for slot in slots):
             self._homes.append(None)
             self.file.append(function(*(self.file[slot] for slot in slots))[()])
-            return Register(len(self.file) - 1, dtype)
-        result = self.register(dtype, fixed=fixed)
-        self.uses.sources[result.slot] = slots
-        if function is operator.and_ and dtype == BOOL:
-            self._conjunctions[result.slot] = slots
-        (self.prologue.append if fixed else self.add)(_pure_step(function, result.slot, slots))
+            result = Register(len(self.file) - 1, dtype)
+        else:
+            result = self.register(dtype, fixed=fixed)
+            self.flow.sources[result.slot] = slots
+            (self.prologue.append if fixed else self.add)(_pure_step(function, result.slot, slots))
+        self._definitions[result.slot] = function, operands
         return result
+
+    def operands_of(self, register: Register, function: Callable[..., Numbers]) -> Sequence[Register]:
+        """Returns the operands from which `function` computed this register, or none if something else did."""
+        definition, operands = self._definitions.get(register.slot, (None, ()))
+        return operands if definition is function else ()
+
+    def forbid(self, broken: Register, what: str) -> None:
+        """Reports a bug of the compiler's if `broken` holds in any running thread. `what` says what went wrong."""
+        known, (slot,) = self.value_of(broken), self.use([broken])
+
+        def step(file: list[Numbers], cohort: Cohort) -> None:
+            if np.count_nonzero(file[slot]) and (threads := cohort.running.where(file[slot])):
+                raise compiler_bug(what, threads)
+
+        if known is None or known:
+            self.add(step)
 
     def ask(self, question: Callable[[Cohort], Numbers], dtype: np.dtype, *, fixed: bool) -> Register:
         """A fact about the running threads. A `fixed` one is the same in every cluster."""
@@ -167,17 +210,27 @@ class StepCode:
         *,
         guard: Register | None = None,
         results: Sequence[Register] = (),
+        role: Role = Role.ACTS,
     ) -> list[Register]:
         """Call `function(threads, *operands)` for the running threads whose `guard` holds, if there are any.
 
         It returns a row for each result, with an item for each of those threads. The other threads get the values of
         `results`. A function with no results may return a `Stall` to be called again later.
         """
+        if self.undefined.masks and role is Role.ACTS:
+            self.undefined.forbid([guard] if guard else [], None, "a predicate")
+            self.undefined.forbid(operands, guard, "an address, or a value to be stored")
         slots, kept = self.use(operands), self.use(results)
         guard_slot = None if guard is None else self.use([guard])[0]
         made = [self.register(old.dtype) for old in results]
-        self.uses.sources.update(dict.fromkeys((register.slot for register in made), slots + kept))
-        self.uses.sinks.append((slots, ()) if guard_slot is None else ([*slots, guard_slot], self._needs(guard_slot)))
+        made_slots = [register.slot for register in made]
+        if role is Role.CROSSES_LANES:
+            self.flow.sources.update(dict.fromkeys(made_slots, slots + kept))
+            self.flow.across_lanes.update(made_slots)
+        elif role is Role.ACTS:
+            self.flow.sources.update((slot, [old]) for slot, old in zip(made_slots, kept, strict=True))
+            self._effects.append((len(self.blocks) - 1, slots, guard_slot))
+            self.origins.add_effect(self.note, slots, made_slots)
         span = slice(made[0].slot, made[-1].slot + 1) if made else None
 
         def step(file: list[Numbers], cohort: Cohort) -> Stall | None:
@@ -198,6 +251,10 @@ class StepCode:
             return None
 
         self.add(step)
+        if self.undefined.masks:
+            self.undefined.pass_through(guard, results, made)
+            if role is Role.CROSSES_LANES:
+                self.undefined.forbid(operands, guard, "an instruction that other lanes take part in")
         return made
 
     def site(self, kind: AccessKind) -> Site:
@@ -208,30 +265,40 @@ class StepCode:
             self.sites.append(self._known[key])
         return self._known[key]
 
-    def steer(self, address: Register) -> None:
-        """Threads touch memory at `address`, so each one's value of it matters, as a branch's condition does."""
-        self.uses.steering.append(address.slot)
+    def address(self, register: Register) -> Register:
+        """Declares that the current op touches memory at the address in `register`, and returns that."""
+        self.origins.add_address(self.note, register.slot)
+        return register
 
     def loaded(self, site: Site, registers: list[Register]) -> list[Register]:
         """`registers` hold what `site` loads."""
-        self.uses.loaded[site] += (register.slot for register in registers)
+        self.flow.loaded[site] += (register.slot for register in registers)
         return registers
 
-    def _needs(self, condition: int) -> tuple[int, ...]:
-        """Conditions that are set before any block runs, and that must all hold for this one to."""
-        if self._homes[condition] is None:
-            return (condition,)
-        return tuple(need for part in self._conjunctions.get(condition, ()) for need in self._needs(part))
+    def _conditions(self, guard: int | None) -> Conditions:
+        """Returns conditions that are known before any block runs, and that must all hold for `guard` to."""
+        if guard is None or self._homes[guard] is None:
+            return frozenset(() if guard is None else [guard])
+        parts = self.operands_of(Register(guard, BOOL), operator.and_)
+        return frozenset().union(*(self._conditions(part.slot) for part in parts))
 
     def finish(self) -> None:
-        """Complete `uses` with the branches."""
-        for block in self.blocks:
+        """Completes the data flow, now that the branches are known."""
+        to_enter: dict[int, Conditions] = {0: frozenset()}
+        for number, block in enumerate(self.blocks):
+            own, to_take = to_enter.setdefault(number, frozenset()), self._conditions(block.selector)
             if block.selector is not None:
-                self.uses.steering.append(block.selector)
-                self.uses.sinks.append(([block.selector], ()))
-            for phi, source in (pair for edge in block.edges for pair in zip(edge.phis, edge.sources, strict=True)):
-                self.uses.sources[phi].append(source)
-        self.uses.mark_steering_loads()
+                self._effects.append((number, [], block.selector))
+            for choice, edge in enumerate(block.edges):
+                for phi, source in zip(edge.phis, edge.sources, strict=True):
+                    self.flow.sources[phi].append(source)
+                if edge.target > number:
+                    on_this_path = own | to_take if choice else own
+                    to_enter[edge.target] = on_this_path & to_enter.get(edge.target, on_this_path)
+        for number, slots, guard in self._effects:
+            used = slots if guard is None else [*slots, guard]
+            self.flow.sinks.append(Sink(used, to_enter[number] | self._conditions(guard)))
+        self.exposed = self.origins.exposed()
 
     def unsupported(self, what: str, fix: str = "run this kernel on a GPU") -> UnsupportedError:
         return UnsupportedError(f"the simulator has no model of {what}", fix=fix, location=self.note.location)

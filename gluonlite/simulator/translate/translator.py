@@ -5,8 +5,9 @@ A vector or a structure becomes a list of registers, so building one or taking i
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,9 +22,9 @@ from gluonlite.simulator.memory.access import LOAD, SITE_MASK, STORE, AccessKind
 from gluonlite.simulator.memory.checked import Order, Space
 from gluonlite.simulator.memory.shared_memory import RANK_SHIFT
 from gluonlite.simulator.report import watches
-from gluonlite.simulator.translate import operations
+from gluonlite.simulator.translate import operations, undefined
 from gluonlite.simulator.translate.arithmetic import signed
-from gluonlite.simulator.translate.steps import BasicBlock, Edge, InstructionSet, Register, StepCode
+from gluonlite.simulator.translate.steps import BasicBlock, Edge, InstructionSet, Register, Role, StepCode
 from gluonlite.simulator.values import BOOL, F16, F32, F64, U16, U64, UNSIGNED, named_dtype
 
 if TYPE_CHECKING:
@@ -40,17 +41,28 @@ _prepared: dict[int, StepCode] = {}
 
 def prepare(program: Program, models: InstructionSet) -> StepCode:
     """The steps of `program`. Those of the last few programs are kept."""
-    code = _prepared.pop(id(program), None) or _Translator(program, models).translate()
+    code = _prepared.pop(id(program), None) or _translate(program, models)
     _prepared[id(program)] = code
     for key in list(_prepared)[:-_KEPT_PROGRAMS]:
         _prepared.pop(key, None)
     return code
 
 
+def _translate(program: Program, models: InstructionSet) -> StepCode:
+    """A phi that `undef` reaches needs a mask from the start, so finding such a phi means translating again."""
+    undefined_phis: set[int] = set()
+    while True:
+        count = len(undefined_phis)
+        code = _Translator(program, models, undefined_phis).translate()
+        if len(undefined_phis) == count:
+            return code
+
+
 class _Translator:
-    def __init__(self, program: Program, models: InstructionSet) -> None:
+    def __init__(self, program: Program, models: InstructionSet, undefined_phis: set[int]) -> None:
         from llvmlite import ir
 
+        self._undefined_phis = undefined_phis
         self._ir = ir
         self._program = program
         self.code = StepCode(program, models)
@@ -65,6 +77,10 @@ class _Translator:
         for argument in function.args:
             code.parameters.append(code.register(self._dtypes(argument.type)[0], fixed=True))
             self._values[id(argument)] = code.parameters[-1:]
+            if isinstance(argument.type, self._ir.PointerType):
+                code.origins.pointers.add(code.parameters[-1].slot)
+            elif code.parameters[-1].dtype == U64:
+                code.origins.untraceable.add(code.parameters[-1].slot)
         successors = []
         for block in function.blocks:
             code.blocks.append(BasicBlock())
@@ -88,8 +104,13 @@ class _Translator:
             if phi.opname != "phi":
                 break
             value = next(value for value, source in phi.incomings if source is block)
-            edge.sources.extend(self.code.use(self._operand(value), prepared))
-            edge.phis.extend(register.slot for register in self._values[id(phi)])
+            sources, phis, masks = self._operand(value), self._values[id(phi)], self.code.undefined.masks
+            if phis[0].slot in masks:
+                sources, phis = ([*own, *map(self.code.undefined.mask_of, own)] for own in (sources, phis))
+            elif any(source.slot in masks for source in sources):
+                self._undefined_phis.add(id(phi))
+            edge.sources.extend(self.code.use(sources, prepared))
+            edge.phis.extend(register.slot for register in phis)
         # Edges blend into phis themselves.
         self.code.blocks[number].exported.difference_update(edge.phis)
         return edge
@@ -98,6 +119,7 @@ class _Translator:
         code = self.code
         if branch.opname == "br" and len(branch.operands) == 3:
             condition, if_true, if_false = branch.operands
+            code.undefined.forbid(self._operand(condition), None, "a branch")
             (code.blocks[-1].selector,) = code.use(self._operand(condition))
             return [if_false, if_true]
         if branch.opname not in ("br", "ret void"):
@@ -140,11 +162,25 @@ class _Translator:
         dtypes, constant = self._dtypes(value.type), value.constant
         if isinstance(constant, list | tuple):
             return [register for item in constant for register in self._operand(item)]
-        if constant is None or constant is ir.Undefined or constant in ("undef", "poison"):
+        if constant is None:
             return [code.constant(0, dtype) for dtype in dtypes]
+        if constant is ir.Undefined or constant in ("undef", "poison"):
+            return [self._undefined(dtype) for dtype in dtypes]
         if isinstance(constant, str):
             return [self._spelt_constant(constant, dtypes[0])]
         return [code.constant(constant & 1 if dtypes[0] == BOOL else constant, dtypes[0])]
+
+    def _undefined(self, dtype: np.dtype) -> Register:
+        code = self.code
+        register = code.compute(lambda zero: zero, dtype, code.constant(0, dtype))
+        code.undefined.masks[register.slot] = code.constant(True, BOOL)
+        return register
+
+    def _phi(self, phi: Any, dtypes: list[np.dtype]) -> list[Register]:
+        registers = [self.code.register(dtype) for dtype in dtypes]
+        if id(phi) in self._undefined_phis:
+            self.code.undefined.masks.update((register.slot, self.code.register(BOOL)) for register in registers)
+        return registers
 
     def _spelt_constant(self, text: str, dtype: np.dtype) -> Register:
         if text.startswith(("0xR", "0xH")):
@@ -156,12 +192,24 @@ class _Translator:
     def _scalar(self, value: Any) -> Register:
         return self._operand(value)[0]
 
-    def _map(self, function: operations.Function, dtypes: list[np.dtype], operands: Any) -> list[Register]:
-        lists = [self._operand(operand) for operand in operands]
-        return [
-            self.code.apply(function, dtype, *(registers[index % len(registers)] for registers in lists))
-            for index, dtype in enumerate(dtypes)
-        ]
+    def _map(
+        self, name: str, function: operations.Function, dtypes: list[np.dtype], operands: Any, flags: Sequence[str]
+    ) -> list[Register]:
+        """Applies the elementwise instruction or intrinsic `name`, and checks what LLVM requires of its operands."""
+        code, lists, results = self.code, [self._operand(operand) for operand in operands], []
+        rules, float_rules = list(undefined.rules_of(name, flags, dtypes[0])), list(undefined.float_rules(flags))
+        for index, dtype in enumerate(dtypes):
+            own = [registers[index % len(registers)] for registers in lists]
+            for rule in rules:
+                self._check(name, rule, own)
+            results.append(code.apply(function, dtype, *own))
+            for rule, register in itertools.product(float_rules, [*own, results[-1]]) if float_rules else ():
+                self._check(name, rule, [register])
+        return results
+
+    def _check(self, name: str, rule: undefined.Rule, operands: Sequence[Register]) -> None:
+        broken = self.code.compute(rule.is_broken, BOOL, *(operands[position] for position in rule.operands))
+        self.code.forbid(broken, f"`{name}` {rule.what}")
 
     def _instruction(self, instruction: Any) -> list[Register]:
         code, name, operands = self.code, instruction.opname, instruction.operands
@@ -175,7 +223,7 @@ class _Translator:
             case "call":
                 return self._call(instruction, dtypes)
             case "phi":
-                return [code.register(dtype) for dtype in dtypes]
+                return self._phi(instruction, dtypes)
             case "extractvalue":
                 start = self._position(operands[0].type, instruction.indices)
                 return self._operand(operands[0])[start : start + len(dtypes)]
@@ -189,7 +237,7 @@ class _Translator:
             case "getelementptr":
                 return [self._offset(instruction)]
             case "icmp" | "fcmp":
-                return self._map(operations.comparison(name, instruction.op), dtypes, operands)
+                return self._map(name, operations.comparison(name, instruction.op), dtypes, operands, instruction.flags)
             case "load" | "load atomic" | "store" | "atomicrmw" | "cmpxchg":
                 return self._access(instruction, dtypes)
             case "fence":
@@ -197,13 +245,17 @@ class _Translator:
         function = dtypes and (operations.plain(name, dtypes[0]) or operations.cast(name, dtypes[0]))
         if not function:
             raise code.unsupported(f"the LLVM instruction `{name}`")
-        return self._map(function, dtypes, operands)
+        results = self._map(name, function, dtypes, operands, instruction.flags)
+        if name in ("inttoptr", "ptrtoint"):
+            casts = code.origins.from_integers if name == "inttoptr" else code.origins.to_integers
+            casts.update(register.slot for register in results)
+        return results
 
     def _access(self, instruction: Any, dtypes: list[np.dtype]) -> list[Register]:
         code, name = self.code, instruction.opname.split()[0]
         pointer, *operands = instruction.operands[:: -1 if name == "store" else 1]
         values = [register for operand in (pointer, *operands) for register in self._operand(operand)]
-        code.steer(values[0])
+        code.address(values[0])
         space = Space.SHARED if pointer.type.addrspace == _SHARED_SPACE else Space.GLOBAL
         ordering = getattr(instruction, "ordering", "monotonic" if getattr(instruction, "volatile", False) else None)
         order = Order(ordering in ("acquire", *_BOTH_WAYS), ordering in ("release", *_BOTH_WAYS))
@@ -241,6 +293,9 @@ class _Translator:
             size = code.constant(sum(dtype.itemsize for dtype in self._dtypes(kind)), U64)
             step = code.apply(lambda index, size: signed(index).astype(U64) * size, U64, self._scalar(index), size)
             pointer = code.apply(operator.add, U64, pointer, step)
+        if instruction.inbounds:
+            check = undefined.leaves_allocation(instruction.pointer.type.addrspace == _SHARED_SPACE)
+            code.effect(check, [self._scalar(instruction.pointer), pointer], role=Role.OBSERVES)
         return pointer
 
     def _call(self, call: Any, dtypes: list[np.dtype]) -> list[Register]:
@@ -253,7 +308,7 @@ class _Translator:
         if name == "llvm.donothing":
             if code.note.watches or code.note.text or code.note.op == "gl.breakpoint":
                 held = [self._scalar(value) for watch in code.note.watches for value in watch.registers.values()]
-                code.effect(watches.marker(code.note), held)
+                code.effect(watches.marker(code.note), held, role=Role.OBSERVES)
             return []
         if name == "llvm.assume":
             broken = code.apply(operator.invert, BOOL, self._scalar(call.args[0]))
@@ -263,7 +318,7 @@ class _Translator:
         if name.startswith("llvm.") and dtypes:
             stem = name.split(".")[1]
             if function := operations.INTRINSICS.get(stem) or operations.cast(stem, dtypes[0]):
-                return self._map(function, dtypes, call.args)
+                return self._map(f"llvm.{stem}", function, dtypes, call.args, call.fastmath)
         return code.models.call(code, name, [register for x in call.args for register in self._operand(x)], dtypes)
 
     def _assembly(self, call: Any) -> list[Register]:
@@ -286,9 +341,6 @@ class _Translator:
 
 def _fail(summary: str, fix: str = "check the launch's arguments, and the condition") -> Any:
     def effect(threads: Threads) -> None:
-        thread = int(threads.cohort.thread_numbers[threads.index[0]])
-        warp, lane = divmod(thread, threads.cohort.warp_size)
-        cause = f"first in lane {lane} of {threads.cta.describe(range(warp, warp + 1))}"
-        raise KernelFault("assertion", summary, cause=cause, fix=fix)
+        raise KernelFault("assertion", summary, cause=f"first in {threads.describe_first()}", fix=fix)
 
     return effect
