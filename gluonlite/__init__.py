@@ -26,11 +26,13 @@ from gluonlite.language._aggregate import aggregate
 from gluonlite.language._builtin import must_use_result
 from gluonlite.language._constexpr import cdiv, constexpr_function, next_power_of_2
 from gluonlite.runtime.autotuner import Config, autotune, heuristics
+from gluonlite.runtime.cache import remembered
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import device_info
 from gluonlite.runtime.jit import GluonJITFunction, JITFunction, jit
 from gluonlite.runtime.memory import DeviceArray, empty, reinterpret, to_device, to_host
 from gluonlite.runtime.plan import record_launches
+from gluonlite.runtime.planned import planned
 from gluonlite.runtime.scratch import set_allocator
 
 if TYPE_CHECKING:
@@ -71,8 +73,10 @@ __all__ = [
     "must_use_result",
     "next_power_of_2",
     "nvidia",
+    "planned",
     "record_launches",
     "reinterpret",
+    "remembered",
     "runtime",
     "set_allocator",
     "simulator",

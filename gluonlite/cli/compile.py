@@ -77,7 +77,7 @@ def _existing(name: str) -> Path:
 
 
 def _from_tile_ir(path: Path) -> CompiledKernel:
-    from gluonlite import backends, lowering
+    from gluonlite import backends
     from gluonlite.ir import mlir, types
 
     targets = {name: facts for each in backends.backends.values() for name, facts in each.compiler.targets.items()}
@@ -86,7 +86,7 @@ def _from_tile_ir(path: Path) -> CompiledKernel:
     for value in kernel.body.arguments:
         is_map = isinstance(value.type, types.DescriptorType)
         parameters += [(value.name, "128s")] if is_map else parameters_of(value.name, Scalar(value.type))
-    return compiled.build(lambda: lowering.prepare(kernel), tuple(parameters), kernel.target, kernel.location)
+    return compiled.build(kernel, compiled.key_of_trace(kernel), tuple(parameters), use_disk=False)
 
 
 def _from_python(source: str, assignments: list[str], target: str | None) -> CompiledKernel:

@@ -29,6 +29,11 @@ class Place(NamedTuple):
 
 
 HOST = Place(dlpack.CPU)
+_READ_AS_BYTES = ("float8_e8m0fnu", "float4_e2m1fn_x2")
+"""Kernels take the scales and the packed pairs of the microscaling formats as uint8."""
+
+DEFAULT_STREAM_ALIAS = 1
+"""The CUDA array interface forbids the handle 0, and has this other handle for the same stream."""
 
 StreamSource = Callable[[], int]
 """Gives the stream on which an array's framework queues work just now. Equal sources are the same object."""
@@ -53,6 +58,22 @@ class ArrayView:
         return self
 
 
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The owner of a view inside a `planned` function. It tells which of the call's arrays the view lies in."""
+
+    view: ArrayView
+    """This is the whole array, with its true owner."""
+    adopt: Callable[[Any, Origin], ArrayView]
+    """Given a new array and the origin that it was made like, this counts it among the call's arrays."""
+
+
+def true_view(array: Any) -> ArrayView:
+    """Gives the view of `array`, or inside a `planned` function that of the call's array in which it lies."""
+    found = view(array)
+    return found.owner.view if isinstance(found.owner, Origin) else found
+
+
 def is_array(value: Any) -> bool:
     """Whether `view` knows how to read `value`, or the instances of a class."""
     return hasattr(value, "_array_view") or hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
@@ -61,6 +82,17 @@ def is_array(value: Any) -> bool:
 def derives_from(cls: type, module: str, name: str) -> bool:
     """Whether `cls` is a `module.name`. Imports nothing: a framework that is not loaded has made no arrays."""
     return issubclass(cls, getattr(sys.modules.get(module), name, ()))
+
+
+def is_plain_tensor(cls: type) -> bool:
+    """Whether `cls` is torch's tensor or parameter class. Instances of its other subclasses may have no memory."""
+    torch = sys.modules.get("torch")
+    return torch is not None and cls in (torch.Tensor, torch.nn.Parameter)
+
+
+def resolved(array: Any) -> Any:
+    """Gives `array`, or a copy if it is a torch tensor whose memory holds the negatives of its values."""
+    return array.resolve_neg() if derives_from(type(array), "torch", "Tensor") else array
 
 
 def view(array: Any) -> ArrayView:
@@ -96,6 +128,8 @@ def element_type(name: Any) -> dtypes.dtype:
     if isinstance(name, dtypes.dtype):
         return name
     text = (name.__name__ if isinstance(name, type) else str(name)).removeprefix("torch.")
+    if text in _READ_AS_BYTES:
+        return dtypes.uint8
     if text not in dtypes.BY_ARRAY_NAME:
         raise LaunchError(
             f"kernels cannot take arrays of {text}",
@@ -158,6 +192,20 @@ def fixed_stream(handle: int) -> StreamSource:
     return lambda: handle
 
 
+def borrowed() -> int:
+    """This is the stream source of GPU arrays that come through DLPack, which are ready on the default stream."""
+    return 0
+
+
+def order_before(array: Any, stream: int) -> None:
+    """If `array` comes through DLPack, has its producer order its pending work before later work on `stream`."""
+    if hasattr(array, "_array_view"):
+        if isinstance(loan := true_view(array).owner, dlpack.Loan):
+            dlpack.borrow(loan.producer, stream)
+    elif _describer(type(array)) is _from_protocol and hasattr(array, "__dlpack__"):
+        dlpack.borrow(array, stream)
+
+
 @functools.cache
 def torch_stream(number: int) -> StreamSource:
     """torch's current stream on a device. Its public `current_stream()` costs more than a whole launch."""
@@ -177,9 +225,23 @@ def _from_torch(tensor: Any) -> ArrayView:
     key = tensor.dtype, tensor.get_device()
     element, place, stream = _torch_facts.get(key) or _learn_torch_facts(tensor, key)
     try:
-        return ArrayView(tensor.data_ptr(), element, tuple(tensor.shape), tensor.stride(), place, tensor, stream)
+        address, shape, strides = tensor.data_ptr(), tuple(tensor.shape), tensor.stride()
     except RuntimeError as error:
-        raise LaunchError("the tensor has no strided memory", cause=str(error), fix="pass a dense tensor") from None
+        raise _without_memory(tensor, str(error)) from None
+    if not address and 0 not in shape:
+        raise _without_memory(tensor, "its address is 0")
+    if tensor.is_neg():
+        raise LaunchError(
+            "the tensor is lazily negated",
+            cause="its memory holds the negatives of its values, as that of `z.conj().imag` does",
+            fix="pass `tensor.resolve_neg()`",
+        )
+    return ArrayView(address, element, shape, strides, place, tensor, stream)
+
+
+def _without_memory(tensor: Any, cause: str) -> LaunchError:
+    fix = "pass a dense tensor; under torch.export or torch.compile, launch inside a `torch.library.custom_op`"
+    return LaunchError(f"the {type(tensor).__name__} has no strided memory", cause=cause, fix=fix)
 
 
 def _learn_torch_facts(tensor: Any, key: tuple[Any, int]) -> tuple[dtypes.dtype, Place, StreamSource | None]:
@@ -217,13 +279,15 @@ def _from_cupy(array: Any) -> ArrayView:
 
 
 def _from_dlpack(array: Any) -> ArrayView:
-    # Asked for no stream, the producer orders its pending work before the default stream.
-    capsule = array.__dlpack__()
-    tensor = dlpack.read(capsule)
-    place = HOST if tensor.device_type == dlpack.CPU else Place(tensor.device_type, tensor.device_id)
-    strides = row_major_strides(tensor.shape) if tensor.strides is None else tensor.strides
-    stream = None if place == HOST else fixed_stream(0)
-    return ArrayView(tensor.address, element_type(tensor.type_name), tensor.shape, strides, place, capsule, stream)
+    loan = dlpack.borrow(array)
+    lent = dlpack.read(loan.capsule)
+    place = HOST if lent.device_type == dlpack.CPU else Place(lent.device_type, lent.device_id)
+    strides = row_major_strides(lent.shape) if lent.strides is None else lent.strides
+    stream = None if place == HOST else borrowed
+    # JAX's arrays are immutable, but its capsules are of the old kind that cannot say so.
+    jax = sys.modules.get("jax")
+    writable = lent.writable and not (jax and isinstance(array, jax.Array))
+    return ArrayView(lent.address, element_type(lent.type_name), lent.shape, strides, place, loan, stream, writable)
 
 
 def _from_cuda_array_interface(array: Any) -> ArrayView:
@@ -233,5 +297,6 @@ def _from_cuda_array_interface(array: Any) -> ArrayView:
     element, shape = element_type(np.dtype(interface["typestr"])), tuple(interface["shape"])
     strides = _in_elements(interface["strides"], element) if interface.get("strides") else row_major_strides(shape)
     address, read_only = interface["data"]
-    stream = None if interface.get("stream") is None else fixed_stream(interface["stream"])
+    handle = interface.get("stream")
+    stream = None if handle is None else fixed_stream(0 if handle == DEFAULT_STREAM_ALIAS else handle)
     return ArrayView(address, element, shape, strides, Place(dlpack.CUDA, -1), array, stream, not read_only)

@@ -186,6 +186,9 @@ class Driver(abc.ABC):
         """Wait for two time stamps, release them, and give the time between."""
 
 
+pack_address = struct.Struct("Q").pack
+
+
 class HostDescriptor(abc.ABC):
     """A vendor's kernel argument that describes tiles of an array."""
 
@@ -195,6 +198,7 @@ class HostDescriptor(abc.ABC):
     def _specialize(self) -> tuple[Descriptor, ArrayView, tuple[Any, ...]]:
         """Its type, its array, and a value for each of its parameters. Equal types should be the same object.
 
-        Over a host array, the first value is a pair: the array's view, and a function that makes the simulator's
-        structure from the simulator's `HostArray`.
+        On a GPU, the first value is bytes that start with `pack_address` of the array's address, and nothing else
+        depends on that address. Over a host array, it is a pair: the array's view, and a function that makes the
+        simulator's structure from the simulator's `HostArray`.
         """

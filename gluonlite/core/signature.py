@@ -8,9 +8,9 @@ from typing import Any
 from gluonlite.core.dtypes import dtype
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Constant:
-    """A compile-time value. It takes no kernel parameter."""
+    """A compile-time value, which takes no kernel parameter. It equals only itself, since `1 == 1.0` in Python."""
 
     value: Any
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 from gluonlite.core import arrays
 from gluonlite.core.arrays import HOST, ArrayView
-from gluonlite.core.backend import HostDescriptor
+from gluonlite.core.backend import HostDescriptor, pack_address
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import LaunchError
 from gluonlite.core.signature import Descriptor
@@ -20,11 +21,15 @@ __all__ = ["TensorDescriptor"]
 
 _Extents = tuple[int, ...]
 _ALIGNMENT_BYTES = 16
+_PROMISED_BYTES = 128 << 10
 _REMEMBERED = 4096
 _remembered = functools.lru_cache(maxsize=_REMEMBERED)
 _element = functools.cache(dtype)
-_recent: dict[Any, tuple[Descriptor, tuple[Any, ...], Any]] = {}
-"""The type and parameters of recent descriptors. Layouts are slow to hash, so each is known by its id and kept here."""
+_recent: dict[Any, tuple[Descriptor, bytes, Any]] = {}
+"""This has the type of each recent descriptor, what follows the address in its tensor map, and its layout.
+
+Layouts are slow to hash, so the key has the layout's id, which stays its own for as long as the layout is kept here.
+"""
 
 
 @dataclass(init=False, repr=False, eq=False)
@@ -91,14 +96,25 @@ class TensorDescriptor(HostDescriptor):
         if view.device == HOST:
             descriptor, simulated = _describe(True, layout, *fields)
             return descriptor, view, ((view, simulated), *self.shape, *self.strides)
-        key = view.address, id(layout), fields
-        known = _recent.get(key)
+        known = _recent.get(key := (id(layout), fields))
         if known is None:
             if len(_recent) >= _REMEMBERED:
                 _recent.clear()
             descriptor, encode = _describe(False, layout, *fields)
-            known = _recent[key] = descriptor, (encode(view.address), *self.shape, *self.strides), layout
-        return known[0], view, known[1]
+            known = _recent[key] = descriptor, _after_address(encode(view.address), view, fields[1], fields[2]), layout
+        return known[0], view, (pack_address(view.address) + known[1], *fields[1], *fields[2])
+
+
+def _after_address(tensor_map: bytes, view: ArrayView, shape: _Extents, strides: _Extents) -> bytes:
+    """Gives the part of a tensor map that serves for an array of this geometry at any address.
+
+    On sm_90a, ptxas turns `tensormap.replace.global_address` into a store over the first 8 bytes, and clears bit 21 of
+    the next word. That bit promises 128 KiB of memory at the address, so it may stay if the array itself is that long.
+    """
+    rest = bytearray(tensor_map[8:])
+    if len(arrays.span(dataclasses.replace(view, shape=shape, strides=strides))) < _PROMISED_BYTES:
+        rest[2] &= ~(1 << 5)
+    return bytes(rest)
 
 
 def _misaligned(view: ArrayView) -> LaunchError:

@@ -1,12 +1,11 @@
-"""Specialisation: what the compiler may assume about each argument, found in a fraction of a microsecond.
+"""Specialisation finds what the compiler may assume about each argument, in a fraction of a microsecond.
 
-Each parameter has a table of readers, keyed by the Python type of the argument. A reader appends the values that the
-launch must pass and returns a `ArgumentKind`. Kinds are interned, so a tuple of them is a key that hashes by identity.
+Each parameter has a table of *readers*, keyed by the Python type of the argument. A reader appends the values that the
+launch must pass, and returns the argument's *kind*. Equal kinds are one object, so a tuple of them is a quick key.
 """
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,7 +19,7 @@ from gluonlite.core.function import Parameter, SourceFunction
 from gluonlite.core.signature import Argument, Constant, Descriptor, Scalar, TupleArgument
 from gluonlite.language._constexpr import constexpr, unwrap, with_items
 from gluonlite.runtime import devices
-from gluonlite.runtime.fingerprint import Fingerprint
+from gluonlite.runtime.constants import equality_is_exact, exact_key
 
 DIVISOR = 16
 _STRUCT_CODES = {
@@ -30,7 +29,7 @@ _STRUCT_CODES = {
 
 
 class ArgumentKind:
-    """What the compiler is told of an argument, and where its arrays are and whose streams they follow."""
+    """Says what the compiler is told of an argument, where its arrays are, and whose streams they follow."""
 
     __slots__ = ("argument", "is_stand_in", "places", "streams")
 
@@ -53,7 +52,7 @@ def _kind(argument: Argument, place: Place | None = None, stream: StreamSource |
 
 
 def constant_kind(value: Any) -> ArgumentKind:
-    """The kind of a compile-time value. Unlike Python's `==`, it tells apart 1, 1.0 and True, and the two zeros."""
+    """Gives the kind of a compile-time value. Unlike `==`, it tells apart 1, 1.0 and True, and the two zeros."""
     return _constant_reader(type(value))(value, [])  # type: ignore[arg-type]
 
 
@@ -67,20 +66,40 @@ def _constant_reader(cls: type) -> Reader:
         return known.setdefault(key, ArgumentKind(Constant(unwrap(value))))
 
     def read_sequence(value: Any, values: list[Any]) -> ArgumentKind:
-        key = getattr(value, "_fields", None), *map(constant_kind, value)
-        return known.get(key) or learn(key, with_items(value, (kind.argument.value for kind in key[1:])))  # type: ignore[union-attr]
-
-    def read_mutable(value: Any, values: list[Any]) -> ArgumentKind:
-        key = Fingerprint(value).digest
-        return known.get(key) or learn(key, copy.deepcopy(value))
+        items: list[Any] = list(map(constant_kind, value))
+        key = getattr(value, "_fields", None), *items
+        return known.get(key) or learn(key, with_items(value, (item.argument.value for item in items)))
 
     if issubclass(cls, constexpr):
         return lambda value, values: constant_kind(value.value)
     if issubclass(cls, tuple | list):
         return read_sequence
-    if issubclass(cls, float):
+    if cls is float:
         return lambda value, values: known.get(value.hex()) or learn(value.hex(), value)
-    return read_mutable if cls.__hash__ is None else lambda value, values: known.get(value) or learn(value, value)
+    if equality_is_exact(cls):
+        return lambda value, values: known.get(value) or learn(value, value)
+    return _contents_reader(is_hashable=cls.__hash__ is not None)
+
+
+def _contents_reader(is_hashable: bool) -> Reader:
+    """Makes the reader for a class whose `==` says too little, such as a dataclass or a dict."""
+    by_contents: dict[Any, tuple[Any, ArgumentKind]] = {}
+    by_id: dict[int, tuple[Any, ArgumentKind]] = {}
+
+    def read(value: Any, values: list[Any]) -> ArgumentKind:
+        if id(value) in by_id:  # If it has changed after all, the kernel's watch will tell.
+            return by_id[id(value)][1]
+        key = exact_key(value)
+        model, kind = by_contents.get(key, (None, None))
+        # A kind holds the first object that had these contents, and that one may have been changed since.
+        if kind is None or (model is not value and exact_key(model) != key):
+            kind = ArgumentKind(Constant(unwrap(value)))
+            by_contents[key] = value, kind
+            if is_hashable:
+                by_id[id(value)] = value, kind
+        return kind
+
+    return read
 
 
 def _refuse(summary: str, fix: str) -> Reader:
@@ -115,19 +134,20 @@ def _tuple_kind(items: tuple[ArgumentKind, ...], fields: tuple[str, ...] | None)
 
 
 class Readers(dict[type, Reader]):
-    """The readers of one parameter, each made when its type of argument is first seen."""
+    """Holds the readers of one parameter. Each is made when its type of argument is first seen."""
 
     def __init__(self, parameter: Parameter, *, by_value: bool, by_alignment: bool) -> None:
-        self._parameter = parameter
+        self.parameter = parameter
         self._declared = parameter.type
-        self._by_value = by_value
+        self.by_value = by_value
+        """Whether the integer 1 is compiled in."""
         self._divisor = DIVISOR if by_value and by_alignment else 1
         self._tensors: dict[Any, dict[int, dict[int, ArgumentKind]]] = {}
-        """The kinds of the torch tensors seen, by dtype, GPU and address modulo 16. That beats hashing a tuple."""
+        """This has the kinds of torch tensors by dtype, GPU and address modulo 16, which beats hashing a tuple."""
         self._pointers: dict[tuple[str, Place, StreamSource | None, bool], ArgumentKind] = {}
 
     def __missing__(self, cls: type) -> Reader:
-        self[cls] = reader = _constant_reader(cls) if self._parameter.is_constexpr else self._choose(cls)
+        self[cls] = reader = _constant_reader(cls) if self.parameter.is_constexpr else self._choose(cls)
         return reader
 
     def _choose(self, cls: type) -> Reader:
@@ -143,14 +163,14 @@ class Readers(dict[type, Reader]):
             return self._number_reader(cls)
         if issubclass(cls, dtype | type) or any(arrays.derives_from(cls, name, "dtype") for name in ("numpy", "torch")):
             return self._read_stand_in
-        return self._read_tensor if arrays.derives_from(cls, "torch", "Tensor") else self._read_array
+        return self._read_tensor if arrays.is_plain_tensor(cls) else self._read_array
 
     def _read_tuple(self, value: Any, values: list[Any]) -> ArgumentKind:
         items = tuple([self[type(item)](item, values) for item in value])
         return _tuple_kind(items, getattr(value, "_fields", None) or None)
 
     def _pointer(self, element: dtype, address: int) -> Scalar:
-        declared = self._declared or pointer_type(element, const=self._parameter.is_const)
+        declared = self._declared or pointer_type(element, const=self.parameter.is_const)
         if not declared.is_ptr():
             raise LaunchError(f"it is an array, but the parameter is annotated {declared!r}", fix="pass a number")
         return Scalar(declared, 1 if address % self._divisor else self._divisor)
@@ -163,7 +183,8 @@ class Readers(dict[type, Reader]):
                 fix="annotate the parameter with gl.constexpr to pass it at compile time",
             )
         view = arrays.view(value)
-        values.append(view if view.device == HOST else view.address)
+        # The simulator needs the whole view, and borrowed memory is only valid while its view lives.
+        values.append(view if view.device == HOST or view.stream is arrays.borrowed else view.address)
         key = view.dtype.name, devices.place_of(view), view.stream, not view.address % DIVISOR
         if key not in self._pointers:
             self._pointers[key] = _kind(self._pointer(view.dtype, view.address), key[1], view.stream)
@@ -174,10 +195,12 @@ class Readers(dict[type, Reader]):
             kind = self._tensors[tensor.dtype][tensor.get_device()][(address := tensor.data_ptr()) & DIVISOR - 1]
         except KeyError:
             kind = self._read_array(tensor, values)
-            if tensor.is_cuda:
+            if kind.places != (HOST,):
                 by_gpu = self._tensors.setdefault(tensor.dtype, {})
                 by_gpu.setdefault(tensor.get_device(), {})[tensor.data_ptr() & DIVISOR - 1] = kind
             return kind
+        if tensor.is_neg():
+            return self._read_array(tensor, values)
         values.append(address)
         return kind
 
@@ -197,7 +220,7 @@ class Readers(dict[type, Reader]):
         return self._declared_integer_reader(declared)
 
     def _integer_reader(self) -> Reader:
-        divisor, one = self._divisor, constant_kind(1) if self._by_value else None
+        divisor, one = self._divisor, constant_kind(1) if self.by_value else None
         plain, multiple = _kind(Scalar(dtypes.int32)), _kind(Scalar(dtypes.int32, divisor))
         wide, unsigned = map(self._declared_integer_reader, (dtypes.int64, dtypes.uint64))
 
@@ -246,7 +269,7 @@ def _float_reader(declared: dtype) -> Reader:
 
 
 def parameters_of(name: str, argument: Argument) -> Iterator[tuple[str, str]]:
-    """The name and `struct` code of each kernel parameter that an argument becomes. Small floats go as their bits."""
+    """Gives the name and `struct` code of each parameter that an argument becomes. Small floats go as bits."""
     if isinstance(argument, Scalar):
         bits = "P" if argument.type.is_ptr() else _STRUCT_CODES[f"uint{8 * argument.type.itemsize}"]
         yield name, _STRUCT_CODES.get(argument.type.name, bits)
@@ -260,3 +283,14 @@ def parameters_of(name: str, argument: Argument) -> Iterator[tuple[str, str]]:
             yield from parameters_of(
                 f"{name}.{argument.fields[index]}" if argument.fields else f"{name}[{index}]", item
             )
+
+
+def arrays_in(argument: Any) -> Iterator[Any]:
+    """Gives the arrays that an argument holds, in order. They may be inside tuples, or under descriptors."""
+    if isinstance(argument, tuple | list):
+        for item in argument:
+            yield from arrays_in(item)
+    elif isinstance(argument, HostDescriptor):
+        yield argument.base
+    elif arrays.is_array(argument) and not isinstance(argument, type):
+        yield argument

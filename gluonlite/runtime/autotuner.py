@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import statistics
 import threading
 import warnings
@@ -11,15 +13,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gluonlite.core import arrays
-from gluonlite.core.backend import HostDescriptor
 from gluonlite.core.errors import CompilationError, Error, LaunchError, LayoutError
-from gluonlite.runtime import cache, devices, memory, timing
-from gluonlite.runtime.arguments import constant_kind
+from gluonlite.runtime import cache, devices, memory, recording, timing
+from gluonlite.runtime.arguments import arrays_in, constant_kind
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import Gpu
-from gluonlite.runtime.fingerprint import Fingerprint, compiler_version
 from gluonlite.runtime.jit import GluonJITFunction, Launchable
 from gluonlite.runtime.plan import WARMUP
+
+_SCALARS = frozenset({type(None), bool, int, float, str})
 
 
 @dataclass(eq=False)
@@ -86,8 +88,20 @@ class _Call(NamedTuple):
     by_name: dict[str, Any]
 
 
-def _array_in(argument: Any) -> Any:
-    return argument.base if isinstance(argument, HostDescriptor) else argument
+def _types_in(argument: Any) -> tuple[Any, ...]:
+    """Gives the element type and the device of each array in an argument."""
+    if hasattr(argument, "dtype") and hasattr(argument, "device"):  # Most arrays have these, and a view costs more.
+        return ((argument.dtype, str(argument.device) if argument.device.__hash__ is None else argument.device),)
+    return tuple((view.dtype, view.device) for view in map(arrays.view, arrays_in(argument)))
+
+
+def _value_of(argument: Any) -> Any:
+    """Gives what an argument that is named in `key` counts by. For an array, that is its shape."""
+    if isinstance(argument, tuple | list):
+        return tuple(map(_value_of, argument))
+    if views := [arrays.view(array) for array in arrays_in(argument)]:
+        return views[0].shape
+    return argument
 
 
 class Autotuner(_Decorator):
@@ -126,7 +140,8 @@ class Autotuner(_Decorator):
         self._pruning, self._pre_hook, self._post_hook = prune_configs_by or {}, pre_hook, post_hook
         self._warmup_ms, self._total_ms, self._do_bench, self._on_disk = warmup, rep, do_bench, cache_results
         self._tuned_names = {name for config in self.configs for name in config.kwargs}
-        self._lock = threading.RLock()
+        self._locks: dict[int, Any] = {}
+        """There is one for each process, since a forked child would never see its parent's released."""
 
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> CompiledKernel:
         if not self._tuned_names.isdisjoint(kwargs):
@@ -137,17 +152,19 @@ class Autotuner(_Decorator):
         call = _Call(grid, args, kwargs, self._by_name(args, kwargs))
         if grid is WARMUP:
             return next(iter(self._compile(self._candidates(call), call).values()))
-        typed = [_array_in(argument) for argument in call.by_name.values()]
         problem = (
-            *[constant_kind(call.by_name.get(name)) for name in self.keys],
-            *[(item.dtype, getattr(item, "device", None)) for item in typed if hasattr(item, "dtype")],
+            *[constant_kind(_value_of(call.by_name.get(name))) for name in self.keys],
+            *[_types_in(argument) for argument in call.by_name.values() if type(argument) not in _SCALARS],
             kwargs.get("target"),
         )
-        config = self.cache.get(problem)
-        if config is None:
-            with self._lock:
-                config = self.cache[problem] = self.cache.get(problem) or self._choose(call)
-        self.best_config = config
+        if config := self.cache.get(problem):
+            self.best_config = config
+            try:
+                return self._run(config, call)
+            except (CompilationError, LayoutError):  # It does not fit these arguments, which `key` does not tell apart.
+                self.cache.pop(problem, None)
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            config = self.best_config = self.cache[problem] = self.cache.get(problem) or self._choose(call)
         return self._run(config, call)
 
     def _run(self, config: Config, call: _Call, warmup: bool = False) -> CompiledKernel:
@@ -170,21 +187,30 @@ class Autotuner(_Decorator):
 
     def _choose(self, call: _Call) -> Config:
         configs = self._candidates(call)
-        views = [arrays.view(item) for item in map(_array_in, call.by_name.values()) if arrays.is_array(item)]
+        views = [arrays.view(array) for array in arrays_in(list(call.by_name.values()))]
         gpu = devices.gpu_for(devices.place_of(views[0]) if views else None, call.kwargs.get("target"))
         if gpu is None or len(configs) == 1:
             return next(iter(self._compile(configs, call, first_only=True)))
-        problem = [call.by_name.get(name) for name in self.keys], [view.dtype for view in views]
-        fingerprint = Fingerprint(self._kernel, [config.all_kwargs() for config in configs], problem)
-        key = cache.key_of(
-            "autotune", compiler_version(), fingerprint.digest, gpu.device.name, call.kwargs.get("target")
+        search = (
+            self._kernel.source,
+            [config.all_kwargs() for config in configs],
+            [_value_of(call.by_name.get(name)) for name in self.keys],
+            [view.dtype for view in views],
+            gpu.device.name,
+            call.kwargs.get("target"),
         )
+        key = cache.key_of("autotune", cache.compiler_version(), re.sub(r" at 0x[0-9a-f]+", "", repr(search)))
+        # An earlier winner stands if it still traces to the code that was timed.
         if self._on_disk and (entry := cache.load(key)):
-            return configs[entry[0]]
-        self.configs_timings = self._time(list(self._compile(configs, call)), call, gpu)
+            index, trace_key = entry[0]
+            with contextlib.suppress(CompilationError, LayoutError):
+                if self._run(configs[index], call, warmup=True)._trace_key == trace_key:
+                    return configs[index]
+        kernels = self._compile(configs, call)
+        self.configs_timings = self._time(list(kernels), call, gpu)
         best = min(self.configs_timings, key=self.configs_timings.__getitem__)
         if self._on_disk:
-            cache.store(key, configs.index(best))
+            cache.store(key, (configs.index(best), kernels[best]._trace_key))
         return best
 
     def _progress(self, configs: list[Config], action: str) -> Iterable[Config]:
@@ -227,8 +253,10 @@ class Autotuner(_Decorator):
         return fitting
 
     def _time(self, configs: list[Config], call: _Call, gpu: Gpu) -> dict[Config, float]:
-        resets = [memory.zeroer(_array_in(call.by_name[name]), gpu) for name in self._zeroed]
-        resets += [memory.restorer(_array_in(call.by_name[name]), gpu) for name in self._restored]
+        recording.discard()
+        resets = []
+        for names, resetter in ((self._zeroed, memory.zeroer), (self._restored, memory.restorer)):
+            resets += [resetter(array, gpu) for array in arrays_in([call.by_name.get(name) for name in names])]
 
         def milliseconds(config: Config) -> float:
             by_name = call.by_name | config.all_kwargs()

@@ -14,11 +14,13 @@ of the size limit by dropping the entries that were used longest ago.
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +46,17 @@ def limit_bytes() -> int:
     if not text.isdecimal():
         raise Error(f"GLUONLITE_CACHE_MIB is {text!r}", fix="set it to a whole number of mebibytes, such as 512")
     return int(text) << 20
+
+
+@functools.cache
+def compiler_version() -> str:
+    """Gives a digest that changes with any of gluonlite's files, and with the libraries that it compiles with."""
+    from importlib.metadata import version
+
+    digest = hashlib.sha256(repr((sys.version, version("jaxlib"), version("llvmlite"))).encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def key_of(*parts: object) -> str:
@@ -91,6 +104,21 @@ def store(key: str, facts: Any, data: bytes = b"") -> None:
         share -= status.st_size
         if share < 0:
             _remove(old)
+
+
+def remembered(key: Any, compute: Callable[[], Any]) -> Any:
+    """Gives the value that the disk cache holds for `key`, or else calls `compute` and keeps its result there.
+
+    This is for choices that are slow to make, such as the winner of a timing. The `repr` of `key` must say all that
+    the choice depends on, including the device; the version of gluonlite is added. The value is kept as JSON, and is
+    given as JSON reads it back, so a tuple comes as a list.
+    """
+    full_key = key_of("remembered", compiler_version(), key)
+    if entry := load(full_key):
+        return entry[0]
+    value = json.loads(json.dumps(compute()))
+    store(full_key, value)
+    return value
 
 
 def files() -> list[tuple[Path, os.stat_result]]:

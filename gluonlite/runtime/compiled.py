@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import gc
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gluonlite import backends
 from gluonlite.core import arrays
@@ -18,49 +17,43 @@ from gluonlite.core.backend import Advice, Binary, Compiler, Launcher, Metadata
 from gluonlite.core.errors import LaunchError, OutOfResources, PerformanceWarning
 from gluonlite.core.location import Location
 from gluonlite.core.program import Program
-from gluonlite.core.target import Target
-from gluonlite.runtime import cache
+from gluonlite.runtime import cache, forking
 from gluonlite.runtime.devices import Gpu
-from gluonlite.runtime.fingerprint import compiler_version
+
+if TYPE_CHECKING:
+    from gluonlite.ir import Kernel
 
 _python_lock = threading.RLock()
 
 
 @contextlib.contextmanager
 def _python_stages() -> Iterator[None]:
-    """Surrounds the stages that are written in Python. LLVM and the assembler run outside, in parallel.
-
-    They make objects by the hundred thousand, each batch of which would have the collector walk the whole heap.
-    """
-    with _python_lock:
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if was_collecting:
-                gc.enable()
+    """Surrounds the Python stages that follow tracing. LLVM and the assembler run outside it, in parallel."""
+    with forking.delayed(), _python_lock, forking.collector_paused():
+        yield
 
 
-def build(
-    prepare: Callable[[], str],
-    parameters: tuple[tuple[str, str], ...],
-    target: Target,
-    location: Location,
-    key: str | None = None,
-) -> CompiledKernel:
-    """The kernel that the disk holds under `key`, else the one whose tile IR `prepare` gives.
+def key_of_trace(trace: Kernel, version: Any = None) -> str:
+    """Gives the key of all that the frontend made of a kernel: its ops, their source lines, its target and options."""
+    with forking.delayed():
+        from gluonlite.ir import mlir
 
-    A new kernel is lowered at once, so that the author's mistakes are raised here.
-    """
-    compiler = backends.find_target(target)[0].compiler
-    key = key and cache.key_of(key, compiler_version(), compiler.version())
+    return cache.key_of(mlir.write(trace), version)
+
+
+def build(trace: Kernel, trace_key: str, parameters: tuple[tuple[str, str], ...], use_disk: bool) -> CompiledKernel:
+    """Gives the compiled kernel for a trace. Unless the disk has it, it is lowered at once, to raise any mistakes."""
+    with forking.delayed():
+        compiler = backends.find_target(trace.target)[0].compiler
+        key = cache.key_of(trace_key, cache.compiler_version(), compiler.version()) if use_disk else None
     program = None
     if key and (entry := cache.load(key)):
         facts, text = entry[0], entry[1].decode()
     else:
         with _python_stages():
-            text = prepare()
+            from gluonlite import lowering
+
+            text = lowering.prepare(trace)
             program = _lower(text, compiler)
         facts = {
             "name": program.function.name,
@@ -75,14 +68,15 @@ def build(
             cache.store(key, facts, text.encode())
     if facts["global_scratch_size"]:
         parameters += (("global_scratch", "P"),)
-    return CompiledKernel(text, Metadata(target=target, parameters=parameters, **facts), compiler, location, program)
+    metadata = Metadata(target=trace.target, parameters=parameters, **facts)
+    return CompiledKernel(text, metadata, compiler, trace.location, program, trace_key)
 
 
 def _lower(text: str, compiler: Compiler) -> Program:
     """Every kernel goes through its text, so the text always compiles to the same code."""
-    from gluonlite.ir import mlir
-
     with _python_stages():
+        from gluonlite.ir import mlir
+
         return compiler.lower(mlir.from_text(text))
 
 
@@ -94,11 +88,18 @@ class CompiledKernel:
     """
 
     def __init__(
-        self, text: str, metadata: Metadata, compiler: Compiler, location: Location, program: Program | None
+        self,
+        text: str,
+        metadata: Metadata,
+        compiler: Compiler,
+        location: Location,
+        program: Program | None,
+        trace_key: str,
     ) -> None:
         self.metadata = metadata
         self.name = metadata.name
         self._text, self._compiler, self._location, self._program = text, compiler, location, program
+        self._trace_key = trace_key
         self._assembly: str | None = None
         self._binaries: dict[str, Binary] = {}
         self._launchers: dict[Any, Launcher] = {}
@@ -144,15 +145,17 @@ class CompiledKernel:
         return figures | dict(self._assembled().resources)
 
     def _key(self, *parts: str) -> str:
-        return cache.key_of(compiler_version(), self._compiler.version(), self.metadata.target.name, self._text, *parts)
+        return cache.key_of(
+            cache.compiler_version(), self._compiler.version(), self.metadata.target.name, self._text, *parts
+        )
 
     def _lowered(self) -> Program:
-        with self._lock:
+        with forking.delayed(), self._lock:
             self._program = self._program or _lower(self._text, self._compiler)
             return self._program
 
     def _emitted(self) -> str:
-        with self._lock:
+        with forking.delayed(), self._lock:
             if self._assembly is None:
                 key = self._key("assembly")
                 if entry := cache.load(key):
@@ -164,7 +167,7 @@ class CompiledKernel:
 
     def _assembled(self, chip: str | None = None) -> Binary:
         """The binary for `chip`: by default the one already assembled for, else the target's own."""
-        with self._lock:
+        with forking.delayed(), self._lock:
             chip = chip or next(iter(self._binaries), self.metadata.target.name)
             if chip not in self._binaries:
                 binary = self._assemble(chip)
@@ -209,7 +212,7 @@ class CompiledKernel:
     _init_handles = _finish  # Gluon programs call this before they read `n_regs`.
 
     def _launcher(self, gpu: Gpu) -> Launcher:
-        with self._lock:
+        with forking.delayed(), self._lock:
             if gpu.place not in self._launchers:
                 self._launchers[gpu.place] = gpu.driver.load(gpu.number, self._binary_for(gpu).image, self.metadata)
             return self._launchers[gpu.place]

@@ -62,11 +62,16 @@ def gpu_at(place: Place) -> Gpu:
 
 
 def current_gpu() -> Gpu | None:
-    """This thread's GPU, if the machine has one."""
+    """Gives this thread's GPU. If no target runs on that one, it gives the first that has a target, or else None."""
+    others = []
     for backend in backends.backends.values():
-        if not isinstance(_devices_or_reason(backend.driver), Error):
-            return gpu_at(Place(backend.driver.device_kind, backend.driver.current_device()))
-    return None
+        driver, found = backend.driver, _devices_or_reason(backend.driver)
+        if isinstance(found, Error):
+            continue
+        if found[number := driver.current_device()].chips:
+            return gpu_at(Place(driver.device_kind, number))
+        others += [Place(driver.device_kind, number) for number, device in enumerate(found) if device.chips]
+    return gpu_at(others[0]) if others else None
 
 
 def place_of(array: ArrayView) -> Place:
@@ -89,8 +94,8 @@ def gpu_for(place: Place | None, target: str | Target | None) -> Gpu | None:
 
 
 def default_target_name() -> str:
-    """The target where there is no GPU to decide it. Equal names are the same object."""
-    return sys.intern(os.environ.get("GLUONLITE_TARGET") or "sm_90a")
+    """Gives the target for when there is no GPU to decide it."""
+    return os.environ.get("GLUONLITE_TARGET") or "sm_90a"
 
 
 def choose_target(gpu: Gpu | None, target: str | Target | None) -> tuple[backends.Backend, Target]:
@@ -104,7 +109,7 @@ def device_info(array: Any = None, target: str | Target | None = None) -> Device
     The result has `name`, `is_gpu`, `multiprocessors`, `shared_bytes` and `target`. With no array it describes the
     current GPU, or the simulator if there is none.
     """
-    gpu = gpu_for(None if array is None else place_of(arrays.view(array)), target)
+    gpu = gpu_for(None if array is None else place_of(arrays.view(arrays.resolved(array))), target)
     if gpu and target is None:
         return gpu.device
     chosen = choose_target(gpu, target)[1]

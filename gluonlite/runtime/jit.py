@@ -1,40 +1,42 @@
 """`@jit`, and the path from `kernel[grid](...)` to the driver.
 
-A launch reads each argument into its kind, and looks up the plan for those kinds and options. Only when there is no
-plan, or something that the kernel reads has been rebound, does it do more than pack the values and go. A plan that is
-used often gets a shortcut, which skips the looking up.
+A launch reads each argument into its kind, and looks up the plan for those kinds and options. If there is none, or
+Python that the kernel reads has changed, the kernel is traced. Its compiled code is then looked up by that trace, first
+in the process and then on disk. After one launch on a GPU, a shortcut finds the plan more quickly.
 """
 
 from __future__ import annotations
 
+import collections
 import functools
 import types
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
 
 from gluonlite.core import arrays
 from gluonlite.core.arrays import Place
 from gluonlite.core.errors import LaunchError
 from gluonlite.core.function import JitFunction
-from gluonlite.core.location import Location
-from gluonlite.core.signature import Argument, Constant
+from gluonlite.core.signature import Argument, Constant, TupleArgument
 from gluonlite.core.target import Options, Target
 from gluonlite.language._constexpr import constexpr_function
-from gluonlite.runtime import cache, compiled, devices, shortcuts, streams
+from gluonlite.runtime import compiled, devices, forking, shortcuts, streams
 from gluonlite.runtime import options as launch_options
 from gluonlite.runtime.arguments import ArgumentKind, parameters_of
 from gluonlite.runtime.binding import Binder
 from gluonlite.runtime.compiled import CompiledKernel
-from gluonlite.runtime.fingerprint import Fingerprint, Watch
 from gluonlite.runtime.plan import WARMUP, LaunchPlan
+from gluonlite.runtime.watches import Watch, watch
+
+if TYPE_CHECKING:
+    from gluonlite.ir import Kernel
 
 __all__ = ["GluonJITFunction", "JITFunction", "MockTensor", "constexpr_function", "jit"]
 
 Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 
-_OFTEN = 64
-"""A plan gets its shortcut at this launch. Writing one takes about as long as a few hundred of them save."""
-_MOST_SHORTCUTS = 4
+_VERSIONS_KEPT = 8
+"""A program may switch a global back and forth, so this many traces are kept for one signature."""
 
 
 class Launchable:
@@ -81,8 +83,8 @@ class GluonJITFunction(JitFunction, Launchable):
         self._unaligned = self._named(do_not_specialize_on_alignment or ())
         self._version, self._debug, self._symbol = version, debug, repr
         self._plans: dict[tuple[Any, ...], LaunchPlan] = {}
-        self._shortcuts: list[shortcuts.Shortcut] = []
-        self._kernels: dict[str, CompiledKernel] = {}
+        self._shortcut: shortcuts.Shortcut | None = None
+        self._versions: dict[tuple[Any, ...], collections.deque[tuple[CompiledKernel, Watch]]] = {}
 
     def _named(self, parameters: Iterable[int | str]) -> set[str]:
         names = set()
@@ -96,11 +98,11 @@ class GluonJITFunction(JitFunction, Launchable):
 
     @functools.cached_property
     def _binder(self) -> Binder:
-        return Binder(self, self._unspecialized, self._unaligned)
+        return Binder(self, self._unspecialized, self._unaligned, self._launch_bound)
 
     @functools.cached_property
     def _launch(self) -> Callable[..., CompiledKernel]:  # type: ignore[override]
-        return self._binder.entry(self._launch_bound)
+        return self._binder.entry
 
     def _launch_bound(
         self,
@@ -109,23 +111,15 @@ class GluonJITFunction(JitFunction, Launchable):
         kinds: tuple[ArgumentKind, ...],
         values: list[Any],
         num_warps: Any,
+        stream: Any,
         options: dict[str, Any],
     ) -> CompiledKernel:
-        # `num_warps` comes apart because it is often the only option, and a dict is slow to make a key of.
-        key, stream = (kinds, num_warps), None
-        if options:
-            stream = options.pop("stream") if "stream" in options and "stream" not in self.arg_names else None
-            key += tuple(options.items())
-        plan: LaunchPlan | None
+        key = kinds, num_warps, *options.items()
         try:
-            plan = self._plans[key]
-            for read, expected in plan.watches:
-                if read() is not expected:
-                    plan = None
-                    break
-        except (KeyError, TypeError):
+            plan = self._plans.get(key)
+        except TypeError:  # An option cannot be hashed, which making the plan will report.
             plan = None
-        if plan is None:
+        if plan is None or not plan.holds():
             given = options if num_warps is None else options | {"num_warps": num_warps}
             plan = self._plans[key] = self._plan(kinds, given, grid is WARMUP)
         if grid is WARMUP:
@@ -133,12 +127,9 @@ class GluonJITFunction(JitFunction, Launchable):
         if plan.launcher is None:
             self._refuse_stand_ins(kinds)  # The plan may be one that `warmup` made.
         plan.launch(grid, arguments, values, stream)
-        plan.launches += 1
-        if plan.launches == _OFTEN:
-            examples = zip(self._binder.variables, arguments, kinds)
-            shortcut = shortcuts.write(plan, grid, examples, {"num_warps": num_warps, "keywords": options})
-            self._shortcuts = [shortcut, *self._shortcuts][:_MOST_SHORTCUTS]
-            self._launch = self._binder.entry(self._launch_bound, self._shortcuts)
+        if plan.gpu and not plan.borrows:
+            shortcut = self._shortcut = shortcuts.covering(self._shortcut, self._binder, grid, arguments)
+            shortcut.remember(plan, arguments, num_warps, options)
         return plan.kernel
 
     def _plan(self, kinds: tuple[ArgumentKind, ...], given: dict[str, Any], warmup: bool) -> LaunchPlan:
@@ -150,19 +141,23 @@ class GluonJITFunction(JitFunction, Launchable):
         backend, target = devices.choose_target(gpu, given.get("target"))
         signature = {name: kind.argument for name, kind in zip(self.arg_names, kinds)}
         # The simulator needs the compiler's own objects, so the disk has nothing to offer it.
-        kernel, watches = self._specialize(signature, given, target, use_disk=bool(gpu or warmup))
-        kernel._launch = functools.partial(self._launch_again, given)
+        kernel, holds = self._specialize(signature, given, target, use_disk=bool(gpu or warmup))
         if gpu and place and target.name in gpu.device.chips:
             kernel._meant_for = gpu
-        deciders = [devices.default_target_name] if gpu is None else [] if place else [gpu.driver.current_device]
+        if gpu is None:
+            holds = _while_same(devices.default_target_name, holds)
+        elif place is None:
+            holds = _while_same(gpu.driver.current_device, holds)
         most_x, most_y, most_z = backend.compiler.max_grid
+        sources = [source for kind in kinds for source in kind.streams]
         return LaunchPlan(
-            kernel,
-            gpu,
-            watches + [(read, read()) for read in deciders],
-            streams.source_for(gpu, [source for kind in kinds for source in kind.streams]),
-            (most_x // kernel.metadata.num_ctas, most_y, most_z),
-            self.arg_names,
+            kernel=kernel,
+            gpu=gpu,
+            holds=holds,
+            stream=streams.source_for(gpu, sources),
+            max_grid=(most_x // kernel.metadata.num_ctas, most_y, most_z),
+            signature=signature,
+            borrows=arrays.borrowed in sources,
         )
 
     def _launch_again(self, options: dict[str, Any], /, *args: Any, **kwargs: Any) -> CompiledKernel:
@@ -189,30 +184,34 @@ class GluonJITFunction(JitFunction, Launchable):
 
     def _specialize(
         self, signature: Mapping[str, Argument], given: Mapping[str, Any], target: Target, use_disk: bool
-    ) -> tuple[CompiledKernel, list[Watch]]:
-        """The kernel for a signature and options, and what to watch to know that it is still the right one."""
+    ) -> tuple[CompiledKernel, Watch]:
+        """Gives the kernel for a signature and options, and the watch that says whether it is still the right one."""
         constants = _constants(signature)
         shared = {name: constants[name] for name in launch_options.SHARED_WITH_PARAMETERS if name in constants}
         options = launch_options.parse({"debug": self._debug, **given, **shared}, target)
-        fingerprint = Fingerprint(self, tuple(signature.values()), self._version, self._symbol)
-        key = cache.key_of(fingerprint.digest, target.name, options)
-        if key not in self._kernels:
-            self._kernels[key] = compiled.build(
-                functools.partial(self._prepare, signature, target, options),
-                tuple(item for name, argument in signature.items() for item in parameters_of(name, argument)),
-                target,
-                Location(self.file, self.tree.lineno),
-                key if use_disk else None,
-            )
-        return self._kernels[key], fingerprint.watches
+        key = *signature.values(), target.name, options
+        versions = self._versions.setdefault(key, collections.deque(maxlen=_VERSIONS_KEPT))
+        found = next(((kernel, holds) for kernel, holds in tuple(versions) if holds()), None)
+        if found is None:
+            with forking.collector_paused():
+                trace = self._trace(signature, target, options)
+                holds = watch([self, self._symbol, *_constants_in(signature.values())])
+                trace_key = compiled.key_of_trace(trace, self._version)
+                same = next((kernel for kernel, _ in tuple(versions) if kernel._trace_key == trace_key), None)
+                parameters = [item for name, argument in signature.items() for item in parameters_of(name, argument)]
+                found = same or compiled.build(trace, trace_key, tuple(parameters), use_disk), holds
+            versions.appendleft(found)
+        found[0]._launch = functools.partial(self._launch_again, dict(given))
+        return found
 
-    def _prepare(self, signature: Mapping[str, Argument], target: Target, options: Options) -> str:
-        from gluonlite import frontend, lowering
+    def _trace(self, signature: Mapping[str, Argument], target: Target, options: Options) -> Kernel:
+        with forking.delayed():
+            from gluonlite import frontend
 
-        kernel = frontend.build_kernel(self, signature, target, options)
+        trace = frontend.build_kernel(self, signature, target, options)
         if self._symbol is not None:
-            kernel.name = self._symbol(types.SimpleNamespace(constants=_constants(signature)))
-        return lowering.prepare(kernel)
+            trace.name = self._symbol(types.SimpleNamespace(constants=_constants(signature)))
+        return trace
 
 
 JITFunction = GluonJITFunction
@@ -220,6 +219,20 @@ JITFunction = GluonJITFunction
 
 def _constants(signature: Mapping[str, Argument]) -> dict[str, Any]:
     return {name: item.value for name, item in signature.items() if isinstance(item, Constant)}
+
+
+def _constants_in(arguments: Iterable[Argument]) -> Iterator[Any]:
+    for argument in arguments:
+        if isinstance(argument, Constant):
+            yield argument.value
+        elif isinstance(argument, TupleArgument):
+            yield from _constants_in(argument.items)
+
+
+def _while_same(read: Callable[[], Any], holds: Watch) -> Watch:
+    """Makes a watch that also fails once `read` gives something else."""
+    expected = read()
+    return lambda: read() == expected and holds()
 
 
 def MockTensor(dtype: Any, shape: Sequence[int] | None = None) -> Any:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gluonlite.core import arrays, dlpack
-from gluonlite.core.arrays import HOST, ArrayView
+from gluonlite.core.arrays import HOST, ArrayView, Origin
 from gluonlite.core.errors import LaunchError
 from gluonlite.runtime import devices
 from gluonlite.runtime.devices import Gpu
@@ -70,8 +70,14 @@ class DeviceArray:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.device.kind != dlpack.CUDA:
             raise AttributeError("only arrays on CUDA devices have the CUDA array interface")
-        data = (self._array_view.address, False)
-        return {"version": 3, "shape": self.shape, "strides": self.strides, "typestr": self.dtype.str, "data": data}
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": self.dtype.str,
+            "data": (self._array_view.address, False),
+            "stream": devices.gpu_at(self.device).current_stream() or arrays.DEFAULT_STREAM_ALIAS,
+        }
 
 
 def _allocate_like(layout: ArrayView, gpu: Gpu) -> ArrayView:
@@ -114,7 +120,7 @@ def to_device(array: Any) -> Any:
 
 def to_host(array: Any) -> np.ndarray:
     """A NumPy copy of any array that a kernel accepts. It waits for the work queued on the array's GPU."""
-    view = arrays.view(array)
+    view = arrays.view(arrays.resolved(array))
     flat = arrays.host_bytes(view) if view.device == HOST else _download(view, devices.gpu_at(devices.place_of(view)))
     return arrays.elements_in(view, flat).copy(order="K")
 
@@ -123,15 +129,22 @@ def empty(shape: int | Sequence[int], dtype: Any = None, *, like: Any) -> Any:
     """An uninitialised row-major array from the same framework and on the same device as `like`.
 
     `dtype` is ours, NumPy's or torch's, and defaults to `like`'s. For frameworks other than torch and CuPy, the
-    result is a NumPy array or a `DeviceArray`.
+    result is a NumPy array or a `DeviceArray`. Inside a `planned` function it is an `ArrayView`.
     """
-    model = arrays.view(like)
+    model = arrays.view(arrays.resolved(like))
+    if isinstance(origin := model.owner, Origin):
+        return origin.adopt(empty(shape, model.dtype if dtype is None else dtype, like=origin.view), origin)
     element = model.dtype if dtype is None else arrays.element_type(dtype)
     shape = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
     if shape and min(shape) < 0:
         raise LaunchError(f"an array cannot have the shape {shape}", fix="give extents of 0 or more")
     if arrays.derives_from(type(model.owner), "torch", "Tensor"):
-        return model.owner.new_empty(shape, dtype=getattr(sys.modules["torch"], element.array_name or "uint8"))
+        # Several of torch's types are uint8 to us, so one of torch's own is passed on as it is.
+        torch, wanted = sys.modules["torch"], getattr(like, "dtype", None) if dtype is None else dtype
+        is_torchs = isinstance(wanted, torch.dtype)
+        return model.owner.new_empty(
+            shape, dtype=wanted if is_torchs else getattr(torch, element.array_name or "uint8")
+        )
     if arrays.derives_from(type(model.owner), "cupy", "ndarray"):
         with model.owner.device:
             return sys.modules["cupy"].empty(shape, arrays.numpy_type(element))

@@ -1,62 +1,92 @@
-"""What launches with the same kinds of argument and the same options have in common, and making one of them."""
+"""A *plan* has all that launches with the same kinds of argument and the same options share. It makes each of them."""
 
 from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from gluonlite.core.arrays import StreamSource
+from gluonlite.core import arrays
+from gluonlite.core.arrays import ArrayView, StreamSource
 from gluonlite.core.backend import Launcher
 from gluonlite.core.errors import LaunchError
+from gluonlite.core.signature import Argument
 from gluonlite.runtime import scratch, streams
+from gluonlite.runtime.arguments import arrays_in
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import Gpu
-from gluonlite.runtime.fingerprint import Watch
+from gluonlite.runtime.watches import Watch
 
 WARMUP: Any = object()
-"""The grid of a launch that only compiles."""
+"""A launch with this for its grid only compiles."""
 _PADDING = {0: (0, 1, 1), 1: (1, 1), 2: (1,)}
-records: dict[int, list[CompiledKernel]] = {}
-"""The lists of `record_launches` that are open."""
+
+
+class Launch(NamedTuple):
+    """One launch that has been made. Its fields are as `LaunchPlan.launch` takes them."""
+
+    plan: LaunchPlan
+    grid: tuple[int, int, int]
+    arguments: Sequence[Any]
+    values: list[Any]
+    stream: Any
+
+
+observers: list[Callable[[Launch], Any]] = []
+"""Each of these is told of every launch, from any thread."""
 
 
 @dataclass(slots=True)
 class LaunchPlan:
-    """A compiled kernel and where it runs. It holds for as long as its `watches` do."""
+    """A compiled kernel and where it runs. It is right for as long as `holds` says so."""
 
     kernel: CompiledKernel
     gpu: Gpu | None
-    watches: list[Watch]
+    holds: Watch
     stream: StreamSource
     max_grid: tuple[int, int, int]
-    arg_names: Sequence[str]
+    signature: dict[str, Argument]
+    borrows: bool
+    """Whether some of its arrays come through DLPack."""
     launcher: Launcher | None = None
-    launches: int = 0
-    """How many have looked it up."""
+    is_plain: bool = False
+    """Whether calling `launcher` is all that a launch needs."""
 
-    def launch(self, grid: Any, arguments: tuple[Any, ...], values: list[Any], stream: Any = None) -> CompiledKernel:
-        """`arguments` has what the user passed for each parameter, and `values` what the kernel takes for them."""
+    def launch(self, grid: Any, arguments: Sequence[Any], values: list[Any], stream: Any = None) -> CompiledKernel:
+        """Makes one launch. `arguments` has what the user passed, and `values` what the kernel takes for that."""
         kernel, gpu = self.kernel, self.gpu
-        launcher = self.launcher = self.launcher or (kernel._launcher(gpu) if gpu else kernel._simulate)
-        x, y, z = _extents(grid(dict(zip(self.arg_names, arguments))) if callable(grid) else grid, self.max_grid)
+        launcher = self.launcher or self._load()
+        x, y, z = _extents(grid(dict(zip(self.signature, arguments))) if callable(grid) else grid, self.max_grid)
         if not (x and y and z):
             return kernel
-        stream = self.stream() if stream is None else streams.handle_of(stream)
-        if kernel.metadata.global_scratch_size and gpu:
+        handle = self.stream() if stream is None else streams.handle_of(stream)
+        passed = values.copy()
+        if gpu and kernel.metadata.global_scratch_size:
             size_bytes = kernel.metadata.global_scratch_size * kernel.metadata.num_ctas * x * y * z
-            memory = scratch.allocate(size_bytes, stream, gpu, arguments)
-            values.append(memory.address)
-        launcher(x, y, z, stream, values)
-        for record in tuple(records.values()) if records else ():
-            record.append(kernel)
+            memory = scratch.allocate(size_bytes, handle, gpu, arguments)
+            passed.append(memory.address)
+        if gpu and self.borrows:
+            for array in arrays_in(arguments) if handle else ():
+                arrays.order_before(array, handle)
+            launcher(x, y, z, handle, [value.address if type(value) is ArrayView else value for value in passed])
+            # The producer may reuse the memory once it is given back, and DLPack cannot make it wait for the kernel.
+            gpu.driver.synchronize(gpu.number, handle)
+        else:
+            launcher(x, y, z, handle, passed)
+        for observer in tuple(observers) if observers else ():
+            observer(Launch(self, (x, y, z), arguments, values, stream))
         return kernel
+
+    def _load(self) -> Launcher:
+        self.launcher = self.kernel._launcher(self.gpu) if self.gpu else self.kernel._simulate
+        self.is_plain = bool(self.gpu) and not self.borrows and not self.kernel.metadata.global_scratch_size
+        return self.launcher
 
 
 def _extents(grid: Any, limits: tuple[int, int, int]) -> tuple[int, int, int]:
-    """The grid's three extents. An empty grid has a zero among them."""
+    """Gives the grid's three extents. An empty grid has a zero among them."""
     try:
         x, y, z = map(operator.index, (*grid, *_PADDING.get(len(grid), ())))
     except (TypeError, ValueError):
@@ -74,14 +104,21 @@ def _extents(grid: Any, limits: tuple[int, int, int]) -> tuple[int, int, int]:
 
 
 @contextlib.contextmanager
+def observing(observer: Callable[[Launch], Any]) -> Iterator[None]:
+    """Tells `observer` of every launch inside the `with`."""
+    observers.append(observer)
+    try:
+        yield
+    finally:
+        observers.remove(observer)
+
+
+@contextlib.contextmanager
 def record_launches() -> Iterator[list[CompiledKernel]]:
     """Gives a list that gains the compiled kernel of every launch inside the `with`, from any thread.
 
     This is how to see the code behind a function such as `kernels.matmul`.
     """
-    record: list[CompiledKernel] = []
-    records[id(record)] = record
-    try:
-        yield record
-    finally:
-        del records[id(record)]
+    kernels: list[CompiledKernel] = []
+    with observing(lambda launch: kernels.append(launch.plan.kernel)):
+        yield kernels

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gluonlite.core import arrays, dtypes
 from gluonlite.core.arrays import ArrayView
 from gluonlite.core.errors import LaunchError
 from gluonlite.runtime import devices
+from gluonlite.runtime.arguments import arrays_in
 from gluonlite.runtime.devices import Gpu
 from gluonlite.runtime.memory import empty
 
@@ -27,15 +28,15 @@ def set_allocator(allocator: Allocator | None) -> None:
     _allocator = allocator
 
 
-def allocate(size_bytes: int, stream: int, gpu: Gpu, arguments: tuple[Any, ...]) -> ArrayView:
-    """The memory for one launch with these arguments."""
+def allocate(size_bytes: int, stream: int, gpu: Gpu, arguments: Sequence[Any]) -> ArrayView:
+    """Gives the memory for one launch with these arguments."""
     if _allocator is not None:
         memory = arrays.view(_allocator(size_bytes, _ALIGNMENT_BYTES, stream))
     else:
-        like = next((arrays.view(argument) for argument in arguments if arrays.is_array(argument)), None)
+        like = next(map(arrays.true_view, arrays_in(arguments)), None)
         # A framework reuses freed memory in the order of its own stream, so only that stream may borrow it.
-        borrowed = like is not None and like.stream is not None and like.stream() == stream
-        model = like if borrowed else ArrayView(0, dtypes.uint8, (), (), gpu.place, None)
+        on_its_stream = like is not None and like.stream is not None and like.stream() == stream
+        model = like if on_its_stream else ArrayView(0, dtypes.uint8, (), (), gpu.place, None)
         memory = arrays.view(empty(size_bytes, dtypes.uint8, like=model))
     place, size = devices.place_of(memory), len(arrays.span(memory))
     if place != gpu.place or size < size_bytes or memory.address % _ALIGNMENT_BYTES:

@@ -24,7 +24,10 @@ def source_for(gpu: Gpu | None, sources: list[StreamSource]) -> StreamSource:
     """The stream of the first array that has one. The launch waits for the streams of any other framework."""
     if gpu is None:
         return arrays.fixed_stream(0)
-    first, *others = dict.fromkeys(sources or [gpu.current_stream])
+    # An array that comes through DLPack can be made ready on any stream, so it has no say.
+    first, *others = dict.fromkeys(
+        [source for source in sources if source is not arrays.borrowed] or [gpu.current_stream]
+    )
 
     def after_the_others() -> int:
         stream = first()

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from gluonlite.runtime import recording
 from gluonlite.runtime.devices import Gpu
 
 _FLUSH_BYTES = 256 << 20  # Several times the L2 of any supported GPU.
@@ -17,6 +18,7 @@ def measure(
     run: Callable[[], Any], gpu: Gpu | None, warmup_ms: float, total_ms: float, prepare: Callable[[], Any]
 ) -> list[float]:
     """The milliseconds of as many calls of `run` as fill `total_ms`. `prepare` comes before each, untimed."""
+    recording.discard()
     prepare()
     run()
     if gpu is None:

@@ -1,6 +1,6 @@
 import pytest
 
-from gluonlite import frontend
+from gluonlite import frontend, lowering
 
 
 @pytest.fixture
@@ -12,12 +12,22 @@ def cache_dir(tmp_path, monkeypatch):
 
 @pytest.fixture
 def compiles(monkeypatch, cache_dir):
-    """The name of each kernel that goes through the frontend, starting from an empty disk cache."""
-    names, build_kernel = [], frontend.build_kernel
+    """The name of each kernel that is compiled past its trace, starting from an empty disk cache."""
+    return _names_passed_to(monkeypatch, lowering, "prepare")
 
-    def counting(function, *arguments):
-        names.append(function.name)
-        return build_kernel(function, *arguments)
 
-    monkeypatch.setattr(frontend, "build_kernel", counting)
+@pytest.fixture
+def traces(monkeypatch):
+    """The name of each kernel that goes through the frontend."""
+    return _names_passed_to(monkeypatch, frontend, "build_kernel")
+
+
+def _names_passed_to(monkeypatch, module, function_name):
+    names, function = [], getattr(module, function_name)
+
+    def counting(kernel, *arguments):
+        names.append(kernel.name)
+        return function(kernel, *arguments)
+
+    monkeypatch.setattr(module, function_name, counting)
     return names

@@ -1,3 +1,5 @@
+import warnings
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -78,3 +80,49 @@ def test_a_read_only_array_is_not_written():
     array.flags.writeable = False
     with pytest.raises(gluon.Error, match="read-only"):
         add[(1,)](array, array, array, 4)
+    with pytest.raises(gluon.Error, match="read-only"):
+        add[(1,)](array, array, OnlyDLPack(array), 4)
+
+
+def test_a_dlpack_producer_from_before_version_1_works():
+    class Old:
+        def __dlpack__(self, stream=None):
+            return array.__dlpack__()
+
+    array = np.ones(4, np.float32)
+    add[(1,)](Old(), Old(), Old(), 4)
+    assert array.tolist() == [2] * 4
+
+
+def test_a_jax_array_is_read_only():
+    x = pytest.importorskip("jax.numpy").ones(4)
+    assert not gluon.array_view(x).writable
+    add[(1,)](x, x, out := gluon.empty(4, like=x), 4)
+    assert gluon.to_host(out).tolist() == [2] * 4
+
+
+@pytest.mark.parametrize("name", ["float8_e8m0fnu", "float4_e2m1fn_x2"])
+def test_scales_and_packed_fp4_are_read_as_bytes(name):
+    torch = pytest.importorskip("torch")
+    bits = torch.arange(4, dtype=torch.uint8)
+    tensor = bits.view(getattr(torch, name))
+    assert gluon.array_view(tensor) == gluon.array_view(OnlyDLPack(tensor)) == gluon.array_view(bits)
+    assert gluon.empty(1, like=tensor).dtype == gluon.empty(1, tensor.dtype, like=bits).dtype == tensor.dtype
+
+
+def test_a_tensor_whose_memory_is_not_its_values_is_refused():
+    torch = pytest.importorskip("torch")
+    from torch._subclasses import FakeTensorMode
+
+    x, conjugate = torch.zeros(1), torch.tensor([2j]).conj()
+    refusals = [
+        (conjugate.imag, "lazily negated"),
+        (conjugate, "complex64"),
+        (x.to_sparse(), "no strided memory"),
+        (torch._efficientzerotensor(1), "no strided memory"),
+        (FakeTensorMode().from_tensor(x), "(?s)FakeTensor has no strided memory.*custom_op"),
+    ]
+    for tensor, message in refusals:
+        with warnings.catch_warnings(action="ignore"), pytest.raises(gluon.LaunchError, match=message):
+            add[(1,)](x, tensor, x, 1)
+    assert gluon.to_host(conjugate.imag).tolist() == [-2]

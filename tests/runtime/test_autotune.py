@@ -73,3 +73,26 @@ def test_mistakes_are_named():
         gluon.autotune(configs(1), key=[])(report.fn)
     with pytest.raises(gluon.LaunchError, match="passes KIB, which autotune chooses"):
         launch(gluon.autotune(configs(1), key=[])(report), KIB=2)
+
+
+@gluon.jit
+def staged(arrays, ROWS: gl.constexpr, STAGES: gl.constexpr):
+    ring = gl.allocate_shared_memory(arrays[0].dtype.element_ty, [STAGES, ROWS], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+    ring.index(0).slice(0, 128).store(gl.zeros([128], ring.dtype, gl.BlockedLayout([1], [32], [4], [0])))
+    gl.store(arrays[0], STAGES)
+
+
+@pytest.mark.filterwarnings("ignore:autotune skips")
+@pytest.mark.parametrize(("dtype", "rows"), [(np.float32, 16384), (np.float16, 32768)], ids=["dtype", "constexpr"])
+def test_a_winner_is_not_forced_on_arguments_that_it_does_not_fit(dtype, rows):
+    tuned = gluon.autotune([gluon.Config({"STAGES": stages}) for stages in (6, 2)], key=[])(staged)
+    for out, count, stages in [(np.zeros(1, np.float16), 16384, 6), (np.zeros(1, dtype), rows, 2)]:
+        tuned[(1,)]((out,), count, target="sm_90a")
+        assert out[0] == tuned.best_config.kwargs["STAGES"] == stages
+
+
+def test_an_array_in_the_key_counts_by_its_shape():
+    tuned = gluon.autotune(configs(1, 2), key=["out"])(report)
+    for size in (1, 1, 2):
+        tuned[(1,)](np.zeros(size, np.int32), 4, target="sm_90a")
+    assert len(tuned.cache) == 2

@@ -110,42 +110,53 @@ def test_editing_what_a_kernel_reads_recompiles(tmp_path, settings, compiles, ol
     assert len(compiles) == 2
 
 
+LATE = """
+import settings
+
+@gluon.constexpr_function
+def imports_late():
+    from settings import VALUE
+    return VALUE
+
+@gluon.constexpr_function
+def reads_the_environment():
+    import os
+    return int(os.environ["A_SETTING"])
+
+@gluon.constexpr_function
+def reads_a_file():
+    with open(settings.PATH) as file:
+        return int(file.read())
+
+@gluon.jit
+def kernel(out):
+    gl.store(out, EXPRESSION)
+"""
+
+
 @pytest.mark.parametrize(
-    "change",
-    [
-        "GLOBAL = gl.constexpr(3)",
-        "LIST[0] = 3",
-        "LIST[1]['key'] = 3",
-        "SPACE.item = 3",
-        "SIZES.size = 3",
-        "DEEP = 3",
-        "ARGUMENTS.extra = 2",
-        "Record.SHARED = 3",
-        "settings.VALUE = 3",
-        "callee = gluon.constexpr_function(four)",
-        "kernel.fn.__closure__[0].cell_contents = 3",
-    ],
+    "expression",
+    ["getattr(settings, 'VAL' + 'UE')", "imports_late()", "settings.LAZY", "reads_the_environment()", "reads_a_file()"],
 )
-def test_changing_what_a_kernel_reads_while_running_recompiles(tmp_path, settings, compiles, change):
-    kernel = load(tmp_path / "program.py", PROGRAM + "def four(): return 4")["kernel"]
-    assert total(kernel) == total(kernel) == TOTAL
-    exec(change, kernel.fn.__globals__)
-    assert total(kernel) == total(kernel) == TOTAL + 2
+def test_the_key_is_the_trace_however_a_value_is_reached(tmp_path, monkeypatch, settings, compiles, expression):
+    settings.PATH, settings.__getattr__ = tmp_path / "value", lambda name: vars(settings)["VALUE"]
+    for value in (1, 1, 7):
+        settings.VALUE = value
+        settings.PATH.write_text(str(value))
+        monkeypatch.setenv("A_SETTING", str(value))
+        assert total(load(tmp_path / "program.py", LATE.replace("EXPRESSION", expression))["kernel"]) == value
     assert len(compiles) == 2
 
 
-def test_a_global_that_only_shares_a_variables_name_is_ignored(tmp_path, compiles):
-    kernel = load(tmp_path / "program.py", "@gluon.jit\ndef kernel(out):\n  i = 2\n  gl.store(out, i)")["kernel"]
-    for i in range(3):
-        kernel.fn.__globals__.update(i=i, out=i)
-        assert total(kernel) == 2
+def test_an_edit_that_leaves_the_trace_alone_compiles_nothing(tmp_path, compiles):
+    source = "import threading\nHELD = threading.Lock(), {}\n@gluon.jit\ndef kernel(out):\n  gl.store(out, len(HELD))"
+    assert [total(load(tmp_path / "program.py", source.format(item))["kernel"]) for item in (1, 5)] == [2, 2]
     assert len(compiles) == 1
 
 
-def test_a_value_that_cannot_be_read_is_never_taken_from_disk(tmp_path, compiles):
-    source = "import threading\nLOCK = threading.Lock()\n@gluon.jit\ndef kernel(out):\n  gl.store(out, LOCK is None)"
-    assert [total(load(tmp_path / "program.py", source)["kernel"]) for _ in range(2)] == [0, 0]
-    assert len(compiles) == 2
+def test_a_remembered_value_is_computed_once_for_each_key():
+    values = [gluon.remembered(("tiles", size), lambda: (size, turn)) for turn, size in enumerate([1, 2, 1])]  # noqa: B023
+    assert values == [[1, 0], [2, 1], [1, 0]]
 
 
 def fresh_cubin(**options):
@@ -161,7 +172,7 @@ def test_options_and_versions_are_in_the_key(compiles, monkeypatch):
     assert len(compiles) == len(changes)
     monkeypatch.setattr("gluonlite.nvidia.compiler.NvidiaCompiler.assembler_version", lambda self: "another ptxas")
     fresh_cubin()
-    monkeypatch.setattr("gluonlite.runtime.compiled.compiler_version", lambda: "another gluonlite")
+    monkeypatch.setattr("gluonlite.runtime.cache.compiler_version", lambda: "another gluonlite")
     fresh_cubin()
     assert len(compiles) == len(changes) + 2
 

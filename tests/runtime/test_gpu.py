@@ -1,5 +1,6 @@
 """What only a real GPU can show."""
 
+import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import pytest
 
 import gluonlite as gluon
 from gluonlite import language as gl
+from gluonlite.nvidia import driver
 from gluonlite.nvidia.hopper import TensorDescriptor
 from tests.runtime.support import add, python, write
 from tests.runtime.test_descriptors import PLAIN, copy_corner
@@ -135,3 +137,25 @@ def test_a_faulting_kernel_becomes_an_exception(tmp_path):
     output = python(write(tmp_path / "stray.py", source), status=1)
     assert "DriverError: cuCtxSynchronize failed with CUDA_ERROR_ILLEGAL_ADDRESS" in output
     assert "run that kernel on host arrays" in output
+
+
+def test_every_argument_gets_the_kernel_that_a_first_launch_would(torch):
+    @gluon.jit
+    def put(out, value):
+        gl.store(out, value)
+
+    fresh = gluon.jit(put.fn)
+    outs = itertools.product(["cuda", "cpu"], [torch.float32, torch.int64], [0, 1, 4])
+    for (place, dtype, start), value in itertools.product(outs, [7, 32, 1, 2**40, 2.0]):
+        for _ in range(2):
+            out = torch.zeros(5, device=place, dtype=dtype)[start:]
+            assert put[(1,)](out, value).asm["mlir"] == fresh.warmup(out, value).asm["mlir"]
+            assert out[0] == value
+
+
+@pytest.mark.parametrize("rows", [8, 1023, 1024, 50_000])
+def test_a_patched_tensor_map_is_what_the_driver_would_encode(torch, rows):
+    layout, memory = gl.NVMMASharedLayout(128, 16), torch.empty(60_000, 64, device="cuda", dtype=torch.float16)
+    encode = driver.tensor_map_encoder(gl.float16, (64, rows), (128,), (64, 8), 128, False)
+    for base in (memory[:rows], memory[1 : rows + 1], memory[-rows:], memory[:rows].clone()):
+        assert TensorDescriptor.from_tensor(base, [8, 64], layout)._specialize()[2][0] == encode(base.data_ptr())

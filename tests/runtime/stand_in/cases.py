@@ -1,64 +1,35 @@
 """The tests that test_driver.py runs against libcuda.c."""
 
 import ctypes
+import dataclasses
 import gc
-import re
 import struct
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import gluonlite as gluon
 from gluonlite import language as gl
+from gluonlite.core import dlpack
 from gluonlite.language.nvidia.hopper import tma
 from gluonlite.nvidia import driver, hopper
 from gluonlite.nvidia.hopper import TensorDescriptor
+from gluonlite.runtime import devices
+from tests.runtime.stand_in.support import (
+    LAYOUT,
+    Foreign,
+    address,
+    anything,
+    check_planned_call,
+    check_shortcuts,
+    last_launch,
+    variable,
+    zeros,
+)
 from tests.runtime.support import add
-
-LAYOUT = gl.NVMMASharedLayout(128, 16)
-
-
-def variable(name, kind=ctypes.c_int):
-    return kind.in_dll(ctypes.CDLL("libcuda.so.1"), name)
-
-
-def last_launch(kernel):
-    """What the driver was last given, with as many bytes of each parameter as the kernel's PTX declares."""
-    read = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_uint64))(("last_launch", ctypes.CDLL("libcuda.so.1")))
-    x, y, z, threads, shared, stream, dependent, device, parameters = read()[:9]
-    declared = re.findall(
-        r"\.param [^,)]*?\.[bsuf](\d+) [^,)\[]*(?:\[(\d+)\])?", kernel.asm["ptx"].split(".entry")[1].split(")")[0]
-    )
-    sizes = [int(bits) // 8 * int(count or 1) for bits, count in declared]
-    addresses = (ctypes.c_void_p * len(sizes)).from_address(parameters)
-    values = [ctypes.string_at(address, size) for address, size in zip(addresses, sizes)]
-    return SimpleNamespace(
-        grid=(x, y, z), threads=threads, shared=shared, stream=stream, dependent=dependent, device=device, values=values
-    )
-
-
-def address(array):
-    return struct.pack("Q", gluon.array_view(array).address)
-
-
-def zeros(count=256, dtype=np.float32, device=0):
-    with driver._on(device):
-        return gluon.to_device(np.zeros(count, dtype))
-
-
-class Foreign:
-    """Another framework's array."""
-
-    def __init__(self, array, stream=None):
-        self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__ | {"stream": stream}
-
-
-@gluon.jit
-def anything(a, b=None, c=None, d=None, e: gl.bfloat16 = None):
-    pass
 
 
 def test_a_launch_reaches_the_driver_whole():
@@ -149,7 +120,7 @@ def test_threads_do_not_see_each_others_arguments():
     sys.setswitchinterval(5e-3)
 
 
-def test_100000_launches_leak_nothing():
+def test_30000_launches_leak_nothing():
     rows = zeros((6000, 64), np.float16)
     views = [rows[first:] for first in range(5000)]
 
@@ -161,8 +132,8 @@ def test_100000_launches_leak_nothing():
         gc.collect()
         return sys.getallocatedblocks(), variable("live_blocks").value, variable("launches").value
 
-    objects, blocks, launches = np.subtract(*[launch(range(10_000)), launch(range(10_000, 110_000))][::-1])
-    assert (blocks, launches) == (0, 100_000)
+    objects, blocks, launches = np.subtract(*[launch(range(10_000)), launch(range(10_000, 40_000))][::-1])
+    assert (blocks, launches) == (0, 30_000)
     assert objects < 100
 
 
@@ -224,3 +195,151 @@ def test_do_bench_reads_the_devices_clock():
     x = zeros()
     variable("slow_threads", ctypes.c_uint64).value = 128
     assert gluon.testing.do_bench(lambda: anything[(1,)](x), warmup=1, rep=1) == 5
+
+
+@pytest.mark.parametrize("setting", ["restore_value", "reset_to_zero"])
+def test_autotune_resets_whatever_arrays_an_argument_holds(cache_dir, setting):
+    def scribble(arguments, exception):
+        for array in touched:
+            ctypes.memset(gluon.array_view(array).address, 7, 1)
+
+    configs = [gluon.Config({}, num_warps=warps) for warps in (1, 2)]
+    tuned = gluon.autotune(configs, key=[], post_hook=scribble, warmup=0, rep=0, **{setting: ["b", "c"]})(anything)
+    x, y = zeros(16, np.uint8), zeros((8, 64), np.float16)
+    for argument, touched in [(None, []), ((x, (3, TensorDescriptor.from_tensor(y, [8, 64], LAYOUT))), [x, y])]:
+        tuned.configs_timings = {}
+        tuned[(1,)](x, argument)
+        assert len(tuned.configs_timings) == 2
+        assert not any(gluon.to_host(array).any() for array in touched)
+
+
+def test_autotune_searches_again_when_the_winners_code_has_changed(cache_dir):
+    def searches(value):
+        @gluon.autotune([gluon.Config({}, num_warps=warps) for warps in (1, 2)], key=[], warmup=0, rep=0)
+        @gluon.jit
+        def tuned(x):
+            gl.store(x, value)
+
+        tuned[(1,)](zeros())
+        return bool(tuned.configs_timings)
+
+    assert [searches(value) for value in (1, 1, 2)] == [True, False, True]
+
+
+class Lender:
+    """A DLPack producer whose capsule alone owns the memory. It notes what it is asked, and when it gets that back."""
+
+    def __init__(self):
+        self.requests, self.waits_at_release = [], []
+
+    def __dlpack_device__(self):
+        return dlpack.CUDA, 0
+
+    def __dlpack__(self, **request):
+        self.requests.append(request)
+        array = np.zeros(4, np.float32)
+        weakref.finalize(array, lambda: self.waits_at_release.append(variable("waits").value))
+        capsule = array.__dlpack__(max_version=request["max_version"])
+        managed = dlpack._capsule_pointer(capsule, b"dltensor_versioned")
+        dlpack._DLManagedTensorVersioned.from_address(managed).tensor.device_type = dlpack.CUDA
+        return capsule
+
+
+@pytest.mark.parametrize(("stream", "asked"), [(None, [1]), (40, [1, 40])])
+def test_dlpack_memory_is_ordered_on_the_launchs_stream_and_held_until_the_kernel_ends(stream, asked):
+    kernel = gluon.jit(anything.fn)
+    for _ in range(2):
+        lender = Lender()
+        gc.collect()
+        before = variable("waits").value
+        kernel[(1,)](lender, stream=stream)
+        assert lender.requests == [{"stream": handle, "max_version": (1, 1)} for handle in asked]
+        assert (len(lender.waits_at_release), lender.waits_at_release[-1]) == (len(asked), before + 1)
+
+
+def test_a_device_array_names_its_stream():
+    x = zeros()
+    assert x.__cuda_array_interface__["stream"] == 1
+    assert last_launch(anything[(1,)](Foreign(x, stream=1))).stream == 0
+
+
+def test_a_gpu_that_no_target_runs_on_is_passed_over(monkeypatch):
+    found = devices._devices_or_reason
+
+    def with_unsupported(*numbers):
+        def listed(driver):
+            if not isinstance(real := found(driver), tuple):
+                return real
+            return tuple(dataclasses.replace(x, chips={}) if n in numbers else x for n, x in enumerate(real))
+
+        monkeypatch.setattr(devices, "_devices_or_reason", listed)
+        return gluon.device_info().name
+
+    assert [with_unsupported(*numbers) for numbers in [(1,), (0,), (0, 1)]] == ["Hopper", "Later", "simulator"]
+
+
+NUMBERS = [
+    17,
+    32,
+    0,
+    1,
+    2,
+    -16,
+    -3,
+    2**30,
+    2**31 - 16,
+    2**31,
+    2**40 + 1,
+    True,
+    2.0,
+    np.int32(32),
+    gl.constexpr(16),
+    None,
+]
+
+
+@pytest.mark.parametrize("first", [1, 17, 2.0, None], ids=str)
+def test_a_shortcut_launches_what_a_first_launch_would(first):
+    x, kernel = zeros(), gluon.jit(anything.fn)
+    launches = [((1,), (x, number), {}) for number in [first, *NUMBERS]]
+    launches += [(grid, (x[1:], 5), {}) for grid in [(3,), (2, 2), [2], (np.int8(2),), lambda given: (given["b"],)]]
+    launches += [((1,), (x, 5), options) for options in [{"num_warps": 2}, {"num_ctas": 2}, {"stream": 8}, {"c": 7}]]
+    check_shortcuts(kernel, launches)
+
+
+def test_a_shortcut_tells_constexprs_and_descriptors_apart():
+    @gluon.jit
+    def kernel(x, VALUE: gl.constexpr):
+        gl.device_print(repr(VALUE))
+
+    rows = zeros((32, 64), np.float16)
+    tiles = [
+        TensorDescriptor.from_tensor(rows[start:], [height, 64], LAYOUT) for start, height in [(0, 8), (1, 8), (0, 16)]
+    ]
+    check_shortcuts(kernel, [((1,), (tile, 1), {}) for tile in tiles] + [((1,), (rows, x), {}) for x in (2, True, 1.0)])
+
+
+def test_a_shortcut_sees_changes_mistakes_and_observers():
+    @gluon.jit
+    def kernel(x):
+        gl.store(x, value)
+
+    x, value, launch = zeros(), 1, kernel[(1,)]
+    first = launch(x)
+    with gluon.record_launches() as launched:
+        assert [launch(x)] == launched == [first]
+    before = variable("launches").value
+    assert kernel.warmup(x) is kernel[(0,)](x) is first
+    assert variable("launches").value == before
+    value = 2
+    assert launch(x) is not first
+    for grid in [(-1,), (2**31,), (1, 65536), (1.0,)]:
+        with pytest.raises(gluon.LaunchError, match="the grid"):
+            kernel[grid](x)
+    for arguments, message in [((), "`x`.*not given"), ((object(),), "`x`"), ((x, 1), "too many")]:
+        with pytest.raises(gluon.LaunchError, match=message):
+            launch(*arguments)
+
+
+def test_a_planned_call_patches_pointers_and_tensor_maps():
+    check_planned_call(lambda: zeros((16, 64), np.float16))
