@@ -25,6 +25,7 @@ from gluonlite.core.errors import (
 from gluonlite.language._aggregate import aggregate
 from gluonlite.language._builtin import must_use_result
 from gluonlite.language._constexpr import cdiv, constexpr_function, next_power_of_2
+from gluonlite.layouts.choices.questions import find_targets_with
 from gluonlite.runtime.autotuner import Config, autotune, heuristics
 from gluonlite.runtime.cache import remembered
 from gluonlite.runtime.compiled import CompiledKernel
@@ -86,6 +87,7 @@ __all__ = [
 ]
 
 _porting.install()
+find_targets_with(current=language.target_info.current_target, named=lambda name: backends.find_target(name)[1])
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from gluonlite.core import dtypes
-from gluonlite.language._block_pointer import coalesced_layout
 from gluonlite.language._builtin import jit
 from gluonlite.language._debug import static_assert
 from gluonlite.language._shared import allocate_shared_memory
@@ -17,7 +16,7 @@ __all__ = ["_experimental_descriptor_load", "_experimental_descriptor_store"]
 
 @jit
 def _experimental_descriptor_load(desc_pointer: Any, offsets: Any, shape: Any, dtype: dtypes.dtype) -> tensor:
-    """The tile at `offsets` of a tensor descriptor, in a blocked layout."""
+    """The tile at `offsets` of a tensor descriptor, in a layout that the compiler chooses."""
     block = desc_pointer.block_type
     static_assert(block.shape == shape and block.scalar == dtype, f"the descriptor's tiles are {block}")
     buffer = allocate_shared_memory(dtype, shape, desc_pointer.layout)
@@ -27,7 +26,7 @@ def _experimental_descriptor_load(desc_pointer: Any, offsets: Any, shape: Any, d
     tma.async_load(desc_pointer, offsets, ready, buffer)
     mbarrier.wait(ready, 0)
     mbarrier.invalidate(ready)
-    return buffer.load(coalesced_layout(shape, dtype.itemsize))
+    return buffer.load(None)
 
 
 @jit

@@ -34,6 +34,7 @@ class Declaration:
     - `infer(builder, *operands, **attributes)` checks them, and returns the result's type, a list of types, or None.
     - `needs` is the target feature without which the op is refused.
     - `keeps_layout` says that all its tensor operands and results have one layout.
+    - `follows` names the operand whose layout the result has, if the other operands have layouts of their own.
     - `flows(op)` lists pairs (source, destination) where control flow hands a value on unchanged.
     """
 
@@ -44,10 +45,11 @@ class Declaration:
         effects: Effects = (),
         needs: str | None = None,
         keeps_layout: bool = False,
+        follows: str | None = None,
         flows: Flows = lambda op: (),
     ) -> None:
         self.name, self.infer, self.effects, self.needs = name, infer, effects, needs
-        self.keeps_layout, self.flows = keeps_layout, flows
+        self.keeps_layout, self.follows, self.flows = keeps_layout, follows, flows
         _, *parameters = inspect.signature(infer).parameters.values()
         self.operand_names = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
         keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,6 @@ from gluonlite.ir import ops
 from gluonlite.language import _constexpr
 from gluonlite.language._builtin import (
     axis_index,
-    builder,
     builtin,
     describe,
     instance,
@@ -27,18 +25,8 @@ from gluonlite.language._shapes import indices_along, zeros
 from gluonlite.language._structure import with_parts
 from gluonlite.language._tensor import convert, integer, layout_of, method, shape_of, tensor, to_tensor
 from gluonlite.language._types import block_type, checked_shape
-from gluonlite.layouts.choices.coalescing import coalesced
 
 _returns_the_moved_pointer = must_use_result("it leaves its argument as it was, and returns a new block pointer")
-
-
-def coalesced_layout(shape: Sequence[int], itemsize: int, order: Sequence[int] | None = None) -> Any:
-    """A blocked layout in which neighbouring threads hold neighbouring runs of up to 16 bytes."""
-    order = list(range(len(shape) - 1, -1, -1) if order is None else order)
-    lanes, warps, blocks = builder().target.warp_size, builder().num_warps, builder().options.num_ctas
-    room = [extent & -extent for extent in shape]
-    width = max(1, min(16 // itemsize, room[order[0]], math.prod(room) // lanes // warps))
-    return coalesced(shape, order, width, lanes, warps, [[0] * len(shape)] * (blocks.bit_length() - 1))
 
 
 def _one_each(values: Any, rank: int, what: str) -> Sequence[Any]:
@@ -110,14 +98,13 @@ def make_block_ptr(
 ) -> block_pointer:
     """A window of `block_shape` at `offsets` in the array at `base`. `order` lists its dimensions, fastest first.
 
-    Loads give a tensor in `layout`, which by default is a blocked layout that suits `order`.
+    Loads give a tensor in `layout`. By default the compiler chooses one that suits the strides.
     """
     if not (isinstance(base, tensor) and isinstance(base.type, pointer_type)):
         raise CompilationError(f"the base must be one pointer, not {describe(base)}", fix="pass the array's parameter")
     block_shape = checked_shape(block_shape if is_sequence(block_shape) else [block_shape])
     order = static_ints(_one_each(order, len(block_shape), "order"), "`order`")
     ops.check_order(order, len(block_shape))
-    layout = layout or coalesced_layout(block_shape, base.type.element_ty.itemsize, order)
     return block_pointer(base, shape, strides, offsets, block_shape, layout)
 
 

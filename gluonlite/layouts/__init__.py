@@ -5,9 +5,14 @@ from gluonlite.layouts import _moved as _moved
 from gluonlite.layouts.algebra import gf2 as gf2
 from gluonlite.layouts.algebra.linear import LinearLayout
 from gluonlite.layouts.algebra.placement import Placement
+from gluonlite.layouts.choices.coalescing import coalesced_layout
+from gluonlite.layouts.choices.packing import Packing, packing_for
+from gluonlite.layouts.choices.products import ProductLayouts, product_layouts
+from gluonlite.layouts.choices.shared_memory import best_shared_layout
 from gluonlite.layouts.drawing import View
-from gluonlite.layouts.inspect.conflicts import BankReport, Collision, bank_conflicts, bank_report, best_shared_layout
+from gluonlite.layouts.inspect.conflicts import BankReport, Collision, bank_conflicts, bank_report
 from gluonlite.layouts.inspect.queries import GlobalAccess, Holder, global_access, holders, replication
+from gluonlite.layouts.inspect.report import AddedConversion, LayoutReport, NamedTensor, Remark
 from gluonlite.layouts.named.base import DistributedLayout, Layout, SharedLayout, placement, view
 from gluonlite.layouts.named.blocked import (
     AutoLayout,
@@ -18,6 +23,7 @@ from gluonlite.layouts.named.blocked import (
     is_resolved,
 )
 from gluonlite.layouts.named.inference import (
+    bitcast_layout,
     broadcast_layout,
     expand_dims_layout,
     join_layout,
@@ -45,6 +51,7 @@ from gluonlite.layouts.plans.shuffles import Exchange, Shuffle, Swap
 __all__ = [
     "AMDMFMALayout",
     "AMDWMMALayout",
+    "AddedConversion",
     "AutoLayout",
     "BankReport",
     "BlockedLayout",
@@ -60,12 +67,17 @@ __all__ = [
     "Holder",
     "Layout",
     "LayoutError",
+    "LayoutReport",
     "LinearLayout",
     "MBarrierLayout",
     "NVMMADistributedLayout",
     "NVMMASharedLayout",
+    "NamedTensor",
+    "Packing",
     "PaddedSharedLayout",
     "Placement",
+    "ProductLayouts",
+    "Remark",
     "Round",
     "SharedAccess",
     "SharedLayout",
@@ -78,8 +90,10 @@ __all__ = [
     "bank_conflicts",
     "bank_report",
     "best_shared_layout",
+    "bitcast_layout",
     "broadcast_layout",
     "check_distributed",
+    "coalesced_layout",
     "conversion_cost",
     "describe_difference",
     "expand_dims_layout",
@@ -87,11 +101,13 @@ __all__ = [
     "holders",
     "is_resolved",
     "join_layout",
+    "packing_for",
     "parse_layout",
     "permute_layout",
     "placement",
     "plan_conversion",
     "plan_shared_access",
+    "product_layouts",
     "reduce_layout",
     "registers",
     "replication",

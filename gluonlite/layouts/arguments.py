@@ -7,6 +7,7 @@ import copy
 import operator
 import reprlib
 from collections.abc import Collection, Iterator, Mapping, Set
+from fractions import Fraction
 from typing import Any, TypeVar
 
 from gluonlite.core.errors import LayoutError
@@ -133,8 +134,11 @@ def choice(field: str, value: Any, allowed: Collection[int]) -> int:
     return number
 
 
-def element_size(value: Any) -> int:
-    """The bytes of one element."""
+def element_size(value: Any, *, fractions: bool = False) -> Any:
+    """Returns the bytes of one element. With `fractions`, it may also be a half, a quarter or an eighth."""
+    value = plain(value)
+    if fractions and isinstance(value, float | Fraction) and value in (0.5, 0.25, 0.125):
+        return float(value)
     return choice("element_bytes", value, (1, 2, 4, 8))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gluonlite.ir import Kernel, mlir
+from gluonlite.layouts import LayoutReport
 from gluonlite.lowering.passes.aliases import Aliases
 from gluonlite.lowering.passes.allocation import allocate
 from gluonlite.lowering.passes.arrivals import plan_arrivals
@@ -44,8 +45,11 @@ def run_passes(hardware: Hardware) -> MemoryPlan:
     return memory
 
 
-def prepare(kernel: Kernel) -> str:
-    """Returns the kernel as verified MLIR. The first two passes run early, since the text must state every layout."""
+def prepare(kernel: Kernel) -> tuple[str, LayoutReport]:
+    """Returns the kernel as verified MLIR, and the account of its layouts.
+
+    The first two passes run early, since the text must state every layout.
+    """
     remove_dead_code(kernel.body)
-    resolve_auto_layouts(kernel)
-    return mlir.to_text(kernel)
+    report = resolve_auto_layouts(kernel)
+    return mlir.to_text(kernel), report

@@ -17,6 +17,7 @@ from gluonlite.core.backend import Advice, Binary, Compiler, Launcher, Metadata
 from gluonlite.core.errors import LaunchError, OutOfResources, PerformanceWarning
 from gluonlite.core.location import Location
 from gluonlite.core.program import Program
+from gluonlite.layouts import LayoutReport
 from gluonlite.runtime import cache, forking
 from gluonlite.runtime.devices import Gpu
 
@@ -53,7 +54,7 @@ def build(trace: Kernel, trace_key: str, parameters: tuple[tuple[str, str], ...]
         with _python_stages():
             from gluonlite import lowering
 
-            text = lowering.prepare(trace)
+            text, report = lowering.prepare(trace)
             program = _lower(text, compiler)
         facts = {
             "name": program.function.name,
@@ -63,13 +64,18 @@ def build(trace: Kernel, trace_key: str, parameters: tuple[tuple[str, str], ...]
             "shared": program.shared_bytes,
             "global_scratch_size": program.global_scratch_bytes,
             "launch_pdl": program.options.launch_pdl,
+            "layouts": report._stored(),
+            "warnings": report.warnings,
         }
         if key:
             cache.store(key, facts, text.encode())
     if facts["global_scratch_size"]:
         parameters += (("global_scratch", "P"),)
+    for file, line, advice in facts.pop("warnings"):
+        warnings.warn_explicit(f"`{facts['name']}`: {advice}", PerformanceWarning, file, line)
+    stored_report = facts.pop("layouts")
     metadata = Metadata(target=trace.target, parameters=parameters, **facts)
-    return CompiledKernel(text, metadata, compiler, trace.location, program, trace_key)
+    return CompiledKernel(text, metadata, compiler, trace.location, program, trace_key, stored_report)
 
 
 def _lower(text: str, compiler: Compiler) -> Program:
@@ -95,7 +101,9 @@ class CompiledKernel:
         location: Location,
         program: Program | None,
         trace_key: str,
+        stored_report: list[Any],
     ) -> None:
+        self._stored_report = stored_report
         self.metadata = metadata
         self.name = metadata.name
         self._text, self._compiler, self._location, self._program = text, compiler, location, program
@@ -127,6 +135,11 @@ class CompiledKernel:
                 self._compiler.binary_stage: lambda: self._assembled().image,
             }
         )
+
+    @functools.cached_property
+    def layouts(self) -> LayoutReport:
+        """Each named tensor's layout, who chose it and why, and the conversions that were added. `print` it."""
+        return LayoutReport._from_stored(self._stored_report)
 
     @property
     def n_regs(self) -> int:

@@ -21,7 +21,10 @@ ELEMENTS = list(dict.fromkeys(map(signless, dtypes.NUMBERS)))
 
 
 def test_every_op_has_a_rule():
-    lowered = {*lowers, ops.yield_, ops.condition}.union(*(vendor.rules for vendor in Hardware.__subclasses__()))
+    # A dot is replaced by other ops before lowering.
+    lowered = {*lowers, ops.yield_, ops.condition, ops.dot}.union(
+        *(vendor.rules for vendor in Hardware.__subclasses__())
+    )
     assert [name for name, op in DECLARATIONS.items() if op not in lowered] == []
 
 

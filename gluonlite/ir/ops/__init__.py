@@ -4,6 +4,7 @@
 from gluonlite.ir.ops.cdna import *
 from gluonlite.ir.ops.combine import *
 from gluonlite.ir.ops.control import *
+from gluonlite.ir.ops.dot import *
 from gluonlite.ir.ops.elementwise import *
 from gluonlite.ir.ops.memory import *
 from gluonlite.ir.ops.mma import *

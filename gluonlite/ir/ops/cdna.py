@@ -6,7 +6,6 @@ from gluonlite import layouts
 from gluonlite.core import dtypes
 from gluonlite.core.dtypes import bfloat16, dtype, float16, float32, float64, int8, int32
 from gluonlite.core.errors import CompilationError, UnsupportedError
-from gluonlite.core.target import Target
 from gluonlite.ir import checks
 from gluonlite.ir.builder import Builder
 from gluonlite.ir.declare import declare
@@ -16,32 +15,10 @@ from gluonlite.ir.ops.memory import LOAD_CACHING, STORE_CACHING, atomic, pointee
 from gluonlite.ir.ops.mma import check_product
 from gluonlite.ir.ops.shared import check_transfer
 from gluonlite.ir.types import TensorType, Type, element_of, with_element
+from gluonlite.layouts.choices.instructions import mfma_depths, native_fp8
 
 SCALED_FORMATS = {"e4m3": dtypes.float8e4nv, "e5m2": dtypes.float8e5, "e2m1": int8}
 SCALE_GROUP = 32
-
-
-def native_fp8(target: Target) -> tuple[dtype, dtype]:
-    """The two kinds that the chip multiplies and converts, which AMD calls fp8 and bf8."""
-    if "ocp_fp8" in target.features:
-        return dtypes.float8e4nv, dtypes.float8e5
-    return dtypes.float8e4b8, dtypes.float8e5b16
-
-
-def mfma_depths(target: Target, element: dtype, tile: tuple[int, ...]) -> list[int]:
-    """The K of each instruction with this M and N. A tile of 4 by 64 takes sixteen small ones, whose K add up."""
-    size, newer = min(tile), "mfma.double_depth" in target.features
-    if size == 4:
-        per_lane = {float16: [4], bfloat16: [4], int8: [4], float32: [1]}
-    else:
-        per_lane = {
-            **dict.fromkeys((float16, bfloat16), [4] + [8] * newer),
-            **dict.fromkeys(native_fp8(target), [8] + [32] * newer),
-            int8: [8] + [16] * newer,
-            float32: [1] + [2] * ("xf32" in target.features),
-            float64: [1] * (size == 16),
-        }
-    return [count * 64 // size for count in per_lane.get(element, ())]
 
 
 def scale_layout(operand: layouts.DotOperandLayout, shape: tuple[int, ...]) -> layouts.DistributedLayout:
@@ -84,7 +61,7 @@ def _check_instruction(b: Builder, result: TensorType, element: dtype, depths: s
         )
 
 
-@declare("gl.mfma", needs="mfma")
+@declare("gl.mfma", needs="mfma", follows="accumulator")
 def mfma(builder: Builder, a: Value, b: Value, accumulator: Value) -> Type:
     """`accumulator + a @ b` by the instruction that the accumulator's layout names. int8 is signed."""
     element, fp8 = checks.expect(a, TensorType, "an operand of mfma").element, native_fp8(builder.target)
@@ -104,7 +81,7 @@ def mfma(builder: Builder, a: Value, b: Value, accumulator: Value) -> Type:
     return result
 
 
-@declare("gl.mfma_scaled", needs="mfma_scaled")
+@declare("gl.mfma_scaled", needs="mfma_scaled", follows="accumulator")
 def mfma_scaled(
     builder: Builder,
     a: Value,

@@ -62,7 +62,7 @@ def check_gather(source_shape: Shape, indices: Value, axis: int) -> TensorType:
     return type
 
 
-@declare("gl.gather")
+@declare("gl.gather", follows="indices")
 def gather(b: Builder, source: Value, indices: Value, *, axis: int) -> Type:
     """NumPy's `take_along_axis`, in the layout of the int32 `indices`."""
     type = input_tensor(source, "gather")

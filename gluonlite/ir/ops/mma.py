@@ -111,7 +111,7 @@ def _wgmma_effects(op: Op) -> tuple[Effect, ...]:
     return AsyncAccess("a", queue="wgmma"), AsyncAccess("b", queue="wgmma"), Commits("wgmma")
 
 
-@declare("gl.wgmma", effects=_wgmma_effects, needs="wgmma")
+@declare("gl.wgmma", effects=_wgmma_effects, needs="wgmma", follows="accumulator")
 def wgmma(
     builder: Builder,
     a: Value,
@@ -163,7 +163,7 @@ def hide_registers(b: Builder, x: Value) -> Type:
     return x.type
 
 
-@declare("gl.mma_v2", needs="mma_v2")
+@declare("gl.mma_v2", needs="mma_v2", follows="accumulator")
 def mma_v2(
     builder: Builder, a: Value, b: Value, accumulator: Value, *, signed: tuple[bool, bool] = (True, True)
 ) -> Type:
@@ -179,7 +179,7 @@ def mma_v2(
     return result
 
 
-@declare("gl.dot_fma")
+@declare("gl.dot_fma", follows="accumulator")
 def dot_fma(builder: Builder, a: Value, b: Value, accumulator: Value) -> Type:
     """A product by scalar multiply-adds, all in the accumulator's type.
 

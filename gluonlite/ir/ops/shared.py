@@ -221,7 +221,7 @@ def shared_store(b: Builder, destination: Value, value: Value) -> None:
     check_transfer(b, destination, checks.expect(value, TensorType, "the value to store"))
 
 
-@declare("gl.shared_gather", Access("source"))
+@declare("gl.shared_gather", Access("source"), follows="indices")
 def shared_gather(b: Builder, source: Value, indices: Value, *, axis: int) -> Type:
     type = check_one_tile(source)
     _check_within_block(type, axis % type.rank)

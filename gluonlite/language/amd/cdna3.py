@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from gluonlite import layouts
-from gluonlite.core.dtypes import float16, float32, int8, int32, uint32
+from gluonlite.core.dtypes import int8, int32, uint32
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
-from gluonlite.language import _dot
 from gluonlite.language._atomics import kind_for, ordering
-from gluonlite.language._builtin import builder, builtin, describe, emit, named, one_of, static
+from gluonlite.language._builtin import builtin, describe, emit, named, one_of, static
 from gluonlite.language._memory import aligned, aligned_for_write, pointee
-from gluonlite.language._shapes import convert_layout
-from gluonlite.language._tensor import apply, convert, layout_of, shape_of, tensor, to_tensor
+from gluonlite.language._tensor import apply, convert, shape_of, tensor, to_tensor
 
 __all__ = [
     "buffer_atomic_add", "buffer_atomic_and", "buffer_atomic_max", "buffer_atomic_min", "buffer_atomic_or",
@@ -34,22 +30,6 @@ def mfma(a: Any, b: Any, acc: Any, cd_regclass: None = None) -> tensor:
     if a.dtype.is_int_unsigned() or b.dtype.is_int_unsigned():
         raise CompilationError("mfma has no unsigned operands", fix="use gl.int8")
     return apply(ops.mfma, acc.dtype, a, b, acc)
-
-
-def _by_mfma(a: tensor, b: tensor, acc: tensor, imprecise_depth: int | None) -> tensor:
-    """For `gl.dot`, which takes any instruction of the layout's M and N."""
-    target, layout = builder().target, layout_of(acc)
-    *tile, depth = layout.instr_shape
-    if not all(ops.mfma_depths(target, x.dtype, tuple(tile)) for x in (a, b)) and a.dtype.is_fp8():
-        a, b = convert(a, float16), convert(b, float16)
-    depths = ops.mfma_depths(target, a.dtype, tuple(tile)) or [depth]
-    chosen = dataclasses.replace(layout, instr_shape=[*tile, depth if depth in depths else depths[0]])
-    a, b = _dot.as_operands(a, b, chosen, max(1, chosen.instr_shape[2] * min(tile) // 64))
-    total = mfma(a, b, convert_layout(convert(acc, float32) if acc.dtype == float16 else acc, chosen))
-    return convert(convert_layout(total, layout), acc.dtype)
-
-
-_dot.MATRIX_PRODUCTS[layouts.AMDMFMALayout] = _by_mfma
 
 
 def _buffer(what: str, ptr: Any, offsets: Any, *, writes: bool = False) -> tuple[tensor, tensor]:

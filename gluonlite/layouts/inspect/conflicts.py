@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from gluonlite.core.errors import LayoutError
-from gluonlite.layouts import arguments
 from gluonlite.layouts.algebra import gf2
 from gluonlite.layouts.algebra.banks import WORD_BYTES, BankRule, bank_rule, banks_for
-from gluonlite.layouts.algebra.linear import LinearLayout
 from gluonlite.layouts.algebra.placement import Placement
 from gluonlite.layouts.named.base import Layout, distributed_bases, placement
-from gluonlite.layouts.named.shared import SharedLinearLayout
+from gluonlite.layouts.named.inference import in_whole_bytes
 from gluonlite.layouts.plans.access import Accessor
-from gluonlite.layouts.plans.conversion import holdings
 from gluonlite.layouts.plans.holding import Holding
-from gluonlite.layouts.plans.swizzle import Side, derive
 
 
 class Collision(NamedTuple):
@@ -52,7 +47,7 @@ def bank_report(
     layout: Layout,
     shared: Layout,
     shape: Sequence[int],
-    element_bytes: int,
+    element_bytes: float,
     *,
     banks: str | None = None,
     store: bool = False,
@@ -68,8 +63,8 @@ def bank_report(
     bank 0: lanes [0, 2, 4, 6] at bytes [0, 128, 256, 384]
     bank 16: lanes [1, 3, 5, 7] at bytes [64, 192, 320, 448]
     """
-    linear, shape = distributed_bases(layout, shape), arguments.extents(shape)
-    tile, size = placement(shared, shape, element_bytes), arguments.element_size(element_bytes)
+    shape, size, layout = in_whole_bytes(shape, element_bytes, layout)
+    linear, tile = distributed_bases(layout, shape), placement(shared, shape, size)
     holding = Holding.of(linear, shape)
     accessor = Accessor(holding, tile.columns, size, banks_for(banks, linear.size("lane")), store)
     pattern = accessor.best(tile.vector_bytes)
@@ -110,36 +105,10 @@ def bank_conflicts(
     layout: Layout,
     shared: Layout,
     shape: Sequence[int],
-    element_bytes: int,
+    element_bytes: float,
     *,
     banks: str | None = None,
     store: bool = False,
 ) -> int:
     """The extra turns in the worst phase of a plain load or store: the `conflicts` of `bank_report`."""
     return bank_report(layout, shared, shape, element_bytes, banks=banks, store=store).conflicts
-
-
-def best_shared_layout(
-    writer: Layout, reader: Layout, shape: Sequence[int], element_bytes: int, *, banks: str | None = None
-) -> SharedLinearLayout:
-    """A shared layout that `writer` stores to and `reader` loads from with wide vectors and no bank conflicts.
-
-    >>> from gluonlite.layouts import BlockedLayout
-    >>> rows, columns = BlockedLayout([1, 1], [1, 32], [1, 1], [1, 0]), BlockedLayout([1, 1], [32, 1], [1, 1], [0, 1])
-    >>> shared = best_shared_layout(rows, columns, [32, 32], 4)
-    >>> bank_conflicts(rows, shared, [32, 32], 4, store=True), bank_conflicts(columns, shared, [32, 32], 4)
-    (0, 0)
-    """
-    shape, size = arguments.extents(shape), arguments.element_size(element_bytes)
-    source, target = holdings(writer, reader, shape)
-    inside = source.registers + source.lanes + source.warps
-    split = [block for block in source.blocks if block]
-    if source.blocks != target.blocks or len(gf2.extension(inside, split)) < len(split):
-        raise LayoutError(
-            "the layouts do not split the tile over blocks alike, into separate pieces",
-            fix="give both layouts the same `cga_layout`",
-        )
-    sides = (Side(replace(end, blocks=()), end is source, matrix=False) for end in (source, target))
-    staging = derive(next(sides), next(sides), size, banks_for(banks, 1 << len(source.lanes)))
-    linear = LinearLayout.from_columns(arguments.rounded(shape), offset=staging.offsets, block=source.blocks)
-    return SharedLinearLayout.from_linear(linear)

@@ -13,6 +13,7 @@ from gluonlite.layouts.algebra import gf2
 from gluonlite.layouts.algebra.linear import THREAD_INPUTS
 from gluonlite.layouts.arguments import log2
 from gluonlite.layouts.named.base import Layout, distributed_bases
+from gluonlite.layouts.named.inference import in_whole_bytes
 from gluonlite.layouts.plans.access import VECTOR_BYTES
 from gluonlite.layouts.plans.holding import Holding
 
@@ -76,7 +77,7 @@ class GlobalAccess:
 
 
 def global_access(
-    layout: Layout, shape: Sequence[int], element_bytes: int, strides: Sequence[int] | None = None
+    layout: Layout, shape: Sequence[int], element_bytes: float, strides: Sequence[int] | None = None
 ) -> GlobalAccess:
     """The vector width and sectors of a load or store whose first element starts a sector.
 
@@ -86,13 +87,18 @@ def global_access(
     >>> print(global_access(BlockedLayout([1, 8], [32, 1], [1, 1], [1, 0]), [32, 64], 2))
     8 x 16 bytes a lane; sectors for each: 32, at best 16
     """
-    linear, shape = distributed_bases(layout, shape), arguments.extents(shape)
-    size, holding = arguments.element_size(element_bytes), Holding.of(linear, shape)
+    shape, size, layout = in_whole_bytes(shape, element_bytes, layout)
+    linear = distributed_bases(layout, shape)
+    holding = Holding.of(linear, shape)
     if linear.size("lane") > MAX_HOLDERS:
         raise arguments.invalid("layout", layout, "a layout with the lanes of a real warp")
-    if strides is None:
-        strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
-    steps = arguments.integers("strides", strides, len(shape))
+    steps = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+    if arguments.plain(strides) is not None:
+        steps = list(arguments.integers("strides", strides, len(shape)))
+        if (per_byte := round(size / arguments.plain(element_bytes))) > 1:
+            if steps[-1] != 1 or any(step % per_byte for step in steps[:-1]):
+                raise arguments.invalid("strides", steps, "a list of whole bytes that ends in 1")
+            steps = [*(step // per_byte for step in steps[:-1]), 1]
 
     def address(number: int) -> int:
         return size * sum(index * step for index, step in zip(linear.unflatten(number), steps))

@@ -11,8 +11,8 @@ from gluonlite.core.errors import LayoutError
 from gluonlite.layouts import arguments
 from gluonlite.layouts.algebra import gf2
 from gluonlite.layouts.algebra.linear import THREAD_INPUTS, LinearLayout
-from gluonlite.layouts.arguments import Shape
-from gluonlite.layouts.named.base import DistributedLayout, Layout, SharedLayout
+from gluonlite.layouts.arguments import Shape, log2
+from gluonlite.layouts.named.base import DistributedLayout, Layout, SharedLayout, distributed_bases
 from gluonlite.layouts.named.blocked import AutoLayout, BlockedLayout, DistributedLinearLayout, SliceLayout, is_resolved
 from gluonlite.layouts.named.shared import (
     NVMMASharedLayout,
@@ -232,3 +232,50 @@ def split_layout(layout: DistributedLayout, shape: Sequence[int]) -> Distributed
             fix="convert first to a layout whose `size_per_thread` ends in 2",
         )
     return SliceLayout(len(shape) - 1, layout)
+
+
+def bitcast_layout(layout: DistributedLayout, shape: Sequence[int], from_bits: int, to_bits: int) -> DistributedLayout:
+    """Returns the layout after the bits along the last dimension are cut into elements of another width.
+
+    Eight elements of 4 bits make one of 32, so a thread must hold all eight:
+
+    >>> bitcast_layout(BlockedLayout([16], [32], [4], [0]), [2048], 4, 32).size_per_thread
+    [2]
+    """
+    layout, shape = arguments.plain(layout), arguments.extents(shape)
+    old, new = arguments.power_of_two("from_bits", from_bits), arguments.power_of_two("to_bits", to_bits)
+    if not shape or shape[-1] * old % new:
+        raise arguments.invalid("shape", list(shape), f"a shape whose last extent holds whole elements of {new} bits")
+    if not is_resolved(layout):
+        return _unresolved(layout)
+    linear, merged = distributed_bases(layout, shape), max(new // old, 1)
+    parts = gf2.units(log2(merged))
+    threads_differ = gf2.reach(linear.columns(*THREAD_INPUTS)) % merged
+    if threads_differ or not gf2.contains(linear.columns("register"), *parts):
+        raise LayoutError(
+            f"{merged} neighbours of {old} bits make one element of {new}, so one thread must hold them in order",
+            cause=f"the layout is {layout}",
+            fix=f"use a layout whose `size_per_thread` ends in a multiple of {merged}",
+        )
+    columns = {name: [column * old // new for column in linear.columns(name)] for name in linear.inputs}
+    columns["register"] = [*gf2.units(log2(max(old // new, 1))), *filter(None, columns["register"])]
+    result = LinearLayout.from_columns([*linear.shape[:-1], linear.shape[-1] * old // new], **columns)
+    candidate = None
+    if isinstance(layout, BlockedLayout):
+        *outer, run = layout.size_per_thread
+        candidate = dataclasses.replace(layout, size_per_thread=[*outer, max(run * old // new, 1)])
+    return cast(DistributedLayout, _spelled(result, layout, candidate))
+
+
+def in_whole_bytes(shape: Sequence[int], element_bytes: float, *held: Any) -> tuple[Any, ...]:
+    """Returns the shape, the element size and the layouts `held`, after packing elements that are smaller than a byte.
+
+    Neighbours along the last dimension share a byte. Whole elements, and all but register layouts, stay as they are.
+    """
+    shape, size = arguments.extents(shape), arguments.element_size(element_bytes, fractions=True)
+    held = tuple(map(arguments.plain, held))
+    if size >= 1:
+        return shape, size, *held
+    bits = int(8 * size)
+    packed = [bitcast_layout(each, shape, bits, 8) if isinstance(each, DistributedLayout) else each for each in held]
+    return (*shape[:-1], shape[-1] * bits // 8), 1, *packed

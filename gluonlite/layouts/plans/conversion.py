@@ -15,6 +15,7 @@ from gluonlite.layouts.algebra.banks import banks_for
 from gluonlite.layouts.algebra.linear import THREAD_INPUTS
 from gluonlite.layouts.arguments import Shape
 from gluonlite.layouts.named.base import Layout, distributed_bases
+from gluonlite.layouts.named.inference import in_whole_bytes
 from gluonlite.layouts.plans.access import Pattern, SharedAccess
 from gluonlite.layouts.plans.holding import Holding
 from gluonlite.layouts.plans.registers import describe_difference, registers
@@ -50,6 +51,14 @@ class ConversionCost:
     rounds: int = 0
     scratch_bytes: int = 0
     block_barriers: int = 0
+
+    @property
+    def brief(self) -> str:
+        """The cost in one line."""
+        if self.kind == "shared":
+            work = f"{self.stores} stores, {self.loads} loads and {self.block_barriers} barriers"
+            return f"{work}, through {self.scratch_bytes} bytes of shared memory"
+        return "free" if self.kind == "nothing" else f"{self.shuffles} shuffles and {self.selects} selects"
 
     def __str__(self) -> str:
         if self.kind == "shared":
@@ -104,7 +113,7 @@ def conversion_cost(
     src: Layout,
     dst: Layout,
     shape: Sequence[int],
-    element_bytes: int,
+    element_bytes: float,
     *,
     banks: str | None = None,
     matrix_load: bool = False,
@@ -119,7 +128,8 @@ def conversion_cost(
     why: every element stays in its warp; element [1] is in lane 0 for the source but in lane 1 for the destination
     each warp: 2 shuffles and 4 selects
     """
-    return _choose(*_checked(src, dst, shape, element_bytes, banks, matrix_load, matrix_store, max_scratch_bytes))[0]
+    shape, size, src, dst = in_whole_bytes(shape, element_bytes, src, dst)
+    return _choose(*_checked(src, dst, shape, size, banks, matrix_load, matrix_store, max_scratch_bytes))[0]
 
 
 def plan_conversion(

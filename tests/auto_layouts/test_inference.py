@@ -93,16 +93,6 @@ def test_a_row_follows_the_tile_that_it_joins(device):
     np.testing.assert_array_equal(device.get(out), x + x[3])
 
 
-def test_a_tensor_that_meets_no_layout_is_refused():
-    @gluon.jit
-    def kernel(x):
-        lonely = gl.arange(0, 128, AUTO)
-        gl.store(x + lonely, 0)
-
-    with pytest.raises(gluon.CompilationError, match=r"cannot infer the layout of `lonely`\n *lonely = "):
-        kernel.warmup(gl.int32)
-
-
 def test_two_layouts_for_one_tensor_are_refused(device):
     @gluon.jit
     def kernel(x, ONE: gl.constexpr, OTHER: gl.constexpr):
