@@ -115,7 +115,7 @@ class dtype(base_type):
     # fmt: off
     def is_floating(self) -> bool: return self.name in _FLOATS
     def is_standard_floating(self) -> bool: return self.name in self.STANDARD_FP_TYPES
-    def is_fp8(self) -> bool: return self.name.startswith("fp8")
+    def is_fp8(self) -> bool: return "fp8" in self.name  # As in Gluon, pointers to fp8 and tiles of it count.
     def is_fp8e4b15(self) -> bool: return self.name == "fp8e4b15"
     def is_fp8e4b8(self) -> bool: return self.name == "fp8e4b8"
     def is_fp8e4nv(self) -> bool: return self.name == "fp8e4nv"

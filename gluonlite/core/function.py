@@ -7,7 +7,7 @@ import builtins
 import contextlib
 import functools
 import inspect
-import linecache
+import re
 import types
 from collections import ChainMap
 from collections.abc import Callable, Mapping
@@ -18,6 +18,8 @@ from typing import Any
 from gluonlite.core import dtypes
 from gluonlite.core.dtypes import dtype, pointer_type
 from gluonlite.core.errors import CompilationError, LaunchError
+from gluonlite.core.location import Location
+from gluonlite.core.source import Definition, assigned_names, captured_names, enclosing_variables
 
 inliner: ContextVar[Callable[[JitFunction, tuple[Any, ...], dict[str, Any]], Any] | None]
 inliner = ContextVar("inliner", default=None)
@@ -65,11 +67,10 @@ class SourceFunction:
         functools.update_wrapper(self, fn)  # type: ignore[arg-type]
         self.fn = fn
         self.name = fn.__name__
-        code = inspect.unwrap(fn).__code__
-        self.file: str = code.co_filename
-        self.first_line: int = code.co_firstlineno
-        linecache.checkcache(self.file)
-        self._file_lines = linecache.getlines(self.file, fn.__globals__)
+        innermost = inspect.unwrap(fn)  # Other decorators may lie between ours and the `def`.
+        self.file: str = innermost.__code__.co_filename
+        self.first_line: int = innermost.__code__.co_firstlineno
+        self._definition = Definition(innermost)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.fn.__module__}.{self.fn.__qualname__})"
@@ -79,35 +80,25 @@ class SourceFunction:
         """The function's Python signature."""
         return inspect.signature(self.fn)
 
-    @functools.cached_property
+    @property
     def source(self) -> str:
-        """The lines of the definition as written, decorators and indentation included."""
-        if len(self._file_lines) < self.first_line:
-            raise CompilationError(
-                f"the source of `{self.name}` cannot be read",
-                cause=f"it was defined in {self.file}, whose text Python does not keep",
-                fix="define it in a file or a notebook cell",
-            )
-        return "".join(inspect.getblock(self._file_lines[self.first_line - 1 :]))
+        """These are the lines of the definition as written, with its decorators and indentation."""
+        return self._definition.text
 
-    @functools.cached_property
+    @property
     def tree(self) -> ast.FunctionDef:
-        """The parsed definition. Its lines and columns are those of the file."""
-        # A nested definition is parsed inside a block, since dedenting would alter its strings and columns.
-        nested = self.source[0].isspace()
-        statement = ast.parse("if 1:\n" * nested + self.source).body[0]
-        tree = statement.body[0] if isinstance(statement, ast.If) else statement
-        if not isinstance(tree, ast.FunctionDef):
-            raise CompilationError(
-                f"`{self.name}` is not a plain function", fix="define it with `def`, not `async def`"
-            )
-        return ast.increment_lineno(tree, self.first_line - 1 - nested)
+        """This is the parsed definition. Its lines and columns are those of the file."""
+        return self._definition.tree
 
     @functools.cached_property
     def assigned_names(self) -> frozenset[str]:
-        """The names that the function assigns anywhere."""
-        nodes = ast.walk(self.tree)
-        return frozenset(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+        """These are the names that the function assigns anywhere."""
+        return frozenset(assigned_names(self.tree))
+
+    @functools.cached_property
+    def captured_names(self) -> list[str]:
+        """These are the names that the function's lambdas and generator expressions mention."""
+        return captured_names(self.tree)
 
     def scope(self) -> Mapping[str, Any]:
         """The names that the function sees now: its closure, then its globals, then Python's builtins."""
@@ -122,17 +113,38 @@ class SourceFunction:
 class JitFunction(SourceFunction):
     """A function written in the kernel language. Calling it from a kernel inlines it."""
 
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        super().__init__(fn)
+        # Postponed annotations are evaluated now, while the variables of the functions around this one still exist.
+        self._annotations = dict(fn.__annotations__)
+        texts = {name: text for name, text in self._annotations.items() if isinstance(text, str) and name != "return"}
+        names = enclosing_variables(inspect.unwrap(fn).__code__) if texts else {}
+        for name, text in texts.items():
+            self._annotations[name] = _evaluated(text, ChainMap(names, self.scope()))  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def with_decorators(self) -> Callable[..., Any] | None:
+        """If other decorators lie under ours, this is their plain Python around a jit function of the `def` alone."""
+        return _around_jit(self.fn) if hasattr(self.fn, "__wrapped__") else None
+
     @functools.cached_property
     def parameters(self) -> tuple[Parameter, ...]:
-        """The parameters, in order."""
+        """These are the parameters, in order."""
         return tuple(self._describe(parameter) for parameter in self.signature.parameters.values())
 
     def _describe(self, parameter: inspect.Parameter) -> Parameter:
-        annotation = parameter.annotation
+        annotation = self._annotations.get(parameter.name, parameter.annotation)
         if isinstance(annotation, str):
-            # Text that names nothing in reach, such as `i32` or an enclosing function's import, is read by name below.
-            with contextlib.suppress(NameError, AttributeError, SyntaxError, TypeError):
-                annotation = eval(annotation, {}, self.scope())
+            first_name = re.split(r"\W", annotation)[0]
+            annotation = _evaluated(annotation, self.scope())
+            if isinstance(annotation, str) and self._definition.is_local_outside(first_name):
+                raise CompilationError(
+                    f"the annotation `{annotation}` of `{parameter.name}` cannot be evaluated",
+                    cause=f"it is postponed, and `{first_name}` is a variable of a function that has returned",
+                    fix="remove `from __future__ import annotations`, or pass it to the function around the kernel",
+                    location=Location(self.file, self.tree.lineno),
+                )
+        # Text that names nothing in reach, such as `i32` or what is imported only for type checkers, is read by name.
         if isinstance(annotation, dtype):
             return Parameter(parameter.name, parameter.default, False, annotation, annotation.is_const())
         text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
@@ -151,6 +163,35 @@ class JitFunction(SourceFunction):
                 fix=f"to launch it, give a grid: `{self.name}[grid](...)`",
             )
         return inline(self, args, kwargs)
+
+
+def _evaluated(annotation: str, names: Mapping[str, Any]) -> Any:
+    """Returns the value of a postponed annotation, or else its text."""
+    try:
+        return eval(annotation, {}, names)
+    except (NameError, AttributeError, SyntaxError, TypeError):
+        return annotation
+
+
+def _around_jit(fn: Any) -> Callable[..., Any]:
+    """Copies a decorator's wrapper so that it calls a jit function where it called the plain function."""
+    if isinstance(fn, JitFunction):
+        return fn
+    if not hasattr(fn, "__wrapped__"):
+        return JitFunction(fn)
+    cells = list(getattr(fn, "__closure__", None) or ())
+    holders = [index for index, cell in enumerate(cells) if cell.cell_contents is fn.__wrapped__]
+    if not holders:
+        raise CompilationError(
+            f"a decorator between `@jit` and `{fn.__name__}` cannot be applied",
+            cause="its wrapper is not a function that has the decorated one in its closure",
+            fix="put the decorator above `@jit`, or remove it",
+        )
+    for index in holders:
+        cells[index] = types.CellType(_around_jit(fn.__wrapped__))
+    wrapper = types.FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, tuple(cells))
+    wrapper.__kwdefaults__ = fn.__kwdefaults__
+    return wrapper
 
 
 class ConstexprFunction(SourceFunction):

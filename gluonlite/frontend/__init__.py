@@ -1,7 +1,10 @@
-"""Turns a jit function's Python source into tile IR. Internal.
+"""Turns a jit function's Python source into tile IR. It is internal.
 
-It is an interpreter of the function's syntax tree. Compile-time values are computed, and run-time values are the
-objects of `gluonlite.language`, whose operations append IR.
+The frontend is an interpreter of the function's syntax tree. It computes compile-time values as Python would. Run-time
+values are the objects of `gluonlite.language`, whose operations append ops to the kernel.
+
+Read `kernel.py` first, then `statements.py` and `expressions.py`. `branches.py` and `loops.py` build run-time control
+flow, and `joins.py` matches up the values of a variable where two paths meet.
 """
 
 from gluonlite.frontend.kernel import build_kernel

@@ -1,7 +1,7 @@
 """Evaluates expressions.
 
 Compile-time values are Python's own, and run-time values overload Python's operators to build IR. So nearly every
-expression means here what it means in Python, and this file is mostly about the few that cannot be overloaded.
+expression means here what it means in Python.
 """
 
 from __future__ import annotations
@@ -17,57 +17,46 @@ from typing import Any
 from gluonlite import language as gl
 from gluonlite.core.errors import CompilationError
 from gluonlite.core.function import base_value
-from gluonlite.frontend import control
-from gluonlite.frontend.frame import Frame, plain, unsupported
-from gluonlite.frontend.stand_ins import STAND_INS, attribute
+from gluonlite.frontend import calls, operators
+from gluonlite.frontend.branches import choose_value
+from gluonlite.frontend.frame import Frame, Variables, plain, unsupported
+from gluonlite.frontend.stand_ins import attribute
 from gluonlite.language import _debug
-from gluonlite.language._builtin import builder, describe, keeping_location, static, suggestion
-from gluonlite.language._constexpr import Returned, is_sequence, returned, with_items
-from gluonlite.language._structure import Leaf, leaves
+from gluonlite.language._builtin import builder, describe, keeping_location, static
+from gluonlite.language._constexpr import KernelList, as_kernel_sequence, is_sequence, with_items
+from gluonlite.language._structure import Leaf
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow, ast.MatMult: operator.matmul,
-    ast.LShift: operator.lshift, ast.RShift: operator.rshift,
-    ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
-    ast.UAdd: operator.pos, ast.USub: operator.neg, ast.Invert: operator.invert,
-    ast.Eq: operator.eq, ast.NotEq: operator.ne,
-    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
-}  # fmt: skip
-
-_CONVERSIONS: dict[int, Callable[[Any], Any]] = {
-    -1: lambda value: value,
-    ord("s"): str,
-    ord("r"): repr,
-    ord("a"): ascii,
-}
+_CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
 class Expressions:
-    """Evaluates the expressions of one frame."""
+    """Evaluates the expressions of one frame. Each kind of expression has a method with the name of its node."""
 
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
 
     def evaluate(self, node: ast.expr) -> Any:
-        """The value of an expression."""
+        """Returns the value of an expression."""
         method = getattr(self, f"_{type(node).__name__}", None)
         if method is None:
             self.frame.at(node)
             unsupported(f"`{ast.unparse(node)}`", "use plain expressions, assignments, `if`, `for` and `while`")
         return plain(method(node))
 
-    def bind(self, target: ast.expr, value: Any) -> None:
-        """Assigns `value` to a name, or unpacks it over several."""
+    # Assignment
+
+    def bind(self, target: ast.expr, value: Any, as_stored: Callable[[Any], Any] = plain) -> None:
+        """Assigns `value` to a name or a field, or unpacks it over several. A name gets `as_stored(its value)`."""
         if isinstance(target, ast.Name):
-            self.frame.write(target.id, plain(value))
+            self.frame.write(target.id, as_stored(value))
         elif isinstance(target, ast.Tuple | ast.List):
-            self._unpack(target, plain(value))
+            for name, item in self._unpack(target, plain(value)):
+                self.bind(name, item, as_stored)
         elif isinstance(target, ast.Attribute) and isinstance(owner := self.evaluate(target.value), base_value):
             self.frame.at(target)
             if isinstance(owner, Leaf):
                 unsupported(f"assigning to `{ast.unparse(target)}`", "assign to a plain name")
-            setattr(owner, target.attr, value)  # An aggregate allows this in its constructor alone.
+            builder().changes.call(setattr, owner, target.attr, value)  # Only an aggregate's constructor may.
         else:
             self.frame.at(target)
             unsupported(
@@ -76,43 +65,23 @@ class Expressions:
                 "a tuple; `gl.store` writes to memory",
             )
 
-    def _unpack(self, target: ast.Tuple | ast.List, value: Any) -> None:
+    def _unpack(self, target: ast.Tuple | ast.List, value: Any) -> Iterator[tuple[ast.expr, Any]]:
         self.frame.at(target)
-        names = list(target.elts)
-        if not is_sequence(value):
+        if not (is_sequence(value) or isinstance(value, Iterator)):
             raise CompilationError(f"cannot unpack {describe(value)}", fix="unpack a tuple, or assign to one name")
-        items = list(value)
+        names, items = list(target.elts), list(self.iterate(target, value))
+        given = len(items)
         for index, name in enumerate(names):
-            if isinstance(name, ast.Starred) and (count := len(items) - len(names) + 1) >= 0:
-                items[index : index + count] = [gl.tuple(items[index : index + count])]
+            if isinstance(name, ast.Starred) and (count := given - len(names) + 1) >= 0:
+                items[index : index + count] = [KernelList(items[index : index + count])]
                 names[index] = name.value
         if len(items) != len(names):
             raise CompilationError(
-                f"cannot unpack {len(value)} values into {len(names)} names", fix="give each value one name"
+                f"cannot unpack {given} values into {len(names)} names", fix="give each value a name"
             )
-        for name, item in zip(names, items):
-            self.bind(name, item)
+        return zip(names, items)
 
-    def operate(self, node: Any, op: ast.AST, left: Any, right: Any) -> Any:
-        """Applies a binary operator or a comparison."""
-        self.frame.at(node)
-        if isinstance(op, ast.Is | ast.IsNot):
-            same = left is right or (isinstance(left, gl.dtype) and left == right)
-            return same == isinstance(op, ast.Is)
-        if isinstance(op, ast.In | ast.NotIn):
-            if leaves(left) or leaves(right):
-                unsupported("`in` on run-time values", "compare with `==`, and combine the results with `|`")
-            return (left in right) == isinstance(op, ast.In)
-        if not isinstance(op, ast.Eq | ast.NotEq):  # An accumulator or a buffer is told how to become a tensor.
-            left, right = (gl.to_tensor(x) if isinstance(x, Leaf) else x for x in (left, right))
-        if is_sequence(left) and is_sequence(right):  # A list and a tuple are one kind of thing here.
-            left, right = gl.tuple(left), gl.tuple(right)
-        if isinstance(left, Returned) or isinstance(right, Returned):
-            numbers = isinstance(left, int | float) and isinstance(right, int | float)
-            if numbers and isinstance(op, ast.FloorDiv | ast.Mod) and min(left, right) < 0:
-                left = gl.to_tensor(left)  # Only here would Python and the GPU disagree.
-            return returned(plain(_OPERATORS[type(op)](left, right)))
-        return plain(_OPERATORS[type(op)](left, right))
+    # Operators and conditions
 
     def _Constant(self, node: ast.Constant) -> Any:
         return node.value
@@ -121,51 +90,48 @@ class Expressions:
         return self.frame.read(node)
 
     def _BinOp(self, node: ast.BinOp) -> Any:
-        return self.operate(node, node.op, self.evaluate(node.left), self.evaluate(node.right))
+        left, right = self.evaluate(node.left), self.evaluate(node.right)
+        self.frame.at(node)
+        return operators.binary(node.op, left, right)
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Any:
-        operand = self.evaluate(node.operand)
+        operand = self.truth(node.operand) if isinstance(node.op, ast.Not) else self.evaluate(node.operand)
         self.frame.at(node)
-        if isinstance(node.op, ast.Not):
-            return ~operand.to(gl.int1) if isinstance(operand, gl.tensor) else not operand
-        result = _OPERATORS[type(node.op)](operand)
-        return returned(result) if isinstance(operand, Returned) else result
+        return operators.unary(node.op, operand)
 
-    def _BoolOp(self, node: ast.BoolOp) -> Any:
-        return self._connect(node, map(self.evaluate, node.values), decisive=isinstance(node.op, ast.Or))
+    def _BoolOp(self, node: ast.BoolOp, evaluate: Callable[[ast.expr], Any] | None = None) -> Any:
+        operands = [functools.partial(evaluate or self.evaluate, operand) for operand in node.values]
+        return operators.connect(self.frame, node, operands, is_or=isinstance(node.op, ast.Or))
 
     def _Compare(self, node: ast.Compare) -> Any:
-        def links() -> Iterator[Any]:
-            left = self.evaluate(node.left)
-            for op, comparator in zip(node.ops, node.comparators):
-                right = self.evaluate(comparator)
-                yield self.operate(node, op, left, right)
-                left = right
+        values = [self.evaluate(node.left)]
 
-        return self._connect(node, links(), decisive=False)
+        def compare(op: ast.cmpop, comparator: ast.expr) -> Any:
+            values.append(self.evaluate(comparator))
+            self.frame.at(node)
+            return operators.binary(op, values[-2], values[-1])
 
-    def _connect(self, node: ast.expr, operands: Iterator[Any], decisive: bool) -> Any:
-        """`or` if a true operand is `decisive`, else `and`. Only constexprs cut the evaluation short."""
-        undecided = []
-        for operand in operands:
-            if isinstance(operand, gl.tensor):
-                undecided.append(operand)
-            elif bool(operand) == decisive:
-                return operand
-        self.frame.at(node)
-        combine = gl.tensor.logical_or if decisive else gl.tensor.logical_and
-        return functools.reduce(combine, undecided) if undecided else operand
+        links = [functools.partial(compare, op, comparator) for op, comparator in zip(node.ops, node.comparators)]
+        return operators.connect(self.frame, node, links, is_or=False)
 
     def _IfExp(self, node: ast.IfExp) -> Any:
         condition = self.condition(node.test)
         if isinstance(condition, bool):
             return self.evaluate(node.body if condition else node.orelse)
         arms = [functools.partial(self.evaluate, arm) for arm in (node.body, node.orelse)]
-        return control.choose_value(self.frame, node, condition, arms, "this expression")
+        return choose_value(self.frame, node, condition, arms)
+
+    def truth(self, node: ast.expr) -> Any:
+        """Says whether an expression is true. Here the operands of `and` and `or` need have no type in common."""
+        if isinstance(node, ast.BoolOp):
+            return self._BoolOp(node, self.truth)
+        value = self.evaluate(node)
+        self.frame.at(node)
+        return operators.truth(value)
 
     def condition(self, node: ast.expr) -> bool | gl.tensor:
-        """The truth of an expression: Python's for a constexpr, else an int1 scalar."""
-        value = self.evaluate(node)
+        """Returns the truth of an expression that steers control flow, as a `bool` or an int1 scalar."""
+        value = self.truth(node)
         self.frame.at(node)
         if not isinstance(value, gl.tensor):
             return bool(value)
@@ -174,7 +140,9 @@ class Expressions:
                 f"a condition must be a scalar, not {describe(value)}",
                 fix="choose element by element with `gl.where`, or reduce it first",
             )
-        return value.item().to(gl.int1)
+        return value.item()
+
+    # Containers
 
     def _Attribute(self, node: ast.Attribute) -> Any:
         owner = self.evaluate(node.value)
@@ -184,13 +152,14 @@ class Expressions:
     def _Subscript(self, node: ast.Subscript) -> Any:
         owner, index = self.evaluate(node.value), self.evaluate(node.slice)
         self.frame.at(node)
-        if is_sequence(owner):
-            for bound in (index.start, index.stop, index.step) if isinstance(index, slice) else (index,):
-                static(bound, "an index into a tuple")
-            if isinstance(index, int) and not -len(owner) <= index < len(owner):
-                raise CompilationError(
-                    f"index {index} is out of range for a tuple of {len(owner)}", fix="use a smaller index"
-                )
+        if not is_sequence(owner):
+            return builder().changes.call(operator.getitem, owner, index)
+        for bound in (index.start, index.stop, index.step) if isinstance(index, slice) else (index,):
+            static(bound, "an index into a tuple")
+        if isinstance(index, int) and not -len(owner) <= index < len(owner):
+            raise CompilationError(
+                f"index {index} is out of range for a tuple of {len(owner)}", fix="use a smaller index"
+            )
         return owner[index]
 
     def _Slice(self, node: ast.Slice) -> slice:
@@ -200,58 +169,105 @@ class Expressions:
         items: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                spread = self.evaluate(node.value)
-                self.frame.at(node)
-                items.extend(map(plain, spread))
+                items.extend(map(plain, self.iterate(node, self.evaluate(node.value))))
             else:
                 items.append(self.evaluate(node))
         return items
 
-    def _Tuple(self, node: ast.Tuple | ast.List) -> gl.tuple:
+    def _Tuple(self, node: ast.Tuple) -> gl.tuple:
         return gl.tuple(self._items(node.elts))
 
-    _List = _Tuple
+    def _List(self, node: ast.List) -> KernelList:
+        return KernelList(self._items(node.elts))
 
-    def _Set(self, node: ast.Set) -> frozenset[Any]:
-        return frozenset(static(item, "an item of a set") for item in self._items(node.elts))
+    def _Set(self, node: ast.Set) -> set[Any]:
+        return {static(item, "an item of a set") for item in self._items(node.elts)}
 
     def _Dict(self, node: ast.Dict) -> dict[Any, Any]:
         entries: dict[Any, Any] = {}
-        for key, value in zip(node.keys, map(self.evaluate, node.values)):
-            entries.update(value if key is None else {static(self.evaluate(key), "a key of a dict"): value})
+        for key_node, value_node in zip(node.keys, node.values):
+            if key_node is None:
+                entries.update(self.evaluate(value_node))
+            else:
+                key = static(self.evaluate(key_node), "a key of a dict")
+                entries[key] = self.evaluate(value_node)
         return entries
 
-    def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> gl.tuple:
-        def unroll(clauses: list[ast.comprehension]) -> Iterator[Any]:
-            if not clauses:
-                yield self.evaluate(node.elt)
-                return
-            for item in self.iterate(clauses[0].iter, self.evaluate(clauses[0].iter)):
-                self.bind(clauses[0].target, item)
-                if all(static(self.condition(test), "a comprehension's filter") for test in clauses[0].ifs):
-                    yield from unroll(clauses[1:])
-
-        outer = self.frame.variables
-        self.frame.variables = dict(outer)
-        result = gl.tuple(unroll(node.generators))
-        self.frame.variables = outer
-        return result
-
-    _GeneratorExp = _ListComp
-
-    def iterate(self, node: ast.expr, iterable: Any) -> list[Any]:
-        """The items that an unrolled loop runs over."""
+    def iterate(self, node: ast.expr, iterable: Any) -> Iterator[Any]:
+        """Returns the items that an unrolled loop runs over."""
         self.frame.at(node)
         if isinstance(iterable, Leaf) or not hasattr(iterable, "__iter__"):
             raise CompilationError(
                 f"cannot loop over {describe(iterable)}",
                 fix="loop over `range(...)`, `gl.static_range(...)` or a tuple",
             )
-        items = []
-        for item in iterable:
+        iterator, end = iter(iterable), object()
+
+        def next_item() -> Any:
+            self.frame.at(node)
             builder().step()
-            items.append(item)
-        return items
+            return builder().changes.call(next, iterator, end) if iterator is iterable else next(iterator, end)
+
+        # Only an iterator can tell when its items are taken. Taking the others at once refuses a huge range quickly.
+        items = _until(next_item, end)
+        return items if iterator is iterable else iter(list(items))
+
+    # Inner scopes
+
+    def _inner(self, arguments: Variables) -> Expressions:
+        return Expressions(Frame(self.frame.function, self.frame.caller, arguments, parent=self.frame))
+
+    def _evaluate_inside(self, node: ast.expr) -> Any:
+        with builder().changes.inside(self.frame):
+            return self.evaluate(node)
+
+    def _GeneratorExp(self, node: ast.GeneratorExp | ast.ListComp) -> Iterator[Any]:
+        inner = self._inner({})
+
+        def unroll(clause: ast.comprehension, later: list[ast.comprehension], iterable: Any) -> Iterator[Any]:
+            for item in self.iterate(clause.iter, iterable):
+                inner.bind(clause.target, item)
+                if not all(static(inner.condition(test), "a comprehension's filter") for test in clause.ifs):
+                    continue
+                if later:
+                    yield from unroll(later[0], later[1:], inner._evaluate_inside(later[0].iter))
+                else:
+                    yield inner._evaluate_inside(node.elt)
+
+        first, *later = node.generators
+        elements, end = unroll(first, later, self.evaluate(first.iter)), object()
+
+        def next_element() -> Any:
+            with keeping_location():
+                return next(elements, end)
+
+        return (element for element in _until(next_element, end))
+
+    def _ListComp(self, node: ast.ListComp) -> KernelList:
+        return KernelList(self._GeneratorExp(node))
+
+    def _Lambda(self, node: ast.Lambda) -> Callable[..., Any]:
+        if node.args.vararg or node.args.kwarg or node.args.kwonlyargs:
+            self.frame.at(node)
+            unsupported("a lambda with starred or keyword-only parameters", "write a `@gluon.jit` function")
+        names = [parameter.arg for parameter in node.args.posonlyargs + node.args.args]
+        defaults = [inspect.Parameter.empty] * (len(names) - len(node.args.defaults)) + self._items(node.args.defaults)
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        signature = inspect.Signature([inspect.Parameter(name, kind, default=x) for name, x in zip(names, defaults)])
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                bound = signature.bind(*args, **kwargs)
+            except TypeError as error:
+                fix = f"its parameters are: {', '.join(names) or 'none'}"
+                raise CompilationError(f"bad call of a lambda: {error}", fix=fix) from None
+            bound.apply_defaults()
+            with keeping_location():
+                return self._inner(bound.arguments)._evaluate_inside(node.body)
+
+        return call
+
+    # Strings and calls
 
     def _JoinedStr(self, node: ast.JoinedStr) -> str:
         return "".join(map(self.evaluate, node.values))
@@ -261,28 +277,8 @@ class Expressions:
         self.frame.at(node.value)
         if isinstance(value, Leaf):
             unsupported("a run-time value in an f-string", 'print it with `gl.device_print("name", value)`')
-        return format(_CONVERSIONS[node.conversion](value), self.evaluate(node.format_spec) if node.format_spec else "")
-
-    def _Lambda(self, node: ast.Lambda) -> Callable[..., Any]:
-        parameters = node.args
-        if parameters.defaults or parameters.vararg or parameters.kwarg or parameters.kwonlyargs:
-            self.frame.at(node)
-            unsupported("a lambda with default, keyword or starred parameters", "write a `@gluon.jit` function")
-        names = [parameter.arg for parameter in parameters.posonlyargs + parameters.args]
-        captured = dict(self.frame.variables)
-
-        def call(*args: Any) -> Any:
-            if len(args) != len(names):
-                raise CompilationError(
-                    f"a lambda of {len(names)} parameters is given {len(args)} arguments", fix="make them agree"
-                )
-            outer, self.frame.variables = self.frame.variables, captured | dict(zip(names, args))
-            with keeping_location():
-                result = self.evaluate(node.body)
-            self.frame.variables = outer
-            return result
-
-        return call
+        converted = _CONVERSIONS[node.conversion](value) if node.conversion in _CONVERSIONS else value
+        return format(converted, self.evaluate(node.format_spec) if node.format_spec else "")
 
     def _Call(self, node: ast.Call) -> Any:
         return self.call(node, self.evaluate(node.func))
@@ -293,38 +289,26 @@ class Expressions:
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
-            kwargs.update(value if keyword.arg is None else {keyword.arg: value})
+            given = value if keyword.arg is None else {keyword.arg: value}
+            self.frame.at(node)
+            if repeated := kwargs.keys() & given.keys():
+                raise CompilationError(f"the argument `{repeated.pop()}` is given twice", fix="remove one")
+            kwargs.update(given)
         self.frame.at(node)
         if function is gl.breakpoint or function is builtins.breakpoint:
-            return _debug.stop_with(self.frame.variables)
-        if inspect.isbuiltin(function) or inspect.isclass(function):
-            function = STAND_INS.get(function, function)
-        try:
-            return function(*args, **kwargs)
-        except TypeError:
-            _check_arguments(ast.unparse(node.func), function, args, kwargs)
-            raise
+            return _debug.stop_with(self.frame.named_variables())
+        return calls.call(node, function, args, kwargs)
 
 
-def _check_arguments(name: str, function: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
-    """Raises a clear error if the arguments do not fit the function's parameters."""
-    if not callable(function):
-        raise CompilationError(f"`{name}` cannot be called", cause=f"it is {describe(function)}", fix="call a function")
-    try:
-        signature = inspect.signature(function)
-    except ValueError:  # Some of Python's builtins have none.
-        return
-    try:
-        signature.bind(*args, **kwargs)
-    except TypeError as error:
-        hints = [suggestion(keyword, signature.parameters) for keyword in kwargs if keyword not in signature.parameters]
-        fix = next(filter(None, hints), f"its parameters are: {', '.join(signature.parameters) or 'none'}")
-        raise CompilationError(f"bad call of `{name}`: {error}", fix=fix) from None
+def _until(next_item: Callable[[], Any], end: object) -> Iterator[Any]:
+    """Does what `iter(next_item, end)` does, but without `==`, which tensors overload."""
+    while (item := next_item()) is not end:
+        yield item
 
 
 def at_run_time(value: Any) -> Any:
-    """`value` as an assignment stores it: numbers become scalars, inside tuples too."""
+    """Returns `value` as an assignment stores it: numbers become scalars, inside tuples too."""
     value = plain(value)
     if is_sequence(value):
-        return with_items(value if hasattr(value, "_fields") else gl.tuple(), map(at_run_time, value))
+        return with_items(value if hasattr(value, "_fields") else as_kernel_sequence(value), map(at_run_time, value))
     return gl.to_tensor(value) if isinstance(value, int | float) else value

@@ -6,7 +6,6 @@ import ast
 import inspect
 import linecache
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -20,42 +19,48 @@ from gluonlite.language._structure import Leaf, map_leaves
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _LIBRARY = tuple(os.path.join(_PACKAGE, folder, "") for folder in ("language", "_porting"))
 
+Variables = dict[str, Any]
+
+# The frontend keeps two variables of its own. Their names are keywords, so that they clash with none of the author's.
+STOPPED = "break"
+"""This variable says whether the innermost loop has met a `break`. It is false while the loop's body runs."""
+RESULT = "return"
+"""On a path that has met a `return`, this variable holds what the function returns."""
+
 
 def plain(value: Any) -> Any:
-    """A value as the frontend holds it: without a `constexpr` wrapper."""
+    """Returns a value as the frontend holds it, which is without a `constexpr` wrapper."""
     return value.value if isinstance(value, language.constexpr) else value
 
 
 @dataclass(frozen=True)
 class Unusable:
-    """Stands for a variable that has no single value here. Reading it is an error."""
+    """Stands for a variable that has no single value here. Reading the variable raises an error with these texts."""
 
     summary: str
     cause: str
     fix: str
 
 
-@dataclass(frozen=True)
-class Deferred:
-    """Stands for a variable whose value is computed only if it is read."""
-
-    compute: Callable[[], Any]
-
-
 class Frame:
-    """The variables of a running jit function."""
+    """Holds the variables of a running jit function.
 
-    def __init__(self, function: JitFunction, caller: Location | None) -> None:
-        self.function = function
-        self.caller = caller
-        self.variables: dict[str, Any] = {}
-        self._outer = function.scope()
+    A lambda or a comprehension has a frame of its own. It looks other names up in its `parent` when it reads them, so
+    that, as in Python, it sees their latest values.
+    """
+
+    def __init__(
+        self, function: JitFunction, caller: Location | None, arguments: Variables, parent: Frame | None = None
+    ) -> None:
+        self.function, self.caller, self.arguments, self.parent = function, caller, arguments, parent
+        self.variables: Variables = arguments | {STOPPED: False}
         # What the language's own functions do is put down to the line that called them.
-        self._hidden = caller is not None and function.file.startswith(_LIBRARY)
+        self._is_hidden = caller is not None and function.file.startswith(_LIBRARY)
+        self._host_names = {} if parent else function.scope()
 
     def at(self, node: Any) -> None:
         """Makes `node` the place of the next ops and errors."""
-        if self._hidden:
+        if self._is_hidden:
             return
         columns = [node.col_offset, node.end_col_offset]
         text = linecache.getline(self.function.file, node.lineno)
@@ -66,34 +71,49 @@ class Frame:
         builder().location = Location(self.function.file, node.lineno, columns[0], columns[1], self.caller)
 
     def read(self, node: ast.Name) -> Any:
-        """The value of a name: a variable, or else one from the function's closure, its module or Python."""
+        """Returns the value of a name: a variable, or else one from the function's closure, its module or Python."""
         name = node.id
         if name in self.variables:
             value = self.variables[name]
             if isinstance(value, Unusable):
                 self.at(node)
                 raise CompilationError(value.summary, cause=value.cause, fix=value.fix)
-            return value.compute() if isinstance(value, Deferred) else value
-        own = name in self.function.assigned_names
-        if name in self._outer:
-            # A variable hides the host's data from the start, as in Python, so that the cache need not watch that.
-            value = self._outer[name]
-            if not own or callable(value) or inspect.ismodule(value):
-                return value
+            return value
+        if self.parent:
+            return self.parent.read(node)
+        is_local = name in self.function.assigned_names
+        if name in self._host_names:
+            # As in Python, a variable hides the host's data from the start. `max = max(a, b)` is let through.
+            value = self._host_names[name]
+            if not is_local or callable(value) or inspect.ismodule(value):
+                return builder().changes.from_the_host(value)
         self.at(node)
-        if own:
+        if is_local:
             raise CompilationError(f"`{name}` is read before it is assigned", fix="assign it first, on every path")
-        fix = suggestion(name, [*self.variables, *self._outer]) or "assign it first, or pass it as an argument"
-        raise CompilationError(f"`{name}` is not defined", fix=fix)
+        fix = suggestion(name, [*self.named_variables(), *self._host_names])
+        raise CompilationError(f"`{name}` is not defined", fix=fix or "assign it first, or pass it as an argument")
 
     def write(self, name: str, value: Any) -> None:
         """Assigns a variable. IR values that have no name yet take its name."""
         self.variables[name] = value
-        if not self._hidden:
-            map_leaves(_christen, value, name)
+        if shown := self.shown_name(name):
+            map_leaves(_name_handle, value, shown)
+
+    def shown_name(self, name: str) -> str:
+        """Returns the name that messages and the debugger give a variable. One that is not the author's has none."""
+        return name if _is_the_authors(name) and not self._is_hidden else ""
+
+    def named_variables(self) -> Variables:
+        """Returns the author's variables, without those of the frontend."""
+        outer = self.parent.named_variables() if self.parent else {}
+        return outer | {name: value for name, value in self.variables.items() if _is_the_authors(name)}
 
 
-def _christen(leaf: Leaf, name: str) -> Leaf:
+def _is_the_authors(name: str) -> bool:
+    return name.isidentifier() and name not in (STOPPED, RESULT)
+
+
+def _name_handle(leaf: Leaf, name: str) -> Leaf:
     leaf.handle.name = leaf.handle.name or name
     return leaf
 

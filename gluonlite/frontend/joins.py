@@ -1,23 +1,24 @@
-"""Matches the values that a variable has on two paths that meet."""
+"""Matches up the values that a variable has on two paths that meet, such as the two arms of an `if`."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from gluonlite import ir, layouts
 from gluonlite.frontend.frame import plain
 from gluonlite.ir import checks, ops
-from gluonlite.language._builtin import describe, emit
+from gluonlite.language._builtin import builder, describe, emit
 from gluonlite.language._constexpr import is_sequence
-from gluonlite.language._promotion import holds, literal_type
+from gluonlite.language._promotion import holds, type_of_literals
 from gluonlite.language._shapes import full
 from gluonlite.language._structure import Leaf, part_name, parts, with_parts
 from gluonlite.language._tensor import literal, shape_of, tensor
 
 
 class Mismatch(Exception):
-    """No one IR value can stand for both."""
+    """The two values differ in a way that no one IR value can stand for."""
 
     def __init__(self, name: str, first: Any, second: Any, fix: str) -> None:
         self.name, self.fix = name, fix
@@ -25,24 +26,46 @@ class Mismatch(Exception):
 
 
 def zip_values(function: Callable[[Any, Any, str], Any], first: Any, second: Any, name: str) -> Any:
-    """`first`, with `function(its part, the other's part, name)` wherever there are two leaves or unequal numbers."""
+    """Walks two values of one structure together, and returns `first` with its differing parts replaced.
+
+    Wherever the two have run-time values or unequal numbers, the result has `function(one, other, their name)`.
+    """
     a, b = plain(first), plain(second)
-    mine, theirs = parts(a), parts(b)
-    if mine is not None and theirs is not None and mine.keys() == theirs.keys():
-        if is_sequence(a) or type(a) is type(b):
-            new = {key: zip_values(function, mine[key], theirs[key], part_name(name, key)) for key in mine}
-            return first if all(new[key] is mine[key] for key in new) else with_parts(first, new)
-    elif mine is theirs is None:
-        constants = not (isinstance(a, Leaf) or isinstance(b, Leaf))
-        if constants and (a is b or (isinstance(a, float) == isinstance(b, float) and a == b)):
+    a_parts, b_parts = parts(a), parts(b)
+    if a_parts is not None and b_parts is not None and list(a_parts) == list(b_parts) and _is_same_kind(a, b):
+        new = {key: zip_values(function, a_parts[key], b_parts[key], part_name(name, key)) for key in a_parts}
+        result = first if all(new[key] is a_parts[key] for key in new) else with_parts(first, new)
+        builder().changes.note_merged(a, b, plain(result))
+        return result
+    if a_parts is None and b_parts is None:
+        if not (isinstance(a, Leaf) or isinstance(b, Leaf)) and _is_same_constant(a, b):
+            builder().changes.note_merged(a, b, a)
             return first
         if all(isinstance(x, Leaf) or literal(x) is not None for x in (a, b)):
             return function(a, b, name)
     raise Mismatch(name, a, b, "give it one type on both paths; only tensors, numbers and buffers can differ in value")
 
 
+def _is_same_kind(a: Any, b: Any) -> bool:
+    """Lists and tuples are one kind of container, but named tuples must agree on their fields and methods."""
+    if not is_sequence(a):
+        return type(a) is type(b)
+    if hasattr(a, "_make") and hasattr(b, "_make"):
+        return type(a) is type(b)
+    a_fields, b_fields = getattr(a, "_fields", ()), getattr(b, "_fields", ())
+    return is_sequence(b) and (a_fields == b_fields or not (a_fields and b_fields))
+
+
+def _is_same_constant(a: Any, b: Any) -> bool:
+    """Unlike `==`, this tells 1 from 1.0, and 0.0 from -0.0."""
+    x, y = literal(a), literal(b)
+    if isinstance(x, float) and isinstance(y, float):
+        return a is b or (x == y and math.copysign(1, x) == math.copysign(1, y))
+    return a is b or (not isinstance(x, float) and not isinstance(y, float) and a == b)
+
+
 def as_leaf(value: Any, other: Any, name: str) -> Leaf:
-    """`value` itself, or if it is a number, a run-time constant that can join `other`."""
+    """Returns `value` itself, or if it is a number, a run-time constant of a type that can join `other`."""
     if isinstance(value, Leaf):
         return value
     number = literal(value)
@@ -50,12 +73,12 @@ def as_leaf(value: Any, other: Any, name: str) -> Leaf:
         element = other.dtype
         if element.is_floating() or (element.is_int() and isinstance(number, int) and holds(element, number)):
             return full(shape_of(other), number, element, getattr(other.handle.type, "layout", None))
-    types = [literal_type(x) for x in (number, literal(other)) if x is not None]
-    return full([], number, max(types, key=lambda each: (each.kind().value, each.itemsize, each.is_int_unsigned())))
+    numbers = [x for x in (number, literal(other)) if x is not None]
+    return full([], number, type_of_literals(*numbers))
 
 
 def conform(value: Leaf, model: Leaf, name: str) -> ir.Value:
-    """The IR value of `value`, in exactly the type of `model`. No data moves."""
+    """Returns the IR value of `value` in exactly the type of `model`. No data moves."""
     if value._family is not model._family or value.dtype != model.dtype or shape_of(value) != shape_of(model):
         fix = "give it one dtype and shape on both paths, with `.to(...)` or `gl.full`; `x = 0` is an int32 scalar"
         raise Mismatch(name, model, value, fix)
@@ -70,5 +93,5 @@ def conform(value: Leaf, model: Leaf, name: str) -> ir.Value:
 
 
 def joined(first: Leaf, second: Leaf, handle: ir.Value) -> Leaf:
-    """The value after the paths meet. An accumulator that may be in flight, joined with a tensor, is a tensor."""
+    """Makes the value after the paths meet. An accumulator that may be in flight, joined with a tensor, is a tensor."""
     return (second if isinstance(second, tensor) else first)._with_handle(handle)

@@ -18,7 +18,7 @@ from gluonlite.core.function import JitFunction, inliner
 from gluonlite.core.location import Location
 from gluonlite.core.target import Options, Target
 from gluonlite.frontend.frame import Frame
-from gluonlite.frontend.statements import Statements
+from gluonlite.frontend.statements import run_function
 from gluonlite.language._builtin import KernelBuilder, active_builder, builder, keeping_location
 from gluonlite.language._constexpr import Unwrapping, returned, unwrap
 from gluonlite.language.nvidia.hopper.tma import TensorMap, tensor_descriptor
@@ -34,6 +34,7 @@ def build_kernel(
     kernel = ir.Kernel(function.name, target, options, Location(function.file, function.tree.lineno))
     # The copy keeps the context variables that `_build` sets from outliving it.
     copy_context().run(_build, function, arguments, KernelBuilder(kernel))
+    _check_scopes(kernel.body, set())
     return kernel
 
 
@@ -41,10 +42,12 @@ def _build(function: JitFunction, arguments: Mapping[str, signature.Argument], k
     active_builder.set(kernel_builder)
     inliner.set(_Calls().inline)
     try:
-        frame = Frame(function, None)
-        for name, argument in arguments.items():
-            frame.variables[name] = _parameter(name, argument)
-        Statements(frame, []).run(function.tree.body)
+        parameters = {name: _parameter(name, argument) for name, argument in arguments.items()}
+        if function.with_decorators:
+            bound = inspect.BoundArguments(function.signature, parameters)
+            function(*bound.args, **bound.kwargs)
+        else:
+            run_function(Frame(function, None, parameters))
     except RecursionError:
         raise refusal(_too_deep("Python's stack ran out"), _shortened(kernel_builder.location)) from None
     except Error as error:
@@ -87,17 +90,40 @@ class _Calls:
     def inline(self, function: JitFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.depth == MAX_CALL_DEPTH:
             raise _too_deep(f"the call of `{function.name}` is inside {MAX_CALL_DEPTH} others")
-        bound = function.signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        frame = Frame(function, builder().location)
-        for name, value in bound.arguments.items():
-            starred = function.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
-            frame.variables[name] = gl.tuple(value) if starred else value
+        if function.with_decorators:
+            return builder().changes.call(function.with_decorators, *args, **kwargs)
+        arguments = function.signature.bind(*args, **kwargs).arguments
+        for name, parameter in function.signature.parameters.items():
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                arguments[name] = gl.tuple(arguments.get(name, ()))
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                arguments.setdefault(name, {})
+            elif name not in arguments:
+                arguments[name] = builder().changes.from_the_host(parameter.default)
         self.depth += 1
         with keeping_location():
-            result = Statements(frame, []).run(function.tree.body)
+            result = run_function(Frame(function, builder().location, arguments))
         self.depth -= 1
         return returned(result)
+
+
+def _check_scopes(block: ir.Block, visible: set[ir.Value]) -> None:
+    """Refuses a value that is used outside the region that computes it, which a Python object can carry it out of."""
+    own = set(block.arguments)
+    visible |= own
+    for op in block.ops:
+        if not visible.issuperset(op.operands):
+            raise CompilationError(
+                "a value is used outside the run-time `if`, loop or function in which it was computed",
+                cause="a closure or another Python object carried it out, and the compiler cannot follow those",
+                fix="keep it in a variable, a tuple or an aggregate",
+                location=op.location,
+            )
+        for region in op.regions:
+            _check_scopes(region, visible)
+        own.update(op.results)
+        visible.update(op.results)
+    visible -= own
 
 
 def _too_deep(cause: str) -> CompilationError:

@@ -33,6 +33,7 @@ class Aggregate(base_value):
     """The base of every class that `aggregate` makes."""
 
     __slots__ = ("_unfinished",)
+    __triton_aggregate__ = True  # Gluon programs test for this mark.
     _annotations: dict[str, Any]
     _defaults: dict[str, Any]
 
@@ -51,7 +52,7 @@ class Aggregate(base_value):
                 setattr(self, name, given[name])
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not getattr(self, "_unfinished", False):
+        if not _is_unfinished(self):
             raise CompilationError(
                 f"cannot assign to `{name}`: a {type(self).__name__} never changes once it is built",
                 fix=f"make a changed copy: `gl.aggregate_replace(old, {name}=...)`",
@@ -70,6 +71,14 @@ class Aggregate(base_value):
     def type(self) -> aggregate_type:
         """The class, and the type of each field."""
         return aggregate_type(type(self), tuple((name, type_of(value)) for name, value in vars(self).items()))
+
+
+def _is_unfinished(instance: Aggregate) -> bool:
+    """Says whether the constructor is still running. It does not ask a `__getattr__` that the class may have."""
+    try:
+        return object.__getattribute__(instance, "_unfinished")
+    except AttributeError:
+        return False
 
 
 def _is_value_class(annotation: Any) -> bool:
@@ -112,7 +121,7 @@ def aggregate(cls: Class) -> Class:
     construct = vars(owner)["__init__"]
 
     def __init__(self: Aggregate, *args: Any, **kwargs: Any) -> None:
-        if getattr(self, "_unfinished", False):  # A subclass is calling `super().__init__`.
+        if _is_unfinished(self):  # A subclass is calling `super().__init__`.
             construct(self, *args, **kwargs)
             return
         object.__setattr__(self, "_unfinished", True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -11,10 +12,11 @@ from gluonlite.core.dtypes import bfloat16, dtype, float32, float64, int1, int32
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
 from gluonlite.language._builtin import builtin, instance
-from gluonlite.language._constexpr import Returned, unwrap
-from gluonlite.language._promotion import common_type, literal_type, type_with_literal
+from gluonlite.language._constexpr import unwrap
+from gluonlite.language._known import KnownScalar
+from gluonlite.language._promotion import common_type, holds, literal_type, type_of_literals, type_with_literal
 from gluonlite.language._shapes import broadcast_all
-from gluonlite.language._tensor import apply, convert, filled_like, literal, method, tensor, to_tensor
+from gluonlite.language._tensor import apply, convert, filled_like, literal, literal_of, method, tensor, to_tensor
 
 # symbol: its method, and its op for (signed integers, unsigned integers, floats)
 _OPERATORS: dict[str, tuple[str, tuple[Any, Any, Any]]] = {
@@ -56,7 +58,7 @@ def _kind(element: dtype) -> int:
 def _operand(value: Any) -> Any:
     """A tensor or a Python number."""
     number = literal(unwrap(value))
-    return to_tensor(value) if number is None or isinstance(number, Returned) else number
+    return to_tensor(value) if number is None or isinstance(number, KnownScalar) else number
 
 
 def _type(operand: Any) -> dtype:
@@ -125,11 +127,40 @@ def _move_pointer(symbol: str, x: tensor, y: tensor) -> tensor:
     return apply(ops.add_pointer, pointer.dtype, *broadcast_all(pointer, -offset if symbol == "-" else offset))
 
 
+def _would_lose_sign(x: tensor, y: tensor) -> bool:
+    """Says whether a literal is outside the other operand's type, and their common type is unsigned.
+
+    Then a negative value would wrap, though the author never chose to mix signed and unsigned types.
+    """
+    if not (x.dtype.is_int() and y.dtype.is_int() and common_type(x.dtype, y.dtype).is_int_unsigned()):
+        return False
+    pairs = [(literal_of(own), other) for own, other in ((x, y), (y, x)) if literal_of(own) is not None]
+    return any(
+        not holds(other.dtype, number) and (number < 0 or other.dtype.is_int_signed()) for number, other in pairs
+    )
+
+
+def _compare_out_of_range(name: str, x: tensor, y: tensor) -> tensor:
+    """Compares a tensor with a literal that lies beyond all the values of its type, so any of them gives the answer."""
+    tile, number = (x, literal_of(y)) if literal_of(y) is not None else (y, literal_of(x))
+    if name in ("eq", "ne") and literal_of(tile) is None:
+        raise CompilationError(
+            f"no {tile.dtype} equals {number}",
+            cause="Triton would compare their bits, and Python their values",
+            fix=f"to compare bits write `gl.cast({number}, {tile.dtype!r})`; to compare values, widen the tensor",
+        )
+    answer = getattr(operator, name)(literal_of(x) or 0, literal_of(y) or 0)
+    return filled_like(convert(tile, int1), answer)
+
+
 def _compare(name: str, x: tensor, y: Any) -> Any:
     if name in ("eq", "ne") and (unwrap(y) is None or isinstance(unwrap(y), str)):
         return name == "ne"
     # Unlike in arithmetic, a literal keeps its own type: `x < 1000` is true for every int8.
-    left, right = promoted(*(convert(z, uint64) if z.dtype.is_ptr() else z for z in (x, to_tensor(y))))
+    left, right = (convert(z, uint64) if z.dtype.is_ptr() else z for z in (x, to_tensor(y)))
+    if _would_lose_sign(left, right):
+        return _compare_out_of_range(name, left, right)
+    left, right = promoted(left, right)
     if left.dtype.is_fp8():
         left, right = convert(left, float32), convert(right, float32)
     op = ops.cmpf if left.dtype.is_floating() else ops.cmpi
@@ -211,7 +242,8 @@ def mul(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
 @builtin
 def where(condition: Any, x: Any, y: Any) -> tensor:
     """`x` where the condition holds, else `y`. Both are computed everywhere."""
-    chosen = promoted(x, y)
+    numbers = [literal(x), literal(y)]
+    chosen = promoted(x, y) if None in numbers else [convert(z, type_of_literals(*numbers)) for z in numbers]
     return apply(ops.select, chosen[0].dtype, *broadcast_all(convert(condition, int1), *chosen))
 
 
@@ -224,7 +256,12 @@ def without_bfloat16(value: Any) -> tensor:
 
 def _extremum(choices: tuple[Any, ...], x: Any, y: Any, propagate_nan: PropagateNan) -> tensor:
     instance(propagate_nan, PropagateNan, "`propagate_nan`", "gl.PropagateNan.NONE or gl.PropagateNan.ALL")
-    left, right = promoted(without_bfloat16(x), without_bfloat16(y))
+    x, y = without_bfloat16(x), without_bfloat16(y)
+    if _would_lose_sign(x, y):
+        if uint64 in (x.dtype, y.dtype):
+            raise CompilationError(f"no integer type holds both {x.dtype} and {y.dtype}", fix="convert one of them")
+        x, y = convert(x, int64), convert(y, int64)
+    left, right = promoted(x, y)
     propagates = left.dtype.is_floating() and propagate_nan is PropagateNan.ALL
     return elementwise(choices[_kind(left.dtype) + propagates], left, right)
 

@@ -44,7 +44,7 @@ class block_pointer(base_value):
         rank = len(block_shape)
         self.shape = _constexpr.tuple(integer(x, int64, "an extent") for x in _one_each(shape, rank, "shape"))
         self.strides = _constexpr.tuple(integer(x, int64, "a stride") for x in _one_each(strides, rank, "strides"))
-        self.offsets = _constexpr.tuple(integer(x, int32, "an offset") for x in _one_each(offsets, rank, "offsets"))
+        self.offsets = _constexpr.tuple(integer(x, int64, "an offset") for x in _one_each(offsets, rank, "offsets"))
 
     @property
     def type(self) -> pointer_type:
@@ -73,7 +73,7 @@ class block_pointer(base_value):
         tile = zeros(self.block_shape, int32, layout)
         pointer, mask = self.base, None
         for dim, (extent, stride, offset) in enumerate(zip(self.shape, self.strides, self.offsets)):
-            index = convert(indices_along(tile, dim) + offset, int64)
+            index = convert(indices_along(tile, dim), int64) + offset
             pointer = pointer + index * stride
             if dim in checked:
                 inside = (index >= 0) & (index < extent)
@@ -115,5 +115,5 @@ def advance(base: block_pointer, offsets: Any) -> block_pointer:
     """A block pointer whose window has moved by `offsets` elements."""
     instance(base, block_pointer, "the first argument of `advance`", "a block pointer")
     steps = _one_each(offsets, len(base.offsets), "offsets")
-    moved = (old + integer(step, int32, "an offset") for old, step in zip(base.offsets, steps))
+    moved = (old + integer(step, int64, "an offset") for old, step in zip(base.offsets, steps))
     return with_parts(base, {"offsets": _constexpr.tuple(moved)})

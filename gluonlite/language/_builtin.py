@@ -15,17 +15,23 @@ from gluonlite import ir
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import CompilationError
 from gluonlite.core.function import JitFunction
+from gluonlite.language._changes import Changes
 from gluonlite.language._constexpr import Function, is_sequence, unwrap
 from gluonlite.language._structure import Leaf
 
 MAX_STEPS = 100_000
 """The most statements, unrolled iterations and ops that compiling one kernel may take, all told."""
 
+_LONGEST_DESCRIPTION = 400
+
 
 class KernelBuilder(ir.Builder):
-    """A builder that stops runaway unrolling."""
+    """Builds the kernel that is being compiled. It stops runaway unrolling, and watches Python objects for changes."""
 
-    _steps = 0
+    def __init__(self, kernel: ir.Kernel) -> None:
+        super().__init__(kernel)
+        self.changes = Changes()
+        self._steps = 0
 
     def step(self) -> None:
         """Counts one statement, iteration or op."""
@@ -121,7 +127,10 @@ def describe(value: Any) -> str:
     """Words for a value in an error."""
     if isinstance(value, Leaf):
         return f"a run-time {value}"
-    return f"the class {value.__name__}" if inspect.isclass(value) else repr(value)
+    if inspect.isclass(value):
+        return f"the class {value.__name__}"
+    text = repr(value)
+    return text if len(text) <= _LONGEST_DESCRIPTION else f"{text[:_LONGEST_DESCRIPTION]}..."
 
 
 def static(value: Any, what: str) -> Any:

@@ -33,7 +33,7 @@ def _scalar_region(function: Callable[..., Any], elements: Sequence[dtype]) -> t
         raise CompilationError(f"expected a function, not {describe(function)}", fix="pass a `@gluon.jit` function")
     block = ir.Block(elements)
     with builder().inside(block):
-        with keeping_location():
+        with keeping_location(), builder().changes.at_run_time():
             returned = unwrap(function(*map(tensor, block.arguments, elements)))
         results = [to_tensor(x) for x in (returned if is_sequence(returned) else [returned])]
         if tiles := [x for x in results if shape_of(x)]:
@@ -133,6 +133,7 @@ def histogram(input: Any, num_bins: int, mask: Any = None, layout: Any = None) -
     if x.dtype.is_int() and x.dtype.int_bitwidth > 32:  # Narrowing must not wrap a large value into a bin.
         inside = (x >= 0) & (x < shape[0])
         mask = inside if mask is None else inside & mask
+        x = convert(x, int32)
     x = integer(x, int32, "the input of `histogram`")
     if mask is not None:
         x, mask = broadcast_all(x, convert(mask, int1))

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 from gluonlite.core.dtypes import base_type
 from gluonlite.core.function import ConstexprFunction, base_value
+from gluonlite.language._known import KnownBool, known
 from gluonlite.layouts.named.base import Layout
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -102,32 +103,11 @@ class Extent(int):
         return int(self)
 
 
-class Returned:
-    """A number that a jit function returned. Gluon makes it a run-time scalar, so it meets tensors as one does.
-
-    It is still known when compiling, and may serve as a constexpr.
-    """
-
-
-class _ReturnedInt(Returned, int):
-    pass
-
-
-class _ReturnedFloat(Returned, float):
-    pass
-
-
 def returned(value: Any) -> Any:
-    """`value` with its numbers marked as `Returned`, inside tuples too."""
+    """Marks the numbers that a jit function returns as known scalars, inside tuples too."""
     if is_sequence(value):
         return with_items(value, map(returned, value))
-    return (
-        _ReturnedInt(value)
-        if type(value) in (int, Extent)
-        else _ReturnedFloat(value)
-        if type(value) is float
-        else value
-    )
+    return value if isinstance(value, bool) else known(int(value) if isinstance(value, Extent) else value)
 
 
 class tuple_type(base_type):
@@ -152,7 +132,7 @@ class tuple_type(base_type):
 
 
 class tuple(builtins.tuple[Any, ...]):
-    """What `(a, b)` and `[a, b]` both make in a kernel. It mixes freely with Python's lists and tuples.
+    """A kernel's tuples and lists are both of this class. It mixes freely with Python's lists and tuples.
 
     >>> [2] + tuple([64, 32]) == (2, 64, 32)
     True
@@ -183,16 +163,16 @@ class tuple(builtins.tuple[Any, ...]):
 
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(index)
-        return tuple(item) if isinstance(index, slice) else item
+        return self.__class__(item) if isinstance(index, slice) else item
 
     def __add__(self, other: Any) -> tuple:
-        return tuple([*self, *other]) if is_sequence(unwrap(other)) else NotImplemented
+        return self.__class__([*self, *other]) if is_sequence(unwrap(other)) else NotImplemented
 
     def __radd__(self, other: Any) -> tuple:
         return tuple([*other, *self]) if is_sequence(other) else NotImplemented
 
     def __mul__(self, count: Any) -> tuple:
-        return tuple(list(self) * operator.index(count))
+        return self.__class__(list(self) * operator.index(count))
 
     __rmul__ = __mul__
 
@@ -209,6 +189,24 @@ class tuple(builtins.tuple[Any, ...]):
         return repr(list(self))
 
 
+class KernelList(tuple):
+    """What `[a, b]` makes in a kernel. It is a tuple, with a note of which list it would be in Python.
+
+    The frontend copies sequences freely, and the copies share their `identity`. So it can tell when `+=` would have
+    changed a list that two variables hold.
+    """
+
+    def __init__(self, args: Iterable[Any] = ()) -> None:
+        self.identity = object()
+
+
+def as_kernel_sequence(sequence: Any) -> tuple:
+    """Returns the items of a list or any kind of tuple as a kernel holds them, without field names."""
+    if isinstance(sequence, KernelList):
+        return sequence
+    return KernelList(sequence) if isinstance(sequence, list) else tuple(sequence)
+
+
 def is_sequence(value: Any) -> bool:
     """Whether `value` is a list or any kind of tuple."""
     return isinstance(value, list | builtins.tuple)
@@ -216,6 +214,10 @@ def is_sequence(value: Any) -> bool:
 
 def with_items(sequence: Any, items: Iterable[Any]) -> Any:
     """A sequence of the same kind and field names as `sequence` that holds `items`."""
+    if isinstance(sequence, KernelList):
+        copy = KernelList(items)
+        copy.identity = sequence.identity
+        return copy
     if isinstance(sequence, tuple):
         return tuple(items, tuple_type((), sequence._fields))
     return sequence._make(items) if hasattr(sequence, "_make") else type(sequence)(items)
@@ -235,8 +237,8 @@ def unwrap(o: Any) -> Any:
         return o.value
     if isinstance(o, Layout):
         return o._settled()
-    if isinstance(o, Extent):
-        return int(o)
+    if isinstance(o, Extent | KnownBool):
+        return int(o) if isinstance(o, Extent) else bool(o)
     if is_sequence(o):
         items = [unwrap(item) for item in o]
         return with_items(o, items) if any(map(operator.is_not, items, o)) else o

@@ -91,10 +91,16 @@ def flip(x: Any, dim: int | None = None) -> tensor:
     return x
 
 
+@jit
+def _follows(a: tensor, b: tensor) -> tensor:
+    """Says whether `a` comes after `b` in rising order, in which NaNs come last."""
+    return (a > b) | ((a != a) & (b == b)) if a.dtype.is_floating() else a > b
+
+
 @method
 @jit
 def sort(x: Any, dim: int | None = None, descending: Any = 0) -> tensor:
-    """`x` sorted along `dim`, by default the last, with a bitonic network."""
+    """Sorts `x` along `dim`, by default the last. A NaN counts as the greatest value, as in NumPy and torch."""
     axis: constexpr = axis_index(-1 if dim is None else dim, len(x.shape), "dim")
     index = indices_along(x, axis)
     for stage in static_range(1, _index_bits(x.shape, axis) + 1):
@@ -103,7 +109,7 @@ def sort(x: Any, dim: int | None = None, descending: Any = 0) -> tensor:
         for bit in static_range(stage - 1, -1, -1):
             other = _partner(x, axis, bit)
             wants_greater = ((index >> bit & 1) == 1) ^ falling
-            x = where(where(wants_greater, other > x, other < x), other, x)
+            x = where(where(wants_greater, _follows(other, x), _follows(x, other)), other, x)
     return x
 
 

@@ -5,14 +5,24 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from gluonlite.core.dtypes import dtype, int8, pointer_type
+from gluonlite.core.dtypes import dtype, int1, int8, pointer_type
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
 from gluonlite.language._block_pointer import block_pointer
 from gluonlite.language._builtin import builtin, describe, emit, static, static_flag
 from gluonlite.language._constexpr import unwrap
 from gluonlite.language._shapes import broadcast_all
-from gluonlite.language._tensor import apply, convert, literal, method, reinterpret_bits, shape_of, tensor, to_tensor
+from gluonlite.language._tensor import (
+    Picked,
+    apply,
+    convert,
+    literal,
+    method,
+    reinterpret_bits,
+    shape_of,
+    tensor,
+    to_tensor,
+)
 from gluonlite.language._write_masks import with_open_masks
 
 
@@ -56,6 +66,7 @@ def pointee(pointer: Any, what: str, *, writes: bool = False) -> dtype:
 def aligned(pointer: tensor, mask: Any, *values: tensor | None) -> list[Any]:
     """The pointer, mask and values of a memory op in one shape. An absent or always true mask is None."""
     mask = None if mask is None or literal(mask) else to_tensor(mask)
+    mask = convert(mask, int1) if isinstance(mask, Picked) else mask
     if mask is not None and not mask.dtype.is_bool():
         raise CompilationError(f"a mask must be int1, not {mask.dtype}", fix="compare it, as in `mask != 0`")
     operands = [pointer, mask, *values]

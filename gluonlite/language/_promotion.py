@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -31,6 +32,20 @@ def literal_type(value: Any) -> dtype:
         f"an integer of {value.bit_length()} bits fits no integer type",
         fix="keep it within 64 bits, or make it a float",
     )
+
+
+def type_of_literals(*numbers: Any) -> dtype:
+    """Returns the one type in which these Python numbers all keep their values, as far as there is one.
+
+    >>> type_of_literals(1, 2**31), type_of_literals(-1, 2**31)
+    (gl.uint32, gl.int64)
+    """
+    element = functools.reduce(common_type, map(literal_type, numbers))
+    if element.is_floating() or all(holds(element, number) for number in numbers):
+        return element
+    if not all(holds(dtypes.int64, number) for number in numbers):
+        raise CompilationError(f"no integer type holds both {min(numbers)} and {max(numbers)}", fix="make one a float")
+    return dtypes.int64
 
 
 def common_type(left: dtype, right: dtype, *, dividing: bool = False) -> dtype:

@@ -9,10 +9,11 @@ from __future__ import annotations
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from gluonlite import ir
 from gluonlite.core.dtypes import dtype
+from gluonlite.core.errors import CompilationError
 from gluonlite.core.function import base_value
 from gluonlite.language._constexpr import constexpr, is_sequence, unwrap, with_items
 
@@ -38,6 +39,12 @@ class Leaf(base_value):
 
     def __repr__(self) -> str:
         return str(self.type)
+
+    def __hash__(self) -> NoReturn:
+        # A lookup by identity would silently miss an equal value.
+        raise CompilationError(
+            f"a run-time {self} cannot be a key of a dict or an item of a set", fix="choose with `if` or `gl.where`"
+        )
 
     def _with_handle(self, handle: ir.Value) -> Self:
         return self.__class__(handle, self.dtype)

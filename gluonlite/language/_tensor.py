@@ -15,7 +15,8 @@ from gluonlite.ir import ops
 from gluonlite.language import _constexpr
 from gluonlite.language._builtin import builtin, describe, element_type, emit, one_of
 from gluonlite.language._constexpr import Function, unwrap
-from gluonlite.language._promotion import literal_type
+from gluonlite.language._known import KnownBool
+from gluonlite.language._promotion import holds, literal_type
 from gluonlite.language._structure import Leaf
 from gluonlite.language._types import distributed_type, extents
 
@@ -25,6 +26,9 @@ class tensor(Leaf):
 
     It has Python's arithmetic, and most of the language's functions as methods.
     """
+
+    _literal: int | float | None = None
+    """If `to_tensor` made this scalar, this is the Python number. It keeps all its digits beside a float64."""
 
     # The files that define the operators and methods attach them.
     if TYPE_CHECKING:
@@ -79,6 +83,10 @@ class tensor(Leaf):
         raise CompilationError(f"cannot loop over or unpack {describe(self)}", fix="take it apart with `gl.split`")
 
 
+class Picked(tensor, family=tensor):
+    """What `and` or `or` gives for run-time numbers. Unlike other numbers, it may serve as a mask."""
+
+
 def method(function: Function) -> Function:
     """Also makes `function` a method of tensors."""
     setattr(tensor, function.__name__, function)
@@ -97,11 +105,16 @@ def layout_of(x: Leaf) -> Any:
 
 def literal(value: Any) -> Any:
     """`value` as a Python number, or None if it is not a compile-time number."""
-    if isinstance(value, bool | int | float):
-        return value
+    if isinstance(value, int | float):
+        return bool(value) if isinstance(value, KnownBool) else value
     if isinstance(value, numbers.Real):  # NumPy's scalars.
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     return None
+
+
+def literal_of(value: Any) -> Any:
+    """Returns the Python number that `value` is, or that it was made from, as after `x = 0.1`. Otherwise None."""
+    return value._literal if isinstance(value, tensor) else literal(value)
 
 
 def constant(value: int | float, element: dtype) -> tensor:
@@ -117,7 +130,9 @@ def to_tensor(x: Any) -> tensor:
     if isinstance(x, tensor):
         return x
     if (number := literal(x)) is not None:
-        return constant(number, literal_type(number))
+        scalar = constant(number, literal_type(number))
+        scalar._literal = number
+        return scalar
     fix = getattr(x, "_to_get_a_tensor", "pass a tensor or a number")
     raise CompilationError(f"expected a tensor or a number, not {describe(x)}", fix=fix)
 
@@ -135,7 +150,7 @@ def filled_like(x: tensor, value: int | float) -> tensor:
 
 def convert(value: Any, element: dtype, rounding: str = "rtne") -> tensor:
     """A tensor or a Python number, with elements of another type."""
-    number = literal(unwrap(value))
+    number = literal_of(unwrap(value)) if element == float64 else literal(unwrap(value))
     if number is not None and rounding == "rtne" and (element.is_floating() or math.isfinite(number)):
         return constant(number, element)
     x = to_tensor(value)
@@ -192,11 +207,20 @@ def cast(input: Any, dtype: dtype, fp_downcast_rounding: str | None = None, bitc
 
 
 def integer(value: Any, element: dtype, what: str) -> tensor:
-    """An integer operand, such as an index, in the type that an op needs."""
+    """Converts an integer operand, such as an index, to the type that an op needs.
+
+    A value that does not fit is refused if it is known, and otherwise fails an assertion.
+    """
     x = to_tensor(value)
     if not x.dtype.is_int():
         raise CompilationError(f"{what} must be an integer, not {x.dtype}", fix=f"convert it with `.to({element!r})`")
-    return convert(x, element)
+    problem = f"{what} must fit in {element.int_bitwidth} bits"
+    if x._literal is not None and not holds(element, int(x._literal)):
+        raise CompilationError(f"{problem}, but is {x._literal}", fix=f"keep it within the range of {element}")
+    narrowed = convert(x, element)
+    if x.dtype.int_bitwidth > element.int_bitwidth:
+        emit(ops.assert_, convert(narrowed, x.dtype) == x, message=problem)
+    return narrowed
 
 
 def predicate(value: Any) -> tensor | None:

@@ -18,6 +18,7 @@ from gluonlite.core.errors import LaunchError
 from gluonlite.core.function import Parameter, SourceFunction
 from gluonlite.core.signature import Argument, Constant, Descriptor, Scalar, TupleArgument
 from gluonlite.language._constexpr import constexpr, unwrap, with_items
+from gluonlite.language._known import KnownInt
 from gluonlite.runtime import devices
 from gluonlite.runtime.constants import equality_is_exact, exact_key
 
@@ -220,7 +221,7 @@ class Readers(dict[type, Reader]):
         return self._declared_integer_reader(declared)
 
     def _integer_reader(self) -> Reader:
-        divisor, one = self._divisor, constant_kind(1) if self.by_value else None
+        divisor, one = self._divisor, constant_kind(KnownInt(1)) if self.by_value else None
         plain, multiple = _kind(Scalar(dtypes.int32)), _kind(Scalar(dtypes.int32, divisor))
         wide, unsigned = map(self._declared_integer_reader, (dtypes.int64, dtypes.uint64))
 

@@ -164,9 +164,8 @@ def test_llvm_selects_what_it_narrows(narrow, wide, linker):
 
 
 def test_names_of_later_chips_import_and_are_refused():
-    from gluonlite.language.amd.gfx1250.tdm import async_wait
-
     from gluonlite.amd.gfx1250 import TensorDescriptor
+    from gluonlite.language.amd.gfx1250.tdm import async_wait
 
     with pytest.raises(gluon.UnsupportedError, match="needs gfx1250"):
         TensorDescriptor.from_tensor(np.zeros(4), [4], None)

@@ -15,6 +15,19 @@ PAIRS = list(itertools.product([0, 1, 2, 5, 12], repeat=2))
 CASES = []
 
 
+SQUARES = {}
+
+
+def cached_square(n):
+    if n not in SQUARES:
+        SQUARES[n] = n * n
+    return SQUARES[n]
+
+
+def is_negative(x):
+    return x.to(gl.int32, bitcast=True) < 0 if isinstance(x, gl.tensor) else np.signbit(x)
+
+
 def case(fn):
     CASES.append(pytest.param(gluon.jit(fn), id=fn.__name__))
 
@@ -151,6 +164,105 @@ def constants(a, b):
     return return_value
 
 
+@case
+def break_and_continue(a, b):
+    total = 0
+    for i in range(a, -4, -1):
+        if i == b:
+            break
+        if i & 1:
+            continue
+        for j in range(20):
+            if j > b:
+                break
+            total += j
+        else:
+            total += 1000
+    else:
+        total += 50
+    while True:
+        b += 1
+        if b % 3 == 0:
+            continue
+        if b > a:
+            break
+    return (total * 100 + i) * 100 + b
+
+
+@case
+def run_time_exits_from_an_unrolled_loop(a, b):
+    total = 0
+    for i in gl.static_range(4):
+        if i == a:
+            continue
+        if i == b:
+            break
+        if a + b == 17:
+            return -total
+        total += (10, 20, 30, 40)[i]
+    else:
+        total += 1
+    return total * 10 + i
+
+
+@case
+def many_guarded_returns(a, b):
+    for i in gl.static_range(24):
+        if a > i // 2:  # noqa: SIM102
+            if b == i:
+                return i
+    return -1
+
+
+@case
+def what_a_loop_leaves_in_its_variable(a, b):
+    i = 77
+    for i in range(a):
+        i += b
+    j = b
+    for j in range(a):  # noqa: B007
+        pass
+    return i * 100 + j
+
+
+@case
+def and_and_or_give_an_operand(a, b):
+    flag = (a > 1) and b
+    return (a or 7) + 10 * (a and b) + 1000 * ((a and b) or 3) + 100000 * flag + (0 if a and "text" and b > 0.5 else 1)
+
+
+@case
+def closures_see_the_latest_value(a, b):
+    get, frozen, later = (lambda: a), (lambda a=a: a), (a * x for x in (1, 2))
+    shared = [lambda: i for i in (1, 2)]  # noqa: B023
+    total = 0
+    for _ in range(b):
+        a += 1
+        total += get()
+    return total * 1000 + frozen() + sum(later) * 20 + sum(later) + shared[0]()
+
+
+@case
+def objects_change_where_the_compiler_can_follow(a, b):
+    table = {"x": a}
+    alias = table
+    alias |= {"y": b}
+    items = [a]
+    items += [b]
+    for i in range(a):
+        own = {"step": 1}
+        own.update(step=i)
+        b += own["step"] + sum(x * y for x, y in zip(items, items)) + cached_square(3)
+    return table["y"] + len(items) + 10 * b
+
+
+@case
+def signed_zeros_and_wide_numbers_join(a, b):
+    zero = 0.0 if a > b else -0.0
+    wide = -1 if a > 2 else 2**31
+    return wide + (1 if is_negative(zero) else 0) + (10 if (a > b) is True else 0)
+
+
 @gluon.jit
 def run_on_pairs(fn: gl.constexpr, pairs, out):
     i = gl.program_id(0)
@@ -204,3 +316,65 @@ def test_loops_and_ifs_pass_only_what_changes():
 
     regions = [op for op in trace(kernel).body.walk() if op.declaration in (ops.for_, ops.while_, ops.if_)]
     assert [[result.type for result in op.results] for op in regions] == [[gl.int32]] * 3
+
+
+@pytest.mark.parametrize("may_break", [False, True])
+@pytest.mark.parametrize(
+    ("element", "start", "end", "step"),
+    [
+        (gl.int32, 2**31 - 5, 2**31 - 1, 3),
+        (gl.int32, -(2**31) + 5, -(2**31), -2),
+        (gl.int32, -(2**31), 0, -1),
+        (gl.int32, -(2**31), 2**31 - 1, 2**30),
+        (gl.uint64, 2**63 - 2, 2**63 + 2, 1),
+        (gl.uint64, 2**63 + 2, 2**63 - 2, -1),
+    ],
+)
+def test_loops_at_the_ends_of_their_type(device, element, start, end, step, may_break):
+    @gluon.jit
+    def kernel(out, bounds, STEP: gl.constexpr, MAY_BREAK: gl.constexpr):
+        count = 0
+        for i in range(gl.load(bounds), gl.load(bounds + 1), STEP):  # noqa: B007
+            count += 1
+            if MAY_BREAK and count == 99:
+                break
+        gl.store(out, count)
+        gl.store(out + 1, i)
+
+    out = device.put(np.zeros(2, element.array_name))
+    kernel[(1,)](out, device.put(np.array([start, end], element.array_name)), step, may_break)
+    indices = range(start, end, step)
+    assert device.get(out).tolist() == [len(indices), indices[-1] if indices else start]
+
+
+def test_a_scalar_cuts_and_and_or_short(device):
+    @gluon.jit
+    def kernel(counts, n):
+        i = gl.program_id(0)
+        if i < n and gl.atomic_add(counts, 1) >= 0:
+            gl.atomic_add(counts + 1, 1)
+        _ = i < n or gl.atomic_add(counts + 2, 1)
+        _ = n < i < gl.atomic_add(counts + 3, 1)
+
+    counts = device.put(np.zeros(4, np.int32))
+    kernel[(5,)](counts, 2)
+    assert device.get(counts).tolist() == [2, 2, 3, 2]
+
+
+def test_tiles_and_views_pass_a_guarded_return(device):
+    @gluon.jit
+    def kernel(x, n):
+        at = gl.arange(0, 512, gl.BlockedLayout([4], [WARP_SIZE], [gl.num_warps()], [0]))
+        ring = gl.allocate_shared_memory(gl.int32, [2, 512], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+        for i in gl.static_range(2):
+            if gl.program_id(0) == n + i:
+                return
+            pointers, stage = x + gl.program_id(0) * 512 + at, ring.index(n & 1)
+        stage.store(at)
+        gl.store(pointers, stage.load(at.type.layout), mask=at < 512 and n)
+
+    WARP_SIZE = gluon.device_info(target=device.target).target.warp_size
+    x = device.put(np.zeros((5, 512), np.int32))
+    compiled = kernel[(5,)](x, 2)
+    assert device.get(x)[:, -1].tolist() == [511, 511, 0, 0, 511]
+    assert "ptx" not in compiled.asm or "st.global.v4" in compiled.asm["ptx"]

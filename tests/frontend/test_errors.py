@@ -1,6 +1,8 @@
 """Each mistake is refused at its line, which is the one marked `# here`, with a cause or fix that helps."""
 
+import collections
 import linecache
+import types
 
 import pytest
 
@@ -13,6 +15,8 @@ LINE = gl.BlockedLayout([1], [32], [4], [0])
 OTHER = gl.BlockedLayout([2], [32], [4], [0])
 MMA = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 16])
 total = 5
+LOG = []
+Rising, Falling = collections.namedtuple("Rising", "low high"), collections.namedtuple("Falling", "high low")
 CASES = []
 
 
@@ -192,18 +196,177 @@ def formatted_tensor(pointer):
     print(f"{pointer}")  # here
 
 
-@refused("`break` at run time")
-def run_time_break(pointer):
-    for _ in gl.static_range(4):
-        if gl.program_id(0):
-            break  # here
-
-
 @refused("`return` inside a run-time loop")
 def return_in_a_loop(pointer):
     for i in range(4):
         if i:
             return  # here
+
+
+@refused("changes an object of type dict", "decided at run time")
+def dict_changed_in_a_branch(pointer):
+    table = {"x": 1}
+    if gl.program_id(0):
+        table.update(x=2)  # here
+
+
+@refused("changes an object of type dict")
+def dict_changed_in_place(pointer):
+    table = {"x": 1}
+    alias = table
+    for _ in range(4):
+        alias |= {"x": 2}  # here
+
+
+@refused("changes an object of type set")
+def set_changed_by_a_short_circuit(pointer):
+    seen = {1}
+    gl.program_id(0) > 0 and seen.add(2)  # here
+
+
+@refused("changes an object of type dict")
+def either_of_two_dicts_changed(pointer):
+    first, second = {"x": 1}, {"x": 1}
+    chosen = first if gl.program_id(0) else second
+    chosen.clear()  # here
+
+
+@refused("changes an object of type list")
+def global_list_changed_in_a_loop(pointer):
+    while gl.load(pointer) > 0:
+        LOG.append(1)  # here
+
+
+@gluon.constexpr_function
+def next_number():
+    global total
+    total += 1
+    return total
+
+
+@refused("changes a global of `next_number`")
+def global_changed_by_a_constexpr_function(pointer):
+    for _ in range(4):
+        gl.store(pointer, next_number())  # here
+
+
+class Tally:
+    count = 0
+
+    @property
+    def ticket(self):
+        self.count += 1
+        return self.count + 0.5
+
+
+@refused("changes an object of type Tally")
+def object_changed_by_a_property(pointer):
+    tally = Tally()
+    gl.reduce(tile(), 0, lambda a, b: a + b + int(tally.ticket))  # here
+
+
+@refused("changes an object of type tuple_iterator")
+def iterator_advanced_in_a_loop(pointer):
+    items = iter((1, 2, 3))
+    for _ in range(3):
+        gl.store(pointer, next(items))  # here
+
+
+@refused("changes an object of type generator")
+def generator_used_up_in_a_loop(pointer):
+    doubles = (2 * x for x in (1, 2))
+    for _ in range(3):
+        for x in doubles:  # here
+            gl.store(pointer, x)
+
+
+@gluon.jit
+def mark_unless(table, skip):
+    if skip:
+        return
+    table.update(marked=1)  # here
+
+
+@refused("changes an object of type dict")
+def callers_dict_changed_after_a_return(pointer):
+    mark_unless({}, gl.program_id(0))
+
+
+@gluon.aggregate
+class Span:
+    end: gl.tensor
+
+    @gluon.jit
+    def __init__(self, n):
+        self.end = n
+        if n > 9:
+            self.end = 9  # here
+
+
+@refused("changes an object of type Span")
+def field_assigned_in_a_branch(pointer):
+    Span(gl.program_id(0))
+
+
+@refused("a list that another variable holds too", "items = items + [x]")
+def list_extended_through_an_alias(pointer):
+    first = [pointer]
+    second = first
+    second += [pointer]  # here
+
+
+@refused("cannot be a key of a dict")
+def run_time_key(pointer):
+    {0: 5}.get(gl.program_id(0), 7)  # here
+
+
+@refused("whether two run-time values are one object")
+def identity_after_a_join(pointer):
+    other = pointer + 1
+    chosen = pointer if gl.program_id(0) else other
+    gl.store(pointer, chosen is other)  # here
+
+
+@refused("the result would be a run-time int32 or None")
+def number_or_none(pointer):
+    gl.store(pointer, gl.program_id(0) or None)  # here
+
+
+@refused("the type of this expression depends on a run-time condition")
+def named_tuples_with_other_fields(pointer):
+    gl.store(pointer, (Rising(1, 2) if gl.program_id(0) else Falling(2, 1)).low)  # here
+
+
+@refused("the type of `i` depends on whether its loop runs")
+def loop_variable_that_held_something_else(pointer):
+    i = pointer
+    for i in range(gl.program_id(0)):  # noqa: B007
+        pass
+    gl.store(pointer, i)  # here
+
+
+@refused("`locals` is not supported")
+def the_compilers_own_variables(pointer):
+    gl.store(pointer, len(locals()))  # here
+
+
+@refused("no int32 equals 4294967295", "gl.cast(4294967295, gl.int32)")
+def equality_that_would_wrap(pointer):
+    gl.store(pointer, gl.program_id(0) == 0xFFFFFFFF)  # here
+
+
+@refused("an index must fit in 32 bits, but is 4294967296")
+def index_that_would_wrap(pointer):
+    gl.allocate_shared_memory(gl.int32, [2, 256], gl.SwizzledSharedLayout(1, 1, 1, [0])).index(2**32)  # here
+
+
+@refused("a value is used outside the run-time `if`")
+def value_smuggled_out_of_a_branch(pointer):
+    for _ in gl.static_range(1):
+        if gl.program_id(0):
+            return
+        box = types.SimpleNamespace(value=gl.load(pointer))
+    gl.store(pointer, box.value)  # here
 
 
 @refused("`try` is not supported")

@@ -316,3 +316,28 @@ def test_a_jit_method_may_be_a_class_method_or_a_property(device):
             return self.item * 2
 
     gives(device, lambda x: [Box.after(x).double, Box(x).after(x * 10).item], 3, 8, 31)
+
+
+def test_an_aggregate_forwards_attributes_and_keeps_the_methods_that_it_finds(device):
+    @gluon.aggregate
+    class Shared:
+        factor: gl.constexpr
+
+        @gluon.jit
+        def scaled(self):
+            return self.amount * self.factor
+
+    @gluon.aggregate
+    class Job:
+        shared: Shared
+        amount: gl.tensor
+
+        def __getattr__(self, name):
+            return getattr(vars(self).get("shared"), name)
+
+    @gluon.jit
+    def kernel(x):
+        return (Job(Shared(2), x).scaled(),)
+
+    gives(device, kernel, 21, 42)
+    assert Job.__triton_aggregate__

@@ -25,6 +25,14 @@ def is_gap(row):
     return False
 
 
+def loses_a_sign(row):
+    """Where Triton compares a literal with a tensor as unsigned, though one of them may be negative."""
+    tensor, literal = sorted((row["lhs"], row["rhs"]), key=lambda operand: isinstance(operand, dict))
+    if not isinstance(literal, dict) or row["compare"][0] != "ult":
+        return False
+    return literal["literal"] < 0 or getattr(gl, tensor).is_int_signed()
+
+
 def outcome(row, symbol):
     operands = (
         x["literal"] if isinstance(x, dict) else gl.full([], 0, getattr(gl, x)) for x in (row["lhs"], row["rhs"])
@@ -48,6 +56,8 @@ def test_every_row_of_the_oracle():
             # No chip compares in fp8, so those are compared in float32, which holds them exactly.
             if row["compare"] and not row["compare"][1].startswith("f8"):
                 op = outcome(row, "<").handle.op
+                if loses_a_sign(row):
+                    continue  # tests/frontend/test_numbers.py has the values of these.
                 name = op.operands[0].type.name
                 predicate = op["predicate"].replace("gt", "lt")  # Python turns `1 < x` into `x > 1`.
                 if [predicate, IR_NAMES.get(name, name.replace("int", "i"))] != row["compare"]:

@@ -73,6 +73,12 @@ def if_(b: Builder, condition: Value, *, regions: Sequence[Block]) -> list[Type]
     return [value.type for value in regions[0].yielded]
 
 
+@declare("gl.placeholder")
+def placeholder(b: Builder, *, type: Type) -> Type:
+    """Gives a value that nothing reads. One arm of an `if` yields it for a result that only the other arm has."""
+    return type
+
+
 @declare("gl.warp_specialize", Effect(), Synchronises(), needs="warp_specialize", flows=_result_flows)
 def warp_specialize(
     b: Builder,

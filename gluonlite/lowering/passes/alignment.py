@@ -260,7 +260,7 @@ class _Analysis(dict[Value, Facts]):
                         self.run(region)
                     if not self.flow(op):
                         break
-            else:
+            elif op.declaration is not ops.placeholder:  # Nothing reads one, so it weakens no fact.
                 for region in op.regions:
                     self.update({argument: self[argument] for argument in region.arguments})
                     self.run(region)

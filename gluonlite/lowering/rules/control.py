@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir as llvm
 
-from gluonlite.ir import Block, Op, ops
-from gluonlite.lowering.context import Context, Registers
+from gluonlite.ir import Block, DescriptorType, Op, SharedType, element_of, ops
+from gluonlite.lowering.context import Context, Registers, keys_of
 from gluonlite.lowering.llvm_builder import LlvmBuilder
+from gluonlite.lowering.llvm_types import GENERIC, I32, llvm_type
 from gluonlite.lowering.registry import lowers
 
 
@@ -70,6 +71,16 @@ def _last_step_limit(code: LlvmBuilder, stop: llvm.Value, step: llvm.Value) -> l
     lowest = code.constant(stop.type, -1 << stop.type.width - 1)
     fits = code.op("icmp_unsigned", "<=", step, code.op("xor", stop, lowest))
     return code.either(fits, code.op("sub", stop, step), lowest)
+
+
+@lowers(ops.placeholder)
+def _placeholder(cx: Context, op: Op) -> Registers:
+    type = op.result.type
+    if isinstance(type, SharedType | DescriptorType):
+        register_type = I32 if isinstance(type, SharedType) else GENERIC
+    else:
+        register_type = llvm_type(element_of(type))
+    return dict.fromkeys(keys_of(type), cx.code.constant(register_type, None))
 
 
 @lowers(ops.for_)

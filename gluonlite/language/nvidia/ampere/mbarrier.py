@@ -11,7 +11,7 @@ from gluonlite.language._builtin import builtin, emit, static_flag, static_int
 from gluonlite.language._program import num_ctas
 from gluonlite.language._shared import allocate_shared_memory, buffer_operand, shared_memory_descriptor
 from gluonlite.language._structure import leaves
-from gluonlite.language._tensor import integer, predicate
+from gluonlite.language._tensor import convert, integer, predicate, to_tensor
 from gluonlite.layouts import MBarrierLayout
 
 __all__ = ["MBarrierLayout", "allocate_mbarrier", "arrive", "init", "invalidate", "wait"]
@@ -48,4 +48,5 @@ def arrive(mbarrier: shared_memory_descriptor, *, pred: Any = True) -> None:
 def wait(mbarrier: shared_memory_descriptor, phase: Any, pred: Any = True, deps: Sequence[Any] = ()) -> None:
     """Waits, if `pred` is true, until the phase with the parity of `phase` is over. Keeps the buffers `deps` alive."""
     barrier = buffer_operand(mbarrier, "the mbarrier")
-    emit(ops.mbarrier_wait, barrier, integer(phase, int32, "the phase"), predicate(pred), leaves(deps))
+    low_bits = convert(phase, int32) if to_tensor(phase).dtype.is_int() else phase
+    emit(ops.mbarrier_wait, barrier, integer(low_bits, int32, "the phase"), predicate(pred), leaves(deps))

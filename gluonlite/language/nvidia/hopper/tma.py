@@ -12,6 +12,7 @@ from gluonlite.core.errors import CompilationError
 from gluonlite.core.function import base_value
 from gluonlite.ir import ops
 from gluonlite.language import _constexpr, _types
+from gluonlite.language._arithmetic import where
 from gluonlite.language._builtin import builtin, emit, instance, named, static, static_flag, static_int, static_ints
 from gluonlite.language._constexpr import is_sequence
 from gluonlite.language._memory import CachePolicy, cache_hints, pointee
@@ -104,6 +105,17 @@ def _integers(values: Any, element: dtype, what: str) -> list[tensor]:
     return [integer(value, element, f"each entry of {what}") for value in values]
 
 
+def _coordinates(coord: Any) -> list[tensor]:
+    """The hardware takes 32-bit coordinates. A wider one that does not fit lies outside the array, and stays so."""
+
+    def narrowed(x: Any) -> Any:
+        if not (isinstance(x, tensor) and x.dtype.is_int() and x.dtype.int_bitwidth == 64):
+            return x
+        return where(x.to(int32).to(x.dtype) == x, x.to(int32), int32.get_int_min_value())
+
+    return _integers(list(map(narrowed, coord)) if is_sequence(coord) else coord, int32, "`coord`")
+
+
 def _map_of(descriptor: Any) -> TensorMap:
     return instance(descriptor, tensor_descriptor, "the first argument", "a tensor descriptor")._map
 
@@ -152,11 +164,11 @@ def async_load(
         "multicast": static_flag(multicast, "multicast"),
         "eviction": _eviction(eviction_policy, cache_policy),
     }
-    emit(ops.tma_load, _map_of(tensor_desc), _integers(coord, int32, "`coord`"), *buffers, predicate(pred), **options)
+    emit(ops.tma_load, _map_of(tensor_desc), _coordinates(coord), *buffers, predicate(pred), **options)
 
 
 def _store(descriptor: Any, coord: Any, source: Any, **attributes: str) -> None:
-    operands = _map_of(descriptor), _integers(coord, int32, "`coord`"), buffer_operand(source, "`src`")
+    operands = _map_of(descriptor), _coordinates(coord), buffer_operand(source, "`src`")
     emit(ops.tma_store, *operands, **attributes)
 
 

@@ -1,0 +1,211 @@
+"""Refuses a change to a Python object under run-time control flow.
+
+The frontend runs both arms of a run-time `if`, and a run-time loop's body once, whatever happens on the GPU. Variables
+are passed through such constructs properly, but Python's objects are not. This would always store 2:
+
+    table = {"x": 1}
+    if n > 5:
+        table.update(x=2)
+    gl.store(out, table["x"])
+
+So inside such a construct, each piece of plain Python that a kernel runs is watched: the objects that it can reach are
+compared before and after. An object may change only if it was made inside the construct, which is to say that nothing
+from before the construct leads to it.
+"""
+
+from __future__ import annotations
+
+import array
+import collections
+import contextlib
+import functools
+import inspect
+import io
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from gluonlite.core.errors import CompilationError
+from gluonlite.core.function import ConstexprFunction, JitFunction
+from gluonlite.language._constexpr import constexpr
+
+_State = dict[Any, Any]
+"""This is what an object holds, by field, key or position."""
+
+_LIBRARIES = sys.stdlib_module_names | {"gluonlite", "numpy", "torch", "ml_dtypes"}
+"""What these packages keep inside their own objects, such as a logger's cache, is not watched."""
+
+
+class _HasVariables(Protocol):
+    variables: dict[str, Any]
+
+
+class Changes:
+    """Watches for changes while one kernel compiles. `frames` are the running jit functions, outermost first."""
+
+    def __init__(self) -> None:
+        self.frames: list[_HasVariables] = []
+        self._older: list[list[Any]] = []
+        """For each open run-time construct, this has the values that were in reach before it."""
+        self._of_the_host: dict[int, Any] = {}
+        self._merged: dict[int, Any] = {}
+
+    @contextmanager
+    def inside(self, frame: _HasVariables) -> Iterator[None]:
+        """Counts `frame` as running for a while."""
+        self.frames.append(frame)
+        yield
+        self.frames.pop()
+
+    def from_the_host(self, value: Any) -> Any:
+        """Notes that `value`, such as a global, is older than the kernel, and returns it."""
+        self._of_the_host[id(value)] = value
+        return value
+
+    def note_merged(self, first: Any, second: Any, result: Any) -> None:
+        """Notes that `result` stands for either of two objects, as a run-time condition decides. None may change."""
+        if first is not second and type(first).__hash__ is None and _state_of(first) is not None:
+            self._merged.update({id(value): value for value in (first, second, result)})
+
+    @contextmanager
+    def at_run_time(self) -> Iterator[None]:
+        """Marks code that may run any number of times, none included."""
+        self._older.append([dict(frame.variables) for frame in self.frames])
+        yield
+        self._older.pop()
+
+    @contextmanager
+    def after_a_return(self, arguments: dict[str, Any]) -> Iterator[None]:
+        """Marks code that a run-time `return` may skip. That return ends the life of the function's own objects."""
+        callers = self.frames[:-1]
+        if callers:
+            self._older.append([arguments, *(dict(frame.variables) for frame in callers)])
+        yield
+        if callers:
+            self._older.pop()
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a function, and refuses the changes that it must not make. A jit function is watched line by line."""
+        if not (self._older or self._merged) or isinstance(getattr(function, "__func__", function), JitFunction):
+            return function(*args, **kwargs)
+        before = _reach([function, *args, *kwargs.values()])
+        result = function(*args, **kwargs)
+        is_python_code = not inspect.isbuiltin(function) or function is getattr
+        self._check(before, result if is_python_code else None)
+        return result
+
+    @contextmanager
+    def watching(self, value: Any) -> Iterator[None]:
+        """Refuses the changes that the body of the `with` must not make to what `value` leads to."""
+        before = _reach([value]) if self._older or self._merged else {}
+        yield
+        self._check(before, None)
+
+    def _check(self, before: dict[int, tuple[Any, _State]], result: Any) -> None:
+        changed = [value for value, state in before.values() if _has_changed(value, state, result)]
+        if not changed:
+            return
+        older = _reach([*self._older, *self._of_the_host.values()]) if self._older else {}
+        for value in changed:
+            if id(value) in older or id(value) in self._merged:
+                subject = f"a global of `{value.__name__}`" if inspect.isfunction(value) else _words_for(value)
+                raise CompilationError(
+                    f"this changes {subject}, and whether or how often it does so is decided at run time",
+                    cause="Python objects exist only while compiling, when each branch and loop body runs just once",
+                    fix="assign a new value to a variable instead, or move the change out of the run-time `if` or loop",
+                )
+
+
+def _words_for(value: Any) -> str:
+    if isinstance(value, types.CellType):
+        return "a variable of a closure"
+    return f"the class {value.__name__}" if isinstance(value, type) else f"an object of type {type(value).__name__}"
+
+
+def _has_changed(value: Any, before: _State, result: Any) -> bool:
+    if _changes_when_used(value):
+        return True
+    after = _state_of(value) or {}
+    if list(after) == list(before) and all(after[key] is before[key] for key in before):
+        return False
+    # A function that only fills in what it returns, as a cache or a lazy property does, means the same every time.
+    keeps_the_old = all(key in after and (after[key] is old or old is None) for key, old in before.items())
+    filled_in = [new for key, new in after.items() if before.get(key) is None]
+    is_sequence = isinstance(value, list | collections.deque)
+    return is_sequence or result is None or not (keeps_the_old and any(new is result for new in filled_in))
+
+
+def _changes_when_used(value: Any) -> bool:
+    """An iterator or a source of random numbers does not show its state, so it is taken to change."""
+    is_random = type(value).__module__.startswith(("random", "numpy.random"))
+    return is_random or (isinstance(value, Iterator) and not isinstance(value, io.IOBase))
+
+
+def _reach(roots: Iterable[Any]) -> dict[int, tuple[Any, _State]]:
+    """Finds the objects that `roots` lead to, and returns each with its state, by its `id`."""
+    found, pending = {}, list(roots)
+    while pending:
+        value = pending.pop()
+        if id(value) not in found and (state := _state_of(value)) is not None:
+            found[id(value)] = value, state
+            pending += state.values()
+    return found
+
+
+def _is_the_authors(module_name: str | None) -> bool:
+    return (module_name or "").partition(".")[0] not in _LIBRARIES
+
+
+def _state_of(value: Any) -> _State | None:
+    """Returns what `value` holds, or None if it is not watched."""
+    if isinstance(value, int | float | str | None):
+        return None
+    if isinstance(value, dict):
+        return dict(value)
+    if isinstance(value, list | tuple | collections.deque):
+        return dict(enumerate(value))
+    if isinstance(value, set):
+        return dict.fromkeys(value)
+    if isinstance(value, constexpr | ConstexprFunction):
+        return {0: value.value if isinstance(value, constexpr) else value.fn}
+    if isinstance(value, _WRAPPERS):
+        return {name: inner for name in _WRAPPED if not inspect.ismodule(inner := getattr(value, name, None))}
+    if isinstance(value, types.CellType):
+        with contextlib.suppress(ValueError):  # The cell is empty.
+            return {0: value.cell_contents}
+        return {}
+    if isinstance(value, types.FunctionType):
+        return _state_of_function(value) if _is_the_authors(value.__globals__.get("__name__")) else None
+    if isinstance(value, type):
+        return {**vars(value), **dict(enumerate(value.__bases__))} if _is_the_authors(value.__module__) else None
+    if isinstance(value, bytearray | array.array) or hasattr(type(value), "__array_interface__"):
+        return {bytes(value) if isinstance(value, bytearray) else value.tobytes(): None}
+    if isinstance(value, types.SimpleNamespace) or _is_the_authors(type(value).__module__):
+        slots = [name for name, slot in vars(type(value)).items() if isinstance(slot, types.MemberDescriptorType)]
+        fields = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
+        return fields | {"__class__": type(value)}
+    return {} if _changes_when_used(value) else None
+
+
+_WRAPPERS = (
+    types.MethodType | types.BuiltinMethodType | types.MethodWrapperType | functools.partial | functools.cached_property
+) | (property | staticmethod | classmethod)
+_WRAPPED = ("__self__", "__func__", "func", "args", "keywords", "fget")
+"""These are the attributes in which one of `_WRAPPERS` may keep a function, or what is passed to it."""
+
+
+def _state_of_function(function: types.FunctionType) -> _State:
+    """A function holds its closure, its defaults, and what it names among its globals and the author's modules."""
+    codes = [function.__code__]
+    names: list[str] = []
+    for code in codes:
+        names += code.co_names
+        codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    own = function.__globals__
+    modules = [own[name] for name in names if inspect.ismodule(own.get(name)) and _is_the_authors(own[name].__name__)]
+    namespaces = enumerate([own, vars(function), *map(vars, modules)])
+    state: _State = {(number, name): space[name] for number, space in namespaces for name in names if name in space}
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    return state | dict(enumerate([*(function.__closure__ or ()), *defaults]))
