@@ -225,7 +225,7 @@ def _from_torch(tensor: Any) -> ArrayView:
     key = tensor.dtype, tensor.get_device()
     element, place, stream = _torch_facts.get(key) or _learn_torch_facts(tensor, key)
     try:
-        address, shape, strides = tensor.data_ptr(), tuple(tensor.shape), tensor.stride()
+        address, shape, strides = tensor.data_ptr(), (*tensor.shape,), tensor.stride()
     except RuntimeError as error:
         raise _without_memory(tensor, str(error)) from None
     if not address and 0 not in shape:

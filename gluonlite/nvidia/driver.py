@@ -7,7 +7,7 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -101,18 +101,6 @@ def _describe(number: int) -> Device:
     )
 
 
-class _MapBuffer(threading.local):
-    """Room for one thread to encode a tensor map, aligned as the driver demands."""
-
-    def __init__(self) -> None:
-        memory = (ctypes.c_char * 256)()
-        tensor_map = (ctypes.c_char * 128).from_buffer(memory, -ctypes.addressof(memory) % 128)
-        self.parts = tensor_map, ctypes.byref(tensor_map)
-
-
-_map_buffer = _MapBuffer()
-
-
 @functools.cache
 def _raw(name: str) -> Any:
     """The driver's own function, for the two calls whose wrappers in the bindings would be most of a launch."""
@@ -134,35 +122,31 @@ def _map_codes(element: dtype, swizzle_bytes: int, fill_nan: bool) -> tuple[int,
     return tuple(int(getattr(choices, f"CU_TENSOR_MAP_{name}")) for choices, name in names.items())
 
 
-def tensor_map_encoder(
+def encode_tensor_map(
+    address: int,
     element: dtype,
     extents: Sequence[int],
     strides_bytes: Sequence[int],
     box: Sequence[int],
     swizzle_bytes: int,
     fill_nan: bool,
-) -> Callable[[int], bytes]:
-    """A function from an address to the 128 bytes that TMA reads. Sequences are innermost first; it has no stride."""
-    rank, (kind, *modes), encode_tiled = (
-        len(extents),
-        _map_codes(element, swizzle_bytes, fill_nan),
-        _raw("cuTensorMapEncodeTiled"),
+) -> bytes:
+    """Gives the 128 bytes that TMA reads. Sequences start at the innermost dimension, which has no stride."""
+    rank, (data_type, *modes) = len(extents), _map_codes(element, swizzle_bytes, fill_nan)
+    wide, narrow = struct.Struct(f"{rank}Q").pack, struct.Struct(f"{rank}I").pack
+    tables = wide(*extents), wide(*strides_bytes, 0), narrow(*box), narrow(*[1] * rank)
+    memory = (ctypes.c_char * 256)()
+    tensor_map = (ctypes.c_char * 128).from_buffer(memory, -ctypes.addressof(memory) % 128)
+    encode = functools.partial(
+        _raw("cuTensorMapEncodeTiled"), tensor_map, data_type, rank, ctypes.c_void_p(address), *tables, *modes
     )
-    wide, narrow = f"{rank}Q", f"{rank}I"
-    tables = struct.pack(wide, *extents), struct.pack(wide, *strides_bytes, 0), struct.pack(narrow, *box)
-    rest = *tables, struct.pack(narrow, *[1] * rank), *modes
-
-    def encode(address: int) -> bytes:
-        tensor_map, reference = _map_buffer.parts
-        if encode_tiled(reference, kind, rank, ctypes.c_void_p(address), *rest):
-            # This thread may have no device yet, or one without TMA.
-            with _on(_device_of(address)):
-                status = encode_tiled(reference, kind, rank, ctypes.c_void_p(address), *rest)
-            if status:
-                raise _failure("cuTensorMapEncodeTiled", _cuda().CUresult(status))
-        return tensor_map.raw
-
-    return encode
+    if encode():
+        # This thread may have no device yet, or one without TMA.
+        with _on(_device_of(address)):
+            status = encode()
+        if status:
+            raise _failure("cuTensorMapEncodeTiled", _cuda().CUresult(status))
+    return tensor_map.raw
 
 
 class _LaunchConfig(ctypes.Structure):
@@ -181,17 +165,16 @@ class _LaunchConfig(ctypes.Structure):
 class _LaunchBuffer(threading.local):
     """Memory for one thread's launches of one kernel, and the driver call that reads it.
 
-    The parameters lie just before the configuration, so that one `pack_into` sets them and the grid. That is several
-    times quicker than building the bindings' objects for each launch.
+    The parameters lie just before the configuration, so that one `pack_into` sets them, the grid and the stream.
+    That is several times quicker than building the bindings' objects for each launch.
     """
 
     def __init__(self, function: Any, metadata: Metadata) -> None:
         cuda, (format, offsets) = _cuda(), metadata._record()
-        config_offset, pack = struct.calcsize(format + "0P"), struct.Struct(format + "0P3I").pack_into
+        config_offset, pack = struct.calcsize(format + "0P"), struct.Struct(format + "0P3I20sP").pack_into
         memory = ctypes.create_string_buffer(config_offset + ctypes.sizeof(_LaunchConfig))
         pointers = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(memory) + offset for offset in offsets))
         config = _LaunchConfig.from_buffer(memory, config_offset)
-        config.block, config.shared_bytes = (metadata.threads, 1, 1), metadata.shared
         # The cluster's size is compiled into the kernel, so dependent launch is the only attribute.
         if metadata.launch_pdl:
             self._attribute = attribute = cuda.CUlaunchAttribute()
@@ -200,17 +183,17 @@ class _LaunchBuffer(threading.local):
             config.attributes, config.attribute_count = attribute.getPtr(), 1
         # ctypes converts any other form of pointer anew for each call.
         arguments = *map(ctypes.byref, (config, ctypes.c_char.from_address(int(function)), pointers)), None
-        self.parts = functools.partial(pack, memory, 0), config, functools.partial(_raw("cuLaunchKernelEx"), *arguments)
+        self.parts = functools.partial(pack, memory, 0), functools.partial(_raw("cuLaunchKernelEx"), *arguments)
 
 
 def _launcher(number: int, function: Any, metadata: Metadata) -> Launcher:
     buffer, num_ctas = _LaunchBuffer(function, metadata), metadata.num_ctas
+    block_and_shared_bytes = struct.pack("4I", metadata.threads, 1, 1, metadata.shared)
 
     def launch(x: int, y: int, z: int, stream: int, values: list[Any]) -> None:
-        pack, config, launch_kernel = buffer.parts
-        values += x * num_ctas, y, z
+        pack, launch_kernel = buffer.parts
+        values += x * num_ctas, y, z, block_and_shared_bytes, stream
         pack(*values)
-        config.stream = stream
         # The driver refuses a function while another device is current, and that is quicker to learn than to ask.
         if launch_kernel():
             with _on(number):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,12 +23,6 @@ _ALIGNMENT_BYTES = 16
 _PROMISED_BYTES = 128 << 10
 _REMEMBERED = 4096
 _remembered = functools.lru_cache(maxsize=_REMEMBERED)
-_element = functools.cache(dtype)
-_recent: dict[Any, tuple[Descriptor, bytes, Any]] = {}
-"""This has the type of each recent descriptor, what follows the address in its tensor map, and its layout.
-
-Layouts are slow to hash, so the key has the layout's id, which stays its own for as long as the layout is kept here.
-"""
 
 
 @dataclass(init=False, repr=False, eq=False)
@@ -72,7 +65,8 @@ class TensorDescriptor(HostDescriptor):
             raise LaunchError("round_f32_to_tf32 is not supported", fix="round the tile in the kernel")
         if view.address % _ALIGNMENT_BYTES:
             raise _misaligned(view)
-        _check_tensor(view.dtype.itemsize, tuple(shape), tuple(strides), len(block_shape))
+        geometry = _geometry_of(view.dtype.name, tuple(shape), tuple(strides), len(block_shape))
+        self._whole = geometry if shape is view.shape and strides is view.strides else None
 
     def __repr__(self) -> str:
         fields = self.shape, self.strides, self.block_shape, self.layout, self.padding
@@ -85,36 +79,84 @@ class TensorDescriptor(HostDescriptor):
         """The descriptor of a whole array."""
         return TensorDescriptor(tensor, None, None, block_shape, layout, padding, round_f32_to_tf32)
 
-    def _specialize(self) -> tuple[Descriptor, ArrayView, tuple[Any, ...]]:
-        view, base, layout = self._view, self.base, self.layout
+    def _specialize(self, values: list[Any]) -> tuple[Descriptor, ArrayView]:
+        view, base, geometry = self._view, self.base, self._whole
         # A torch tensor can be given new memory in place.
-        if base is not self._viewed or (hasattr(base, "data_ptr") and base.data_ptr() != view.address):
-            view = arrays.view(base)
+        is_moved = base is not self._viewed or (hasattr(base, "data_ptr") and base.data_ptr() != view.address)
+        if is_moved or geometry is None or self.shape is not view.shape or self.strides is not view.strides:
+            view = arrays.view(base) if is_moved else view
             if view.address % _ALIGNMENT_BYTES:
                 raise _misaligned(view)
-        fields = view.dtype.name, tuple(self.shape), tuple(self.strides), tuple(self.block_shape), self.padding
+            geometry = _geometry_of(view.dtype.name, tuple(self.shape), tuple(self.strides), len(self.block_shape))
+        tiles = geometry.recent.get(key := (self.padding, *self.block_shape))
+        if tiles is None or tiles.layout is not self.layout:
+            tiles = geometry.recent[key] = _tiles_of(geometry, self.layout, tuple(self.block_shape), self.padding)
         if view.device == HOST:
-            descriptor, simulated = _describe(True, layout, *fields)
-            return descriptor, view, ((view, simulated), *self.shape, *self.strides)
-        known = _recent.get(key := (id(layout), fields))
-        if known is None:
-            if len(_recent) >= _REMEMBERED:
-                _recent.clear()
-            descriptor, encode = _describe(False, layout, *fields)
-            known = _recent[key] = descriptor, _after_address(encode(view.address), view, fields[1], fields[2]), layout
-        return known[0], view, (pack_address(view.address) + known[1], *fields[1], *fields[2])
+            values.append((view, tiles.simulated))
+        else:
+            values.append(pack_address(view.address) + (tiles.after_address or tiles.encode(view.address)))
+        values += geometry.parameters
+        return tiles.descriptor, view
 
 
-def _after_address(tensor_map: bytes, view: ArrayView, shape: _Extents, strides: _Extents) -> bytes:
-    """Gives the part of a tensor map that serves for an array of this geometry at any address.
+class _Geometry:
+    """The element type, shape and strides of an array that TMA can address. Equal ones are one object."""
 
-    On sm_90a, ptxas turns `tensormap.replace.global_address` into a store over the first 8 bytes, and clears bit 21 of
-    the next word. That bit promises 128 KiB of memory at the address, so it may stay if the array itself is that long.
-    """
-    rest = bytearray(tensor_map[8:])
-    if len(arrays.span(dataclasses.replace(view, shape=shape, strides=strides))) < _PROMISED_BYTES:
-        rest[2] &= ~(1 << 5)
-    return bytes(rest)
+    def __init__(self, element: dtype, shape: _Extents, strides: _Extents) -> None:
+        self.element, self.shape, self.strides = element, shape, strides
+        self.parameters = (*shape, *strides)
+        self.recent: dict[tuple[Any, ...], _Tiles] = {}
+        """This has the last tiles for each padding and block shape, since a layout is slow to hash."""
+
+
+@_remembered
+def _geometry_of(element_name: str, shape: _Extents, strides: _Extents, block_rank: int) -> _Geometry:
+    element = dtype(element_name)
+    _check_tensor(element.itemsize, shape, strides, block_rank)
+    return _Geometry(element, tuple(map(operator.index, shape)), tuple(map(operator.index, strides)))
+
+
+class _Tiles:
+    """All that a tensor map says but for its address."""
+
+    def __init__(self, geometry: _Geometry, layout: Any, block_shape: _Extents, padding: str) -> None:
+        element, shape, strides = geometry.element, geometry.shape, geometry.strides
+        _check_tensor(element.itemsize, shape, strides, len(block_shape))
+        if padding != "zero" and not (padding == "nan" and element.is_standard_floating()):
+            raise LaunchError(
+                f"a descriptor of {element} cannot be padded with {padding!r}",
+                fix='use "zero", or "nan" with floats of 16 bits or more',
+            )
+        self.layout = layout
+        self.descriptor, box = _block(element, block_shape, layout)
+        self.after_address = b""
+        # No step is ever taken along an extent of 1, so frameworks give it any stride, including ones TMA refuses.
+        steps_bytes = [stride * element.itemsize * (extent > 1) for extent, stride in zip(shape, strides[:-1])]
+        self._span_bytes = shape[-1] * element.itemsize + sum((n - 1) * step for n, step in zip(shape, steps_bytes))
+        # The driver lists dimensions from the innermost outward.
+        extents, steps, box_shape = (tuple(reversed(row)) for row in (shape, steps_bytes, box.shape))
+        self._fields = element, extents, steps, box_shape, box.swizzle_bytes, padding == "nan"
+
+    def encode(self, address: int) -> bytes:
+        """Has the driver make the map once, and keeps the part that serves at any address in `after_address`.
+
+        On sm_90a, ptxas turns `tensormap.replace.global_address` into a store over the first 8 bytes, and clears bit 21
+        of the next word. That bit promises 128 KiB of memory at the address, so it may stay if the array is that long.
+        """
+        rest = bytearray(driver.encode_tensor_map(address, *self._fields)[8:])
+        if self._span_bytes < _PROMISED_BYTES:
+            rest[2] &= ~(1 << 5)
+        self.after_address = bytes(rest)
+        return self.after_address
+
+    def simulated(self, array: Any) -> Any:
+        """Gives the simulator's tensor map over one of its arrays."""
+        from gluonlite.nvidia.model import HostTensorMap
+
+        return HostTensorMap(array, *self._fields)
+
+
+_tiles_of = _remembered(_Tiles)
 
 
 def _misaligned(view: ArrayView) -> LaunchError:
@@ -125,7 +167,6 @@ def _misaligned(view: ArrayView) -> LaunchError:
     )
 
 
-@_remembered
 def _check_tensor(itemsize: int, shape: _Extents, strides: _Extents, block_rank: int) -> None:
     """The limits are those that `cuTensorMapEncodeTiled` documents, except that a kernel sees extents as int32."""
     if not (len(shape) == len(strides) == block_rank and 1 <= block_rank <= 5):
@@ -159,38 +200,6 @@ def _check_tensor(itemsize: int, shape: _Extents, strides: _Extents, block_rank:
                 cause=f"{stride} elements take {stride * itemsize} bytes, and TMA needs a multiple of 16 below 2**40",
                 fix=f"pad the array's rows to a multiple of {_ALIGNMENT_BYTES // itemsize} elements",
             )
-
-
-@_remembered
-def _describe(
-    on_host: bool,
-    layout: Any,
-    element_name: str,
-    shape: _Extents,
-    strides: _Extents,
-    block_shape: _Extents,
-    padding: str,
-) -> tuple[Descriptor, Callable[[Any], Any]]:
-    """The descriptor's type, and what makes its tensor map from an address, or from the simulator's array."""
-    element = _element(element_name)
-    _check_tensor(element.itemsize, shape, strides, len(block_shape))
-    if padding != "zero" and not (padding == "nan" and element.is_standard_floating()):
-        raise LaunchError(
-            f"a descriptor of {element} cannot be padded with {padding!r}",
-            fix='use "zero", or "nan" with floats of 16 bits or more',
-        )
-    descriptor, box = _block(element, block_shape, layout)
-    # No step is ever taken along an extent of 1, so frameworks give it any stride, including ones TMA refuses.
-    strides_bytes = [stride * element.itemsize * (extent > 1) for extent, stride in zip(shape, strides[:-1])]
-    extents, steps, box_shape = (tuple(map(operator.index, reversed(row))) for row in (shape, strides_bytes, box.shape))
-    fields = element, extents, steps, box_shape, box.swizzle_bytes, padding == "nan"
-    return descriptor, functools.partial(_simulated, fields) if on_host else driver.tensor_map_encoder(*fields)
-
-
-def _simulated(fields: tuple[Any, ...], array: Any) -> Any:
-    from gluonlite.nvidia.model import HostTensorMap
-
-    return HostTensorMap(array, *fields)
 
 
 @functools.cache

@@ -111,17 +111,17 @@ def _refuse(summary: str, fix: str) -> Reader:
 
 
 def _read_descriptor(value: HostDescriptor, values: list[Any]) -> ArgumentKind:
-    descriptor, view, parameters = value._specialize()
-    values += parameters
-    key = id(descriptor), view.device, view.stream
-    known = _descriptors.get(key)
-    if known is None or view.device.number < 0:
-        # The entry keeps `descriptor` alive, so that its id stays its own.
-        known = _descriptors[key] = _kind(descriptor, devices.place_of(view), view.stream), descriptor
-    return known[0]
+    descriptor, view = value._specialize(values)
+    last = _last_descriptors.get(id(descriptor))
+    if last and last[1] is view.device and last[2] is view.stream:
+        return last[0]
+    kind = _kind(descriptor, place := devices.place_of(view), view.stream)
+    _last_descriptors[id(descriptor)] = kind, place, view.stream, descriptor
+    return kind
 
 
-_descriptors: dict[tuple[int, Place, StreamSource | None], tuple[ArgumentKind, Descriptor]] = {}
+_last_descriptors: dict[int, tuple[ArgumentKind, Place, StreamSource | None, Descriptor]] = {}
+"""This has the last kind for each type of descriptor. Types are slow to hash, so each is kept here under its id."""
 
 
 @functools.cache

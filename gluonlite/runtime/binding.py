@@ -16,9 +16,9 @@ from gluonlite.runtime.generated import Namespace
 _Parameter = inspect.Parameter
 
 # A loop over the parameters would double the cost of a launch, so each kernel gets this with the loop written out.
-# Its parameters are positional only, which keeps Python from raising errors of its own about the user's keywords.
+# No argument can be given twice to it, which keeps Python from raising errors of its own about the user's keywords.
 _ENTRY = """
-def entry(grid, {positional} /, *rest, {options} **keywords):
+def entry(grid, {positional} /, *rest, {named} **keywords):
     {by_keyword}
     {surplus}
     {shortcut}
@@ -35,6 +35,9 @@ _NAMED_OPTIONS = ("num_warps", "stream")
 
 class _Missing:
     """Stands for an argument that was left out."""
+
+
+_MISSING = _Missing()
 
 
 class Binder:
@@ -72,39 +75,51 @@ class Binder:
             self.readers[name] = Readers(parameter, by_value=by_value, by_alignment=by_alignment)
             self.readers[name][_Missing] = self._refuse_missing
 
-        missing = _Missing()
         self.namespace = Namespace(
             launch=launch,
             read_slowly=self._read_slowly,
             refuse_surplus=self._refuse_surplus,
-            missing=missing,
+            missing=_MISSING,
             **dict.fromkeys(_NAMED_OPTIONS),  # These serve when a parameter of the kernel takes the keyword.
         )
         for variable, name in zip(self.variables, self._parameters):
             self.namespace.globals[f"read_{variable}"] = self.readers[name]
-            self.namespace.globals[f"default_{variable}"] = self.defaults.get(name, missing)
+            self.namespace.globals[f"default_{variable}"] = self.defaults.get(name, _MISSING)
         self.entry = self.write_entry("")
 
     def write_entry(self, shortcut: str) -> Callable[..., Any]:
         """Makes an entry function that runs the statements of `shortcut` before it reads the arguments."""
-        positional, by_keyword = [], []
+        positional, by_keyword, named = [], [], {}
         for variable, (name, parameter) in zip(self.variables, self._parameters.items()):
-            assignment = f"{variable} = keywords.pop({name!r}, default_{variable})"
+            if variable == "rest":
+                continue
+            given = f"keywords.pop({name!r}, default_{variable})"
+            if self.readers[name].parameter.is_constexpr:  # These often come by keyword.
+                named[keyword := f"keyword_{variable}"] = name
+                given = f"default_{variable} if {keyword} is missing else {keyword}"
             if parameter.kind is _Parameter.KEYWORD_ONLY:
-                by_keyword.append(assignment)
-            elif variable != "rest":
-                positional.append(f"{variable}=missing, ")
-                by_keyword.append(f"if {variable} is missing: {assignment}")
+                by_keyword.append(f"{variable} = {given}")
+                continue
+            positional.append(f"{variable}=missing, ")
+            by_keyword.append(f"if {variable} is missing: {variable} = {given}")
+            if self.readers[name].parameter.is_constexpr:  # One that is given twice is refused with the options.
+                by_keyword.append(f"elif {keyword} is not missing: keywords[{name!r}] = {keyword}")
+        named_options = [name for name in _NAMED_OPTIONS if name not in self._parameters]
         source = _ENTRY.format(
             positional="".join(positional),
-            options="".join(f"{name}=None, " for name in _NAMED_OPTIONS if name not in self._parameters),
+            named="".join(f"{name}, " for name in [*named, *named_options]),
             by_keyword="\n    ".join(by_keyword),
             surplus="" if "rest" in self.variables else "if rest: refuse_surplus(rest)",
             shortcut=shortcut,
             arguments="".join(f"{variable}, " for variable in self.variables),
             kinds="".join(f"read_{variable}[type({variable})]({variable}, values), " for variable in self.variables),
         )
-        return self.namespace.define("entry", source)
+        entry = self.namespace.define("entry", source)
+        # The user's names go in only now, since in the source they could hide ours.
+        code = entry.__code__
+        entry.__code__ = code.replace(co_varnames=tuple(named.get(name, name) for name in code.co_varnames))
+        entry.__kwdefaults__ = dict.fromkeys(named.values(), _MISSING) | dict.fromkeys(named_options)
+        return entry
 
     def _mismatch(self, problem: str) -> LaunchError:
         return LaunchError(problem, fix=f"its parameters are {', '.join(self._parameters) or 'none'}")

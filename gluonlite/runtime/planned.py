@@ -9,10 +9,13 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from gluonlite.core import arrays
 from gluonlite.core.backend import HostDescriptor
+from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import Error, LaunchError
+from gluonlite.core.function import SourceFunction
 from gluonlite.language._constexpr import with_items
 from gluonlite.runtime import devices, recording
-from gluonlite.runtime.constants import PLAIN_TYPES, equality_is_exact, exact_key
+from gluonlite.runtime.constants import PLAIN_TYPES, exact_key
+from gluonlite.runtime.generated import Namespace
 from gluonlite.runtime.plan import observers, observing
 from gluonlite.runtime.recording import CallPlan, Recording
 
@@ -22,50 +25,47 @@ Result = TypeVar("Result")
 _ALIGNMENT_BYTES = 128
 """Calls share a plan only if their arrays' addresses are equal modulo this, which is the size of a cache line."""
 _MOST_PLANS = 4096
-# These two sets grow as classes are met, since asking about a class takes longer than looking it up.
-_tensor_types: set[type] = set()
-_exact_types = set(PLAIN_TYPES)
+_KeyMaker = Callable[[Sequence[Any], list[Any], list[int]], Hashable]
 
 
-def _key_of(values: Iterable[Any], found: list[Any], addresses: list[int]) -> tuple[Hashable, ...]:
+def _key_of(values: Sequence[Any], found: list[Any], addresses: list[int]) -> Hashable:
     """Gives all that a plan may depend on in `values`. Each array among them goes on `found`, with its address."""
-    key: list[Any] = []
-    for value in values:
-        cls = type(value)
-        if value is None:
-            key.append(None)
-        elif cls in _tensor_types:
-            found.append(value)
-            addresses.append(address := value.data_ptr())
-            key += (
-                value.dtype,
-                value.shape,
-                value.stride(),
-                value.get_device(),
-                value.is_neg(),
-                address % _ALIGNMENT_BYTES,
-            )
-        elif cls in _exact_types:
-            key += cls, value
+    return _key_maker(*map(type, values))(values, found, addresses)
+
+
+@functools.lru_cache(maxsize=_MOST_PLANS)
+def _key_maker(*types: type) -> _KeyMaker:
+    """Writes `_key_of` for values of these types. A loop over the values would take twice as long."""
+    namespace = Namespace(key_of=_key_of, key_of_other=_key_of_other)
+    # A new object stands for the types, since it is quicker to hash.
+    items, variables = [namespace.name_of(object())], [f"value{index}" for index in range(len(types))]
+    for value, cls in zip(variables, types):
+        if arrays.is_plain_tensor(cls):
+            items += [f"found.append({value}) or addresses.append(address := {value}.data_ptr())"]
+            items[-1] += f" or address & {_ALIGNMENT_BYTES - 1}"
+            items += [f"{value}.{fact}" for fact in ("dtype", "shape", "stride()", "get_device()", "is_neg()")]
         elif cls is float:
-            key += cls, value.hex()
-        elif isinstance(value, tuple | list):
-            key += cls, _key_of(value, found, addresses)
-        elif arrays.is_plain_tensor(cls):
-            _tensor_types.add(cls)
-            key += _key_of([value], found, addresses)
-        elif _is_array(value):
-            view = arrays.view(value)
-            found.append(value)
-            addresses.append(view.address)
-            place, alignment = devices.place_of(view), view.address % _ALIGNMENT_BYTES
-            key += cls, (view.dtype, view.shape, view.strides, place, view.stream, view.writable, alignment)
-        elif equality_is_exact(cls):
-            _exact_types.add(cls)
-            key += cls, value
+            items.append(f"{value}.hex()")
+        elif issubclass(cls, tuple | list):
+            items.append(f"key_of({value}, found, addresses) if {value} else None")
+        elif (
+            cls in PLAIN_TYPES or issubclass(cls, SourceFunction | dtype) or arrays.derives_from(cls, "torch", "dtype")
+        ):
+            items += [] if cls is type(None) else [value]
         else:
-            key.append(exact_key(value))
-    return tuple(key)
+            items.append(f"key_of_other({value}, found, addresses)")
+    body = f"[{', '.join(variables)}] = values\n return ({', '.join(items)},)"
+    return namespace.define("key", f"def key(values, found, addresses):\n {body}")
+
+
+def _key_of_other(value: Any, found: list[Any], addresses: list[int]) -> Hashable:
+    if not _is_array(value):
+        return exact_key(value)
+    view = arrays.view(value)
+    found.append(value)
+    addresses.append(view.address)
+    alignment = view.address % _ALIGNMENT_BYTES
+    return view.dtype, view.shape, view.strides, devices.place_of(view), view.stream, view.writable, alignment
 
 
 def _is_array(value: Any) -> bool:
@@ -103,7 +103,9 @@ class PlannedFunction(Generic[Parameters, Result]):
         found: list[Any] = []
         addresses: list[int] = []
         try:
-            key = _key_of((*args, *kwargs.values(), *kwargs) if kwargs else args, found, addresses), len(kwargs)
+            key = _key_maker(*map(type, args))(args, found, addresses)
+            if kwargs:
+                key = key, tuple(kwargs), _key_of(tuple(kwargs.values()), found, addresses)
         except (RuntimeError, Error):
             # Recording resolves a negated tensor, and names any argument that cannot be read.
             return self._record(args, kwargs, None)

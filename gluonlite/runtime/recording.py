@@ -36,13 +36,12 @@ def discard() -> None:
         recording.is_repeatable = False
 
 
-class _Allocation(NamedTuple):
-    """An array to make. `dtype` is torch's if `by_torch` is set, and `like` is the number of an earlier array."""
+class _NewArray(NamedTuple):
+    """An array that the call allocates. `make` makes one, given the call's earlier array that has the number `like`."""
 
     like: int
-    shape: tuple[int, ...]
-    dtype: Any
-    by_torch: bool
+    make: Callable[[Any], Any]
+    is_tensor: bool
 
 
 class _Patch(NamedTuple):
@@ -72,7 +71,7 @@ class Recording:
     def __init__(self) -> None:
         self.arrays: list[Any] = []
         self.views: list[ArrayView] = []
-        self.allocations: list[_Allocation] = []
+        self.allocations: list[_NewArray] = []
         self.steps: list[_Step] = []
         self.is_repeatable = True
         self._numbers: dict[Origin, int] = {}
@@ -88,8 +87,12 @@ class Recording:
 
     def _add_allocation(self, array: Any, like: Origin) -> ArrayView:
         view, number = self.add_array(array), self._numbers[like]
-        by_torch = arrays.is_plain_tensor(type(self.arrays[number]))
-        self.allocations.append(_Allocation(number, view.shape, array.dtype if by_torch else view.dtype, by_torch))
+        model, is_tensor = self.arrays[number], arrays.is_plain_tensor(type(self.arrays[number]))
+        make: Callable[[Any], Any] = functools.partial(_empty_like, view.shape, view.dtype)
+        if is_tensor:  # This is the quickest of torch's public ways, and quicker still without the keyword.
+            keywords = {} if array.dtype == model.dtype else {"dtype": array.dtype}
+            make = operator.methodcaller("new_empty_strided", view.shape, view.strides, **keywords)
+        self.allocations.append(_NewArray(number, make, is_tensor))
         return view
 
     def add_launch(self, launch: Launch) -> None:
@@ -133,6 +136,10 @@ class Recording:
         """Lets go of the call's arrays. Their origins refer back to the recording, so only the collector would."""
         for held in (self.arrays, self.views, self._numbers):
             held.clear()
+
+
+def _empty_like(shape: tuple[int, ...], dtype: Any, model: Any) -> Any:
+    return memory.empty(shape, dtype, like=model)
 
 
 def _views_by_position(argument: Argument, given: Any) -> Iterator[ArrayView | None]:
@@ -191,13 +198,9 @@ class CallPlan:
 
     def run(self, found: list[Any], addresses: list[int]) -> Any:
         """Repeats the call on the arrays `found`, which lie at `addresses`. Both lists gain what it allocates."""
-        for like, shape, dtype, by_torch in self._allocations:
-            if by_torch:
-                found.append(array := found[like].new_empty(shape, dtype=dtype))
-                addresses.append(array.data_ptr())
-            else:
-                found.append(array := memory.empty(shape, dtype, like=found[like]))
-                addresses.append(arrays.view(array).address)
+        for like, make, is_tensor in self._allocations:
+            found.append(array := make(found[like]))
+            addresses.append(array.data_ptr() if is_tensor else arrays.view(array).address)
         for plan, grid, template, patches, stream, _ in self._steps:
             values = template.copy()
             if plan.gpu is None:
@@ -209,10 +212,11 @@ class CallPlan:
                     address = addresses[number] + offset
                     values[position] = address if after_address is None else pack_address(address) + after_address
             if plan.is_plain and stream is None and not observers:
-                plan.launcher(*grid, plan.stream(), values)  # type: ignore[misc]
+                x, y, z = grid
+                plan.launcher(x, y, z, plan.stream(), values)  # type: ignore[misc]
             else:
                 plan.launch(grid, found, values, stream)
-        return self.finish(found)
+        return self.finish(found) if self._tensors_written else self.pick_result(found)
 
     def finish(self, found: Sequence[Any]) -> Any:
         """Tells torch which tensors the call has written, and gives the call's result."""

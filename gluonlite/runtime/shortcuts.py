@@ -50,8 +50,8 @@ class _Form(NamedTuple):
 
 
 _TENSOR = _Form(
-    "(type({0}) is Tensor or type({0}) is Parameter)",
-    f"{{0}}.dtype, {{0}}.get_device(), {{0}}.is_neg(), not (at_{{0}} := {{0}}.data_ptr()) & {DIVISOR - 1}, ",
+    "(type({0}) is Tensor or type({0}) is Parameter) and not {0}.is_neg()",
+    f"{{0}}.dtype, {{0}}.get_device(), not (at_{{0}} := {{0}}.data_ptr()) & {DIVISOR - 1}, ",
     "at_{0}, ",
 )
 _INTEGER = _Form(

@@ -156,6 +156,8 @@ def test_every_argument_gets_the_kernel_that_a_first_launch_would(torch):
 @pytest.mark.parametrize("rows", [8, 1023, 1024, 50_000])
 def test_a_patched_tensor_map_is_what_the_driver_would_encode(torch, rows):
     layout, memory = gl.NVMMASharedLayout(128, 16), torch.empty(60_000, 64, device="cuda", dtype=torch.float16)
-    encode = driver.tensor_map_encoder(gl.float16, (64, rows), (128,), (64, 8), 128, False)
     for base in (memory[:rows], memory[1 : rows + 1], memory[-rows:], memory[:rows].clone()):
-        assert TensorDescriptor.from_tensor(base, [8, 64], layout)._specialize()[2][0] == encode(base.data_ptr())
+        TensorDescriptor.from_tensor(base, [8, 64], layout)._specialize(values := [])
+        assert values[0] == driver.encode_tensor_map(
+            base.data_ptr(), gl.float16, (64, rows), (128,), (64, 8), 128, False
+        )

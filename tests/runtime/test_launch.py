@@ -250,3 +250,16 @@ def test_names_need_not_be_ascii(device, tmp_path):
 def test_importing_loads_no_heavy_library():
     program = "import sys, gluonlite; print({'numpy', 'jaxlib', 'llvmlite', 'ml_dtypes', 'torch'} & set(sys.modules))"
     assert python("-c", program).strip() == "set()"
+
+
+def test_a_constexpr_may_have_any_name_and_is_given_once():
+    @gluon.jit
+    def kernel(out, grid: gl.constexpr, type: gl.constexpr = 20, *, keywords: gl.constexpr = 300):
+        gl.store(out, grid + type + keywords)
+
+    out = np.zeros(1, np.int32)
+    for positional, named, total in [((1,), {}, 321), ((), {"grid": 2, "type": 30, "keywords": 400}, 432)]:
+        kernel[(1,)](out, *positional, **named)
+        assert out[0] == total
+    with pytest.raises(gluon.LaunchError, match="multiple values for argument 'grid'"):
+        kernel[(1,)](out, 1, grid=1)

@@ -16,7 +16,7 @@ from gluonlite.core import dtypes
 from gluonlite.core.location import Location
 from gluonlite.core.program import Note, Partition, Program
 from gluonlite.core.target import Options
-from gluonlite.nvidia.driver import tensor_map_encoder
+from gluonlite.nvidia.driver import encode_tensor_map
 from gluonlite.nvidia.model import INSTRUCTIONS, HostTensorMap
 
 BACKEND, TARGET = backends.find_target("sm_90a")
@@ -158,7 +158,7 @@ class Case:
         arrays = {name: gluon.to_device(x) for name, x in inputs.items() if not isinstance(x, Map)}
         for name, x in inputs.items():
             if isinstance(x, Map):
-                packed = tensor_map_encoder(*x.fields(inputs[x.array]))(gluon.array_view(arrays[x.array]).address)
+                packed = encode_tensor_map(gluon.array_view(arrays[x.array]).address, *x.fields(inputs[x.array]))
                 arrays[name] = gluon.to_device(np.frombuffer(packed, np.uint8))
         shape = self.warps, self.warps, self.cluster, self.shared_bytes
         metadata = backends.Metadata("case", TARGET, *shape, 0, False, tuple((name, "P") for name in inputs))

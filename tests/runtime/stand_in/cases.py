@@ -15,7 +15,7 @@ import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.core import dlpack
 from gluonlite.language.nvidia.hopper import tma
-from gluonlite.nvidia import driver, hopper
+from gluonlite.nvidia import driver
 from gluonlite.nvidia.hopper import TensorDescriptor
 from gluonlite.runtime import devices
 from tests.runtime.stand_in.support import (
@@ -122,13 +122,11 @@ def test_threads_do_not_see_each_others_arguments():
 
 def test_30000_launches_leak_nothing():
     rows = zeros((6000, 64), np.float16)
-    views = [rows[first:] for first in range(5000)]
+    views = [rows[first : first + 8] for first in range(5000)]
 
     def launch(turns):
         for turn in turns:
             anything[(1,)](rows, turn, TensorDescriptor.from_tensor(views[turn % 5000], [8, 64], LAYOUT))
-        assert len(hopper._recent) < len(views)
-        hopper._recent.clear()  # How full that cache is varies.
         gc.collect()
         return sys.getallocatedblocks(), variable("live_blocks").value, variable("launches").value
 
