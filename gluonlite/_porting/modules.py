@@ -32,15 +32,15 @@ def create(path: str, doc: str, members: Mapping[str, Any]) -> ModuleType:
     return module
 
 
-def extend(path: str, members: Mapping[str, Any]) -> None:
-    """Adds `members` to the module at `path`, and the public ones to its `__all__`. It keeps the names that it has."""
+def extend(path: str, members: Mapping[str, Any], *, listed: bool = True) -> None:
+    """Adds `members` to the module at `path`, which keeps the names that it has. If `listed`, `__all__` gets them."""
     module = importlib.import_module(_full(path))
     for name, member in members.items():
         if isinstance(member, ModuleType):
             sys.modules[f"{_full(path)}.{name}"] = member
         vars(module).setdefault(name, member)
         exported = vars(module).setdefault("__all__", [])
-        if not name.startswith("_") and name not in exported:
+        if listed and not name.startswith("_") and name not in exported:
             exported.append(name)
 
 

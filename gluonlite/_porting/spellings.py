@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gluonlite.core.dtypes import base_type, int8, int32, pointer_type
+from gluonlite.core.dtypes import base_type, dtype, int8, int32, pointer_type
 from gluonlite.core.errors import CompilationError
 from gluonlite.core.function import parse_type
 from gluonlite.language._builtin import builtin
@@ -64,3 +64,47 @@ def str_to_ty(name: Any, c: Any = None) -> Any:
     if named is None:
         raise CompilationError(f"there is no type {name!r}", fix="use a name such as 'fp32', 'i64', 'u8' or '*bf16'")
     return named
+
+
+def warps_per_cta(layout: Any, shape: Sequence[int]) -> list[int]:
+    """Returns how many warps a distributed layout lays out along each dimension."""
+    if hasattr(layout, "warps_per_cta"):
+        return list(layout.warps_per_cta)
+    return bases_per_dim(layout.to_linear(shape).bases["warp"], len(shape))
+
+
+def bases_per_dim(bases: Sequence[Sequence[int]], rank: int, skip_broadcast: bool = True) -> list[int]:
+    """Returns, for each dimension, 2 to the number of bases that move along it.
+
+    Unless `skip_broadcast`, a zero basis counts for the dimension of the one before it.
+
+    >>> bases_per_dim([(0, 1), (0, 0), (8, 0)], 2), bases_per_dim([(0, 1), (0, 0), (8, 0)], 2, skip_broadcast=False)
+    ([2, 2], [2, 4])
+    """
+    counts, dim = [1] * rank, 0
+    for basis in bases:
+        dim = next((index for index, step in enumerate(basis) if step), dim)
+        counts[dim] *= 2 if any(basis) or not skip_broadcast else 1
+    return counts
+
+
+def add_dtype_spellings() -> None:
+    """Gives dtypes the methods with which Triton programs put them into the names of kernels."""
+
+    def mangle(self: dtype) -> str:
+        """Returns the short name, such as `i32` or `Pfp16`."""
+        if isinstance(self, pointer_type):
+            return f"P{mangle(self.element_ty)}"
+        return f"{'i' if self.is_int_signed() else 'u'}{self.int_bitwidth}" if self.is_int() else self.name
+
+    def codegen_name(self: dtype) -> str:
+        """Returns the name under which `gl` has the type."""
+        return repr(self).removeprefix("gl.")
+
+    def cache_key_part(self: dtype) -> str:
+        """This is the type's `name`."""
+        return self.name
+
+    members = {"mangle": mangle, "codegen_name": codegen_name, "cache_key_part": property(cache_key_part)}
+    for name, member in members.items():
+        setattr(dtype, name, member)

@@ -57,6 +57,20 @@ class CompilationError(Error):
     """The compiler refuses the kernel."""
 
 
+class CompileTimeAssertionFailure(CompilationError):
+    """A `static_assert` failed."""
+
+    def _title(self) -> str:
+        return "CompilationError"
+
+
+class UnsupportedLanguageConstruct(CompilationError):
+    """The kernel has a piece of Python that no kernel may have."""
+
+    def _title(self) -> str:
+        return "CompilationError"
+
+
 class UnsupportedError(CompilationError):
     """The kernel asks for something that the chosen target lacks."""
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from gluonlite import language
-from gluonlite.core.errors import CompilationError
+from gluonlite.core.errors import CompilationError, UnsupportedLanguageConstruct
 from gluonlite.core.function import JitFunction
 from gluonlite.core.location import Location
 from gluonlite.language._builtin import builder, suggestion
@@ -120,4 +120,4 @@ def _name_handle(leaf: Leaf, name: str) -> Leaf:
 
 def unsupported(what: str, fix: str) -> NoReturn:
     """Refuses a piece of Python."""
-    raise CompilationError(f"{what} is not supported in a kernel", fix=fix)
+    raise UnsupportedLanguageConstruct(f"{what} is not supported in a kernel", fix=fix)

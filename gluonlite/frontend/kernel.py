@@ -73,6 +73,8 @@ def _parameter(name: str, argument: signature.Argument) -> Any:
     if isinstance(argument, signature.TupleArgument):
         labels = [f".{field}" for field in argument.fields or ()] or [f"[{i}]" for i in range(len(argument.items))]
         items = [_parameter(name + label, item) for label, item in zip(labels, argument.items)]
+        if labels[-1:] == ["._constructor"]:  # The host's object names the function that makes the kernel's from it.
+            return items[-1](*items[:-1])
         return gl.tuple(items, gl.tuple_type((), argument.fields))
     map_type = ir.DescriptorType(argument.element, argument.block_shape, argument.layout)
     tensor_map = TensorMap(builder().kernel.add_parameter(name, map_type), argument.element)

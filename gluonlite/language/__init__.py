@@ -17,6 +17,9 @@ from gluonlite.language._block_pointer import advance, make_block_ptr
 from gluonlite.language._combine import associative_scan, gather, histogram, map_elementwise, reduce
 from gluonlite.language._constexpr import constexpr, constexpr_function, constexpr_type, tuple, tuple_type
 from gluonlite.language._debug import breakpoint, device_assert, device_print, static_assert, static_print
+from gluonlite.language._descriptors import (
+    load_tensor_descriptor, make_tensor_descriptor, store_tensor_descriptor, tensor_descriptor, tensor_descriptor_type,
+)  # fmt: skip
 from gluonlite.language._dot import dot, dot_fma, dot_scaled
 from gluonlite.language._hints import assume, expect_zero, max_constancy, max_contiguous, multiple_of
 from gluonlite.language._layout_queries import bank_conflicts
@@ -35,7 +38,8 @@ from gluonlite.language._shapes import (
 )  # fmt: skip
 from gluonlite.language._write_masks import only_where
 from gluonlite.language._shared import allocate_shared_memory, shared_memory_descriptor
-from gluonlite.language._library import cat, cdiv, flip, fp4_to_fp, interleave, sigmoid, softmax, sort, swizzle2d
+from gluonlite.language._library import cat, cdiv, fp4_to_fp, interleave, sigmoid, softmax, swizzle2d
+from gluonlite.language._sorting import bitonic_merge, flip, sort, topk
 from gluonlite.language._tensor import cast, tensor, to_tensor
 from gluonlite.language._types import (
     TRITON_MAX_TENSOR_NUMEL, block_type, const, distributed_type, shared_memory_descriptor_type,
@@ -56,20 +60,21 @@ __all__ = [
     "PropagateNan", "SharedLinearLayout", "SliceLayout", "SwizzledSharedLayout", "abs", "add", "advance",
     "aggregate_replace", "allocate_shared_memory", "amd", "arange", "argmax", "argmin", "associative_scan", "assume",
     "atomic_add", "atomic_and", "atomic_cas", "atomic_max", "atomic_min", "atomic_or", "atomic_poll", "atomic_xchg",
-    "atomic_xor", "bank_conflicts", "barrier", "base_type", "base_value", "bfloat16", "block_type", "breakpoint",
-    "broadcast", "broadcast_to", "cast", "cat", "cdiv", "ceil", "clamp", "const", "constexpr", "constexpr_function",
-    "constexpr_type", "convert_layout", "cos", "cumprod", "cumsum", "device_assert", "device_print", "distributed_type",
-    "div_rn", "dot", "dot_fma", "dot_scaled", "dtype", "erf", "exp", "exp2", "expand_dims", "expect_zero", "extra",
-    "fdiv", "flip", "float8e4b8", "float8e4b15", "float8e4nv", "float8e5", "float8e5b16", "float16", "float32",
-    "float64", "floor", "fma", "fp4_to_fp", "full", "full_like", "gather", "histogram", "inline_asm_elementwise",
-    "int1", "int8", "int16", "int32", "int64", "interleave", "join", "load", "log", "log2", "make_block_ptr",
-    "map_elementwise", "math", "max", "max_constancy", "max_contiguous", "maximum", "min", "minimum", "mul",
-    "multiple_of", "num_ctas", "num_programs", "num_warps", "nvidia", "only_where", "pair_uniform_to_normal",
-    "permute", "philox",
-    "philox_impl", "pointer_type", "program_id", "rand", "rand4x", "randint", "randint4x", "randn", "randn4x", "range",
-    "ravel", "reduce", "reduce_or", "reshape", "rsqrt", "set_auto_layout", "shared_memory_descriptor",
+    "atomic_xor", "bank_conflicts", "barrier", "base_type", "base_value", "bfloat16", "bitonic_merge", "block_type",
+    "breakpoint", "broadcast", "broadcast_to", "cast", "cat", "cdiv", "ceil", "clamp", "const", "constexpr",
+    "constexpr_function", "constexpr_type", "convert_layout", "cos", "cumprod", "cumsum", "device_assert",
+    "device_print", "distributed_type", "div_rn", "dot", "dot_fma", "dot_scaled", "dtype", "erf", "exp", "exp2",
+    "expand_dims", "expect_zero", "extra", "fdiv", "flip", "float8e4b8", "float8e4b15", "float8e4nv", "float8e5",
+    "float8e5b16", "float16", "float32", "float64", "floor", "fma", "fp4_to_fp", "full", "full_like", "gather",
+    "histogram", "inline_asm_elementwise", "int1", "int8", "int16", "int32", "int64", "interleave", "join", "load",
+    "load_tensor_descriptor", "log", "log2", "make_block_ptr", "make_tensor_descriptor", "map_elementwise", "math",
+    "max", "max_constancy", "max_contiguous", "maximum", "min", "minimum", "mul", "multiple_of", "num_ctas",
+    "num_programs", "num_warps", "nvidia", "only_where", "pair_uniform_to_normal", "permute", "philox", "philox_impl",
+    "pointer_type", "program_id", "rand", "rand4x", "randint", "randint4x", "randn", "randn4x", "range", "ravel",
+    "reduce", "reduce_or", "reshape", "rsqrt", "set_auto_layout", "shared_memory_descriptor",
     "shared_memory_descriptor_type", "sigmoid", "sin", "softmax", "sort", "split", "sqrt", "sqrt_rn", "static_assert",
-    "static_print", "static_range", "store", "sub", "subtile", "sum", "swizzle2d", "target_info", "tensor",
-    "thread_barrier", "to_linear_layout", "to_tensor", "trans", "tuple", "tuple_type", "uint8", "uint16", "uint32",
-    "uint64", "uint_to_uniform_float", "umulhi", "void", "warp_specialize", "where", "xor_sum", "zeros", "zeros_like",
+    "static_print", "static_range", "store", "store_tensor_descriptor", "sub", "subtile", "sum", "swizzle2d",
+    "target_info", "tensor", "tensor_descriptor", "tensor_descriptor_type", "thread_barrier", "to_linear_layout",
+    "to_tensor", "topk", "trans", "tuple", "tuple_type", "uint8", "uint16", "uint32", "uint64", "uint_to_uniform_float",
+    "umulhi", "void", "warp_specialize", "where", "xor_sum", "zeros", "zeros_like",
 ]  # fmt: skip

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gluonlite.core.dtypes import int1
-from gluonlite.core.errors import CompilationError
+from gluonlite.core.errors import CompileTimeAssertionFailure
 from gluonlite.ir import ops
 from gluonlite.language._builtin import builtin, emit, instance, static, static_flag
 from gluonlite.language._constexpr import is_sequence
@@ -24,7 +24,7 @@ def static_print(*values: Any, sep: str = " ", end: str = "\n", file: Any = None
 def static_assert(cond: Any, msg: Any = "") -> None:
     """Refuses the kernel unless a compile-time condition is true."""
     if not static(cond, "the condition of `static_assert`"):
-        raise CompilationError(
+        raise CompileTimeAssertionFailure(
             f"static assertion failed{f': {msg}' if msg else ''}", fix="pass arguments for which the condition holds"
         )
 

@@ -7,14 +7,12 @@ from typing import Any
 from gluonlite.core import dtypes
 from gluonlite.ir import ops
 from gluonlite.language import _reductions, math
-from gluonlite.language._arithmetic import minimum, where
+from gluonlite.language._arithmetic import minimum
 from gluonlite.language._builtin import axis_index, builtin, jit, one_of
-from gluonlite.language._constexpr import constexpr, constexpr_function
+from gluonlite.language._constexpr import constexpr
 from gluonlite.language._debug import static_assert
-from gluonlite.language._loops import static_range
-from gluonlite.language._shapes import in_layout_of, indices_along, join, permute, reshape
+from gluonlite.language._shapes import join, permute, reshape
 from gluonlite.language._tensor import apply, method, tensor, to_tensor
-from gluonlite.language._types import get_int_dtype
 
 
 @method
@@ -64,53 +62,6 @@ def cat(input: Any, other: Any, can_reorder: bool = False, dim: int = 0) -> tens
     axis: constexpr = axis_index(dim, rank, "dim")
     halves = permute(join(input, other), [*range(axis), rank, *range(axis, rank)])
     return reshape(halves, [*input.shape[:axis], 2 * input.shape[axis], *input.shape[axis + 1 :]])
-
-
-@constexpr_function
-def _index_bits(shape: Any, dim: int) -> int:
-    static_assert(shape[dim] & shape[dim] - 1 == 0, f"the extent must be a power of two, not {shape[dim]}")
-    return shape[dim].bit_length() - 1
-
-
-@jit
-def _partner(x: tensor, dim: int, bit: int) -> tensor:
-    """For each element, the one whose index along `dim` differs in just that bit."""
-    shape: constexpr = [*x.shape[:dim], x.shape[dim] >> bit + 1, 2, 1 << bit, *x.shape[dim + 1 :]]
-    pairs = reshape(x.to(get_int_dtype(x.dtype.primitive_bitwidth, signed=True), bitcast=True), shape)
-    others = pairs ^ _reductions.xor_sum(pairs, dim + 1, keep_dims=True)
-    return in_layout_of(reshape(others, x.shape), x).to(x.dtype, bitcast=True)
-
-
-@method
-@jit
-def flip(x: Any, dim: int | None = None) -> tensor:
-    """`x` reversed along `dim`, by default the last."""
-    axis: constexpr = axis_index(-1 if dim is None else dim, len(x.shape), "dim")
-    for bit in static_range(_index_bits(x.shape, axis)):
-        x = _partner(x, axis, bit)
-    return x
-
-
-@jit
-def _follows(a: tensor, b: tensor) -> tensor:
-    """Says whether `a` comes after `b` in rising order, in which NaNs come last."""
-    return (a > b) | ((a != a) & (b == b)) if a.dtype.is_floating() else a > b
-
-
-@method
-@jit
-def sort(x: Any, dim: int | None = None, descending: Any = 0) -> tensor:
-    """Sorts `x` along `dim`, by default the last. A NaN counts as the greatest value, as in NumPy and torch."""
-    axis: constexpr = axis_index(-1 if dim is None else dim, len(x.shape), "dim")
-    index = indices_along(x, axis)
-    for stage in static_range(1, _index_bits(x.shape, axis) + 1):
-        # Runs of 2**stage elements are merged, in alternating directions until the last stage.
-        falling = (index >> stage & 1) != (1 if descending else 0)
-        for bit in static_range(stage - 1, -1, -1):
-            other = _partner(x, axis, bit)
-            wants_greater = ((index >> bit & 1) == 1) ^ falling
-            x = where(where(wants_greater, _follows(other, x), _follows(x, other)), other, x)
-    return x
 
 
 @builtin
