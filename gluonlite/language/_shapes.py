@@ -109,7 +109,7 @@ def indices_along(x: tensor, axis: int) -> tensor:
     shape, layout = shape_of(x), layout_of(x)
     others = [dim for dim in range(len(shape)) if dim != axis]
     for dim in reversed(others):
-        layout = layouts.SliceLayout(dim, layout) if layouts.is_resolved(layout) else None
+        layout = layouts.SliceLayout(dim, layout) if layouts.is_resolved(layout) else layouts.AutoLayout()
     return broadcast_all(expand_dims(arange(0, shape[axis], layout), others), x)[0]
 
 

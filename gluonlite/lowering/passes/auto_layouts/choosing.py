@@ -1,7 +1,8 @@
 """The rule by which open tensors get their layouts. It makes one choice at a time, and never goes back.
 
-*Index arithmetic* is whatever is computed from `arange` and scalars alone. It gets no layout here, because it is
-recomputed in each layout that needs it. The other tensors get theirs in this order:
+*Index arithmetic* is whatever is computed, element by element, from `arange`, scalars, and loads of at most one element
+for each thread. It gets no layout here, because it is recomputed in each layout that needs it. The other tensors get
+theirs in this order:
 
 1. What is computed from a tensor with a stated layout has the layout that follows from it, and is never converted.
 2. Each `dot` takes the layout that `layouts.product_layouts` gives, and those layouts spread.
@@ -123,7 +124,9 @@ class _Chooser:
         for tie in self.ties.all:
             op = tie.op
             is_pure = op.declaration.keeps_layout and not (op.effects or op.regions) and len(op.results) == 1
-            is_cheap = (is_pure or op.declaration in _RECOMPUTED) and not tie.is_stated
+            threads = tie.num_warps * self.kernel.target.warp_size
+            is_small_load = op.declaration is ops.load and not op["volatile"] and tie.size <= threads
+            is_cheap = (is_pure or is_small_load or op.declaration in _RECOMPUTED) and not tie.is_stated
             if is_cheap and all(self.ties.of[use.source] in self.recomputed for use in tie.uses):
                 self.recomputed.add(tie)
 

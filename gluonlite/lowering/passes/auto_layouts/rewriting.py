@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 
-from gluonlite.ir import Block, Op, TensorType, Value, checks, ops
+from gluonlite.ir import Block, Kernel, Op, TensorType, Value, checks, ops
 from gluonlite.layouts import DistributedLayout
 from gluonlite.lowering.passes.auto_layouts.notes import Notes
 from gluonlite.lowering.passes.auto_layouts.ties import BACKWARD, Tie, Ties, Use, in_layout, replace_operands
@@ -29,6 +29,7 @@ def connect_uses(ties: Ties, notes: Notes) -> None:
             rewriter.recompute(tie.op)
     rewriter.rebuild(ties.kernel.body)
     _check(ties)
+    _skip_statements(ties.kernel)
 
 
 class _Rewriter:
@@ -99,3 +100,12 @@ def _check(ties: Ties) -> None:
             for source, destination in [*zip(map(Value, inferred), op.results), *op.declaration.flows(op)]:
                 if isinstance(source.type, TensorType):
                     checks.common_type("this op", source, destination)
+
+
+def _skip_statements(kernel: Kernel) -> None:
+    """Leads each use past `set_auto_layout`, so that a kernel compiles alike whoever chose its layouts."""
+    sources: dict[Value, Value] = {}
+    for op in kernel.body.walk():
+        replace_operands(op, lambda value: sources.get(value, value))
+        if op.declaration is ops.set_auto_layout and op["x"].type == op.result.type:
+            sources[op.result] = op["x"]
