@@ -45,7 +45,6 @@ _MISSING_FEATURES = [
         "separate L1 and L2 policies",
         "pass `cache_modifier` and `eviction_policy`",
     ),
-    ("language.nvidia.hopper", "async_store", "stores to another CTA's shared memory", "use a multicast TMA load"),
     (
         "language.nvidia.hopper.tma",
         "async_load_im2col tensor_descriptor_im2col",

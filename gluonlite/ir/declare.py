@@ -71,28 +71,29 @@ class Declaration:
         types = self._infer(builder, inputs.values(), keywords)
         attributes = {name: keywords.get(name, default) for name, default in self.attribute_defaults.items()}
         op = Op(self, inputs, attributes, builder.location, keywords.get("regions", ()))
+        op.results = tuple(Value(type, op) for type in _listed(types))
         if callable(self.effects):
             self._check_roles(op.effects)
         builder.block.ops.append(op)
-        if types is None:
-            return None
-        op.results = tuple(Value(type, op) for type in (types if isinstance(types, list) else [types]))
-        return list(op.results) if isinstance(types, list) else op.result
+        return None if types is None else list(op.results) if isinstance(types, list) else op.result
 
     def reinfer(self, builder: Builder, op: Op) -> list[Any]:
         """Checks an existing op again, and returns the result types that its present operands give."""
         keywords = op.attributes | {name: _FROM_RESULT[name](op) for name in self._result_keywords}
-        types = self._infer(builder, op.inputs.values(), keywords)
-        return types if isinstance(types, list) else [] if types is None else [types]
+        return _listed(self._infer(builder, op.inputs.values(), keywords))
 
     def _infer(self, builder: Builder, operands: Iterable[Any], keywords: dict[str, Any]) -> Any:
         if self.needs:
             builder.require(self.needs, self.name.removeprefix("gl."))
         types = self.infer(builder, *operands, **keywords)
-        for type in types if isinstance(types, list) else [types]:
+        for type in _listed(types):
             if isinstance(type, TensorType):
                 check_tensor(type, builder.target.warp_size, builder.num_warps, builder.options.num_ctas)
         return types
+
+
+def _listed(types: Any) -> list[Any]:
+    return types if isinstance(types, list) else [] if types is None else [types]
 
 
 def _frozen(value: Any) -> Any:

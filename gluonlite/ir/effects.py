@@ -24,10 +24,12 @@ class Effect:
 class Access(Effect):
     """The op reads or writes the shared buffer `operand`, and is done when the next op starts."""
 
-    roles = ("operand",)
+    roles: ClassVar[tuple[str, ...]] = ("operand",)
     operand: str
     writes: bool = False
     leader: bool = False
+    remote: bool = False
+    """Whether it may reach the parts of the buffer that other CTAs hold. Cluster barriers then guard it."""
 
 
 @dataclass(frozen=True)
@@ -136,4 +138,4 @@ class FencesProxy(Effect):
 
 
 class ReachesCluster(Effect):
-    """The op touches the shared memory of other CTAs, which must be ready for it and still running."""
+    """The op signals mbarriers in other CTAs, which must be initialised and still running."""

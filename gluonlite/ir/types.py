@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from gluonlite.core import dtypes
 from gluonlite.core.dtypes import dtype, pointer_type
 from gluonlite.layouts import DistributedLayout, Placement, SharedLayout, placement
+from gluonlite.layouts.algebra.spread import Spread
 
 _SIGNLESS = {
     dtypes.uint8: dtypes.int8,
@@ -93,6 +95,11 @@ class SharedType(_Shaped):
     @property
     def placement(self) -> Placement:
         return placement(self.layout, self.tile_shape, self.element.itemsize)
+
+    @functools.cached_property
+    def spread(self) -> Spread:
+        """Says which CTAs hold each element of the tile."""
+        return Spread.of(self.layout.to_linear(self.tile_shape))
 
     @property
     def elements_per_block(self) -> int:

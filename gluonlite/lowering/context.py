@@ -18,6 +18,7 @@ from gluonlite.core.program import Note, Partition
 from gluonlite.ir import Block, Op, SharedType, TensorType, Type, Value, element_of, ops
 from gluonlite.ir.checks import blaming
 from gluonlite.layouts import LinearLayout, gf2
+from gluonlite.layouts.algebra.spread import replica_bits
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.line_info import LineInfo
 from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
@@ -54,11 +55,6 @@ def packs_of(type: Type, size: int) -> list[list[int]]:
     return [keys[first : first + size] for first in range(0, len(keys), size)]
 
 
-def replica_bits(known: Sequence[int], columns: Sequence[int]) -> int:
-    """A mask of the columns that reach nothing new. Where those bits are all zero, each element has one holder."""
-    return sum(1 << bit for bit, column in enumerate(columns) if gf2.contains([*known, *columns[:bit]], column))
-
-
 class Context:
     def __init__(self, hardware: Hardware, code: LlvmBuilder, memory: MemoryPlan) -> None:
         self.hardware, self.code, self.memory = hardware, code, memory
@@ -67,6 +63,8 @@ class Context:
         self.values: dict[Value, Registers] = {}
         self.partition = Partition(self.kernel.name, range(self.kernel.options.num_warps))
         self.partitions = [self.partition]
+        self.per_cta = False
+        """Whether the current op depends on the CTA's rank, so that each CTA must act for itself."""
         self._lines = LineInfo(code.function, self.kernel.location)
         self.annotate(code.note)
 
@@ -151,10 +149,14 @@ class Context:
         """True in exactly one of the threads that hold each element: in the whole cluster, or else in each block."""
         registers = linear_of(type).columns("register") if isinstance(type, TensorType) else ()
         replicas = replica_bits(registers, self.thread_columns(type))
-        return self.thread_bits_clear(replicas % self.threads if in_each_block else replicas)
+        return self.thread_bits_clear(replicas % self.threads if in_each_block or self.per_cta else replicas)
 
-    def barrier(self) -> None:
-        self.hardware.barrier(self.partition)
+    def barrier(self, cluster: bool = False) -> None:
+        """Waits for the threads of the partition: in this CTA, or in the whole cluster."""
+        if cluster:
+            self.hardware.cluster_barrier(self)
+        else:
+            self.hardware.barrier(self.partition)
 
     # Ops
 
@@ -180,6 +182,7 @@ class Context:
         )
         buffers = sorted((self.memory.buffers[o] for o in owners if o in self.memory.buffers), key=lambda b: b.offset)
         self.annotate(Note(op.location, op.name, tuple(buffers)))
+        self.per_cta = op in self.memory.per_cta.ops
         with blaming(op):
             results = self.hardware.rule_for(op).emit(self, op)
         for value, result in zip(op.results, results if isinstance(results, list) else [results]):

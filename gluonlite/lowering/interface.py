@@ -17,6 +17,7 @@ from gluonlite.ir.checks import blaming
 from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import I8, llvm_type, mangled
 from gluonlite.lowering.passes.allocation import Scratch
+from gluonlite.lowering.passes.per_cta import PerCta
 from gluonlite.lowering.registry import Rule, Rules, lowers
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ class Hardware(ABC):
         self.target = kernel.target
         self.total_warps = kernel.options.num_warps
         self.global_scratch_bytes = 0
+        self.per_cta = PerCta()
 
     # The kernel as a whole
 
@@ -64,15 +66,12 @@ class Hardware(ABC):
     def rewrite_kernel(self) -> None:  # noqa: B027
         """Runs the vendor's own passes over the tile IR, before shared memory is planned."""
 
-    def measure_scratch(self) -> dict[Op, Scratch]:
-        """Asks each op's rule how much shared memory it needs."""
-        scratch = {}
-        for op in self.kernel.body.walk():
-            if op.declaration not in (ops.yield_, ops.condition) and (measure := self.rule_for(op).scratch):
-                with blaming(op):
-                    if wanted := measure(self, op):
-                        scratch[op] = wanted
-        return scratch
+    def scratch_of(self, op: Op) -> Scratch | None:
+        """Asks an op's rule how much shared memory it needs."""
+        if op.declaration in (ops.yield_, ops.condition) or not (measure := self.rule_for(op).scratch):
+            return None
+        with blaming(op):
+            return measure(self, op)
 
     def parameter(self, type: Type) -> tuple[llvm.Type, list[str]]:
         """The LLVM type and attributes of a parameter."""
@@ -113,6 +112,10 @@ class Hardware(ABC):
     @abstractmethod
     def barrier(self, partition: Partition) -> None: ...
 
+    def cluster_barrier(self, cx: Context, relaxed: bool = False) -> None:
+        """Waits for the partition's threads in every CTA. A chip with no clusters has just one."""
+        self.barrier(cx.partition)
+
     @abstractmethod
     def warp_barrier(self) -> None:
         """Orders the memory accesses of a warp's lanes."""
@@ -150,6 +153,10 @@ class Hardware(ABC):
 
     @abstractmethod
     def shared_base(self) -> Number: ...
+
+    def address_in_cta(self, address: Number, rank: Number) -> Number:
+        """Returns the same shared address in another CTA of the cluster, for an access of the kind `remote`."""
+        return address
 
     @abstractmethod
     def load_shared(self, address: Number, size_bytes: int, kind: str = "vector") -> Words: ...

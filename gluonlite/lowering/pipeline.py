@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gluonlite.ir import Kernel, mlir
@@ -16,6 +17,7 @@ from gluonlite.lowering.passes.carried_buffers import check_carried_buffers
 from gluonlite.lowering.passes.dead_code import remove_dead_code
 from gluonlite.lowering.passes.in_flight import InFlight
 from gluonlite.lowering.passes.memory_plan import MemoryPlan
+from gluonlite.lowering.passes.per_cta import find_per_cta
 
 if TYPE_CHECKING:
     from gluonlite.lowering.interface import Hardware
@@ -30,17 +32,19 @@ def run_passes(hardware: Hardware) -> MemoryPlan:
     resolve_auto_layouts(kernel)
     hardware.rewrite_kernel()
 
-    # Two analyses follow shared memory through it, and two checks refuse what cannot work.
+    # Three analyses follow values through it, and two checks refuse what cannot work.
     aliases = Aliases(kernel)
     in_flight = InFlight(kernel)
+    hardware.per_cta = find_per_cta(kernel, aliases)
     check_carried_buffers(kernel, aliases)
     check_byte_counts(kernel, aliases)
 
     # Buffers get their addresses. Barriers come last, because buffers that share bytes need them too.
     arrivals = plan_arrivals(kernel, aliases)
-    scratch = hardware.measure_scratch()
-    buffers = allocate(kernel, aliases, in_flight, scratch, arrivals.scale)
-    memory = MemoryPlan(aliases, in_flight, arrivals, scratch, buffers)
+    scratch = {op: wanted for op in kernel.body.walk() if (wanted := hardware.scratch_of(op))}
+    buffers = allocate(kernel, aliases, in_flight, hardware.per_cta, scratch)
+    buffers |= {op: replace(buffers[op], arrival_scale=scale) for op, scale in arrivals.scale.items()}
+    memory = MemoryPlan(aliases, in_flight, hardware.per_cta, arrivals, scratch, buffers)
     place_barriers(kernel, memory)
     return memory
 

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from llvmlite import ir as llvm
 
 from gluonlite.ir import Value, ops
 from gluonlite.layouts import LinearLayout, gf2
+from gluonlite.layouts.algebra.spread import replica_bits
 from gluonlite.layouts.plans.access import SharedAccess, plan_shared_access
-from gluonlite.lowering.context import Context, Registers, replica_bits
+from gluonlite.lowering.context import Context, Registers
+from gluonlite.lowering.interface import Words
 from gluonlite.lowering.llvm_builder import Number, Predicate
+
+RANK_SHIFT = 20
+"""No offset within a CTA reaches this bit, so an offset can hold the rank of a CTA from here up."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,25 @@ class SharedTile:
 
     @staticmethod
     def of(cx: Context, view: Value) -> SharedTile:
-        """The tile of a view, with elements numbered as in the view."""
+        """Returns this CTA's part of a view, with elements numbered as in the view."""
+        if ops.cuts_across_ctas(view.type):
+            raise ops.another_ctas_memory(view.type)
+        return SharedTile._of(cx, view, view.type.placement.columns)
+
+    @staticmethod
+    def with_ranks(cx: Context, view: Value) -> SharedTile:
+        """Returns a view's tile with the rank of each element's CTA in its offset, for a `ClusterTile` to use."""
+        pairs = zip(view.type.placement.columns, view.type.spread.ranks)
+        return SharedTile._of(cx, view, [column | rank << RANK_SHIFT for column, rank in pairs])
+
+    @staticmethod
+    def _of(cx: Context, view: Value, whole: Sequence[int]) -> SharedTile:
+        """`whole` has the columns of the whole tile that the view is a part of."""
         type, registers = view.type, cx[view]
         where, inside = type.placement, ops.view_columns(type)
         origin = registers.get(1, 0)
-        outside = (column for bit, column in enumerate(where.columns) if 1 << bit not in inside)
-        columns = tuple(map(where.offset, inside))
+        outside = (column for bit, column in enumerate(whole) if 1 << bit not in inside)
+        columns = tuple(gf2.apply(whole, number) for number in inside)
         origin_bits = origin if isinstance(origin, int) else gf2.reach(outside)
         return SharedTile(
             cx, registers[0], type.element.itemsize, columns, where.weights, where.vector_bytes, origin, origin_bits
@@ -57,7 +76,7 @@ class SharedTile:
             return self.origin, []
         return 0, [unit for unit in gf2.units(len(self.weights)) if unit & self.origin_bits]
 
-    def moved(self, offset: Number, bits: int) -> SharedTile:
+    def moved(self, offset: Number, bits: int) -> Self:
         """The same tile, with `offset`, which has at most these `bits`, XORed into every offset."""
         return replace(self, origin=self.cx.code.flip(self.origin, offset), origin_bits=self.origin_bits | bits)
 
@@ -94,11 +113,19 @@ class SharedTile:
     def address(self, offset: int = 0) -> Number:
         return self.cx.code.plus(*self.split_address(offset))
 
-    def element(self, offset: int, type: llvm.Type) -> llvm.Value:
-        """Reads one."""
-        return self.cx.code.unpack(self.cx.hardware.load_shared(self.address(offset), self.element_bytes), type)[0]
+    def get(self, offset: int, size_bytes: int, kind: str = "vector") -> Words:
+        """Emits one load."""
+        return self.cx.hardware.load_shared(self.address(offset), size_bytes, kind)
 
-    def by_thread(self, offsets: Sequence[int]) -> SharedTile:
+    def put(self, offset: int, words: Words, mask: Predicate, kind: str = "vector") -> None:
+        """Emits one store."""
+        self.cx.hardware.store_shared(self.address(offset), words, mask, kind)
+
+    def element(self, offset: int, type: llvm.Type) -> llvm.Value:
+        """Reads one element."""
+        return self.cx.code.unpack(self.get(offset, self.element_bytes), type)[0]
+
+    def by_thread(self, offsets: Sequence[int]) -> Self:
         """The tile as each thread sees it, given the offset for each bit of its number."""
         return self.moved(self.cx.by_thread(offsets), gf2.reach(offsets))
 
@@ -109,16 +136,14 @@ class SharedTile:
     def read(self, access: SharedAccess, type: llvm.Type) -> Registers:
         cx, own, registers = self.cx, self.by_thread(access.thread_offsets + access.block_offsets), Registers()
         for offset, keys in access.steps:
-            words = cx.hardware.load_shared(own.address(offset), len(keys) * self.element_bytes, access.kind)
+            words = own.get(offset, len(keys) * self.element_bytes, access.kind)
             registers.update(zip(keys, cx.code.unpack(words, type)))
         return registers
 
     def write(self, access: SharedAccess, registers: Registers, mask: Predicate) -> None:
         cx, own = self.cx, self.by_thread(access.thread_offsets + access.block_offsets)
         for offset, keys in access.steps:
-            cx.hardware.store_shared(
-                own.address(offset), cx.code.pack([registers[key] for key in keys]), mask, access.kind
-            )
+            own.put(offset, cx.code.pack([registers[key] for key in keys]), mask, access.kind)
 
     def load(self, linear: LinearLayout, keys: Sequence[int], type: llvm.Type) -> Registers:
         return self.read(self.plan(linear, keys, self.cx.hardware.matrix_load), type)

@@ -18,6 +18,7 @@ _HOPPER = _ADA | {
     "mbarrier.expect_tx",
     "mbarrier.try_wait",
     "mma.m16.f64",
+    "st.async",
     "stmatrix",
     "tma",
     "warp_specialize",
@@ -30,6 +31,6 @@ TARGETS = {
         Target("sm_80", "cuda", 80, 32, 163 * 1024, "nvidia", _AMPERE),
         Target("sm_86", "cuda", 86, 32, 99 * 1024, "nvidia", _AMPERE),
         Target("sm_89", "cuda", 89, 32, 99 * 1024, "nvidia", _ADA),
-        Target("sm_90a", "cuda", 90, 32, 227 * 1024, "nvidia", _HOPPER, max_ctas=8),
+        Target("sm_90a", "cuda", 90, 32, 227 * 1024, "nvidia", _HOPPER, max_ctas=16),
     )
 }

@@ -26,13 +26,13 @@ def with_copies_apart(layout, size):
     """A layout of shape [copies, size] whose slice is `layout`, and in which no two threads hold the same element."""
     linear = layout.to_linear([size])
     free, copies, bases = linear.free_bits(), 1, {"register": [[0, key] for key in linear.columns("register")]}
-    for name in ("lane", "warp"):
+    for name in ("lane", "warp", "block"):
         bases[name] = []
         for bit, column in enumerate(linear.columns(name)):
             is_copy = free[name] >> bit & 1
             bases[name].append([copies * is_copy, column])
             copies <<= is_copy
-    return gl.DistributedLinearLayout(bases["register"], bases["lane"], bases["warp"], [], [copies, *linear.shape])
+    return gl.DistributedLinearLayout(*bases.values(), [copies, *linear.shape])
 
 
 @gluon.jit
@@ -50,8 +50,8 @@ def store(pointer, x):
 class Case:
     """Draws the parts of one kernel, and runs it."""
 
-    def __init__(self, device, data, warps):
-        self.device, self.draw, self.warps = device, data and data.draw, warps
+    def __init__(self, device, data, warps, ctas=1):
+        self.device, self.draw, self.warps, self.ctas = device, data and data.draw, warps, ctas
         self.lanes = gluon.device_info(target=device.target).target.warp_size
         self.random = np.random.default_rng(0)
 
@@ -78,12 +78,12 @@ class Case:
 
     def check(self, kernel, inputs, expected, *constants):
         """Runs the kernel, with room in each output for as many copies as the threads could hold."""
-        threads = self.lanes * self.warps
+        threads = self.lanes * self.warps * self.ctas
         wanted = [np.ascontiguousarray(array).reshape(-1).view(f"i{array.itemsize}") for array in expected]
         blank = [np.tile(~bits, (min(threads, 2 * MOST_REGISTERS * threads // bits.size + 1), 1)) for bits in wanted]
         outputs = [self.device.put(bits.view(array.dtype)) for bits, array in zip(blank, expected)]
         arrays = [self.device.put(np.ascontiguousarray(array)) for array in inputs]
-        compiled = kernel[(1,)](*arrays, *outputs, *constants, num_warps=self.warps)
+        compiled = kernel[(1,)](*arrays, *outputs, *constants, num_warps=self.warps, num_ctas=self.ctas)
         for output, bits in zip(outputs, wanted):
             copies = self.device.get(output).view(bits.dtype)
             written = copies[: max(1, np.count_nonzero((copies != ~bits).any(axis=1)))]

@@ -52,34 +52,3 @@ def test_each_block_counts_a_tile_that_all_hold(device):
     out = device.put(np.zeros(16, np.int32))
     kernel[(1,)](device.put(X), out, blocked([[0, 0]]), num_ctas=2)
     np.testing.assert_array_equal(device.get(out), np.bincount(X.ravel()))
-
-
-@gluon.jit
-def scan(x, pointers):
-    return gl.cumsum(x, 0)
-
-
-@gluon.jit
-def gather(x, pointers):
-    return gl.gather(x, x, 0)
-
-
-@gluon.jit
-def histogram(x, pointers):
-    return gl.histogram(x, 64, layout=gl.SliceLayout(0, x.type.layout))[None, :]
-
-
-@gluon.jit
-def atomic(x, pointers):
-    return gl.atomic_add(pointers, x)
-
-
-@pytest.mark.parametrize(("fn", "cga"), [(scan, [1, 0]), (gather, [1, 0]), (histogram, [1, 0]), (atomic, [0, 0])])
-def test_what_needs_another_blocks_values_is_refused(fn, cga):
-    @gluon.jit
-    def kernel(x, LAYOUT: gl.constexpr):
-        pointers = x + offsets(SHAPE, LAYOUT)
-        gl.store(pointers, fn(gl.load(pointers), pointers))
-
-    with pytest.raises(gluon.UnsupportedError, match=r"blocks? of a cluster"):
-        kernel.warmup(gl.int32, blocked([cga]), num_ctas=2, target="sm_90a")

@@ -17,7 +17,8 @@ from gluonlite.amd.lowering.instructions import joined, lowers
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, TensorType, Value, ops
 from gluonlite.layouts import gf2
-from gluonlite.lowering.context import Context, Registers, keys_of, linear_of, replica_bits
+from gluonlite.layouts.algebra.spread import replica_bits
+from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import BF16, F16, I8, I16, I64, llvm_type, mangled
 

@@ -81,9 +81,9 @@ def mma_layout(op_name: str, a: Value, accumulator: TensorType) -> layouts.NVMMA
 
 
 def _check_instruction(layout: layouts.NVMMADistributedLayout, result: TensorType, a: Any) -> None:
-    (m, n, k), (warps_m, warps_n) = layout.instr_shape, layout.warps_per_cta
-    splits = [sum(basis[dim] != 0 for basis in layout.to_linear(result.shape).bases["block"]) for dim in (0, 1)]
-    rows, columns = (extent >> split for extent, split in zip(result.shape, splits))
+    (m, n, k), (warps_m, warps_n) = layout.instr_shape[-3:], layout.warps_per_cta[-2:]
+    splits = [sum(basis[dim] != 0 for basis in layout.to_linear(result.shape).bases["block"]) for dim in (-2, -1)]
+    rows, columns = (extent >> split for extent, split in zip(result.shape[-2:], splits))
     depth, n_step = 32 // a.element.itemsize, 16 if a.element == int8 and n > 24 else 8
     problems = [
         (m != 16, f"instr_shape has M = {m}, but each warp computes 16 rows", "use 16"),
@@ -92,7 +92,7 @@ def _check_instruction(layout: layouts.NVMMADistributedLayout, result: TensorTyp
         (
             warps_m % 4,
             f"warps_per_cta is {layout.warps_per_cta}, but the hardware stacks a warpgroup's 4 warps along M",
-            "make warps_per_cta[0] a multiple of 4",
+            f"make warps_per_cta[{result.rank - 2}] a multiple of 4",
         ),
         (rows % 64, f"the tile has {rows} rows, but a warpgroup computes 64", "use a multiple of 64 rows"),
         (
@@ -100,7 +100,7 @@ def _check_instruction(layout: layouts.NVMMADistributedLayout, result: TensorTyp
             f"instr_shape has N = {n}, but the tile is {columns} wide",
             f"use N = {min(columns, 256)}, or a power of two that divides {columns}",
         ),
-        (a.shape[1] % depth, f"the operands have K = {a.shape[1]}", f"use a multiple of {depth}"),
+        (a.shape[-1] % depth, f"the operands have K = {a.shape[-1]}", f"use a multiple of {depth}"),
     ]
     for wrong, cause, fix in problems:
         if wrong:

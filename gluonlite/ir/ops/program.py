@@ -24,6 +24,12 @@ def num_programs(b: Builder, *, axis: int) -> Type:
     return dtypes.int32
 
 
+@declare("gl.cta_rank", needs="cluster")
+def cta_rank(b: Builder) -> Type:
+    """Returns the CTA's number within its cluster. `passes.per_cta` follows what depends on it."""
+    return dtypes.int32
+
+
 @declare("gl.grid_dependency_wait", Effect(), needs="griddepcontrol")
 def grid_dependency_wait(b: Builder) -> None:
     """Under `launch_pdl`, waits until the previous kernel of the stream is done and its writes are visible."""

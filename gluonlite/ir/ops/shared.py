@@ -5,7 +5,9 @@ A result that is a `SharedType` is a view of the op's shared operand, if it has 
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +17,14 @@ from gluonlite.core.errors import CompilationError, UnsupportedError
 from gluonlite.ir import checks
 from gluonlite.ir.builder import Builder
 from gluonlite.ir.declare import declare
-from gluonlite.ir.effects import Access, Holds
-from gluonlite.ir.graph import Value
+from gluonlite.ir.effects import Access, Effect, Holds
+from gluonlite.ir.graph import Op, Value
 from gluonlite.ir.ops.combine import check_gather
 from gluonlite.ir.ops.shape import check_order
 from gluonlite.ir.types import SharedType, TensorType, Type, with_element
+from gluonlite.layouts.algebra.linear import flatten
+from gluonlite.layouts.algebra.spread import replica_ctas, within_cta
+from gluonlite.layouts.arguments import rounded
 
 
 def _view(value: Value) -> SharedType:
@@ -65,18 +70,6 @@ def _check_range(source: Value, dim: int, start: int, length: int) -> None:
         )
 
 
-def _check_within_block(type: SharedType, dim: int) -> None:
-    """A view that cuts the tile must not choose among blocks: every block takes the same part of its own share."""
-    if dim >= type.stage_rank and any(
-        basis[dim - type.rank] for basis in type.layout.to_linear(type.tile_shape).bases["block"]
-    ):
-        raise UnsupportedError(
-            f"cannot index or slice dimension {dim} of this buffer",
-            cause="its cga_layout splits that dimension over the blocks",
-            fix="slice another dimension, or allocate a buffer for each part",
-        )
-
-
 @declare("gl.shared_index")
 def shared_index(b: Builder, source: Value, index: Value) -> Type:
     """Drops the first dimension. A view of rank 1 gives shape [1]."""
@@ -84,7 +77,6 @@ def shared_index(b: Builder, source: Value, index: Value) -> Type:
     checks.expect_scalar(index, dtypes.int32, "the index")
     if index.constant is not None:
         _check_range(source, 0, index.constant, 1)
-    _check_within_block(type, 0)
     alloc_shape = type.alloc_shape[1:] if type.stage_rank else type.alloc_shape
     return replace(type, shape=type.shape[1:] or (1,), alloc_shape=alloc_shape)
 
@@ -96,7 +88,6 @@ def shared_slice(b: Builder, source: Value, *, start: int, length: int, dim: int
     _check_range(source, dim, start, length)
     if length == type.shape[dim]:
         return type
-    _check_within_block(type, dim)
     step = 1 << (length - 1).bit_length()
     if dim >= type.stage_rank and start % step:
         raise CompilationError(
@@ -183,8 +174,14 @@ def check_one_tile(buffer: Value) -> SharedType:
     return type
 
 
-def check_transfer(b: Builder, buffer: Value, tensor: Any, fills: bool = True) -> None:
-    """Checks that a tensor can be stored to, or loaded from, a view."""
+def cuts_across_ctas(view: SharedType) -> bool:
+    """Says whether a view is a part of its tile that only some CTAs hold."""
+    if view.is_whole or not view.spread.copies:
+        return False
+    return any(rank for bit, rank in enumerate(view.spread.ranks) if 1 << bit not in view_columns(view))
+
+
+def check_match(buffer: Value, tensor: Any) -> None:
     type = check_one_tile(buffer)
     if (type.element, type.shape) != (tensor.element, tensor.shape):
         raise CompilationError(
@@ -192,46 +189,75 @@ def check_transfer(b: Builder, buffer: Value, tensor: Any, fills: bool = True) -
             cause=f"the tensor is {tensor}, and the buffer is {type}",
             fix="cast the tensor with `.to(...)`, or slice the buffer to its shape",
         )
-    if b.options.num_ctas > 1 and layouts.is_resolved(tensor.layout):
-        check_same_blocks(type, tensor.layout.to_linear(tensor.shape).columns("block"), fills)
 
 
-def check_same_blocks(type: SharedType, block_columns: tuple[int, ...], fills: bool = False) -> None:
-    """A block may read part of what it holds, but a store that `fills` the view must reach all of every copy."""
-    columns = view_columns(type)
-    wanted = tuple(layouts.gf2.apply(columns, column) for column in block_columns)
-    if any((held or fills) and held != want for held, want in zip(type.placement.block_columns, wanted)):
-        raise UnsupportedError(
-            "a block would need another block's shared memory",
-            cause=f"{type.layout!r} splits the tile over the blocks differently from the registers",
-            fix="give both layouts the same cga_layout",
-        )
+def is_remote(view: SharedType, tensor: TensorType, writes: bool, axis: int | None = None) -> bool:
+    """Says whether moving a tensor to or from a view may reach another CTA. Along `axis`, indices choose the places."""
+    return bool(view.spread.copies) and layouts.is_resolved(tensor.layout) and _is_remote(view, tensor, writes, axis)
 
 
-@declare("gl.shared_load", Access("source"))
+@functools.lru_cache(maxsize=1024)
+def _is_remote(view: SharedType, tensor: TensorType, writes: bool, axis: int | None) -> bool:
+    linear, columns = tensor.layout.to_linear(tensor.shape), view_columns(view)
+
+    def in_tile(index: Sequence[int]) -> int:
+        return layouts.gf2.apply(columns, flatten(rounded(view.shape), index))
+
+    def placed(column: int) -> int:
+        return in_tile([0 if dim == axis else at for dim, at in enumerate(linear.unflatten(column))])
+
+    steps = [] if axis is None else [1 << bit for bit in range((view.shape[axis] - 1).bit_length())]
+    along = [in_tile([step * (dim == axis) for dim in range(view.rank)]) for step in steps]
+    within, blocks = [*map(placed, within_cta(linear)), *along], [*map(placed, linear.columns("block"))]
+    return cuts_across_ctas(view) or not view.spread.is_local(within, blocks, replica_ctas(linear) if writes else None)
+
+
+def check_transfer(b: Builder, buffer: Value, tensor: Any) -> None:
+    """Checks that a copy can fill a view from a tensor of pointers, with each CTA filling its own part."""
+    check_match(buffer, tensor)
+    if is_remote(buffer.type, tensor, writes=True):
+        raise another_ctas_memory(buffer.type)
+
+
+def another_ctas_memory(view: SharedType) -> UnsupportedError:
+    return UnsupportedError(
+        "a CTA would need another CTA's shared memory, which this instruction cannot reach",
+        cause=f"{view.layout!r} splits the tile over the CTAs differently from this access",
+        fix="use the same cga_layout on both sides, and slice only the dimensions that it does not split",
+    )
+
+
+def _reads(op: Op) -> tuple[Effect, ...]:
+    return (Access("source", remote=is_remote(op["source"].type, op.result.type, False, op.attributes.get("axis"))),)
+
+
+def _writes(tensor: str) -> Callable[[Op], tuple[Effect, ...]]:
+    def effects(op: Op) -> tuple[Effect, ...]:
+        remote = is_remote(op["destination"].type, op[tensor].type, True, op.attributes.get("axis"))
+        return (Access("destination", writes=True, remote=remote),)
+
+    return effects
+
+
+@declare("gl.shared_load", effects=_reads)
 def shared_load(b: Builder, source: Value, *, layout: layouts.DistributedLayout) -> Type:
-    type = TensorType(_view(source).element, source.type.shape, layout)
-    checks.check_tensor(type, b.target.warp_size, b.num_warps, b.options.num_ctas)
-    check_transfer(b, source, type, fills=False)
-    return type
+    return TensorType(check_one_tile(source).element, source.type.shape, layout)
 
 
-@declare("gl.shared_store", Access("destination", writes=True))
+@declare("gl.shared_store", effects=_writes("value"))
 def shared_store(b: Builder, destination: Value, value: Value) -> None:
-    check_transfer(b, destination, checks.expect(value, TensorType, "the value to store"))
+    check_match(destination, checks.expect(value, TensorType, "the value to store"))
 
 
-@declare("gl.shared_gather", Access("source"), follows="indices")
+@declare("gl.shared_gather", effects=_reads)
 def shared_gather(b: Builder, source: Value, indices: Value, *, axis: int) -> Type:
     type = check_one_tile(source)
-    _check_within_block(type, axis % type.rank)
     return with_element(check_gather(type.shape, indices, axis), type.element)
 
 
-@declare("gl.shared_scatter", Access("destination", writes=True), keeps_layout=True)
+@declare("gl.shared_scatter", effects=_writes("indices"), keeps_layout=True)
 def shared_scatter(b: Builder, destination: Value, values: Value, indices: Value, *, axis: int) -> None:
     type = check_one_tile(destination)
-    _check_within_block(type, axis % type.rank)
     check_gather(type.shape, indices, axis)
     checks.expect_element(values, [type.element], "the values to scatter")
     checks.common_type("scatter", values, indices)

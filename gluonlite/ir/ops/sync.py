@@ -45,13 +45,7 @@ def placed_barrier(b: Builder) -> None:
     needs="cluster",
 )
 def cluster_barrier(b: Builder, *, relaxed: bool = False) -> None:
-    """Waits for every thread of every block in the cluster. A relaxed one orders no memory."""
-    if b.in_partition:
-        raise CompilationError(
-            "a cluster barrier cannot be inside warp_specialize",
-            cause="it needs every warp of the cluster, and the other partitions would never reach it",
-            fix="move it before or after the call, or signal other blocks with an mbarrier",
-        )
+    """Waits for every thread of the partition, in every CTA of the cluster. A relaxed one orders no memory."""
 
 
 @declare(
@@ -109,37 +103,64 @@ def mbarrier_invalidate(b: Builder, barrier: Value) -> None:
     check_mbarrier(barrier)
 
 
+def _leaves_cta(op: Op) -> bool:
+    return op["from_cta"] is not None or sharing_mask(op["barrier"].type) != 0
+
+
+def _check_route(b: Builder, barrier: Value, from_cta: int | None, all_ctas: bool = False) -> None:
+    if from_cta is not None and (all_ctas or not 0 <= from_cta < b.options.num_ctas):
+        raise CompilationError(
+            f"from_cta cannot be {from_cta}{' together with all_ctas' * all_ctas}",
+            cause="it is a mask: each CTA gets the arrival from the CTA that has only those bits of its rank",
+            fix=f"use a number from 0 to {b.options.num_ctas - 1}, without all_ctas",
+        )
+    if (all_ctas or from_cta is not None) and sharing_mask(barrier.type):
+        raise CompilationError(
+            f"{'all_ctas' if all_ctas else 'from_cta'} needs an mbarrier in each block",
+            cause="a zero basis in its cga_layout makes blocks share this one",
+            fix="allocate it with `mbarrier.allocate_mbarrier()`",
+        )
+
+
 def _expect_effects(op: Op) -> tuple[Effect, ...]:
     own = Arrives("barrier", by="leader", expects="size_bytes", scales=True), Releases()
-    return (*own, ReachesCluster()) if sharing_mask(op["barrier"].type) else own
+    return (*own, ReachesCluster()) if _leaves_cta(op) else own
 
 
 def _arrive_effects(op: Op) -> tuple[Effect, ...]:
     own = Arrives("barrier", by="partition", count="count", scales=True), Releases()
-    return (*own, ReachesCluster()) if op["all_ctas"] or sharing_mask(op["barrier"].type) else own
+    return (*own, ReachesCluster()) if op["all_ctas"] or _leaves_cta(op) else own
 
 
 @declare("gl.mbarrier_expect", effects=_expect_effects, needs="mbarrier.expect_tx")
-def mbarrier_expect(b: Builder, barrier: Value, size_bytes: Value, predicate: Value | None) -> None:
+def mbarrier_expect(
+    b: Builder, barrier: Value, size_bytes: Value, predicate: Value | None, *, from_cta: int | None = None
+) -> None:
     """Arrives once, and makes the phase also wait for copies of `size_bytes` (an int32) into this block."""
     check_mbarrier(barrier, predicate)
     checks.expect_scalar(size_bytes, dtypes.int32, "the byte count")
     _check_count(size_bytes.constant, 0, "bytes")
+    _check_route(b, barrier, from_cta)
 
 
 @declare("gl.mbarrier_arrive", effects=_arrive_effects, needs="mbarrier")
 def mbarrier_arrive(
-    b: Builder, barrier: Value, predicate: Value | None, *, count: int = 1, all_ctas: bool = False
+    b: Builder,
+    barrier: Value,
+    predicate: Value | None,
+    *,
+    count: int = 1,
+    all_ctas: bool = False,
+    from_cta: int | None = None,
 ) -> None:
-    """Arrives `count` times for the whole partition. With `all_ctas`, does so on every block's own mbarrier."""
-    type = check_mbarrier(barrier, predicate)
+    """Arrives `count` times for the whole partition.
+
+    With `all_ctas`, it does so on every CTA's own mbarrier. With `from_cta`, here and in `mbarrier_expect`, the
+    mbarrier of the CTA of rank `r` gets its arrival from the CTA of rank `r & from_cta`.
+    """
+    check_mbarrier(barrier, predicate)
     _check_count(count, 1, "arrivals")
-    if all_ctas and sharing_mask(type):
-        raise CompilationError(
-            "all_ctas needs an mbarrier in each block",
-            cause="a zero basis in its cga_layout makes blocks share this one",
-            fix="allocate it with `mbarrier.allocate_mbarrier()`",
-        )
+    _check_route(b, barrier, from_cta, all_ctas)
 
 
 @declare("gl.mbarrier_wait", Waits("barrier"), Holds("deps"), needs="mbarrier")

@@ -13,9 +13,9 @@ from gluonlite.ir.declare import declare
 from gluonlite.ir.effects import AsyncAccess, Commits, Effect, Global, ReachesCluster
 from gluonlite.ir.graph import Op, Value
 from gluonlite.ir.ops.memory import EVICTION_POLICIES, pointee
-from gluonlite.ir.ops.shared import check_one_tile
+from gluonlite.ir.ops.shared import check_match, check_one_tile
 from gluonlite.ir.ops.sync import check_mbarrier, sharing_mask
-from gluonlite.ir.types import DescriptorType, SharedType, Type
+from gluonlite.ir.types import DescriptorType, SharedType, TensorType, Type
 
 _FILLS = AsyncAccess("destination", writes=True, leader=True, signals="barrier")
 _DRAINS = (AsyncAccess("source", leader=True, queue="bulk"), Commits("bulk"))
@@ -139,6 +139,18 @@ def bulk_load(
 @declare("gl.bulk_store", *_DRAINS, needs="tma")
 def bulk_store(b: Builder, pointer: Value, source: Value, *, eviction: str = "") -> None:
     _check_bulk(pointer, source, eviction)
+
+
+@declare(
+    "gl.async_store",
+    AsyncAccess("destination", writes=True, signals="barrier", async_proxy=False),
+    ReachesCluster(),
+    needs="st.async",
+)
+def async_store(b: Builder, destination: Value, value: Value, barrier: Value) -> None:
+    """Every thread starts storing its part of a tensor. The bytes count on the mbarrier of the CTA that they reach."""
+    check_match(destination, checks.expect(value, TensorType, "the value to store"))
+    _check_signal(barrier, None)
 
 
 @declare("gl.prefetch_descriptor", Effect(), needs="tma")

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from gluonlite.core import dtypes
 from gluonlite.core.errors import OutOfResources
 from gluonlite.core.program import Buffer
 from gluonlite.ir import Block, Kernel, Op, SharedType, ops
-from gluonlite.ir.effects import Arrives, AsyncAccess, ReachesCluster, Waits
+from gluonlite.ir.effects import Access, Arrives, AsyncAccess, Effect, ReachesCluster, Waits
 from gluonlite.lowering.passes.aliases import Aliases
 from gluonlite.lowering.passes.dataflow import LOOPS
-from gluonlite.lowering.passes.in_flight import InFlight
+from gluonlite.lowering.passes.in_flight import InFlight, Started
+from gluonlite.lowering.passes.per_cta import PerCta
 
 _LARGEST_SWIZZLE_BYTES = 1024
 _SMALL_SCRATCH_BYTES = 128
+_SMALL_CLUSTER_SCRATCH_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,22 @@ class Scratch:
     """Whether it has a barrier of the whole partition in between."""
     lasting: bool = False
     """Whether no other buffer may ever have these bytes."""
+    cluster: bool = False
+    """Whether other CTAs write it too, so that its barrier is one of the whole cluster."""
+
+    @property
+    def is_small(self) -> bool:
+        return self.size_bytes <= (_SMALL_CLUSTER_SCRATCH_BYTES if self.cluster else _SMALL_SCRATCH_BYTES)
 
 
 @dataclass
 class _Life:
+    """A buffer is live from the op numbered `first` to the one numbered `last`."""
+
     first: int
     last: int
     partition: tuple[Op, Block] | None
-    """Set if it is allocated inside a partition. Others of the same `warp_specialize` run at the same time."""
+    """The partition that allocates it, if one does. The others of that `warp_specialize` run at the same time."""
 
     def meets(self, other: _Life) -> bool:
         own, others = self.partition, other.partition
@@ -45,8 +55,8 @@ class _Life:
         return self.first <= other.last and other.first <= self.last
 
 
-class _Timeline:
-    """Numbers the ops in order."""
+class _OpOrder:
+    """Numbers the ops in order, and knows which loops and partitions lie around each."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.first: dict[Op, int] = {}
@@ -71,62 +81,97 @@ class _Timeline:
         return _Life(min(self.first[op] for op in covering), max(self.last[op] for op in covering), partition)
 
 
-def allocate(
-    kernel: Kernel, aliases: Aliases, in_flight: InFlight, scratch: Mapping[Op, Scratch], scales: Mapping[Op, int]
-) -> dict[Op, Buffer]:
-    """The buffer of every `shared_alloc`, and of every op with scratch."""
-    timeline = _Timeline(kernel)
-    users: dict[Op, set[Op]] = defaultdict(set)
-    alignment: dict[Op, int] = defaultdict(lambda: 8)
-    lasting = {op for op, wanted in scratch.items() if wanted.lasting}
-    fills: list[tuple[set[Op], set[Op]]] = []
-    waits: list[tuple[set[Op], Op]] = []
-    for op in timeline.first:
-        for value in (*op.operands, *op.results):
-            for owner in aliases.owners(value) if isinstance(value.type, SharedType) else ():
-                users[owner].add(op)
-                alignment[owner] = max(alignment[owner], value.type.placement.alignment)
-        for started in in_flight.during.get(op, ()):
-            for owner in aliases.owners(started.operand):
-                users[owner].add(op)
-        for effect in op.effects:
-            if isinstance(effect, Waits | Arrives):  # nothing need invalidate an mbarrier, so its bytes are never free
-                lasting |= aliases.owners(op[effect.operand])
-            if isinstance(effect, Waits):
-                waits.append((aliases.owners(op[effect.operand]), op))
-            if isinstance(effect, AsyncAccess):
-                owners = aliases.owners(op[effect.operand])
-                if effect.signals:
-                    fills.append((aliases.owners(op[effect.signals]), owners))
-                if op.has(ReachesCluster):  # other blocks keep their own time
-                    lasting |= owners
-                for owner in owners if effect.async_proxy else ():  # the hardware swizzles addresses, not offsets
-                    period = min(1 << owner.result.type.size_bytes.bit_length() - 1, _LARGEST_SWIZZLE_BYTES)
-                    alignment[owner] = max(alignment[owner], period, 128)
-    for barriers, owners in fills:
-        for owner in owners:
-            users[owner].update(wait for waited, wait in waits if waited & barriers)
-    for started in in_flight.at_exit:
-        for owner in aliases.owners(started.operand):
-            users[owner].add(kernel.body.ops[-1])
+class _Needs:
+    """Gathers the ops during which each allocation is live, its alignment, and whether its bytes are ever free."""
 
-    sizes = {op: op.result.type.size_bytes for op in timeline.first if op.declaration is ops.shared_alloc}
-    sizes |= {op: wanted.size_bytes for op, wanted in scratch.items()}
-    alignment |= dict.fromkeys(scratch, 16)
-    always = _Life(0, len(timeline.first), None)
-    lives = {op: always if op in lasting else timeline.life(op, users[op]) for op in sizes}
+    def __init__(self, kernel: Kernel, aliases: Aliases, in_flight: InFlight, per_cta: PerCta) -> None:
+        self.users: dict[Op, set[Op]] = defaultdict(set)
+        self.alignment: dict[Op, int] = defaultdict(lambda: 8)
+        self.lasting: set[Op] = set()
+        self._aliases = aliases
+        for op in kernel.body.walk():
+            for value in (*op.operands, *op.results):
+                for owner in aliases.owners(value) if isinstance(value.type, SharedType) else ():
+                    self.users[owner].add(op)
+                    self._align(owner, value.type.placement.alignment)
+            self._use(op, in_flight.during.get(op, ()))
+            for effect in op.effects:
+                self._add_effect(op, effect, op in per_cta.ops)
+        if kernel.body.ops:
+            self._use(kernel.body.ops[-1], in_flight.at_exit)
+        self._keep_until_waits(kernel)
+
+    def _align(self, owner: Op, alignment: int) -> None:
+        self.alignment[owner] = max(self.alignment[owner], alignment)
+
+    def _use(self, op: Op, accesses: Iterable[Started]) -> None:
+        for owner in self._aliases.owners(tuple(started.operand for started in accesses)):
+            self.users[owner].add(op)
+
+    def _add_effect(self, op: Op, effect: Effect, per_cta: bool) -> None:
+        if isinstance(effect, Waits | Arrives):  # nothing need invalidate an mbarrier, so its bytes are never free
+            self.lasting |= self._aliases.owners(op[effect.operand])
+        elif isinstance(effect, Access):
+            owners, is_async = self._aliases.owners(op[effect.operand]), isinstance(effect, AsyncAccess)
+            # No cluster barrier follows these accesses, so this CTA cannot know when the others are done.
+            if (is_async and op.has(ReachesCluster)) or (effect.remote and per_cta):
+                self.lasting |= owners
+            if isinstance(effect, AsyncAccess) and effect.async_proxy:
+                for owner in owners:  # the hardware swizzles addresses, not offsets
+                    period = 1 << owner.result.type.size_bytes.bit_length() - 1
+                    self._align(owner, max(min(period, _LARGEST_SWIZZLE_BYTES), 128))
+
+    def _keep_until_waits(self, kernel: Kernel) -> None:
+        """A copy that signals an mbarrier may fill its buffer until any wait on that mbarrier."""
+        owners, everything = self._aliases.owners, [op for op in kernel.body.walk() if op.effects]
+        waits = [(op, owners(op[effect.operand])) for op in everything for effect in op.effects_of(Waits)]
+        for op in everything:
+            for copy in op.effects_of(AsyncAccess):
+                signalled = owners(op[copy.signals]) if copy.signals else set()
+                for owner in owners(op[copy.operand]) if signalled else ():
+                    self.users[owner].update(wait for wait, waited in waits if waited & signalled)
+
+
+def _lives(kernel: Kernel, needs: _Needs, scratch: Mapping[Op, Scratch]) -> dict[Op, _Life]:
+    order = _OpOrder(kernel)
+    owners = [op for op in order.first if op.declaration is ops.shared_alloc or op in scratch]
+    lasting = needs.lasting | {op for op, wanted in scratch.items() if wanted.lasting}
+    lives = {
+        op: _Life(0, len(order.first), None) if op in lasting else order.life(op, needs.users[op]) for op in owners
+    }
     # Neighbours that shared bytes would need a barrier between them, which costs more than so few bytes.
-    small = [op for op in scratch if op not in lasting and sizes[op] <= _SMALL_SCRATCH_BYTES]
+    small = [op for op, wanted in scratch.items() if op not in lasting and wanted.is_small]
     for op, following in itertools.pairwise(small):
-        lives[op].last = max(lives[op].last, timeline.first[following])
+        lives[op].last = max(lives[op].last, order.first[following])
+    return lives
+
+
+def _first_fit(neighbours: Iterable[Buffer], size_bytes: int, alignment: int) -> int:
+    """Returns the lowest aligned offset at which so many bytes overlap none of the neighbours.
+
+    >>> taken = [Buffer("", offset, 100, dtypes.uint8, None) for offset in (0, 256)]
+    >>> _first_fit(taken, 128, 128), _first_fit(taken, 200, 128)
+    (128, 384)
+    """
+    offset = 0
+    for other in sorted(neighbours, key=lambda buffer: buffer.offset):
+        if offset + size_bytes > other.offset:
+            offset = max(offset, -(-(other.offset + other.size_bytes) // alignment) * alignment)
+    return offset
+
+
+def allocate(
+    kernel: Kernel, aliases: Aliases, in_flight: InFlight, per_cta: PerCta, scratch: Mapping[Op, Scratch]
+) -> dict[Op, Buffer]:
+    """Returns the buffer of every `shared_alloc`, and of every op with scratch. The largest are placed first."""
+    needs = _Needs(kernel, aliases, in_flight, per_cta)
+    lives = _lives(kernel, needs, scratch)
+    sizes = {op: scratch[op].size_bytes if op in scratch else op.result.type.size_bytes for op in lives}
     buffers: dict[Op, Buffer] = {}
-    for op in sorted(sizes, key=lambda op: (-sizes[op], timeline.first[op])):
-        neighbours = sorted((buffers[o] for o in buffers if lives[o].meets(lives[op])), key=lambda b: b.offset)
-        offset = 0
-        for other in neighbours:
-            if offset + sizes[op] > other.offset:
-                offset = max(offset, -(-(other.offset + other.size_bytes) // alignment[op]) * alignment[op])
-        buffers[op] = replace(_buffer(op, offset, sizes[op]), arrival_scale=scales.get(op, 1))
+    for op in sorted(sizes, key=lambda op: -sizes[op]):
+        neighbours = (buffer for other, buffer in buffers.items() if lives[other].meets(lives[op]))
+        offset = _first_fit(neighbours, sizes[op], 16 if op in scratch else needs.alignment[op])
+        buffers[op] = _buffer(op, offset, sizes[op])
         if offset + sizes[op] > kernel.target.shared_bytes:
             live = [_buffer(other, 0, sizes[other]) for other in sizes if lives[other].meets(lives[op])]
             raise _too_large(kernel, live, buffers[op])

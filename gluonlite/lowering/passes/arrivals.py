@@ -42,7 +42,7 @@ def plan_arrivals(kernel: Kernel, aliases: Aliases) -> Arrivals:
     candidates: list[tuple[Op, Op, int]] = []
     unscalable: set[Op] = set()
     for op, warps, around in walk_with_warps(kernel):
-        for effect in (*op.effects_of(Arrives), *op.effects_of(Initialises)):
+        for effect in (effect for effect in op.effects if isinstance(effect, Arrives | Initialises)):
             owners = aliases.owners(op[effect.operand])
             merged = frozenset(owners).union(*(family.get(owner, ()) for owner in owners))
             family |= dict.fromkeys(merged, merged)

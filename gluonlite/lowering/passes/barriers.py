@@ -29,7 +29,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gluonlite.ir import Block, Kernel, Op, ops
+from gluonlite.ir import Block, Builder, Kernel, Op, ops
 from gluonlite.ir.effects import (
     Access,
     Acquires,
@@ -42,7 +42,7 @@ from gluonlite.ir.effects import (
     Synchronises,
     Waits,
 )
-from gluonlite.lowering.passes.cluster_barriers import place_cluster_barriers
+from gluonlite.lowering.passes.cluster_barriers import place_cluster_barriers, reaches_other_ctas
 from gluonlite.lowering.passes.dataflow import NOTHING, State
 from gluonlite.lowering.passes.guards import GuardSearch
 from gluonlite.lowering.passes.memory_plan import MemoryPlan, Touch
@@ -58,6 +58,13 @@ class _ProxyFences(GuardSearch):
 
     guard = ops.fence_async_shared
     what = "proxy fence"
+
+    def __init__(self, kernel: Kernel, memory: MemoryPlan) -> None:
+        super().__init__(kernel, memory)
+        self._in_cluster = reaches_other_ctas(kernel, memory)
+
+    def add_guard(self, builder: Builder) -> None:
+        self.guard(builder, cluster=self._in_cluster)
 
     def reason(self, op: Op, state: State) -> str | None:
         for effect in op.effects_of(AsyncAccess):

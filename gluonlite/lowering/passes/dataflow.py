@@ -24,12 +24,15 @@ class Forward(ABC):
             if op.declaration in LOOPS:
                 state = self.loop(op, state)
             elif op.declaration is ops.if_:
-                state = NOTHING.union(*(self.run(region, state) for region in op.regions))
+                state = self.branch(op, state)
             elif op.declaration is ops.warp_specialize:
                 state = self.partitions(op, state)
             else:
                 state = self.step(op, state)
         return state
+
+    def branch(self, op: Op, state: State) -> State:
+        return NOTHING.union(*(self.run(region, state) for region in op.regions))
 
     def loop(self, op: Op, state: State) -> State:
         *test, body = op.regions

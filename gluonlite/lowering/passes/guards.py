@@ -51,17 +51,24 @@ class GuardSearch(Forward):
     def step(self, op: Op, state: State) -> State:
         if not op.effects and op not in self.memory.scratch:
             return state
+        return self.after(op, self.guard_if_needed(op, state))
+
+    def guard_if_needed(self, op: Op, state: State) -> State:
+        """Decides whether `op` gets a guard, and returns the state that it then starts in."""
         self._guarded.pop(op, None)
         if state and (reason := self.reason(op, state)):
             self._guarded[op] = reason
-            state = NOTHING
-        return self.after(op, state)
+            return NOTHING
+        return state
+
+    def plain_loop(self, op: Op, state: State) -> State:
+        return super().loop(op, state)
 
     def _try_loop(self, op: Op, state: State) -> tuple[State, Reasons]:
         """Returns the state after a loop and the guards inside it, without committing to those guards."""
         if (op, state) not in self._loops:
             outside, self._guarded = self._guarded, {}
-            self._loops[op, state] = super().loop(op, state), self._guarded
+            self._loops[op, state] = self.plain_loop(op, state), self._guarded
             self._guarded = outside
         return self._loops[op, state]
 
@@ -84,13 +91,16 @@ class GuardSearch(Forward):
             self._insert(Builder(self.kernel), self.kernel.body)
         return state
 
+    def add_guard(self, builder: Builder) -> None:
+        self.guard(builder)
+
     def _insert(self, builder: Builder, block: Block) -> None:
         old, block.ops = block.ops, []
         for op in old:
             if op in self._guarded:
                 builder.location = op.location
                 with builder.inside(block):
-                    self.guard(builder)
+                    self.add_guard(builder)
                 self.memory.additions.append(Addition(self.what, op.location, self._guarded[op]))
             block.ops.append(op)
             for region in op.regions:

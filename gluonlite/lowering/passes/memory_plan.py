@@ -13,6 +13,7 @@ from gluonlite.lowering.passes.aliases import Aliases
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.passes.arrivals import Arrivals
 from gluonlite.lowering.passes.in_flight import InFlight
+from gluonlite.lowering.passes.per_cta import PerCta
 
 
 class Touch(NamedTuple):
@@ -33,6 +34,7 @@ class MemoryPlan:
 
     aliases: Aliases
     in_flight: InFlight
+    per_cta: PerCta
     arrivals: Arrivals
     scratch: Mapping[Op, Scratch]
     buffers: Mapping[Op, Buffer]
@@ -47,6 +49,10 @@ class MemoryPlan:
     def exchanges(self, op: Op) -> bool:
         """Says whether the op's own lowering has a barrier of the partition, between writing scratch and reading it."""
         return op in self.scratch and self.scratch[op].synchronises
+
+    def exchanges_in_cluster(self, op: Op) -> bool:
+        """Says whether that barrier is one of the whole cluster."""
+        return op in self.scratch and self.scratch[op].cluster
 
     def scratch_touches(self, op: Op) -> list[Touch]:
         """Returns the bytes of the op's scratch, unless no other op can ever have them."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from llvmlite import ir as llvm
 
-from gluonlite.core.errors import UnsupportedError
-from gluonlite.ir import Op, TensorType, element_of, ops
+from gluonlite.ir import Op, TensorType, Type, element_of, ops
 from gluonlite.layouts import LinearLayout, gf2
+from gluonlite.layouts.algebra.spread import replica_ctas
 from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_builder import Predicate
@@ -18,7 +19,13 @@ from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.rules.global_memory import vector_steps, vectors
 from gluonlite.lowering.staging import stage, staging_for
 
-_SCALAR = LinearLayout.from_columns([1], register=(), lane=(), warp=(), block=())
+
+def _layout_of(hardware: Hardware, type: Type) -> LinearLayout:
+    """A scalar is one element, which every CTA holds."""
+    if isinstance(type, TensorType):
+        return linear_of(type)
+    copies = (0,) * (hardware.kernel.options.num_ctas.bit_length() - 1)
+    return LinearLayout.from_columns([1], register=(), lane=(), warp=(), block=copies)
 
 
 def _owner_lanes(linear: LinearLayout) -> tuple[int, ...] | None:
@@ -34,15 +41,11 @@ def atomic_scratch(hardware: Hardware, op: Op) -> Scratch | None:
     """The scratch that `once_each` needs."""
     if op.result not in hardware.used:
         return None
-    type = op.result.type
-    linear = linear_of(type) if isinstance(type, TensorType) else _SCALAR
-    if hardware.kernel.options.num_ctas > 1 and (linear is _SCALAR or linear.free_bits()["block"]):
-        raise UnsupportedError(
-            "the blocks of a cluster cannot share the result of an atomic",
-            cause="one block makes the access, and the others hold the same element",
-            fix="leave the result unused, or use a tensor whose cga_layout gives each block its own elements",
-        )
-    return staging_for(linear, element_of(type).itemsize) if linear is _SCALAR or _owner_lanes(linear) is None else None
+    linear = _layout_of(hardware, op.result.type)
+    scratch = staging_for(linear, element_of(op.result.type).itemsize)
+    if replica_ctas(linear) and op not in hardware.per_cta.ops:
+        return replace(scratch, cluster=True)
+    return None if isinstance(op.result.type, TensorType) and _owner_lanes(linear) is not None else scratch
 
 
 def once_each(
@@ -60,10 +63,12 @@ def once_each(
         if not isinstance(type, TensorType) and op["sem"] in ("acquire", "acq_rel"):
             cx.barrier()  # the one thread has acquired for them all
         return old
-    linear = linear_of(type) if isinstance(type, TensorType) else _SCALAR
+    linear = _layout_of(cx.hardware, type)
     if op in cx.memory.scratch:
         (tile,) = stage(cx, op, linear, [old], owner)
-        return {0: tile.element(0, old[0].type)} if linear is _SCALAR else tile.load(linear, sorted(old), old[0].type)
+        if isinstance(type, TensorType):
+            return tile.load(linear, sorted(old), old[0].type)
+        return {0: tile.element(0, old[0].type)}
     lane = code.linear(_owner_lanes(linear) or (), cx.thread)
     return {key: code.exchange([value], cx.hardware.shuffle, lane)[0] for key, value in old.items()}
 

@@ -105,3 +105,8 @@ def _for(cx: Context, op: Op) -> list[Registers]:
 @lowers(ops.barrier, ops.placed_barrier)
 def _barrier(cx: Context, op: Op) -> None:
     cx.barrier()
+
+
+@lowers(ops.cluster_barrier)
+def _cluster_barrier(cx: Context, op: Op) -> None:
+    cx.hardware.cluster_barrier(cx, op["relaxed"])

@@ -8,12 +8,22 @@ from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, ops
 from gluonlite.layouts.plans.conversion import Conversion, plan_conversion
 from gluonlite.layouts.plans.shuffles import Exchange, Swap
-from gluonlite.lowering.context import Context, Registers, keys_of
+from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import llvm_type
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.shared_tile import SharedTile
+from gluonlite.lowering.staging import crosses_ctas, stage, staging_for
+
+
+def _check_not_trivial(op: Op, reason: str) -> None:
+    if op["assert_trivial"]:
+        raise CompilationError(
+            "this conversion is not trivial: it moves data between threads",
+            cause=reason,
+            fix="drop `assert_trivial`, or choose layouts that keep each element in its thread",
+        )
 
 
 def _plan(hardware: Hardware, op: Op) -> Conversion:
@@ -22,16 +32,16 @@ def _plan(hardware: Hardware, op: Op) -> Conversion:
     plan = plan_conversion(
         old.layout, new.layout, old.shape, old.element.itemsize, banks=hardware.target.banks, **means
     )
-    if op["assert_trivial"] and plan.kind not in ("nothing", "registers"):
-        raise CompilationError(
-            "this conversion is not trivial: it moves data between threads",
-            cause=plan.cost.reason,
-            fix="drop `assert_trivial`, or choose layouts that keep each element in its thread",
-        )
+    if plan.kind not in ("nothing", "registers"):
+        _check_not_trivial(op, plan.cost.reason)
     return plan
 
 
 def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
+    old, new = op["x"].type, op.result.type
+    if crosses_ctas(linear_of(old), linear_of(new)):
+        _check_not_trivial(op, "elements move between the CTAs of the cluster")
+        return staging_for(linear_of(old), old.element.itemsize, reader=linear_of(new))
     plan = _plan(hardware, op)
     return Scratch(plan.scratch_bytes, plan.block_barrier) if plan.kind == "shared" else None
 
@@ -67,8 +77,16 @@ def _through_scratch(cx: Context, op: Op, plan: Conversion) -> Registers:
     return result
 
 
+def _across_ctas(cx: Context, op: Op) -> Registers:
+    new = op.result.type
+    (tile,) = stage(cx, op, linear_of(op["x"].type), [cx[op["x"]]], reader=linear_of(new))
+    return tile.load(linear_of(new), keys_of(new), llvm_type(new.element))
+
+
 @lowers(ops.convert_layout, scratch=_scratch)
 def _convert(cx: Context, op: Op) -> Registers:
+    if cx.memory.exchanges_in_cluster(op):
+        return _across_ctas(cx, op)
     plan, registers = _plan(cx.hardware, op), cx[op["x"]]
     if plan.kind == "shared":
         registers = _through_scratch(cx, op, plan)

@@ -9,18 +9,18 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gluonlite.core.errors import UnsupportedError
 from gluonlite.ir import Op, TensorType, Value, ops
 from gluonlite.layouts import LinearLayout, gf2
 from gluonlite.layouts.algebra.linear import THREAD_INPUTS, flatten
 from gluonlite.layouts.arguments import rounded
+from gluonlite.lowering.cluster_tile import tile_of
 from gluonlite.lowering.context import Context, Registers, axis_units, keys_of, linear_of
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import llvm_type
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.shared_tile import SharedTile, writer
-from gluonlite.lowering.staging import stage, staging_for
+from gluonlite.lowering.staging import crosses_ctas, stage, staging_for
 
 _MOST_CANDIDATES = 16
 """A gather within warps shuffles every register that an element may be in. Past this many, scratch is cheaper."""
@@ -61,26 +61,17 @@ def _gathered(cx: Context, tile: SharedTile, op: Op) -> Registers:
     return {key: own.element(offset, type) for key, own, offset in _places(cx, tile, op["source"], op)}
 
 
-def _check_blocks(view: Value, op: Op, fills: bool) -> None:
-    blocks = len(linear_of(op["indices"].type).columns("block"))
-    if blocks:
-        ops.check_same_blocks(
-            view.type, _lookup(view.type.shape, op["indices"].type, op["axis"]).threads[-blocks:], fills
-        )
-
-
 @lowers(ops.shared_gather)
 def _shared_gather(cx: Context, op: Op) -> Registers:
-    _check_blocks(op["source"], op, fills=False)
-    return _gathered(cx, SharedTile.of(cx, op["source"]), op)
+    return _gathered(cx, tile_of(cx, op, op["source"]), op)
 
 
 @lowers(ops.shared_scatter)
 def _shared_scatter(cx: Context, op: Op) -> None:
-    view, mask = op["destination"], writer(cx, linear_of(op["indices"].type))
-    _check_blocks(view, op, fills=True)
-    for key, own, offset in _places(cx, SharedTile.of(cx, view), view, op):
-        cx.hardware.store_shared(own.address(offset), cx.code.pack([cx[op["values"]][key]]), mask)
+    view, linear = op["destination"], linear_of(op["indices"].type)
+    mask = writer(cx, linear)
+    for key, own, offset in _places(cx, tile_of(cx, op, view, linear), view, op):
+        own.put(offset, cx.code.pack([cx[op["values"]][key]]), mask)
 
 
 class _InWarp(NamedTuple):
@@ -99,12 +90,6 @@ def _in_warp(source: TensorType, indices: TensorType, axis: int) -> _InWarp | No
     # A thread wants these, counted from the first element of its own warp's share of the source.
     threads = tuple(map(int.__xor__, lookup.threads, (0,) * len(lanes) + linear.columns("warp", "block")))
     wanted = [*gf2.basis(lookup.keys.values()), *threads, *lookup.along]
-    if not gf2.contains(linear.columns("register", "lane", "warp"), *wanted):
-        raise UnsupportedError(
-            "cannot gather from another block of a cluster",
-            cause=f"the cga_layout of the source splits axis {axis}, or differs from that of the indices",
-            fix="give both one cga_layout, which splits another dimension",
-        )
     if not gf2.contains(registers + lanes, *wanted):
         return None
 
@@ -121,10 +106,25 @@ def _in_warp(source: TensorType, indices: TensorType, axis: int) -> _InWarp | No
     return _InWarp(lane, key, candidates) if 1 << len(candidates) <= _MOST_CANDIDATES else None
 
 
+def _reader_across_ctas(op: Op) -> LinearLayout | None:
+    """If a CTA may want elements that it does not hold, returns a layout in which each holds all that it may want."""
+    source, indices = linear_of(op["source"].type), linear_of(op["indices"].type)
+    lookup = _lookup(op["source"].type.shape, op["indices"].type, op["axis"])
+    lanes, in_cta = len(indices.columns("lane")), len(indices.columns("lane", "warp"))
+    reader = LinearLayout.from_columns(
+        source.shape,
+        register=gf2.basis([*lookup.keys.values(), *lookup.along]),
+        lane=lookup.threads[:lanes],
+        warp=lookup.threads[lanes:in_cta],
+        block=lookup.threads[in_cta:],
+    )
+    return reader if crosses_ctas(source, reader) else None
+
+
 def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
     source = op["source"].type
     in_warp = _in_warp(source, op["indices"].type, op["axis"])
-    return None if in_warp else staging_for(linear_of(source), source.element.itemsize)
+    return None if in_warp else staging_for(linear_of(source), source.element.itemsize, reader=_reader_across_ctas(op))
 
 
 def _by_shuffles(cx: Context, op: Op, plan: _InWarp) -> Registers:
@@ -150,4 +150,5 @@ def _gather(cx: Context, op: Op) -> Registers:
     source = op["source"]
     if plan := _in_warp(source.type, op["indices"].type, op["axis"]):
         return _by_shuffles(cx, op, plan)
-    return _gathered(cx, stage(cx, op, linear_of(source.type), [cx[source]])[0], op)
+    (tile,) = stage(cx, op, linear_of(source.type), [cx[source]], reader=_reader_across_ctas(op))
+    return _gathered(cx, tile, op)

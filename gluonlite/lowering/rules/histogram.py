@@ -4,25 +4,39 @@ from __future__ import annotations
 
 from llvmlite import ir as llvm
 
-from gluonlite.core.errors import UnsupportedError
 from gluonlite.ir import Op, ops
 from gluonlite.layouts import gf2
+from gluonlite.layouts.algebra.spread import replica_ctas
+from gluonlite.lowering.cluster_tile import ClusterTile
 from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import I32
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
-from gluonlite.lowering.shared_tile import SharedTile
+from gluonlite.lowering.shared_tile import RANK_SHIFT, SharedTile
+
+
+def _counting_ctas(op: Op) -> int:
+    """Returns a mask of the bits of a CTA's rank that split the input."""
+    linear = linear_of(op["x"].type)
+    return linear.size("block") - 1 & ~replica_ctas(linear)
 
 
 def _bins(hardware: Hardware, op: Op) -> Scratch:
-    if gf2.rank(linear_of(op["x"].type).columns("register", "lane", "warp")) < linear_of(op["x"].type).bits:
-        raise UnsupportedError(
-            "cannot count across the blocks of a cluster",
-            cause="the cga_layout splits the input of histogram",
-            fix="give the input a cga_layout of zero bases, so that each block holds all of it",
-        )
-    return Scratch(4 << linear_of(op.result.type).bits)
+    return Scratch(4 << linear_of(op.result.type).bits, cluster=_counting_ctas(op) != 0)
+
+
+def _total_of_ctas(cx: Context, op: Op, bins: SharedTile) -> Registers:
+    """Adds up the bins of the CTAs that counted different parts of the input."""
+    code, type, rank, splits = cx.code, op.result.type, cx.hardware.block_in_cluster(), _counting_ctas(op)
+    totals = dict.fromkeys(keys_of(type), code.i32(0))
+    cx.barrier(cluster=True)
+    for step in gf2.combinations(unit for unit in gf2.units(splits.bit_length()) if unit & splits):
+        other = bins.moved(code.shift(code.flip(rank, step), RANK_SHIFT), cx.kernel.options.num_ctas - 1 << RANK_SHIFT)
+        counts = ClusterTile(**vars(other)).load(linear_of(type), keys_of(type), I32)
+        totals = {key: code.op("add", total, counts[key]) for key, total in totals.items()}
+    cx.barrier(cluster=True)  # no CTA may reuse its bins, or exit, while another reads them
+    return totals
 
 
 @lowers(ops.histogram, scratch=_bins)
@@ -41,5 +55,8 @@ def _histogram(cx: Context, op: Op) -> Registers:
     for key, value in cx[op["x"]].items():
         counts = code.all_of(owner, op["mask"] and cx[op["mask"]][key], below(value, bins))
         cx.hardware.increment_shared(code.plus(base, code.times(value, 4)), counts)
+    counted = SharedTile.dense(cx, base, 4, cx.memory.scratch[op].size_bytes)
+    if cx.memory.exchanges_in_cluster(op):
+        return _total_of_ctas(cx, op, counted)
     cx.barrier()
-    return SharedTile.dense(cx, base, 4, cx.memory.scratch[op].size_bytes).load(linear_of(type), keys_of(type), I32)
+    return counted.load(linear_of(type), keys_of(type), I32)

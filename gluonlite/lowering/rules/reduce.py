@@ -4,7 +4,8 @@ The elements to combine are those whose numbers differ by a vector along the axi
 registers span as far as they can, then lanes, then warps. A basis vector that needs several lane bits, or lanes and
 registers together, is still one shuffle, so interleaved and XOR-mixed layouts need no special case.
 
-Scratch takes one barrier, after which every warp combines all the warps' parts for itself.
+Scratch takes one barrier, after which every warp combines all the warps' parts for itself. Where the axis spans the
+CTAs of a cluster, their warps are just more warps.
 """
 
 from __future__ import annotations
@@ -16,7 +17,6 @@ from typing import NamedTuple
 
 from llvmlite import ir as llvm
 
-from gluonlite.core.errors import UnsupportedError
 from gluonlite.ir import Block, Op, TensorType, ops
 from gluonlite.layouts import LinearLayout, gf2
 from gluonlite.lowering.context import Context, Registers, axis_units, linear_of
@@ -29,7 +29,10 @@ Partial = Sequence[llvm.Value]
 """One value for each input of the reduction."""
 
 _PARTS_IN_A_THREAD = 8
-"""What two loads bring. A warp's lanes share out any more, and shuffle again."""
+"""A thread reads at most this many of the warps' partial results, since eight words take only two 16-byte loads.
+
+If there are more, the lanes of a warp share them out, and combine theirs by shuffles.
+"""
 _FUSED_CHAIN = 16
 """The most products that are summed one after another. All but the first are then fused with their additions."""
 _EXTREMA = {ops.minnumf, ops.maxnumf, ops.minimumf, ops.maximumf}
@@ -63,22 +66,14 @@ class _Plan(NamedTuple):
         return gf2.preimages(self.slots, [number])[0] * self.parts
 
 
-def check_within_block(what: str, linear: LinearLayout, axis: int) -> None:
-    if not gf2.contains(linear.columns("register", "lane", "warp"), *axis_units(linear, axis)):
-        raise UnsupportedError(
-            f"cannot {what} across the blocks of a cluster",
-            cause=f"the cga_layout splits axis {axis}",
-            fix="split another dimension over the blocks, or combine their results through global memory",
-        )
-
-
 @functools.lru_cache(maxsize=1024)
 def _plan(type: TensorType, axis: int) -> _Plan:
     linear = linear_of(type)
     along, units = axis_units(linear, axis), iter(gf2.units(linear.bits))
     projection = tuple(0 if unit in along else next(units) for unit in gf2.units(linear.bits))
     registers, lanes, warps = (linear.columns(name) for name in ("register", "lane", "warp"))
-    check_within_block("reduce", linear, axis)
+    if not gf2.contains([*registers, *lanes, *warps], *along):
+        warps += linear.columns("block")  # the other CTAs' warps bring parts just as this one's do
     basis, found = list(gf2.basis(registers)), []
     for columns in (lanes, warps):
         new = gf2.extension(basis, gf2.intersection(along, [*basis, *columns]))
@@ -101,24 +96,42 @@ def _plan(type: TensorType, axis: int) -> _Plan:
 
 def _in_scratch(plan: _Plan, linear: LinearLayout, own_parts: int, parts: Sequence[int]) -> LinearLayout:
     """Where threads find their results in scratch: each has `own_parts`, from the one that its bits choose."""
-    registers, threads = (
-        [plan.slot(gf2.apply(plan.projection, column)) for column in linear.columns(*names)]
-        for names in (["register"], ["lane", "warp"])
-    )
-    lanes, threads = len(linear.columns("lane")), [slot | part for slot, part in zip(threads, parts)]
+
+    def slot(column: int) -> int:
+        return plan.slot(gf2.apply(plan.projection, column))
+
+    # `parts` covers the bits of a CTA's rank only if the reduction crosses CTAs.
+    registers = map(slot, linear.columns("register"))
+    threads = [slot(column) | part for column, part in zip(linear.columns("lane", "warp", "block"), parts)]
+    lanes, in_cta = len(linear.columns("lane")), len(linear.columns("lane", "warp"))
     return LinearLayout.from_columns(
         [plan.parts << len(plan.slots)],
         register=[*gf2.units(own_parts.bit_length() - 1), *registers],
         lane=threads[:lanes],
-        warp=threads[lanes:],
-        block=(),
+        warp=threads[lanes:in_cta],
+        block=threads[in_cta:],
     )
+
+
+def _reading(plan: _Plan, linear: LinearLayout) -> tuple[LinearLayout, int, Sequence[_Exchange]]:
+    """Returns the layout in which threads read scratch, how many parts each reads, and the exchanges that follow.
+
+    The lanes that shared out the elements of a result now share out its parts.
+    """
+    exchanges = plan.exchanges[: max(plan.parts // _PARTS_IN_A_THREAD, 1).bit_length() - 1]
+    own_parts, firsts = plan.parts >> len(exchanges), [0] * len(plan.part)
+    for bit, exchange in enumerate(exchanges):
+        firsts = [first | second * own_parts << bit for first, second in zip(firsts, exchange.second)]
+    return _in_scratch(plan, linear, own_parts, firsts), own_parts, exchanges
 
 
 def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
     type = op.operands[0].type
     plan, sizes = _plan(type, op["axis"]), (value.type.element.itemsize for value in op.operands)
-    return staging_for(_in_scratch(plan, linear_of(type), 1, plan.part), *sizes) if plan.parts > 1 else None
+    if plan.parts == 1:
+        return None
+    linear = linear_of(type)
+    return staging_for(_in_scratch(plan, linear, 1, plan.part), *sizes, reader=_reading(plan, linear)[0])
 
 
 def _longest_chain(cx: Context, op: Op) -> int:
@@ -163,13 +176,7 @@ def _across_warps(cx: Context, op: Op, plan: _Plan, partials: dict[int, Partial]
     linear, (combiner,) = linear_of(op.operands[0].type), op.regions
     slots = {key: plan.slot(key) for key in partials}
     tensors = [dict(zip(slots.values(), values)) for values in zip(*partials.values())]
-
-    # The lanes that shared out the elements of a result now share out its parts.
-    exchanges = plan.exchanges[: max(plan.parts // _PARTS_IN_A_THREAD, 1).bit_length() - 1]
-    own_parts, firsts = plan.parts >> len(exchanges), [0] * len(plan.part)
-    for bit, exchange in enumerate(exchanges):
-        firsts = [first | second * own_parts << bit for first, second in zip(firsts, exchange.second)]
-    reading = _in_scratch(plan, linear, own_parts, firsts)
+    reading, own_parts, exchanges = _reading(plan, linear)
     tiles = stage(cx, op, _in_scratch(plan, linear, 1, plan.part), tensors, reader=reading)
     keys = sorted(slot | part for slot in slots.values() for part in range(own_parts))
     loaded = [tile.load(reading, keys, tensor[0].type) for tile, tensor in zip(tiles, tensors)]

@@ -5,8 +5,8 @@ is in another register, another lane, or both. What comes before a run is found 
 earlier sibling in front, so that no sibling outlives its level. Each element does that for the first three levels, and
 each run of eight for the rest. The tree follows the indices alone, so every layout gives the same bits.
 
-The first level whose sibling is in another warp goes through scratch, once: each thread reads back enough totals to
-have every further sibling within its warp.
+The first level whose sibling is in another warp or CTA goes through scratch, once: each thread reads back enough
+totals to have every further sibling within its warp.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_builder import Predicate
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
-from gluonlite.lowering.rules.reduce import Partial, check_within_block, commutes, from_partner
+from gluonlite.lowering.rules.reduce import Partial, commutes, from_partner
 from gluonlite.lowering.staging import stage, staging_for
 
 _ELEMENT_LEVELS = 3
@@ -55,7 +55,6 @@ class _Prefix(NamedTuple):
 def _plan(type: TensorType, axis: int) -> tuple[list[_Level], _Crossing | None]:
     linear, levels, crossing = linear_of(type), list[_Level](), None
     along = axis_units(linear, axis)
-    check_within_block("scan", linear, axis)
     columns = {name: linear.columns(name) for name in linear.inputs}
     for level, bit in enumerate(along):
         if not gf2.contains(columns["register"] + columns["lane"], bit):
@@ -70,7 +69,8 @@ def _plan(type: TensorType, axis: int) -> tuple[list[_Level], _Crossing | None]:
 
 def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
     _, crossing = _plan(op.operands[0].type, op["axis"])
-    return crossing and staging_for(crossing.written, *(value.type.element.itemsize for value in op.operands))
+    sizes = (value.type.element.itemsize for value in op.operands)
+    return crossing and staging_for(crossing.written, *sizes, reader=crossing.read)
 
 
 class _Tree:

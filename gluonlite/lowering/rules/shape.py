@@ -21,6 +21,11 @@ def _num_programs(cx: Context, op: Op) -> llvm.Value:
     return cx.hardware.num_programs(op["axis"])
 
 
+@lowers(ops.cta_rank)
+def _cta_rank(cx: Context, op: Op) -> llvm.Value:
+    return cx.code.i32(cx.hardware.block_in_cluster())
+
+
 @lowers(ops.arange)
 def _arange(cx: Context, op: Op) -> Registers:
     code, columns = cx.code, cx.thread_columns(op.result.type)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from gluonlite.ir import Op, ops
 from gluonlite.layouts.algebra.linear import flatten
 from gluonlite.layouts.arguments import rounded
+from gluonlite.lowering.cluster_tile import tile_of
 from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.llvm_builder import Number
 from gluonlite.lowering.llvm_types import llvm_type
@@ -23,7 +24,7 @@ def _advanced(cx: Context, op: Op, dim: int, index: Number) -> Registers:
     if dim < type.stage_rank:
         registers[0] = code.plus(registers[0], code.times(index, type.stride_bytes(dim)))
     elif type.shape[dim] > 1:
-        tile, shape = SharedTile.of(cx, op["source"]), rounded(type.shape)
+        tile, shape = SharedTile.with_ranks(cx, op["source"]), rounded(type.shape)
         unit = flatten(shape, [int(other == dim) for other in range(type.rank)])
         columns = [tile.offset(unit << bit) for bit in range(shape[dim].bit_length() - 1)]
         registers[1] = code.flip(tile.origin, code.linear(columns, index))
@@ -53,12 +54,13 @@ def _same_bytes(cx: Context, op: Op) -> Registers:
 @lowers(ops.shared_load)
 def _load(cx: Context, op: Op) -> Registers:
     type = op.result.type
-    return SharedTile.of(cx, op["source"]).load(linear_of(type), keys_of(type), llvm_type(type.element))
+    return tile_of(cx, op, op["source"]).load(linear_of(type), keys_of(type), llvm_type(type.element))
 
 
 @lowers(ops.shared_store)
 def _store(cx: Context, op: Op) -> None:
-    SharedTile.of(cx, op["destination"]).store(linear_of(op["value"].type), cx[op["value"]])
+    linear = linear_of(op["value"].type)
+    tile_of(cx, op, op["destination"], linear).store(linear, cx[op["value"]])
 
 
 @lowers(ops.keep_alive)

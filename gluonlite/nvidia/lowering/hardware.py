@@ -33,8 +33,11 @@ def _shape(size_bytes: int) -> str:
     return f".v{size_bytes // 4}.b32" if size_bytes > 4 else f".b{size_bytes * 8}"
 
 
-def _matrices(kind: str, count: int) -> str:
-    return f".sync.aligned.m8n8.x{count}{'.trans' if kind == 'matrix_transposed' else ''}.shared.b16"
+def _shared_form(kind: str, size_bytes: int) -> str:
+    """Returns what follows `ld` or `st` in the name of a shared access."""
+    if kind in ("vector", "remote"):
+        return ".shared" + "::cluster" * (kind == "remote") + _shape(size_bytes)
+    return f"matrix.sync.aligned.m8n8.x{size_bytes // 4}{'.trans' if kind == 'matrix_transposed' else ''}.shared.b16"
 
 
 def _hints(code: LlvmBuilder, op: Op) -> tuple[str, list[llvm.Value]]:
@@ -107,6 +110,12 @@ class NvidiaHardware(Hardware):
         else:
             ptx(self.code, "bar.sync {}, {}", self.workers.barrier_of(partition), len(partition.warps) * 32)
 
+    def cluster_barrier(self, cx: Context, relaxed: bool = False) -> None:
+        if self.kernel.options.num_ctas == 1:
+            self.barrier(cx.partition)
+        else:
+            self.workers.cluster_barrier(cx, relaxed)
+
     def warp_barrier(self) -> None:
         ptx(self.code, "bar.warp.sync -1")
 
@@ -151,14 +160,17 @@ class NvidiaHardware(Hardware):
     def shared_base(self) -> Number:
         return self.code.op("ptrtoint", self.code.module.get_global("shared_memory"), I32)
 
+    def address_in_cta(self, address: Number, rank: Number) -> Number:
+        return ptx(self.code, "mapa.shared::cluster.u32 {out}, {}, {}", address, rank, results=[I32], pure=True)[0]
+
     def load_shared(self, address: Number, size_bytes: int, kind: str = "vector") -> Words:
         results = [I32] * (size_bytes // 4) or [I16]
-        name = "ld.shared" + _shape(size_bytes) if kind == "vector" else "ldmatrix" + _matrices(kind, len(results))
+        name = "ld" + _shared_form(kind, size_bytes)
         words = ptx(self.code, "{} {{{out}}}, [{}{}]", name, *displaced(address), results=results)
         return self._narrowed(words, size_bytes)
 
     def store_shared(self, address: Number, words: Words, mask: Predicate = None, kind: str = "vector") -> None:
-        name = "st.shared" + _shape(size_of(words)) if kind == "vector" else "stmatrix" + _matrices(kind, len(words))
+        name = "st" + _shared_form(kind, size_of(words))
         ptx(self.code, "{} [{}{}], {{{}}}", name, *displaced(address), self._widened(words), when=mask)
 
     def increment_shared(self, address: Number, mask: Predicate) -> None:

@@ -58,11 +58,19 @@ def _candidates(byte_at: Callable[[Sequence[int]], int], extents: Sequence[int],
     return formats
 
 
+def operand_number(shape: Sequence[int], outer_dim: int, outer: int, depth: int) -> int:
+    """Returns the number of an operand's element, where `outer` runs on through the matrices of a batch."""
+    rows, columns = rounded(shape)[-2:]
+    batch, outer = divmod(outer, columns if outer_dim else rows)
+    return batch * rows * columns + flatten((rows, columns), (depth, outer) if outer_dim else (outer, depth))
+
+
 class MatrixOperand:
     """An operand of wgmma in shared memory.
 
     `outer_dim` is 0 for A and 1 for B. An instruction reads `extents` (outer, depth) from one of `origins`, moved along
-    `outer` by the XOR of `by_warp` and `by_block` over the bits of the warp's and the block's number.
+    `outer` by the XOR of `by_warp` and `by_block` over the bits of the warp's number and the CTA's rank. The matrices
+    of a batch follow one another along `outer`.
     """
 
     def __init__(
@@ -76,10 +84,9 @@ class MatrixOperand:
         by_block: Sequence[int],
     ) -> None:
         self._code, tile = cx.code, SharedTile.of(cx, view)
-        shape = rounded(view.type.shape)
 
         def offset(index: Sequence[int]) -> int:
-            return tile.offset(flatten(shape, index[::-1] if outer_dim else index))
+            return tile.offset(operand_number(view.type.shape, outer_dim, *index))
 
         self._offset = offset
         warps, blocks = ([offset([step, 0]) for step in steps] for steps in (by_warp, by_block))

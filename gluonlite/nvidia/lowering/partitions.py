@@ -19,7 +19,7 @@ from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import I32, stored_bits
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.passes.dataflow import LOOPS, walk_with_warps
-from gluonlite.nvidia.lowering import budgets
+from gluonlite.nvidia.lowering import budgets, cluster
 from gluonlite.nvidia.lowering.budgets import GROUP_WARPS
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
 
@@ -46,6 +46,10 @@ class Workers:
         self._barriers: dict[Any, int] = {range(self.own): 0, "everyone": _EVERYONE}
         self._sent: dict[Value, list[Any]] = {}
         self._wakes_for_cluster = False
+        self._region: Block | None = None
+        """The partition that is being lowered, if any."""
+        self._meetings: dict[Block, tuple[int, int]] = {}
+        """For each partition that may meet across CTAs, its first slot in the mailbox and its number of warps."""
 
     def barrier_of(self, user: Partition | tuple[int | str]) -> int:
         """The hardware barrier of a partition, or of the author's name for one."""
@@ -98,6 +102,10 @@ class Workers:
 
     def emit_kernel(self, cx: Context) -> None:
         code = cx.code
+        for slot, warps in self._meetings.values():
+            cluster.initialise_meeting(cx, self._mailbox(cx, slot), warps)
+        if self._meetings:
+            cluster.hardware_barrier(cx)
         own, workers = code.new_block(), code.new_block()
         code.cbranch(code.op("icmp_unsigned", "<", cx.warp_in_block, code.i32(self.own)), own, workers)
         parameters = dict(cx.values)
@@ -112,7 +120,7 @@ class Workers:
             if last not in self.sites:
                 self._wake(cx, _EXIT, [])
             if leaves_together:
-                cluster_barrier(cx, last["relaxed"])
+                cluster.hardware_barrier(cx, last["relaxed"])
         code.ret_void()
         code.start(workers)
         self._emit_workers(cx, parameters)
@@ -121,17 +129,41 @@ class Workers:
         idle, busy = self._budgets(None)[0], self._budgets(op)[0]
         self._wake(cx, _FIRST_SITE + list(self.sites).index(op), _captures(self.kernel, op)[1])
         self._trade(cx, idle, busy)
-        cx.run(op.regions[0])
+        self._run_partition(cx, op.regions[0])
         if not self._ends_kernel(op):
             self._meet(cx)
             self._trade(cx, busy, idle)
         return [cx[value] for value in op.regions[0].yielded]
 
-    def wake_for_cluster_barrier(self, cx: Context) -> None:
-        """A cluster barrier needs every warp that has not exited."""
-        if self.sites:
-            self._wakes_for_cluster = True
+    # Cluster barriers
+
+    def cluster_barrier(self, cx: Context, relaxed: bool) -> None:
+        if self._region is not None:
+            note = cx.code.note
+            cluster.meet(cx, self._mailbox(cx, self._meetings[self._region][0]))
+            cx.annotate(note)
+            return
+        if self.sites:  # the hardware's barrier needs every warp that has not exited
+            note, self._wakes_for_cluster = cx.code.note, True
             self._wake(cx, _CLUSTER_BARRIER, [])
+            cx.annotate(note)
+        cluster.hardware_barrier(cx, relaxed)
+
+    def plan_mailbox(self, hardware: Hardware) -> int:
+        """Returns its bytes: a command, the values that are sent, and then what partitions need to meet across CTAs."""
+        sent = (_captures(self.kernel, site)[1] for site in self.sites)
+        slots = 1 + max(sum(len(keys_of(value.type)) for value in values) for values in sent)
+        for site in self.sites:
+            for region, warps in zip(site.regions, [self.own, *site["worker_warps"]]):
+                if cluster.may_meet(hardware, region):
+                    self._meetings[region] = slots, warps
+                    slots += cluster.meeting_bytes(warps) // _SLOT_BYTES
+        return slots * _SLOT_BYTES
+
+    def _run_partition(self, cx: Context, region: Block) -> None:
+        self._region = region
+        cx.run(region)
+        self._region = None
 
     # The workers
 
@@ -146,7 +178,7 @@ class Workers:
         if self._wakes_for_cluster:
             code.cbranch(code.equal(command, _CLUSTER_BARRIER), joins, done)
             code.start(joins)
-            cluster_barrier(cx, relaxed=False)
+            cluster.hardware_barrier(cx)
             code.branch(head)
             code.start(done)
         return command
@@ -217,7 +249,7 @@ class Workers:
             (cx.values[value],) = cx.unflatten([value], flat)
         for op in recomputed:
             cx.emit(op)
-        cx.run(site.regions[index])
+        self._run_partition(cx, site.regions[index])
         cx.annotate(note)
 
 
@@ -269,15 +301,9 @@ def _captures(kernel: Kernel, site: Op) -> tuple[list[Op], list[Value]]:
     return list(recomputed), list(sent)
 
 
-def cluster_barrier(cx: Context, relaxed: bool) -> None:
-    ptx(cx.code, "barrier.cluster.arrive{}.aligned", ".relaxed" * relaxed)
-    ptx(cx.code, "barrier.cluster.wait.aligned")
-
-
 def _mailbox_size(hardware: Hardware, op: Op) -> Scratch | None:
-    sites = list(workers_of(hardware).sites)
-    slots = max(sum(len(keys_of(value.type)) for value in _captures(hardware.kernel, site)[1]) for site in sites)
-    return Scratch((1 + slots) * _SLOT_BYTES, lasting=True) if op is sites[0] else None
+    workers = workers_of(hardware)
+    return Scratch(workers.plan_mailbox(hardware), lasting=True) if op is next(iter(workers.sites)) else None
 
 
 @lowers(ops.warp_specialize, scratch=_mailbox_size)

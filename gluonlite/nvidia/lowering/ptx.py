@@ -82,3 +82,9 @@ def displaced(address: Number) -> tuple[Number, str]:
         if isinstance(offset, llvm.Constant):
             return base, f"+{offset.constant}"
     return address, ""
+
+
+def spin(code: LlvmBuilder, test: str, mbarrier: Number, parity: Number) -> None:
+    """Repeats a test of an mbarrier, such as `try_wait.parity.shared::cta`, until it passes."""
+    text = "{{ .reg .pred done; again: mbarrier.{}.b64 done, [{}], {}; @!done bra.uni again; }}"
+    ptx(code, text, test, mbarrier, code.i32(parity))

@@ -6,12 +6,11 @@ from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, Value, ops
 from gluonlite.lowering.context import Context
 from gluonlite.lowering.llvm_builder import Number, Predicate
-from gluonlite.lowering.llvm_types import I1, I32
+from gluonlite.lowering.llvm_types import I1
 from gluonlite.lowering.shared_tile import SharedTile
-from gluonlite.nvidia.lowering.partitions import cluster_barrier, workers_of
-from gluonlite.nvidia.lowering.ptx import elected, lowers, ptx
+from gluonlite.nvidia.lowering.partitions import workers_of
+from gluonlite.nvidia.lowering.ptx import elected, lowers, ptx, spin
 
-_SPIN = "{{ .reg .pred done; again: mbarrier.{}.b64 done, [{}], {}; @!done bra.uni again; }}"
 _SPIN_FOR_A_WHILE = (
     "{{ .reg .pred stop; .reg .u64 began, now; mov.u64 began, %globaltimer; "
     "again: mbarrier.{}.b64 {out}, [{}], {}; mov.u64 now, %globaltimer; sub.u64 now, now, began; "
@@ -48,8 +47,7 @@ def _destination(cx: Context, op: Op, block: Number | None = None) -> tuple[str,
     if block is None and not shared_by:
         return ".shared::cta" if "cluster" in cx.target.features else ".shared", address
     block = cx.code.bits(cx.hardware.block_in_cluster(), ~shared_by) if block is None else block
-    (remote,) = ptx(cx.code, "mapa.shared::cluster.u32 {out}, {}, {}", address, block, results=[I32], pure=True)
-    return ".shared::cluster", remote
+    return ".shared::cluster", cx.hardware.address_in_cta(address, block)
 
 
 def _arrive(cx: Context, space: str, address: Number, count: int, when: Predicate) -> None:
@@ -78,31 +76,43 @@ def _invalidate(cx: Context, op: Op) -> None:
     ptx(cx.code, "mbarrier.inval.shared.b64 [{}]", barrier_address(cx, op["barrier"]), when=leader(cx))
 
 
+def _route(cx: Context, op: Op, all_ctas: bool = False) -> tuple[str, Number, Predicate]:
+    """Returns the state space and address to arrive at, and which lanes of a warp arrive."""
+    code, num_ctas = cx.code, cx.kernel.options.num_ctas
+    if num_ctas == 1 or not (all_ctas or op["from_cta"] is not None):
+        lane = _one_lane(cx)
+        return *_destination(cx, op), lane
+    cx.hardware.warp_barrier()  # there is a lane for each CTA
+    rank = code.bits(cx.thread, num_ctas - 1)
+    lanes = cx.thread_bits_clear(32 - num_ctas)
+    if not all_ctas:
+        lanes = code.all_of(lanes, code.equal(code.bits(rank, op["from_cta"]), cx.hardware.block_in_cluster()))
+    return *_destination(cx, op, rank), lanes
+
+
 @lowers(ops.mbarrier_expect)
 def _expect(cx: Context, op: Op) -> None:
-    (space, address), size, when = _destination(cx, op), cx.number(op["size_bytes"]), leader(cx, op["predicate"])
+    code, size = cx.code, cx.number(op["size_bytes"])
+    first_warp = code.all_of(cx.scalar(op["predicate"]), code.equal(cx.warp, 0))
+    space, address, lanes = _route(cx, op)
+    when = code.all_of(first_warp, lanes)
     if _scale(cx, op) == 1:
-        ptx(cx.code, "mbarrier.arrive.expect_tx{}.b64 _, [{}], {}", space, address, size, when=when)
+        ptx(code, "mbarrier.arrive.expect_tx{}.b64 _, [{}], {}", space, address, size, when=when)
     else:
-        ptx(cx.code, "mbarrier.expect_tx{}.b64 [{}], {}", space, address, size, when=when)
+        ptx(code, "mbarrier.expect_tx{}.b64 [{}], {}", space, address, size, when=when)
         _arrive(cx, space, address, _scale(cx, op), when)
 
 
 @lowers(ops.mbarrier_arrive)
 def _arrive_for_partition(cx: Context, op: Op) -> None:
-    code, count, warp, block = cx.code, op["count"] * _scale(cx, op), None, None
+    code, count, warp = cx.code, op["count"] * _scale(cx, op), None
     if op in cx.memory.arrivals.by_warp:
         cx.hardware.warp_barrier()
         count //= len(cx.partition.warps)
     else:
         warp = code.equal(cx.warp, 0)
-    if op["all_ctas"] and cx.kernel.options.num_ctas > 1:  # a lane for each block
-        cx.hardware.warp_barrier()
-        block = code.bits(cx.thread, cx.kernel.options.num_ctas - 1)
-        lane = cx.thread_bits_clear(32 - cx.kernel.options.num_ctas)
-    else:
-        lane = _one_lane(cx)
-    _arrive(cx, *_destination(cx, op, block), count, code.all_of(cx.scalar(op["predicate"]), warp, lane))
+    space, address, lanes = _route(cx, op, op["all_ctas"])
+    _arrive(cx, space, address, count, code.all_of(cx.scalar(op["predicate"]), warp, lanes))
 
 
 @lowers(ops.mbarrier_wait)
@@ -112,7 +122,7 @@ def _wait(cx: Context, op: Op) -> None:
     with code.only_if(code.all_of(cx.scalar(op["predicate"]), _holds_barrier(cx, op))):
         operands = test, barrier_address(cx, op["barrier"]), code.i32(code.bits(cx.number(op["phase"]), 1))
         if not cx.kernel.options.debug:
-            ptx(code, _SPIN, *operands)
+            spin(code, *operands)
             return
         (done,) = ptx(code, _SPIN_FOR_A_WHILE, *operands, _PATIENCE_SECONDS * 10**9, results=[I1])
         with code.only_if(code.op("not_", done)):
@@ -122,15 +132,6 @@ def _wait(cx: Context, op: Op) -> None:
 @lowers(ops.fence_async_shared)
 def _fence(cx: Context, op: Op) -> None:
     ptx(cx.code, "fence.proxy.async.shared::{}", "cluster" if op["cluster"] else "cta")
-
-
-@lowers(ops.cluster_barrier)
-def _cluster_barrier(cx: Context, op: Op) -> None:
-    if cx.kernel.options.num_ctas == 1:
-        cx.barrier()
-    else:
-        workers_of(cx.hardware).wake_for_cluster_barrier(cx)
-        cluster_barrier(cx, op["relaxed"])
 
 
 @lowers(ops.named_barrier)

@@ -106,7 +106,7 @@ def _store(cx: Context, op: Op) -> None:
     name = f"async.bulk.tensor.{len(op['coordinates'])}d.global.shared::cta"
     name = f"cp.reduce.{name}.{op['reduction']}.bulk_group" if op["reduction"] else f"cp.{name}.bulk_group"
     with cx.code.only_if(leader(cx)):
-        for address, coordinates, issues in _boxes(cx, op, op["source"], shared_out=True):
+        for address, coordinates, issues in _boxes(cx, op, op["source"], shared_out=not cx.per_cta):
             _copy(cx, op, name, "[{}, {{{}}}], [{}]", [_tensor_map(cx, op), coordinates, address], issues)
         ptx(cx.code, "cp.async.bulk.commit_group")
 
@@ -130,7 +130,7 @@ def _bulk_load(cx: Context, op: Op) -> None:
 
 @lowers(ops.bulk_store)
 def _bulk_store(cx: Context, op: Op) -> None:
-    first_block = cx.code.equal(cx.hardware.block_in_cluster(), 0)
+    first_block = None if cx.per_cta else cx.code.equal(cx.hardware.block_in_cluster(), 0)
     with cx.code.only_if(leader(cx)):
         operands = [cx.scalar(op["pointer"]), *_whole(cx, op["source"])]
         _copy(cx, op, "cp.async.bulk.global.shared::cta.bulk_group", "[{}], [{}], {}", operands, first_block)

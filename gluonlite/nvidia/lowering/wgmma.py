@@ -2,7 +2,8 @@
 
 In one instruction a warp has 16 rows of the accumulator. A thread's registers are two neighbouring columns, then the
 same eight rows down, then all that again for each further eight columns (PTX ISA, "Register Fragments"). Tiles are
-found by those coordinates, so any layout that puts the same elements in the same threads will do.
+found by those coordinates, so any layout that puts the same elements in the same threads will do. The rows of
+a batch of products are counted on from one matrix to the next.
 """
 
 from __future__ import annotations
@@ -16,10 +17,10 @@ from gluonlite import layouts
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import Op, SharedType, TensorType, Value, ops
-from gluonlite.layouts.arguments import rounded
+from gluonlite.layouts import gf2
 from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.llvm_types import I1, llvm_type
-from gluonlite.nvidia.lowering.matrix_descriptor import MatrixOperand
+from gluonlite.nvidia.lowering.matrix_descriptor import MatrixOperand, operand_number
 from gluonlite.nvidia.lowering.operand_registers import copied, from_hardware, keep_in_order, to_hardware
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
 
@@ -34,9 +35,11 @@ def operand_name(element: dtype, signed: bool) -> str:
 
 def _fragment(cx: Context, a: Value, row: int, depth: int) -> list[llvm.Value]:
     """The four words of A for one instruction."""
-    linear, width = linear_of(a.type), 4 // a.type.element.itemsize
+    width = 4 // a.type.element.itemsize
     corners = [(row + down, depth + across) for across in (0, 4 * width) for down in (0, 8)]
-    return cx.code.pack([cx[a][linear.flatten((r, k + step))] for r, k in corners for step in range(width)])
+    return cx.code.pack(
+        [cx[a][operand_number(a.type.shape, 0, r, k + step)] for r, k in corners for step in range(width)]
+    )
 
 
 def _check_fragments(a: Value, accumulator: layouts.DistributedLayout) -> None:
@@ -55,11 +58,12 @@ class _Product:
     def __init__(self, cx: Context, op: Op) -> None:
         self.cx, self.op = cx, op
         a, b, type = op["a"], op["b"], op["accumulator"].type
-        self.linear = linear = linear_of(type)
+        self.linear = linear_of(type)
+        self.rows, self.columns = self.linear.shape[-2:]
         layout = ops.mma_layout("warpgroup_mma", a, type)
-        _, self.n, self.k = layout.instr_shape
-        self.depths = range(0, a.type.shape[1], self.k)
-        corners = (linear.unflatten(key) for key in keys_of(type))
+        self.n, self.k = layout.instr_shape[-2:]
+        self.depths = range(0, a.type.shape[-1], self.k)
+        corners = (divmod(key, self.columns) for key in keys_of(type))
         self.tiles = sorted((row, column) for row, column in corners if row % 16 == 0 and column % self.n == 0)
         self.a: Any = None
         if isinstance(a.type, SharedType):
@@ -73,18 +77,28 @@ class _Product:
         if a.type.element.itemsize == 2:
             self.flags += [int(operand.transposed) for operand in (self.a, self.b) if operand]
 
+    def _outer(self, dim: int, row: int, column: int) -> int:
+        """Returns the row of A, or the column of B, that an element of the accumulator needs."""
+        return row // self.rows * self.columns + column if dim else row
+
     def _in_shared(self, view: Value, dim: int, extent: int) -> MatrixOperand:
-        bases, row_length = self.linear.bases, rounded(view.type.shape)[1]
-        # The hardware itself gives each of a warpgroup's four warps its rows.
-        by_warp = [basis[dim] * (bit >= 2) for bit, basis in enumerate(bases["warp"])]
-        by_block = [basis[dim] for basis in bases["block"]]
-        ops.check_same_blocks(view.type, tuple(step * (1 if dim else row_length) for step in by_block))
-        origins = [(outer, depth) for outer in {tile[dim] for tile in self.tiles} for depth in self.depths]
+        by_warp, by_block = (
+            [self._outer(dim, *divmod(column, self.columns)) for column in self.linear.columns(name)]
+            for name in ("warp", "block")
+        )
+        by_warp[:2] = 0, 0  # the hardware itself gives each of a warpgroup's four warps its rows
+        in_tile = ops.view_columns(view.type)
+        wanted = [gf2.apply(in_tile, operand_number(view.type.shape, dim, step, 0)) for step in by_block]
+        if any(held and held != want for held, want in zip(view.type.placement.block_columns, wanted)):
+            raise ops.another_ctas_memory(view.type)
+        origins = [
+            (outer, depth) for outer in {self._outer(dim, *tile) for tile in self.tiles} for depth in self.depths
+        ]
         return MatrixOperand(self.cx, view, dim, (extent, self.k), origins, by_warp, by_block)
 
     def keys(self, row: int, column: int) -> list[int]:
         return [
-            self.linear.flatten((row + down, column + across + step))
+            (row + down) * self.columns + column + across + step
             for across in range(0, self.n, 8)
             for down in (0, 8)
             for step in (0, 1)
@@ -113,7 +127,7 @@ class _Product:
                 own = [f"${number}" for number in range(index * count, (index + 1) * count)]
                 flags = [adds if depth == depths[0] else code.constant(I1, 1), *self.flags]
                 statements.append(self.name + " {{{}}}, " + ("{}" if self.a else "{{{}}}") + ", {}, {}")
-                operands += [own, lefts[row, depth], self.b.descriptor((column, depth)), flags]
+                operands += [own, lefts[row, depth], self.b.descriptor((self._outer(1, row, column), depth)), flags]
         text = ";\n\t".join([*statements, "wgmma.commit_group.sync.aligned"])
         results = ptx(code, text, *operands, results=[register for tile in tiles for register in held[tile]])
         held = {tile: results[index * count : (index + 1) * count] for index, tile in enumerate(tiles)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gluonlite.nvidia.model import (  # noqa: F401 (importing a module registers its models)
+    async_store,
     banks,
     bulk,
     cp_async,

@@ -39,10 +39,23 @@ def resolve(
     local = (ranks == access.cta.rank).all()
     for rank in [access.cta.rank] if local else np.unique(ranks).tolist():
         chosen = None if local else ranks == rank
-        memory = owner(access.cta, rank).shared
+        other = owner(access.cta, rank)
+        memory = other.shared
+        if other is not access.cta and memory.checks:
+            _check_started(access if chosen is None else access.part(chosen), other)
         offsets = (addresses if chosen is None else addresses[chosen]) - memory.start
         memory.check_bounds(access.site, offsets, width)
         yield memory, chosen, offsets
+
+
+def _check_started(access: MemoryAccess, other: CTA) -> None:
+    """An actor knows that another CTA has started only if it has heard from one of that CTA's warps."""
+    if not access.clocks[access.actors, other.warps.start : other.warps.stop].any(axis=1).all():
+        raise KernelFault(
+            "race",
+            f"this {access.site.kind.noun} reaches into CTA {other.rank} of the cluster, which may not have started",
+            fix="put a cluster barrier before it",
+        )
 
 
 def owner(cta: CTA, rank: int) -> CTA:

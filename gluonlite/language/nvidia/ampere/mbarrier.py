@@ -38,10 +38,16 @@ def invalidate(mbarrier: shared_memory_descriptor) -> None:
     emit(ops.mbarrier_invalidate, buffer_operand(mbarrier, "the mbarrier"))
 
 
+def route(from_cta: Any) -> int | None:
+    """Returns the mask that says which CTA arrives on each mbarrier, or None if each CTA arrives on its own."""
+    mask = None if from_cta is None else static_int(from_cta, "`from_cta`")
+    return None if mask == num_ctas() - 1 else mask
+
+
 @builtin
-def arrive(mbarrier: shared_memory_descriptor, *, pred: Any = True) -> None:
-    """Arrives once for the whole partition, if `pred` is true."""
-    emit(ops.mbarrier_arrive, buffer_operand(mbarrier, "the mbarrier"), predicate(pred))
+def arrive(mbarrier: shared_memory_descriptor, *, pred: Any = True, from_cta: int | None = None) -> None:
+    """Arrives once for the whole partition, if `pred` is true. `from_cta` is as for Hopper's `arrive`."""
+    emit(ops.mbarrier_arrive, buffer_operand(mbarrier, "the mbarrier"), predicate(pred), from_cta=route(from_cta))
 
 
 @builtin
