@@ -1,5 +1,6 @@
 """What Triton's tile language has beyond Gluon: selection, tensor descriptors and the names of exceptions."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from gluonlite.compiler.errors import CompileTimeAssertionFailure, UnsupportedLanguageConstruct
@@ -15,6 +16,19 @@ def test_topk(device, k, dim):
     x, axis = sample((8, 16), np.float32), 1 if dim is None else dim
     x[0, 3] = np.nan
     check(device, lambda x: gl.topk(x, k, dim), [x], np.flip(np.sort(x, axis), axis).take(range(k), axis))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64, ml_dtypes.float8_e4m3fn])
+def test_sort_puts_the_nans_of_both_signs_last(device, dtype):
+    top = np.inf if np.dtype(dtype).itemsize > 1 else 448
+    x = np.array([-np.nan, 2, -top, np.nan, -0.5, top, 0, -3]).astype(dtype)
+    check(device, gl.sort, [x], np.sort(x.astype(float)).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.int64, np.uint64])
+def test_sort_takes_any_integers(device, dtype):
+    x = np.array([-1, 2, 0, 1 << 40, -7, 0, 1, 5]).astype(dtype)
+    check(device, lambda x: gl.sort(x, descending=True), [x], np.sort(x)[::-1])
 
 
 def test_bitonic_merge(device):

@@ -13,8 +13,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from gluonlite.core.errors import LayoutError
 from gluonlite.layouts import arguments
 from gluonlite.layouts.algebra import gf2
@@ -42,11 +40,13 @@ class Packing:
     order: tuple[int, ...]
     """The stored order is that of `tile.reshape(digits).transpose(order)`."""
 
-    def pack(self, array: Any) -> np.ndarray:
-        """Packs an integer array that is made of whole tiles. The result has the shape `[*tile indices, words]`.
+    def pack(self, array: Any) -> Any:
+        """Packs an integer array of whole tiles into a NumPy array of shape `[*tile indices, words]`.
 
         An element may be given with or without a sign, and must fit `element_bits`.
         """
+        import numpy as np  # Importing gluonlite must stay quick.
+
         values, bits, rank = np.asarray(array), self.element_bits, len(self.shape)
         if values.ndim != rank or any(whole % extent for whole, extent in zip(values.shape, self.shape)):
             raise arguments.invalid("array", list(values.shape), f"an array of whole tiles of shape {list(self.shape)}")
@@ -76,6 +76,7 @@ def packing_for(
     With `interleaved`, a thread's neighbouring registers lie 16 bits apart in a word. One mask then isolates both, as
     the fastest conversions to pairs of float16 need.
 
+    >>> import numpy as np
     >>> from gluonlite.layouts import BlockedLayout
     >>> one_in_each_lane = BlockedLayout([1], [32], [1], [0])
     >>> packing = packing_for(one_in_each_lane, [256], 4)
