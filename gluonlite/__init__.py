@@ -26,6 +26,7 @@ from gluonlite.language._aggregate import aggregate
 from gluonlite.language._builtin import must_use_result
 from gluonlite.language._constexpr import cdiv, constexpr_function, next_power_of_2
 from gluonlite.layouts.choices.questions import find_targets_with
+from gluonlite.runtime.ahead import GluonASTSource, GPUTarget, compile
 from gluonlite.runtime.autotuner import Config, autotune, heuristics
 from gluonlite.runtime.cache import remembered
 from gluonlite.runtime.compiled import CompiledKernel
@@ -49,6 +50,8 @@ __all__ = [
     "DeviceArray",
     "DriverError",
     "Error",
+    "GPUTarget",
+    "GluonASTSource",
     "GluonJITFunction",
     "JITFunction",
     "KernelFault",
@@ -64,6 +67,7 @@ __all__ = [
     "autotune",
     "backends",
     "cdiv",
+    "compile",
     "constexpr_function",
     "device_info",
     "empty",

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from gluonlite.core.backend import Advice, Binary, Compiler, Device, Driver, Launcher, Metadata
+from gluonlite.core.backend import Advice, Binary, Compiler, Device, Driver, Launcher, Metadata, Spill
 from gluonlite.core.errors import LaunchError
 from gluonlite.core.location import Location
 from gluonlite.core.target import Target
@@ -28,6 +28,7 @@ __all__ = [
     "Launcher",
     "Location",
     "Metadata",
+    "Spill",
     "Target",
     "backends",
     "broken",

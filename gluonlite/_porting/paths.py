@@ -11,7 +11,7 @@ from gluonlite.core import errors
 from gluonlite.language import _aggregate, _builtin, _constexpr, _types
 from gluonlite.language.extra import libdevice
 from gluonlite.language.nvidia import hopper
-from gluonlite.runtime import autotuner, jit, memory
+from gluonlite.runtime import ahead, autotuner, jit, memory
 from gluonlite.runtime.compiled import CompiledKernel
 
 _INNER_MODULES = ("_core", "_layouts", "_math", "_standard", "random", "standard", "amd._layouts")
@@ -55,9 +55,14 @@ def _install_host_paths() -> None:
         "OutOfResources": errors.OutOfResources,
         "PTXASError": errors.ToolchainError,
     }
-    compiler_names = compiler_errors | {"CompiledKernel": CompiledKernel}
+    compiler_names = compiler_errors | {"CompiledKernel": CompiledKernel, "compile": ahead.compile}
     create("compiler", "Gluon programs look here for the compiler's results and errors.", compiler_names)
     create("compiler.errors", "The compiler raises these errors.", compiler_errors)
+    create("backends.compiler", "Gluon programs look here for the name of a target.", {"GPUTarget": ahead.GPUTarget})
+    sources = {"GluonASTSource": ahead.GluonASTSource, "GluonJITFunction": jit.GluonJITFunction, "jit": jit.jit}
+    create(
+        "_runtime", "Gluon keeps its kernels' classes here.", sources | {"constexpr_function": jit.constexpr_function}
+    )
     create("runtime.errors", "A launch raises these errors.", runtime_errors)
     create("errors", "This has the base of all errors.", base_error)
     launching = {"KernelInterface": jit.Launchable, "MockTensor": jit.MockTensor}

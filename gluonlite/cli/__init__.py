@@ -18,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("compile")(compile.compile_kernel)
+app.command("report")(compile.report_on_kernel)
 app.command("info")(status.info)
 app.command("cache")(status.show_cache)
 app.command("selftest")(selftest.selftest)

@@ -1,11 +1,11 @@
-"""`gluonlite compile`: any stage of a kernel, what it costs, and how a C host launches it."""
+"""`gluonlite compile` writes the stages of a kernel and how to launch it. `gluonlite report` says what it uses."""
 
 from __future__ import annotations
 
 import json
-import re
 import runpy
 import sys
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,11 +13,11 @@ from typing import Annotated, Any
 import typer
 
 from gluonlite import layouts
-from gluonlite.core.errors import Error, LaunchError
-from gluonlite.core.function import Parameter, parse_type
-from gluonlite.core.signature import Argument, Constant, Descriptor, Scalar
+from gluonlite.core.errors import Error, LaunchError, PerformanceWarning
+from gluonlite.core.function import Parameter
+from gluonlite.core.signature import Argument, Constant, Scalar
 from gluonlite.language._constexpr import unwrap
-from gluonlite.runtime import compiled, devices, options
+from gluonlite.runtime import ahead, compiled, devices, options
 from gluonlite.runtime.arguments import parameters_of
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.jit import GluonJITFunction, Launchable
@@ -33,41 +33,56 @@ _SYNTAX = (
 )
 
 
+_Source = Annotated[str, typer.Argument(help="FILE.py:KERNEL, or a FILE.mlir that `gluonlite compile` wrote.")]
+_Assignments = Annotated[
+    list[str] | None, typer.Argument(help=f"NAME=VALUE for parameters and launch options. A VALUE is {_SYNTAX}.")
+]
+_TargetName = Annotated[str | None, typer.Option(help="Default: the GPU's, else GLUONLITE_TARGET, else sm_90a.")]
+
+
+def report_on_kernel(source: _Source, arguments: _Assignments = None, target: _TargetName = None) -> None:
+    """Show a kernel's registers, spills, occupancy and shared memory, and what the compiler added. Needs no GPU."""
+    with warnings.catch_warnings(action="ignore", category=PerformanceWarning):  # The report ends with them.
+        print(_kernel_from(source, arguments, target).report())
+
+
 def compile_kernel(
-    source: Annotated[str, typer.Argument(help="FILE.py:KERNEL, or a FILE.mlir that this command wrote.")],
-    arguments: Annotated[
-        list[str] | None,
-        typer.Argument(help=f"NAME=VALUE for parameters and launch options. A VALUE is {_SYNTAX}."),
-    ] = None,
-    target: Annotated[str | None, typer.Option(help="Default: the GPU's, else GLUONLITE_TARGET, else sm_90a.")] = None,
+    source: _Source,
+    arguments: _Assignments = None,
+    target: _TargetName = None,
     stages: Annotated[
         list[str] | None,
-        typer.Option("--stage", "-s", help="mlir, llir, ptx, cubin, amdgcn or hsaco; repeatable. Default: all."),
+        typer.Option(
+            "--stage", "-s", help="mlir, llir, ptx, cubin, sass, amdgcn or hsaco; repeatable. Default: all but sass."
+        ),
     ] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path(),
 ) -> None:
-    """Compile a kernel with no GPU. Writes KERNEL.STAGE for each stage, and KERNEL.json with the report."""
-    if source.endswith(".mlir"):
-        if arguments or target:
-            raise LaunchError("tile IR has its arguments and target compiled in", fix="leave them out")
-        kernel = _from_tile_ir(_existing(source))
-    else:
-        kernel = _from_python(source, arguments or [], target)
+    """Compile a kernel with no GPU. Writes KERNEL.STAGE for each stage, and KERNEL.json with how to launch it."""
+    kernel = _kernel_from(source, arguments, target)
     asm = kernel.asm
-    if unknown := set(stages or ()) - asm.keys():
+    if unknown := [stage for stage in stages or () if stage not in asm]:
         raise LaunchError(f"{kernel.metadata.target.name} has no stage {min(unknown)}", fix=f"use {', '.join(asm)}")
     files = {f"{kernel.name}.{stage}": asm[stage] for stage in stages or asm}
     # Registers and spills come from the assembler, which is not run unless the binary is wanted.
-    report = _report(kernel, assembled=any(isinstance(content, bytes) for content in files.values()))
-    files[f"{kernel.name}.json"] = json.dumps(report, indent=2) + "\n"
+    description = _description(kernel, assembled=any(isinstance(content, bytes) for content in files.values()))
+    files[f"{kernel.name}.json"] = json.dumps(description, indent=2) + "\n"
     try:
         output.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
             (output / name).write_bytes(content.encode() if isinstance(content, str) else content)
     except OSError as error:
         raise Error(f"cannot write to {output}", cause=str(error), fix="choose another --output") from None
-    _print(report)
+    _print(description)
     print("wrote", ", ".join(str(output / name) for name in files))
+
+
+def _kernel_from(source: str, assignments: list[str] | None, target: str | None) -> CompiledKernel:
+    if not source.endswith(".mlir"):
+        return _from_python(source, assignments or [], target)
+    if assignments or target:
+        raise LaunchError("tile IR has its arguments and target compiled in", fix="leave them out")
+    return _from_tile_ir(_existing(source))
 
 
 def _existing(name: str) -> Path:
@@ -124,15 +139,9 @@ def _argument(function: GluonJITFunction, parameter: Parameter, text: str | None
             )
         default = unwrap(function._binder.defaults[parameter.name])
         return Constant(default)
-    scalar = re.fullmatch(r"(\*?\w+)(?::([1-9]\d*))?", text)
-    if scalar and (kind := parse_type(scalar[1])):
-        return Constant(kind) if parameter.is_constexpr else Scalar(kind, int(scalar[2] or 1))
-    descriptor = re.fullmatch(r"tensordesc<(\w+)\[([\d, ]+)\](?:,(.+))?>", text)
-    if descriptor and (element := parse_type(descriptor[1])):
-        block = tuple(map(int, re.findall(r"\d+", descriptor[2])))
-        if descriptor[3]:
-            return Descriptor(element, block, _evaluate(parameter.name, descriptor[3], scope))
-        return Descriptor(element, block, layouts.NVMMASharedLayout.get_default_for(block, element))
+    typed = ahead.parse_argument(text, lambda layout: _evaluate(parameter.name, layout, scope))
+    if typed is not None:
+        return Constant(typed.type) if parameter.is_constexpr and isinstance(typed, Scalar) else typed
     return Constant(_evaluate(parameter.name, text, scope))
 
 
@@ -145,7 +154,7 @@ def _evaluate(name: str, text: str, scope: dict[str, Any]) -> Any:
         raise LaunchError(f"cannot read {name}={text}", cause=repr(error), fix=f"give {_SYNTAX}") from None
 
 
-def _report(kernel: CompiledKernel, assembled: bool) -> dict[str, Any]:
+def _description(kernel: CompiledKernel, assembled: bool) -> dict[str, Any]:
     metadata = kernel.metadata
     return {
         "format": 1,
@@ -156,20 +165,19 @@ def _report(kernel: CompiledKernel, assembled: bool) -> dict[str, Any]:
         "dynamic_shared_bytes": metadata.shared,
         "global_scratch_bytes_per_block": metadata.global_scratch_size,
         "dependent_launch": metadata.launch_pdl,
+        "cooperative_launch": metadata.launch_cooperative_grid,
         "parameters": [{"name": name, "type": _C_TYPES[code]} for name, code in metadata.parameters],
         "resources": kernel.resources if assembled else {"shared bytes": metadata.shared},
     }
 
 
-def _print(report: Mapping[str, Any]) -> None:
-    declarations = ", ".join(f"{item['type']} {item['name']}".replace("* ", "*") for item in report["parameters"])
-    print(f"{report['symbol']}({declarations}) for {report['target']}")
-    print("  uses   ", ", ".join(f"{count} {what}" for what, count in report["resources"].items()))
-    threads, shared = report["threads_per_block"], report["dynamic_shared_bytes"]
-    print(f"  launch  {threads} threads to a block, with {shared} bytes of dynamic shared memory")
-    if report["blocks_per_cluster"] > 1:
-        print(f"          multiply the grid's first extent by {report['blocks_per_cluster']}, the size of a cluster")
-    if report["global_scratch_bytes_per_block"]:
-        print(
-            f"          pass {report['global_scratch_bytes_per_block']} bytes a block, 128-aligned, as global_scratch"
-        )
+def _print(description: Mapping[str, Any]) -> None:
+    declarations = ", ".join(f"{item['type']} {item['name']}".replace("* ", "*") for item in description["parameters"])
+    print(f"{description['symbol']}({declarations}) for {description['target']}")
+    print("  uses   ", ", ".join(f"{count} {what}" for what, count in description["resources"].items()))
+    threads, shared = description["threads_per_block"], description["dynamic_shared_bytes"]
+    print(f"  launch  {threads} threads to a CTA, with {shared} bytes of dynamic shared memory")
+    if (cluster := description["blocks_per_cluster"]) > 1:
+        print(f"          multiply the grid's first extent by {cluster}, the size of a cluster")
+    if scratch_bytes := description["global_scratch_bytes_per_block"]:
+        print(f"          pass {scratch_bytes} bytes for each CTA, aligned to 128, as global_scratch")

@@ -34,6 +34,8 @@ class Metadata:
     launch_pdl: bool
     parameters: tuple[tuple[str, str], ...]
     """The name and `struct` code of each parameter. `P` is a pointer and `128s` a tensor map."""
+    launch_cooperative_grid: bool = False
+    """Whether the driver must make all CTAs resident at once, or else refuse the launch."""
 
     @property
     def threads(self) -> int:
@@ -59,6 +61,17 @@ class Advice:
 
 
 @dataclass(frozen=True)
+class Spill:
+    """The instructions that store and reload spilled registers for one line. `partition` indexes the program's."""
+
+    partition: int
+    file: str
+    line: int
+    stores: int
+    loads: int
+
+
+@dataclass(frozen=True)
 class Binary:
     """A loadable kernel, and what its assembler reported."""
 
@@ -69,6 +82,10 @@ class Binary:
     advice: tuple[Advice, ...] = ()
     resources: Mapping[str, int] = field(default_factory=dict)
     """Any other figures, such as scalar registers or occupancy."""
+    spill_sites: tuple[Spill, ...] = ()
+    """Where it spills, if that is known."""
+    cta_limits: Mapping[str, int] = field(default_factory=dict)
+    """For each resource of a multiprocessor, the number of CTAs that it has room for."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +118,8 @@ class Compiler(abc.ABC):
     """The key of the assembly text in `CompiledKernel.asm`."""
     binary_stage: ClassVar[str]
     """The key of the binary there."""
+    disassembly_stage: ClassVar[str | None] = None
+    """The key there of what `disassemble` gives, if the back end has a disassembler."""
     max_grid: ClassVar[tuple[int, int, int]] = (2**31 - 1, 65535, 65535)
     """The most blocks along each axis."""
 
@@ -127,6 +146,10 @@ class Compiler(abc.ABC):
         `assembly()` is what `emit` gives, for a toolchain that starts from text.
         """
 
+    def disassemble(self, image: bytes, assembly: str) -> str:
+        """Gives the machine code of a binary as text, if there is a `disassembly_stage`. `assembly` is from `emit`."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def models(self) -> Any:
         """The simulator's semantics of this vendor's instructions."""
@@ -140,6 +163,8 @@ class Driver(abc.ABC):
 
     device_kind: ClassVar[int]
     """The DLPack device type of its arrays."""
+    launches_cooperatively: ClassVar[bool] = False
+    """Whether its launchers honour `Metadata.launch_cooperative_grid`. If not, such a launch is refused."""
 
     @abc.abstractmethod
     def devices(self) -> tuple[Device, ...]:

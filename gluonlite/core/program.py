@@ -34,6 +34,8 @@ class Partition:
 
     name: str
     warps: range
+    registers: int | None = None
+    """Each thread has this many registers while the partition runs, if that differs from what it starts with."""
 
 
 @dataclass(frozen=True)

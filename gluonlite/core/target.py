@@ -36,5 +36,6 @@ class Options:
     maxnreg: int | None = None
     waves_per_eu: int = 0
     launch_pdl: bool = False
+    launch_cooperative_grid: bool = False
     debug: bool = False
     enable_fp_fusion: bool = True

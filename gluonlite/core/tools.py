@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import codecs
 import os
+import re
 from pathlib import Path
+
+from gluonlite.core.location import Location
 
 
 def stamp(path: str) -> str:
@@ -22,3 +26,20 @@ def run_on(command: list[str], name: str, content: bytes) -> tuple[bytes | None,
         command = [*command, name, "-o", "output"]
         result = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
         return None if result.returncode else Path(folder, "output").read_bytes(), result.stderr + result.stdout
+
+
+def source_marks(assembly: str) -> list[tuple[int, Location | None]]:
+    """Gives the partition and the author's line for each line of assembly, by its `.loc` and `.file` directives.
+
+    Lowering writes the partition's number as the column. A `.loc` of line 0 marks code that LLVM merged from several
+    lines, and the mark before it stays in force.
+    """
+    files = {
+        number: os.fsdecode(codecs.decode(name, "unicode_escape").encode("latin-1"))
+        for number, name in re.findall(r'(?m)^\s*\.file\s+(\d+) (?:"" )?"(.*)"$', assembly)
+    }
+    marks: list[tuple[int, Location | None]] = [(0, None)]
+    for line in assembly.split("\n"):
+        mark = re.match(r"\s*\.loc\s+(\d+) ([1-9]\d*) (\d+)", line)
+        marks.append((int(mark[3]), Location(files[mark[1]], int(mark[2]))) if mark and mark[1] in files else marks[-1])
+    return marks[1:]

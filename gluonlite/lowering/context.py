@@ -165,7 +165,8 @@ class Context:
         return self.code.plus(self.hardware.shared_base(), self.memory.buffers[op].offset)
 
     def annotate(self, note: Note) -> None:
-        self.code.note, self.code.debug_metadata = note, self._lines.at(note.location)
+        self.code.note = note
+        self.code.debug_metadata = self._lines.at(note.location, partition=len(self.partitions) - 1)
 
     def run(self, block: Block, arguments: Sequence[Registers] = ()) -> None:
         """Lowers a block, up to its terminator. What it yields is `self[value]` afterwards."""

@@ -14,7 +14,7 @@ class LineInfo:
     def __init__(self, function: llvm.Function, location: Location) -> None:
         self._module = module = function.module
         self._scopes: dict[str, Any] = {}
-        self._lines: dict[tuple[str, int], Any] = {}
+        self._lines: dict[tuple[str, int, int], Any] = {}
         file = self._file(location.file)
         # Anything more than directives makes the NVIDIA assembler give up optimising.
         kind = "DebugDirectivesOnly" if module.triple.startswith("nvptx") else "LineTablesOnly"
@@ -31,12 +31,13 @@ class LineInfo:
         printable = "".join(c if c.isprintable() and c not in '"' else "_" for c in path)
         return self._module.add_debug_info("DIFile", {"filename": printable, "directory": ""})
 
-    def at(self, location: Location) -> Any:
-        key = location.file, location.line
+    def at(self, location: Location, partition: int = 0) -> Any:
+        """Gives the metadata for a line. Its column is the partition's number, since partitions may share lines."""
+        key = location.file, location.line, partition
         if key not in self._lines:
             if location.file not in self._scopes:
                 fields = {"scope": self._function, "file": self._file(location.file), "discriminator": 0}
                 self._scopes[location.file] = self._module.add_debug_info("DILexicalBlockFile", fields)
-            fields = {"line": location.line, "scope": self._scopes[location.file]}
+            fields = {"line": location.line, "column": partition, "scope": self._scopes[location.file]}
             self._lines[key] = self._module.add_debug_info("DILocation", fields)
         return self._lines[key]

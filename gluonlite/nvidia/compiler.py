@@ -11,7 +11,7 @@ from gluonlite.core.errors import ToolchainError
 from gluonlite.core.location import Location
 from gluonlite.core.program import Program
 from gluonlite.core.tools import stamp
-from gluonlite.nvidia import toolchain
+from gluonlite.nvidia import binaries
 from gluonlite.nvidia.errata import avoid_errata
 from gluonlite.nvidia.targets import TARGETS
 
@@ -22,6 +22,7 @@ class NvidiaCompiler(Compiler):
     targets = TARGETS
     assembly_stage = "ptx"
     binary_stage = "cubin"
+    disassembly_stage = "sass"
 
     def version(self) -> str:
         # libdevice ships with ptxas and is the slower to find. Without them, PTX that calls no library still comes out.
@@ -30,7 +31,7 @@ class NvidiaCompiler(Compiler):
         return ""
 
     def assembler_version(self) -> str:
-        return stamp(toolchain.find_ptxas())
+        return stamp(binaries.find_tool("ptxas"))
 
     def lower(self, kernel: Any) -> Program:
         from gluonlite.nvidia.lowering import lower
@@ -41,11 +42,19 @@ class NvidiaCompiler(Compiler):
         from gluonlite.core import llvm
 
         machine = llvm.target_machine("nvptx64-nvidia-cuda", program.target.name, "+ptx87", ("--nvptx-short-ptr",))
-        libraries = [toolchain.find_libdevice()] if llvm.calls_into(program, "__nv_") else []
+        libraries = [binaries.find_libdevice()] if llvm.calls_into(program, "__nv_") else []
         return avoid_errata(machine.emit_assembly(llvm.optimize(program, machine, libraries)))
 
     def assemble(self, program: Program, assembly: Callable[[], str], chip: str, kernel: Location) -> Binary:
-        return toolchain.assemble(assembly(), chip, kernel)
+        from gluonlite.nvidia import advice, toolchain
+
+        ptx = assembly()
+        return advice.with_register_advice(toolchain.assemble(ptx, chip, kernel), program, ptx, chip, kernel)
+
+    def disassemble(self, image: bytes, assembly: str) -> str:
+        from gluonlite.nvidia import sass
+
+        return sass.listing(image, assembly)
 
     def models(self) -> Any:
         from gluonlite.nvidia.model import INSTRUCTIONS

@@ -15,13 +15,16 @@ from gluonlite.core import dlpack
 from gluonlite.core.backend import Device, Driver, Launcher, Metadata
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import AFTER_A_FAULT, DriverError, ToolchainError
+from gluonlite.nvidia.binaries import INSTALL
 from gluonlite.nvidia.targets import TARGETS
-from gluonlite.nvidia.toolchain import INSTALL
 
 # A tensor map moves bits, so only the size matters, except that a NaN fill needs the kind of float.
 _MAP_FLOATS = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32", "fp64": "FLOAT64"}
 # Errors that a running kernel raised. They surface at a later call, and the context never recovers.
 _KERNEL_FAULTS = ("ILLEGAL", "MISALIGNED", "LAUNCH_FAILED", "ASSERT", "INVALID_ADDRESS_SPACE")
+# These are values of `CUlaunchAttributeID`.
+_COOPERATIVE, _PROGRAMMATIC_STREAM_SERIALIZATION = 2, 6
+_LARGEST_PORTABLE_CLUSTER = 8
 
 
 @functools.cache
@@ -46,6 +49,8 @@ def _failure(action: str, status: Any) -> DriverError:
         fix = AFTER_A_FAULT
     elif any(word in status.name for word in ("INVALID_IMAGE", "NO_BINARY", "DRIVER_MISMATCH", "INSUFFICIENT_DRIVER")):
         fix = "use a driver whose CUDA version (see nvidia-smi) has at least the major number of ptxas --version"
+    elif "COOPERATIVE_LAUNCH_TOO_LARGE" in status.name:
+        fix = "launch no more CTAs than fit at once; `compiled.report()` says how many fit on each multiprocessor"
     description = _cuda().cuGetErrorString(status)[1] or b""
     return DriverError(f"{action} failed with {status.name}", cause=description.decode(), fix=fix)
 
@@ -149,6 +154,12 @@ def encode_tensor_map(
     return tensor_map.raw
 
 
+class _LaunchAttribute(ctypes.Structure):
+    """`CUlaunchAttribute`, as in cuda.h. The value is a union, of which we only set an integer at the start."""
+
+    _fields_ = (("id", ctypes.c_int), ("value", ctypes.c_uint64 * 8))
+
+
 class _LaunchConfig(ctypes.Structure):
     """`CUlaunchConfig`, as in cuda.h."""
 
@@ -170,17 +181,19 @@ class _LaunchBuffer(threading.local):
     """
 
     def __init__(self, function: Any, metadata: Metadata) -> None:
-        cuda, (format, offsets) = _cuda(), metadata._record()
+        format, offsets = metadata._record()
         config_offset, pack = struct.calcsize(format + "0P"), struct.Struct(format + "0P3I20sP").pack_into
         memory = ctypes.create_string_buffer(config_offset + ctypes.sizeof(_LaunchConfig))
         pointers = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(memory) + offset for offset in offsets))
         config = _LaunchConfig.from_buffer(memory, config_offset)
-        # The cluster's size is compiled into the kernel, so dependent launch is the only attribute.
-        if metadata.launch_pdl:
-            self._attribute = attribute = cuda.CUlaunchAttribute()
-            attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            attribute.value.programmaticStreamSerializationAllowed = 1
-            config.attributes, config.attribute_count = attribute.getPtr(), 1
+        # The cluster's size is compiled into the kernel, so it needs no attribute.
+        flags = {
+            _PROGRAMMATIC_STREAM_SERIALIZATION: metadata.launch_pdl,
+            _COOPERATIVE: metadata.launch_cooperative_grid,
+        }
+        chosen = [_LaunchAttribute(id=attribute, value=(1,)) for attribute, is_set in flags.items() if is_set]
+        self._attributes = (_LaunchAttribute * len(chosen))(*chosen)
+        config.attributes, config.attribute_count = ctypes.addressof(self._attributes), len(chosen)
         # ctypes converts any other form of pointer anew for each call.
         arguments = *map(ctypes.byref, (config, ctypes.c_char.from_address(int(function)), pointers)), None
         self.parts = functools.partial(pack, memory, 0), functools.partial(_raw("cuLaunchKernelEx"), *arguments)
@@ -208,6 +221,7 @@ class NvidiaDriver(Driver):
     """Runs kernels on CUDA devices."""
 
     device_kind = dlpack.CUDA
+    launches_cooperatively = True
 
     def devices(self) -> tuple[Device, ...]:
         return tuple(map(_describe, range(_call("cuDeviceGetCount"))))
@@ -222,8 +236,12 @@ class NvidiaDriver(Driver):
     def load(self, number: int, image: bytes, metadata: Metadata) -> Launcher:
         with _on(number):
             function = _call("cuModuleGetFunction", _call("cuModuleLoadData", image), metadata.name.encode())
-            most_shared = _cuda().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            _call("cuFuncSetAttribute", function, most_shared, metadata.shared)
+            settings = {"MAX_DYNAMIC_SHARED_SIZE_BYTES": metadata.shared}
+            if metadata.num_ctas > _LARGEST_PORTABLE_CLUSTER:
+                settings["NON_PORTABLE_CLUSTER_SIZE_ALLOWED"] = 1
+            for name, value in settings.items():
+                attribute = getattr(_cuda().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+                _call("cuFuncSetAttribute", function, attribute, value)
         return _launcher(number, function, metadata)
 
     def allocate(self, number: int, size_bytes: int) -> int:

@@ -1,63 +1,30 @@
-"""NVIDIA's assembler and device library: finding them, running ptxas, and reading what it reports."""
+"""Runs NVIDIA's assembler, and reads what it reports."""
 
 from __future__ import annotations
 
-import codecs
-import functools
-import os
 import re
-from types import ModuleType
 
 from gluonlite.core.backend import Advice, Binary
 from gluonlite.core.errors import OutOfResources, ToolchainError
 from gluonlite.core.location import Location
-from gluonlite.core.tools import run_on
+from gluonlite.core.tools import run_on, source_marks
+from gluonlite.nvidia.binaries import find_tool
 
-INSTALL = "install gluonlite with its `cuda` extra: pip install '.[cuda]' in a clone"
+FEWER_REGISTERS = "use a smaller tile, more warps, or a larger register budget"
 
-# What to change, by a phrase of the assembler's note. The first match wins.
+# This says what to change, by a phrase of the assembler's note. The first match wins.
 _REMEDIES = {
     "function boundary": "remove device prints, device assertions and debug=True from this kernel",
     "function call": "remove device prints, device assertions and debug=True from this kernel",
-    "insufficient register": "use a smaller tile, more warps, or a larger register budget",
+    "insufficient register": FEWER_REGISTERS,
     "wait is injected": "call warpgroup_mma_wait, leaving few enough MMAs pending, before the result is used",
     "": "between warpgroup_mma and its wait, leave the accumulator and register operands untouched on every path",
 }
 
 
-def _pathfinder(wanted: str) -> ModuleType:
-    try:
-        from cuda import pathfinder
-    except ImportError as error:
-        raise ToolchainError(f"{wanted} is not installed", fix=INSTALL) from error
-    # torch brings a pathfinder along, which may be from before it knew of ptxas.
-    if "ptxas" not in getattr(pathfinder, "SUPPORTED_BINARY_UTILITIES", ()):
-        raise ToolchainError(f"cuda-pathfinder is too old to find {wanted}", fix=INSTALL)
-    return pathfinder
-
-
-@functools.cache
-def find_ptxas() -> str:
-    """The path of the assembler: the wheel's, else a toolkit's."""
-    path = _pathfinder("ptxas").find_nvidia_binary_utility("ptxas")
-    if path is None:
-        raise ToolchainError("ptxas is not installed", fix=INSTALL)
-    return path
-
-
-@functools.cache
-def find_libdevice() -> str:
-    """The path of NVIDIA's bitcode library of math functions."""
-    pathfinder = _pathfinder("libdevice")
-    try:
-        return pathfinder.find_bitcode_lib("device")
-    except pathfinder.BitcodeLibNotFoundError as error:
-        raise ToolchainError("libdevice is not installed, and the kernel calls it", fix=INSTALL) from error
-
-
 def assemble(ptx: str, chip: str, kernel: Location) -> Binary:
-    """Run ptxas. Whatever it notes becomes advice or an error, at `kernel` unless a closer line is known."""
-    image, log = run_on([os.path.abspath(find_ptxas()), "-v", "-lineinfo", f"-arch={chip}"], "kernel.ptx", ptx.encode())
+    """Runs ptxas. Whatever it notes becomes advice or an error, at `kernel` unless a closer line is known."""
+    image, log = run_on([find_tool("ptxas"), "-v", "-lineinfo", f"-arch={chip}"], "kernel.ptx", ptx.encode())
     if image is None:
         raise _failure(log, ptx, kernel)
     return _read_report(image, log, ptx, kernel)
@@ -69,7 +36,7 @@ def _failure(log: str, ptx: str, kernel: Location) -> Exception:
         return OutOfResources(
             "the kernel does not fit in its registers",
             cause=cause,
-            fix=_REMEDIES["insufficient register"],
+            fix=FEWER_REGISTERS,
             location=kernel,
         )
     return ToolchainError(
@@ -98,27 +65,17 @@ def _read_report(image: bytes, log: str, ptx: str, kernel: Location) -> Binary:
         place = _line_named(note, ptx) or (_first(ptx, "wgmma.mma_async") if about_mma else None) or kernel
         remedy = next(remedy for phrase, remedy in _REMEDIES.items() if phrase in note)
         advice.append(Advice(f"ptxas: {note}" + f"\nfix: {remedy}" * about_mma, place.file, place.line))
-    if spilled_bytes:
-        text = f"each thread spills {spilled_bytes} bytes to local memory, having used {registers} registers"
-        advice.append(Advice(f"{text}\nfix: {_REMEDIES['insufficient register']}", kernel.file, kernel.line))
     resources = {"stack bytes": total(r"(\d+) bytes stack frame"), "barriers": total(r"used (\d+) barriers")}
     return Binary(image, registers, spilled_bytes // 4, tuple(dict.fromkeys(advice)), resources)
 
 
 def _first(ptx: str, instruction: str) -> Location | None:
+    """Gives the author's line for the first use of an instruction."""
     before, found, _ = ptx.partition(instruction)
-    return _source_line(ptx, before) if found else None
+    return source_marks(ptx)[before.count("\n")][1] if found else None
 
 
 def _line_named(message: str, ptx: str) -> Location | None:
-    named = re.search(r"\bline (\d+)", message)
-    return named and _source_line(ptx, "\n".join(ptx.split("\n")[: int(named[1])]))
-
-
-def _source_line(ptx: str, before: str) -> Location | None:
-    """The author's line for the instruction that follows the text `before`, by the `.loc` and `.file` directives."""
-    marks = re.findall(r"\.loc\s+(\d+) ([1-9]\d*)", before)
-    file = marks and re.search(rf'(?m)^\s*\.file\s+{marks[-1][0]} "(.*)"$', ptx)
-    if not file:
-        return None
-    return Location(os.fsdecode(codecs.decode(file[1], "unicode_escape").encode("latin-1")), int(marks[-1][1]))
+    """Gives the author's line for the line of PTX that a message of the assembler names."""
+    named = re.search(r"\bline ([1-9]\d*)", message)
+    return named and source_marks(ptx)[: int(named[1])][-1][1]

@@ -137,6 +137,9 @@ def _tuple_kind(items: tuple[ArgumentKind, ...], fields: tuple[str, ...] | None)
 class Readers(dict[type, Reader]):
     """Holds the readers of one parameter. Each is made when its type of argument is first seen."""
 
+    has_forms = True
+    """Whether a shortcut may read the common sorts of argument itself, without calling these."""
+
     def __init__(self, parameter: Parameter, *, by_value: bool, by_alignment: bool) -> None:
         self.parameter = parameter
         self._declared = parameter.type

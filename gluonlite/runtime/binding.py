@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
-from collections.abc import Callable, Container
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gluonlite.core.errors import Error, LaunchError
@@ -47,13 +46,7 @@ class Binder:
     grid, each parameter's argument, their kinds, the values to pass, `num_warps`, `stream`, and the other keywords.
     """
 
-    def __init__(
-        self,
-        function: JitFunction,
-        unspecialized: Container[str],
-        unaligned: Container[str],
-        launch: Callable[..., Any],
-    ) -> None:
+    def __init__(self, function: JitFunction, readers: Sequence[Readers], launch: Callable[..., Any]) -> None:
         self._name, self._parameters = function.name, function.signature.parameters
         if any(parameter.kind is _Parameter.VAR_KEYWORD for parameter in self._parameters.values()):
             raise LaunchError(f"`{self._name}` takes **keywords, so it cannot be launched", fix="name its parameters")
@@ -62,17 +55,13 @@ class Binder:
             for number, parameter in enumerate(self._parameters.values())
         ]
         """The entry function has these names for the parameters."""
-        self.readers: dict[str, Readers] = {}
+        self.readers = dict(zip(self._parameters, readers))
         self.defaults: dict[str, Any] = {}
-        for parameter in function.parameters:
-            name = parameter.name
+        for name, parameter in self._parameters.items():
             if name in options.SHARED_WITH_PARAMETERS:
-                parameter = dataclasses.replace(parameter, is_constexpr=True)
                 self.defaults[name] = options.default_of(name)
             if parameter.default is not _Parameter.empty:
                 self.defaults[name] = parameter.default
-            by_value, by_alignment = name not in unspecialized, name not in unaligned
-            self.readers[name] = Readers(parameter, by_value=by_value, by_alignment=by_alignment)
             self.readers[name][_Missing] = self._refuse_missing
 
         self.namespace = Namespace(

@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, Any
 from gluonlite import backends
 from gluonlite.core import arrays
 from gluonlite.core.arrays import ArrayView
-from gluonlite.core.backend import Advice, Binary, Compiler, Launcher, Metadata
-from gluonlite.core.errors import LaunchError, OutOfResources, PerformanceWarning
+from gluonlite.core.backend import Advice, Binary, Compiler, Launcher, Metadata, Spill
+from gluonlite.core.errors import LaunchError, OutOfResources, PerformanceWarning, ToolchainError, UnsupportedError
 from gluonlite.core.location import Location
 from gluonlite.core.program import Program
-from gluonlite.layouts import LayoutReport
 from gluonlite.runtime import cache, forking
 from gluonlite.runtime.devices import Gpu
 
@@ -64,6 +63,7 @@ def build(trace: Kernel, trace_key: str, parameters: tuple[tuple[str, str], ...]
             "shared": program.shared_bytes,
             "global_scratch_size": program.global_scratch_bytes,
             "launch_pdl": program.options.launch_pdl,
+            "launch_cooperative_grid": program.options.launch_cooperative_grid,
             "layouts": report._stored(),
             "warnings": report.warnings,
         }
@@ -90,7 +90,7 @@ class CompiledKernel:
     """What a launch or `warmup` returns.
 
     `asm` maps the name of each stage to its text or bytes: "mlir", "llir", and "ptx" and "cubin" or "amdgcn" and
-    "hsaco". `metadata` says how it is launched. Neither needs a GPU.
+    "hsaco". On NVIDIA, "sass" is the cubin disassembled. `metadata` says how it is launched. Neither needs a GPU.
     """
 
     def __init__(
@@ -127,19 +127,21 @@ class CompiledKernel:
     @property
     def asm(self) -> Mapping[str, Any]:
         """The stages by name. Each is made when it is first read."""
-        return _Stages(
-            {
-                "mlir": lambda: self._text,
-                "llir": lambda: str(self._lowered().function.module),
-                self._compiler.assembly_stage: self._emitted,
-                self._compiler.binary_stage: lambda: self._assembled().image,
-            }
-        )
+        compiler = self._compiler
+        stages: dict[str, Callable[[], Any]] = {
+            "mlir": lambda: self._text,
+            "llir": lambda: str(self._lowered().function.module),
+            compiler.assembly_stage: self._emitted,
+            compiler.binary_stage: lambda: self._assembled().image,
+        }
+        unlisted = {"ttgir": stages["mlir"]}  # This is Gluon's name for its tile IR.
+        if compiler.disassembly_stage:
+            unlisted[compiler.disassembly_stage] = lambda: self._disassembly
+        return _Stages(stages, unlisted)
 
     @functools.cached_property
-    def layouts(self) -> LayoutReport:
-        """Each named tensor's layout, who chose it and why, and the conversions that were added. `print` it."""
-        return LayoutReport._from_stored(self._stored_report)
+    def _disassembly(self) -> str:
+        return self._compiler.disassemble(self._assembled().image, self._emitted())
 
     @property
     def n_regs(self) -> int:
@@ -156,6 +158,20 @@ class CompiledKernel:
         """Registers, spills, shared memory, and whatever else the back end reports."""
         figures = {"registers": self.n_regs, "spills": self.n_spills, "shared bytes": self.metadata.shared}
         return figures | dict(self._assembled().resources)
+
+    def report(self) -> str:
+        """Says where the kernel's resources go, and what the compiler added to it. This needs no GPU.
+
+        The text has the registers and spills of each partition, the lines that spill, how many CTAs fit on a
+        multiprocessor and why, a map of shared memory, and each barrier, fence and exchange with its line and reason.
+        """
+        from gluonlite.runtime import report
+
+        try:
+            self._compiler.assembler_version()
+        except ToolchainError as missing:
+            return report.write(self._lowered(), missing)
+        return report.write(self._lowered(), self._assembled())
 
     def _key(self, *parts: str) -> str:
         return cache.key_of(
@@ -195,7 +211,9 @@ class CompiledKernel:
         key = self._key("binary", self._compiler.assembler_version(), chip, str(self._location))
         if entry := cache.load(key):
             facts, image = entry
-            return Binary(**facts | {"image": image, "advice": tuple(Advice(**item) for item in facts["advice"])})
+            advice = tuple(Advice(**item) for item in facts["advice"])
+            spill_sites = tuple(Spill(**item) for item in facts["spill_sites"])
+            return Binary(**facts | {"image": image, "advice": advice, "spill_sites": spill_sites})
         binary = self._compiler.assemble(self._lowered(), self._emitted, chip, self._location)
         cache.store(key, dataclasses.asdict(binary) | {"image": None}, binary.image)
         return binary
@@ -214,6 +232,8 @@ class CompiledKernel:
                 cause=f"it needs {self.metadata.shared} bytes, and a block may have {device.shared_bytes}",
                 fix="use smaller tiles or fewer stages",
             )
+        if self.metadata.launch_cooperative_grid and not gpu.driver.launches_cooperatively:
+            raise UnsupportedError(f"{device.name} has no cooperative launch here", fix="leave the option out")
         return self._assembled(device.chips[target.name])
 
     def _finish(self) -> CompiledKernel:
@@ -243,17 +263,18 @@ class CompiledKernel:
 
 
 class _Stages(Mapping[str, Any]):
-    def __init__(self, makers: dict[str, Callable[[], Any]]) -> None:
-        self._makers = makers
+    """Makes each stage when it is read. An `unlisted` one can be read by name, but a loop passes over it."""
+
+    def __init__(self, makers: dict[str, Callable[[], Any]], unlisted: dict[str, Callable[[], Any]]) -> None:
+        self._makers, self._readable = makers, makers | unlisted
 
     def __getitem__(self, stage: str) -> Any:
-        stage = "mlir" if stage == "ttgir" else stage  # Gluon's name for its tile IR.
-        if stage not in self._makers:
-            raise KeyError(f"there is no stage {stage!r}; this kernel has {', '.join(self._makers)}")
-        return self._makers[stage]()
+        if stage not in self._readable:
+            raise KeyError(f"there is no stage {stage!r}; this kernel has {', '.join(self._readable)}")
+        return self._readable[stage]()
 
     def __contains__(self, stage: object) -> bool:
-        return stage in self._makers
+        return stage in self._readable
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._makers)

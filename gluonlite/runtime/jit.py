@@ -8,6 +8,8 @@ in the process and then on disk. After one launch on a GPU, a shortcut finds the
 from __future__ import annotations
 
 import collections
+import copy
+import dataclasses
 import functools
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,7 +24,7 @@ from gluonlite.core.target import Options, Target
 from gluonlite.language._constexpr import constexpr_function
 from gluonlite.runtime import compiled, devices, forking, shortcuts, streams
 from gluonlite.runtime import options as launch_options
-from gluonlite.runtime.arguments import ArgumentKind, parameters_of
+from gluonlite.runtime.arguments import ArgumentKind, Readers, parameters_of
 from gluonlite.runtime.binding import Binder
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.plan import WARMUP, LaunchPlan
@@ -98,7 +100,21 @@ class GluonJITFunction(JitFunction, Launchable):
 
     @functools.cached_property
     def _binder(self) -> Binder:
-        return Binder(self, self._unspecialized, self._unaligned, self._launch_bound)
+        readers = []
+        for parameter in self.parameters:
+            if parameter.name in launch_options.SHARED_WITH_PARAMETERS:
+                parameter = dataclasses.replace(parameter, is_constexpr=True)
+            by_value, by_alignment = parameter.name not in self._unspecialized, parameter.name not in self._unaligned
+            readers.append(Readers(parameter, by_value=by_value, by_alignment=by_alignment))
+        return Binder(self, readers, self._launch_bound)
+
+    def _with_readers(self, readers: Sequence[Readers]) -> GluonJITFunction:
+        """Gives a kernel of the same function and settings that reads its arguments in another way."""
+        twin = copy.copy(self)
+        twin._plans, twin._shortcut, twin._versions = {}, None, {}
+        twin._binder = Binder(twin, readers, twin._launch_bound)
+        twin._launch = twin._binder.entry
+        return twin
 
     @functools.cached_property
     def _launch(self) -> Callable[..., CompiledKernel]:  # type: ignore[override]

@@ -71,6 +71,8 @@ def _general_form(readers: Readers) -> _Form:
 
 def _form_of(readers: Readers, argument: Any) -> _Form:
     parameter, cls, torch = readers.parameter, type(argument), sys.modules.get("torch")
+    if not readers.has_forms:
+        return _general_form(readers)
     if argument is None:
         return _Form("{0} is None", "", "")
     if parameter.is_constexpr:

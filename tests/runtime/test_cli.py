@@ -61,7 +61,7 @@ def test_tile_ir_compiles_back_to_the_same_code(command, tmp_path):
         ([*ADD, "BLOCK"], "write NAME=VALUE"),
         ([*ADD, "BLOK=4"], "did you mean `BLOCK`"),
         ([*ADD, "BLOCK=*fp17"], "cannot read BLOCK=*fp17"),
-        ([*ADD, "--stage=sass"], "use mlir, llir, ptx, cubin"),
+        ([*ADD, "--stage=amdgcn"], "use mlir, llir, ptx, cubin"),
         ([*ADD, "-smlir", "-o", "broken.py"], "cannot write to broken.py"),
         (["broken.py:kernel"], "broken.py:5: CompilationError: `nothing` is not defined"),
         (["broken.mlir"], "Error"),
@@ -78,3 +78,10 @@ def test_cache_shows_and_clears(command, cache_dir):
     command("compile", *ADD)
     assert f"{cache_dir}: 3 entries" in command("cache")
     assert f"{cache_dir}: 0 entries" in command("cache", "clear")
+
+
+def test_report_prints_what_the_kernel_uses_and_sass_is_a_stage(command, tmp_path):
+    assert "Occupancy: 16 CTAs on a multiprocessor, limited by warps" in command("report", *ADD)
+    command("compile", *ADD, "-s", "sass", "-s", "mlir")
+    assert "LDG" in (tmp_path / "add.sass").read_text()
+    assert command("report", "add.mlir") == command("report", *ADD)

@@ -161,3 +161,19 @@ def test_a_patched_tensor_map_is_what_the_driver_would_encode(torch, rows):
         assert values[0] == driver.encode_tensor_map(
             base.data_ptr(), gl.float16, (64, rows), (128,), (64, 8), 128, False
         )
+
+
+def test_a_cooperative_grid_may_wait_for_all_its_ctas(device):
+    @gluon.jit
+    def meet(arrived, out):
+        gl.atomic_add(arrived, 1)
+        while gl.atomic_add(arrived, 0) < gl.num_programs(0):
+            pass
+        gl.store(out + gl.program_id(0), 1)
+
+    count = 2 * gluon.device_info().multiprocessors
+    arrived, out = (device.put(np.zeros(size, np.int32)) for size in (1, count))
+    meet[(count,)](arrived, out, launch_cooperative_grid=True)
+    assert device.get(out).all()
+    with pytest.raises(gluon.DriverError, match="COOPERATIVE_LAUNCH_TOO_LARGE"):
+        meet[(100 * count,)](arrived, out, launch_cooperative_grid=True)

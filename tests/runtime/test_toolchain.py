@@ -43,7 +43,7 @@ def test_spills_are_a_warning(cache_dir):
     roomy, advice = advice_twice(holds_a_tile, gl.float32)
     assert (roomy.n_spills, advice) == (0, [])
     tight, [(category, file, line, text)] = advice_twice(holds_a_tile, gl.float32, maxnreg=32)
-    assert (category, file, line) == (gluon.PerformanceWarning, __file__, line_of(holds_a_tile, "def "))
+    assert (category, file, line) == (gluon.PerformanceWarning, __file__, line_of(holds_a_tile, "gl.store"))
     assert tight.n_regs <= 32
     assert f"spills {4 * tight.n_spills} bytes" in text
     assert "fix: use a smaller tile" in text
@@ -104,7 +104,7 @@ def test_libdevice_is_inlined():
 
 def test_an_unknown_stage_lists_the_known():
     with pytest.raises(KeyError, match="mlir, llir, ptx, cubin"):
-        add.warmup(gl.int8, gl.int8, gl.int8, 3, target="sm_80").asm["sass"]
+        add.warmup(gl.int8, gl.int8, gl.int8, 3, target="sm_80").asm["amdgcn"]
 
 
 def test_without_nvidias_packages_ptx_comes_out_and_the_error_says_what_to_install(tmp_path):

@@ -6,6 +6,7 @@ workers cannot compute for themselves, and everyone meets. Each partition runs, 
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -106,6 +107,8 @@ class Workers:
             cluster.initialise_meeting(cx, self._mailbox(cx, slot), warps)
         if self._meetings:
             cluster.hardware_barrier(cx)
+        registers = min(self._budgets(site)[0] for site in self.sites) or None
+        cx.partition = cx.partitions[0] = dataclasses.replace(cx.partition, registers=registers)
         own, workers = code.new_block(), code.new_block()
         code.cbranch(code.op("icmp_unsigned", "<", cx.warp_in_block, code.i32(self.own)), own, workers)
         parameters = dict(cx.values)
@@ -236,7 +239,9 @@ class Workers:
 
     def _emit_worker(self, cx: Context, site: Op, index: int, parameters: dict[Value, Registers]) -> None:
         code, note = cx.code, cx.code.note
-        cx.partition = Partition(site["names"][index], self.sites[site][index - 1])
+        warps = self.sites[site][index - 1]
+        registers = self._budgets(site)[1][(warps.start - self.own) // GROUP_WARPS] or None
+        cx.partition = Partition(site["names"][index], warps, registers)
         cx.partitions.append(cx.partition)
         cx.values = dict(parameters)
         recomputed, sent = _captures(self.kernel, site)

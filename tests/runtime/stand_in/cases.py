@@ -341,3 +341,31 @@ def test_a_shortcut_sees_changes_mistakes_and_observers():
 
 def test_a_planned_call_patches_pointers_and_tensor_maps():
     check_planned_call(lambda: zeros((16, 64), np.float16))
+
+
+@pytest.mark.parametrize("dependent", [False, True])
+def test_a_cooperative_launch(dependent):
+    x, options = zeros(), {"launch_cooperative_grid": True, "launch_pdl": dependent}
+    launch = last_launch(anything[(132,)](x, **options))
+    assert (launch.cooperative, launch.dependent) == (1, dependent)
+    assert not last_launch(anything[(132,)](x)).cooperative
+    with pytest.raises(gluon.DriverError, match="no more CTAs than fit at once"):
+        anything[(100_000,)](x, **options)
+
+
+@pytest.mark.parametrize("num_ctas", [8, 16])
+def test_a_cluster_of_more_than_eight_is_allowed_at_loading(num_ctas):
+    kernel = anything.warmup(zeros(), num_ctas=8)
+    metadata = dataclasses.replace(kernel.metadata, num_ctas=num_ctas)
+    driver.NvidiaDriver().load(0, kernel.asm["cubin"], metadata)(2, 1, 1, 0, [0])
+    assert (last_launch(kernel).grid[0], last_launch(kernel).large_clusters) == (2 * num_ctas, num_ctas > 8)
+
+
+def test_a_kernel_compiled_ahead_is_launched_as_it_was_compiled():
+    source = gluon.GluonASTSource(anything, {"a": "*fp32", "b": "i64"}, attrs={(0,): [["tt.divisibility", 16]]})
+    x, kernel = zeros(), gluon.compile(source)
+    for number in (1, 1, 32):
+        assert kernel[(1,)](x, number) is kernel
+        assert last_launch(kernel).values == [address(x), struct.pack("q", number)]
+    with pytest.raises(gluon.LaunchError, match="not a multiple of 16"):
+        kernel[(1,)](x[1:], 1)

@@ -10,13 +10,13 @@
 #define CURRENT (depth ? stack[depth - 1] : NULL)
 
 struct CUctx_st { int device; } contexts[] = {{0}, {1}};
-struct CUfunc_st { CUcontext context; int shared; };
+struct CUfunc_st { CUcontext context; int shared, large_clusters; };
 static __thread CUcontext stack[8];
 static __thread int depth;
 static struct { char *base; size_t size; int device; } blocks[256];
 
 /* What tests read and set. Each thread has its own last launch. */
-struct launch { uint64_t grid[3], threads, shared, stream, dependent, device; void **parameters; };
+struct launch { uint64_t grid[3], threads, shared, stream, dependent, cooperative, large_clusters, device; void **parameters; };
 static __thread struct launch last;
 struct launch *last_launch(void) { return &last; }
 int launches, live_blocks, live_events, waits, launch_error;
@@ -84,18 +84,24 @@ static CUresult load(CUfunction *out, const char *image) {
 }
 static CUresult function(CUfunction *out, CUfunction module, const char *name) { *out = module; return OK; }
 static CUresult set_attribute(CUfunction function, CUfunction_attribute which, int value) {
-  NEED(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, INVALID_VALUE);
-  function->shared = value;
+  if (which == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) function->large_clusters = value;
+  else if (which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) function->shared = value;
+  else return CUDA_ERROR_INVALID_VALUE;
   return OK;
 }
 static CUresult launch(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra) {
   NEED(function->context == CURRENT, INVALID_HANDLE);
   NEED(config->sharedMemBytes <= function->shared && config->blockDimY * config->blockDimZ == 1 && !extra, INVALID_VALUE);
   if (launch_error) return launch_error;
-  int dependent = config->numAttrs && config->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
-                  config->attrs->value.programmaticStreamSerializationAllowed;
+  int dependent = 0, cooperative = 0;
+  for (CUlaunchAttribute *item = config->attrs; item < config->attrs + config->numAttrs; item++) {
+    if (item->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) cooperative = item->value.cooperative;
+    else if (item->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) dependent = item->value.programmaticStreamSerializationAllowed;
+    else return CUDA_ERROR_INVALID_VALUE;
+  }
+  NEED(!cooperative || config->gridDimX <= 132 * 32, COOPERATIVE_LAUNCH_TOO_LARGE);
   last = (struct launch){{config->gridDimX, config->gridDimY, config->gridDimZ}, config->blockDimX, config->sharedMemBytes,
-                         (uint64_t)config->hStream, dependent, CURRENT->device, parameters};
+                         (uint64_t)config->hStream, dependent, cooperative, function->large_clusters, CURRENT->device, parameters};
   launches++;
   clock_ms += config->blockDimX == slow_threads ? 5 : 1;
   return OK;

@@ -23,16 +23,15 @@ def variable(name, kind=ctypes.c_int):
 def last_launch(kernel):
     """What the driver was last given, with as many bytes of each parameter as the kernel's PTX declares."""
     read = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_uint64))(("last_launch", ctypes.CDLL("libcuda.so.1")))
-    x, y, z, threads, shared, stream, dependent, device, parameters = read()[:9]
+    x, y, z, *settings, parameters = read()[:11]
     declared = re.findall(
         r"\.param [^,)]*?\.[bsuf](\d+) [^,)\[]*(?:\[(\d+)\])?", kernel.asm["ptx"].split(".entry")[1].split(")")[0]
     )
     sizes = [int(bits) // 8 * int(count or 1) for bits, count in declared]
     addresses = (ctypes.c_void_p * len(sizes)).from_address(parameters)
     values = [ctypes.string_at(address, size) for address, size in zip(addresses, sizes)]
-    return SimpleNamespace(
-        grid=(x, y, z), threads=threads, shared=shared, stream=stream, dependent=dependent, device=device, values=values
-    )
+    names = "threads", "shared", "stream", "dependent", "cooperative", "large_clusters", "device"
+    return SimpleNamespace(grid=(x, y, z), values=values, **dict(zip(names, settings, strict=True)))
 
 
 def address(array):
