@@ -108,8 +108,8 @@ def search(seeds: range, target: str, on_card: bool, processes: int) -> Generato
 
         try:
             for seed in remaining:
-                kernel = random_kernel(seed, recipe).pruned()
-                if finding := examine_unless_stopped(kernel):
+                kernel = random_kernel(seed, recipe)
+                if finding := examine_unless_stopped(kernel.pruned()):
                     results.put(reproduction(*shrink(kernel, finding, examine_unless_stopped), target))
                 else:
                     results.put(None)

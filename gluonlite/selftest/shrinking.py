@@ -12,19 +12,24 @@ from gluonlite.selftest.trial import Finding
 def shrink(
     kernel: RandomKernel, finding: Finding, examine: Callable[[RandomKernel], Finding | None]
 ) -> tuple[RandomKernel, Finding]:
-    """Return a small kernel in which `examine` finds the same kind of fault, and what it finds there."""
-    tried = set()
+    """Return a small kernel in which `examine` finds the same kind of fault, and what it finds there.
+
+    `kernel` must not be pruned yet, since a simpler statement may read a variable that the original did not.
+    """
+    tried: set[str] = set()
     while True:
-        candidates = [replace(kernel, statements=variant).pruned() for variant in _variants(kernel.statements)]
-        for candidate in sorted(candidates, key=lambda candidate: len(candidate.source())):
-            source = candidate.source()
-            if len(source) < len(kernel.source()) and candidate.statements and source not in tried:
+        variants = (replace(kernel, statements=statements) for statements in _variants(kernel.statements))
+        by_source = {variant.pruned().source(): variant for variant in variants}
+        length = len(kernel.pruned().source())
+        for source in sorted(by_source, key=len):
+            if len(source) < length and source not in tried:
                 tried.add(source)
-                if (found := examine(candidate)) and found.kind == finding.kind:
-                    kernel, finding = candidate, found
+                found = examine(by_source[source].pruned())
+                if found and found.kind == finding.kind:
+                    kernel, finding = by_source[source], found
                     break
         else:
-            return kernel, finding
+            return kernel.pruned(), finding
 
 
 def _variants(statements: tuple[Statement, ...]) -> Iterator[tuple[Statement, ...]]:

@@ -17,6 +17,7 @@ from gluonlite.selftest.writer import KernelWriter, Recipe, Tile
 _Write = Callable[[KernelWriter], object]
 _KINDS: dict[str, _Write] = {}
 _WEIGHTS: dict[str, int] = {}
+_INTEGER_KINDS = "load positions arithmetic formula bytewise divide shift unary choose cast loop branch".split()  # noqa: SIM905
 _COMPARISONS = ["<", "<=", ">", ">=", "==", "!="]
 _LARGEST_INT32 = 2**31 - 1
 
@@ -25,7 +26,8 @@ def random_kernel(seed: int, recipe: Recipe) -> RandomKernel:
     """Return the kernel of this seed. It stores every tensor that nothing else reads, and a few of the others."""
     w = KernelWriter(seed, recipe)
     # Each kernel draws from only a few kinds, so that rare combinations come up far more often than by chance.
-    w.kinds = w.random.choices(list(_WEIGHTS), list(_WEIGHTS.values()), k=w.pick([2, 3, 5, 8]))
+    kinds = _INTEGER_KINDS if recipe.only_integers else list(_WEIGHTS)
+    w.kinds = w.random.choices(kinds, [_WEIGHTS[kind] for kind in kinds], k=w.pick([2, 3, 5, 8]))
     first = load(w)
     w.pick([load, positions])(w, first.layout)
     for _ in range(recipe.statements):
@@ -141,6 +143,23 @@ def formula(w: KernelWriter) -> None:
     w.define(x.dtype, x.layout, terms[-1][1:-1])
 
 
+@_kind(3)
+def bytewise(w: KernelWriter) -> None:
+    """Take bytes out of integers, and pack them again or add up their products. Chips have instructions for both."""
+    x, y = w.pair(["int32", "uint32", "int64", "uint64"])
+
+    def byte() -> str:
+        return (
+            f"(({w.pick([x, y])} >> {w.random.randrange(0, bits_of(x.dtype), 8)}) & {w.pick([255, 255, 255, 65535])})"
+        )
+
+    if w.pick([True, False]):
+        text = " | ".join(f"({byte()} << {place})" for place in w.random.sample([0, 8, 16, 24], w.pick([2, 3, 4])))
+    else:
+        text = " + ".join([f"{byte()} * {byte()}" for _ in range(w.pick([1, 2, 4]))] + [w.pick([x.name, byte()])])
+    w.define(x.dtype, x.layout, text)
+
+
 @_kind(4)
 def divide(w: KernelWriter) -> None:
     """Divide integers by a literal, by a divisor that is kept from zero, or by any divisor under a guard."""
@@ -183,7 +202,7 @@ def divide_floats(w: KernelWriter) -> None:
 def shift(w: KernelWriter) -> None:
     x, y = w.pair(INTEGERS)
     bits = bits_of(x.dtype)
-    counts = [f"({y} & {bits - 1})", w.random.randrange(bits), w.random.randrange(0, bits, 8) or 1]
+    counts = [f"({y} & {bits - 1})", w.random.randrange(bits), w.random.randrange(0, bits, 8) or bits - 8]
     w.define(x.dtype, x.layout, f"{x} {w.pick(['<<', '>>', '>>'])} {w.pick(counts + [y] * (not w.recipe.portable))}")
 
 
@@ -214,7 +233,7 @@ def choose(w: KernelWriter) -> None:
 @_kind(5)
 def cast(w: KernelWriter) -> None:
     x = w.operand()
-    w.cast(x, w.pick([w.dtype(), w.pick(DTYPES), w.pick(INTEGERS if x.dtype in INTEGERS else FLOATS)]))
+    w.cast(x, w.pick([w.dtype(), w.pick(w.all_dtypes), w.pick(INTEGERS if x.dtype in INTEGERS else FLOATS)]))
 
 
 @_kind(2)

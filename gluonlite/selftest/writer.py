@@ -25,6 +25,8 @@ class Recipe:
     """The most elements of a tensor that a thread holds. One kernel in eight has twice as many."""
     portable: bool = False
     """Whether to keep to what Gluon 3.6 also has and defines."""
+    only_integers: bool = False
+    """Whether to keep to integer arithmetic in which no thread needs another's values."""
 
 
 class Tile(NamedTuple):
@@ -52,7 +54,8 @@ class KernelWriter:
         others = [self.pick([tiling.blocked, tiling.linear])(), tiling.matrix()]
         self.layouts = (tiling.blocked(), *others)
         # A kernel that keeps to a few types combines its values more closely than one that casts all the time.
-        self.dtypes = self.random.sample(DTYPES + ["int32", "uint32"], self.pick([1, 2, 3]))
+        self.all_dtypes = INTEGERS if recipe.only_integers else DTYPES
+        self.dtypes = self.random.sample([*self.all_dtypes, "int32", "uint32"], self.pick([1, 2, 3]))
         self.kinds: list[str] = []
         self.statements = [Statement("pid = gl.program_id(0)", "pid = program_id", "pid")]
         self.tiles: list[Tile] = []
@@ -125,7 +128,7 @@ class KernelWriter:
         return self.pick([dtype for dtype in self.dtypes if dtype in allowed] or allowed)
 
     def layout(self) -> int:
-        return self.random.randrange(len(self.layouts))
+        return 0 if self.recipe.only_integers else self.random.randrange(len(self.layouts))
 
     def wants_buffer_op(self) -> bool:
         return self.recipe.lanes == 64 and self.random.random() < 0.3

@@ -29,7 +29,7 @@ def run(program):
 
 
 def on_hopper(kernel):
-    return examine(kernel, "sm_90a", on_card=False)
+    return examine(kernel.pruned(), "sm_90a", on_card=False)
 
 
 def test_edge_values_hold_the_edges():
@@ -44,7 +44,7 @@ def test_a_wrong_rule_is_found_and_shrunk_to_a_program_that_shows_it(monkeypatch
     with monkeypatch.context() as broken:
         broken.setitem(elementwise._INTRINSICS, ops.maxsi, "llvm.umax")
         broken.setenv("GLUONLITE_CACHE_MIB", "0")  # The wrong code must not outlive the fault.
-        kernels = (random_kernel(seed, SMALL).pruned() for seed in range(1000))
+        kernels = (random_kernel(seed, SMALL) for seed in range(1000))
         kernel, finding = next((k, found) for k in kernels if "gl.maximum" in k.source() and (found := on_hopper(k)))
         small, finding = shrink(kernel, finding, on_hopper)
         program = reproduction(small, finding, "sm_90a")
@@ -57,7 +57,7 @@ def test_a_wrong_rule_is_found_and_shrunk_to_a_program_that_shows_it(monkeypatch
 
 def with_statement(text):
     kernel = random_kernel(0, SMALL)
-    return replace(kernel, statements=(Statement(text, "pass", has_effect=True), *kernel.statements)).pruned()
+    return replace(kernel, statements=(Statement(text, "pass", has_effect=True), *kernel.statements))
 
 
 def test_a_fault_in_the_simulator_is_a_finding():
