@@ -1,4 +1,4 @@
-"""AMD's driver: the HIP runtime of ROCm 6 and 7, through ctypes. Names and layouts are those of hip_runtime_api.h."""
+"""AMD's driver: the HIP runtime of ROCm 6.3 or newer, through ctypes. Names and layouts are hip_runtime_api.h's."""
 
 from __future__ import annotations
 
@@ -6,41 +6,47 @@ import contextlib
 import ctypes
 import functools
 import struct
-import sys
 from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
-from pathlib import Path
 from typing import Any
 
+from gluonlite.amd import rocm
 from gluonlite.amd.targets import TARGETS
-from gluonlite.amd.toolchain import rocm
 from gluonlite.core import dlpack
 from gluonlite.core.backend import Device, Driver, Launcher, Metadata
 from gluonlite.core.errors import AFTER_A_FAULT, DriverError, LaunchError
 
-_LIBRARY = "libamdhip64.so"
+_OLDEST_RUNTIME = (6, 3)
+"""Earlier ones cannot load code object version 6."""
 _PROPERTIES = struct.Struct("256s40xN84xi768x256s56x")
 """`hipDeviceProp_tR0600`: name, sharedMemPerBlock, multiProcessorCount and gcnArchName."""
 _DEVICE_ORDINAL, _COPY_DEFAULT = 9, 4
 _KERNEL_FAULTS = ("hipErrorIllegalAddress", "hipErrorLaunchFailure", "hipErrorAssert")
 
 
-def _library_path() -> str:
-    """torch's own copy if it has one: a stream means nothing to any other."""
-    torch = sys.modules.get("torch")
-    folders = [*(Path(path) for path in getattr(torch, "__path__", ())), rocm()]
-    return next((str(path) for folder in folders if (path := folder / "lib" / _LIBRARY).exists()), _LIBRARY)
+def _load_runtime() -> ctypes.CDLL:
+    reasons = []
+    for candidate in rocm.runtime_candidates():
+        try:
+            return ctypes.CDLL(candidate)
+        except OSError as error:
+            reasons.append(str(error))
+    fix = "install ROCm 6.3 or newer, and set ROCM_PATH if it is not in /opt/rocm"
+    raise DriverError("there is no HIP runtime", cause=reasons[0], fix=fix)
 
 
 @functools.cache
 def _hip() -> ctypes.CDLL:
-    try:
-        hip = ctypes.CDLL(_library_path())
-    except OSError as error:
-        fix = "install ROCm 6 or newer, and set ROCM_PATH if it is not in /opt/rocm"
-        raise DriverError("there is no HIP runtime", cause=str(error), fix=fix) from error
-    if not hasattr(hip, "hipGetDevicePropertiesR0600"):
-        raise DriverError("the HIP runtime is too old", cause=f"it is {_library_path()}", fix="install ROCm 6 or newer")
+    """Return the runtime, with the signatures that ctypes cannot guess."""
+    hip, number = _load_runtime(), c_int()
+    hip.hipRuntimeGetVersion(byref(number))
+    major, minor = divmod(number.value // 100_000, 100)
+    if (major, minor) < _OLDEST_RUNTIME:
+        raise DriverError(
+            "the HIP runtime is too old",
+            cause=f"{hip._name} is of ROCm {major}.{minor}, which cannot load code object version 6",
+            fix="install ROCm 6.3 or newer",
+        )
     hip.hipGetErrorName.restype = hip.hipGetErrorString.restype = c_char_p
     hip.hipModuleLaunchKernel.argtypes = [c_void_p, *[c_uint] * 7, *[c_void_p] * 3]
     return hip

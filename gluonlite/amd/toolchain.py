@@ -9,6 +9,7 @@ import struct
 from pathlib import Path
 from typing import Any
 
+from gluonlite.amd import rocm
 from gluonlite.amd.targets import REGISTERS_PER_SIMD, SIMDS, WAVES_PER_SIMD
 from gluonlite.core.backend import Advice, Binary
 from gluonlite.core.errors import ToolchainError
@@ -21,10 +22,6 @@ _OLDEST_LINKER = 19
 """Earlier ones refuse code object version 6."""
 _OLDEST_ASSEMBLER = 20
 """Earlier ones lack gfx950, and some directives that llvmlite writes."""
-
-
-def rocm() -> Path:
-    return Path(os.environ.get("ROCM_PATH") or "/opt/rocm")
 
 
 @functools.cache
@@ -41,7 +38,7 @@ def _find(name: str, oldest: int, folders: tuple[str, ...]) -> str | None:
 
 
 def _tool(name: str, oldest: int, purpose: str, package: str) -> str:
-    path = _find(name, oldest, (str(rocm() / "llvm" / "bin"), *os.get_exec_path()))
+    path = _find(name, oldest, (*map(str, rocm.tool_folders()), *os.get_exec_path()))
     if path is None:
         raise ToolchainError(
             f"{name} {oldest} or newer is not installed, and {purpose} needs it",
@@ -59,15 +56,17 @@ def find_assembler() -> str:
 
 
 def find_library(name: str) -> str:
-    """The bitcode of `ocml`, ROCm's math functions, or of `ockl`, which prints."""
-    path = rocm() / "amdgcn" / "bitcode" / f"{name}.bc"
-    if not path.is_file():
-        raise ToolchainError(
-            f"ROCm's device library {name} is not installed, and the kernel calls it",
-            cause=f"there is no {path}; `extra.libdevice` and device prints need it, except in the simulator",
-            fix="install ROCm's `rocm-device-libs`, and set ROCM_PATH if ROCm is not in /opt/rocm",
-        )
-    return str(path)
+    """Return the path of the bitcode of `ocml`, which has ROCm's math functions, or of `ockl`, which prints."""
+    folders = rocm.bitcode_folders()
+    for folder in folders:
+        if (path := folder / f"{name}.bc").is_file():
+            return str(path)
+    raise ToolchainError(
+        f"ROCm's device library {name} is not installed, and the kernel calls it",
+        cause="`extra.libdevice` and device prints need it, except in the simulator\n"
+        f"there is no {name}.bc in {', '.join(map(str, folders))}",
+        fix="install ROCm's `rocm-device-libs`, and set ROCM_PATH if ROCm is not in /opt/rocm",
+    )
 
 
 def link(relocatable: bytes, kernel: Location) -> bytes:

@@ -72,7 +72,8 @@ def test_another_chips_target_is_refused():
 
 def test_a_launch_goes_on_torchs_stream(monkeypatch):
     x = zeros()
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=SimpleNamespace(is_initialized=lambda: True)))
+    cuda, nn = SimpleNamespace(is_initialized=lambda: True), SimpleNamespace(Parameter=None)
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda, nn=nn, Tensor=None))
     monkeypatch.setattr(arrays, "torch_stream", lambda number: lambda: 2**40 + 64)
     gluon.jit(add.fn)[(1,)](x, x, x, 256)
     assert last_launch().stream == 2**40 + 64

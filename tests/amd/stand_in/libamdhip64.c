@@ -28,6 +28,11 @@ struct ihipModule_t {
 
 static hipError_t fail(hipError_t error) { return sticky_error = error; }
 
+hipError_t hipRuntimeGetVersion(int *version) {
+    *version = atoi(getenv("STAND_IN_VERSION") ?: "60342131");
+    return hipSuccess;
+}
+
 static int device_of(const void *address) {
     for (int i = 0; i < allocated; i++)
         if ((size_t)((const char *)address - allocations[i].start) < allocations[i].size) return allocations[i].device;
