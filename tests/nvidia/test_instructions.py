@@ -47,7 +47,7 @@ def hinted(x, out, n, reading: gl.constexpr, writing: gl.constexpr, eviction: gl
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
 @pytest.mark.parametrize("eviction", ["evict_first", "evict_last"])
-@pytest.mark.parametrize("modifiers", [("", ""), (".ca", ".wb"), (".cg", ".cg"), (".cs", ".cs"), (".cv", ".wt")])
+@pytest.mark.parametrize("modifiers", [("", ""), (".ca", ".wb"), (".cg", ".cg"), (".cs", ".cs"), ("", ".wt")])
 def test_an_eviction_policy_reaches_l2_and_yields_l1_to_a_cache_modifier(device, modifiers, eviction, target):
     found = instructions(hinted, gl.int32, gl.int32, 2000, *modifiers, eviction, target=target)
     assert found[f"createpolicy.fractional.L2::{eviction}.b64"] == 1

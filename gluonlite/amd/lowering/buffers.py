@@ -66,6 +66,9 @@ def _vectors(cx: Context, op: Op) -> list[list[int]]:
 @lowers(ops.buffer_load)
 def _load(cx: Context, op: Op) -> Registers:
     code, base, other, registers = cx.code, op["base"], op["other"], Registers()
+    if op["cache"] == ".cv":
+        # LLVM has no volatile buffer load, and would move a plain one out of a polling loop. This costs no instruction.
+        code.fence("acquire", "wavefront")
     for keys in _vectors(cx, op):
         type = carrier(len(keys) * pointee_bytes(base.type))
         arguments = [resource(cx, base), byte_offset(cx, op, base, keys[0]), code.i32(0), caching(code, op)]
