@@ -8,7 +8,9 @@ import pytest
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from tests.lowering.differential.kernels import Kernel, imported
+from gluonlite.selftest.statements import random_kernel
+from gluonlite.selftest.trial import imported
+from gluonlite.selftest.writer import Recipe
 
 LINE = gl.BlockedLayout([16], [32], [4], [0])
 
@@ -144,8 +146,8 @@ def test_a_gather_within_warps_needs_no_shared_memory(axis, shuffles, barriers):
 
 @pytest.mark.filterwarnings("ignore::gluonlite.PerformanceWarning")
 @pytest.mark.parametrize(("seed", "target"), list(enumerate(["sm_80", "sm_86", "sm_89", "sm_90a"] * 2)))
-def test_random_kernels_assemble(seed, target, tmp_path):
-    kernel = Kernel(seed)
-    function = imported(kernel.source("gluonlite"), tmp_path)
-    compiled = function.warmup(gl.uint8, gl.uint8, kernel.n, num_warps=kernel.warps, target=target)
+def test_random_kernels_assemble(seed, target):
+    kernel = random_kernel(seed, Recipe(lanes=32, statements=10))
+    with imported(kernel.source()) as function:
+        compiled = function.warmup(**kernel.arrays(), **kernel.scalars, num_warps=kernel.num_warps, target=target)
     assert compiled.asm["cubin"].startswith(b"\x7fELF")
