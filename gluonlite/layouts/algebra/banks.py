@@ -1,7 +1,7 @@
 """Which lanes shared memory serves together, and from how many banks of 4 bytes.
 
-NVIDIA's rules are those of the CUDA programming guide. AMD's lane groups come from published measurements of MI300X and
-MI350X. For CDNA4 those cover reads; its writes are taken to follow CDNA3.
+NVIDIA's rules are those of the CUDA programming guide. AMD's lane groups were measured on MI300X and MI350X, in
+`docs/empirical-lds` of nod-ai/amd-shark-ai on GitHub. They cover reads. CDNA4 is taken to write as CDNA3 does.
 """
 
 from __future__ import annotations
