@@ -4,7 +4,7 @@
 # A transpose reads rows and writes columns, so no one layout coalesces both. We will load a tile with lanes along its
 # rows, put it in shared memory, and take it out with lanes down its columns.
 #
-# Shared memory has 32 *banks*, which take turns at holding 4-byte words. Each bank serves one word at a time, so lanes
+# Shared memory has 32 *banks*, which hold its 4-byte words in rotation. Each bank serves one word at a time, so lanes
 # that want different words of one bank must queue. That is a *bank conflict*. **A shared layout decides where each
 # element lies, and a good one spreads both the writer's lanes and the reader's over the banks.**
 

@@ -29,25 +29,25 @@ x = gluon.to_device(host)
 
 
 @gluon.jit
-def my_turns(tiles):
+def my_iterations(tiles):
     return gl.cdiv(tiles - gl.program_id(0), gl.num_programs(0))
 
 
 @gluon.jit
-def first_row(turn):
-    return (turn * gl.num_programs(0) + gl.program_id(0)) * ROWS
+def first_row(iteration):
+    return (iteration * gl.num_programs(0) + gl.program_id(0)) * ROWS
 
 
 @gluon.jit
-def offsets(turn):
-    rows = first_row(turn) + gl.arange(0, ROWS, gl.SliceLayout(1, LAYOUT))
+def offsets(iteration):
+    rows = first_row(iteration) + gl.arange(0, ROWS, gl.SliceLayout(1, LAYOUT))
     return rows[:, None] * COLUMNS + gl.arange(0, COLUMNS, gl.SliceLayout(0, LAYOUT))[None, :]
 
 
 @gluon.jit
 def double_plain(x, y, tiles):
-    for turn in range(my_turns(tiles)):
-        gl.store(y + offsets(turn), 2 * gl.load(x + offsets(turn)))
+    for iteration in range(my_iterations(tiles)):
+        gl.store(y + offsets(iteration), 2 * gl.load(x + offsets(iteration)))
 
 
 y = blank(*host.shape, dtype=np.float32)
@@ -58,8 +58,8 @@ check(y, 2 * host, tolerance=0)
 # ## A ring of stages
 #
 # `async_copy.async_load` starts a copy from global to shared memory, and returns at once. We keep a *ring* of four
-# buffers, called *stages*: turn `t` uses stage `t % 4`. Before the loop we ask for four tiles. Each turn reads one, and
-# asks for the tile that will next use its stage.
+# buffers, called *stages*: iteration `t` uses stage `t % 4`. Before the loop we ask for four tiles. Each iteration
+# reads one, and asks for the tile that will next use its stage.
 #
 # `commit_group` ties up the copies started so far into a group. `wait_group(3)` waits until at most the three newest
 # groups are unfinished, so the oldest has arrived. Near the end there is nothing more to fetch, but we still commit an
@@ -68,22 +68,22 @@ check(y, 2 * host, tolerance=0)
 
 # %%
 @gluon.jit
-def fetch(x, ring, turn, turns):
-    if turn < turns:
-        async_copy.async_load(ring.index(turn % STAGES), x + offsets(turn))
+def fetch(x, ring, iteration, iterations):
+    if iteration < iterations:
+        async_copy.async_load(ring.index(iteration % STAGES), x + offsets(iteration))
     async_copy.commit_group()
 
 
 @gluon.jit
 def double_async(x, y, tiles):
     ring = gl.allocate_shared_memory(gl.float32, [STAGES, ROWS, COLUMNS], gl.SwizzledSharedLayout(1, 1, 1, [1, 0]))
-    turns = my_turns(tiles)
-    for turn in gl.static_range(STAGES):
-        fetch(x, ring, turn, turns)
-    for turn in range(turns):
+    iterations = my_iterations(tiles)
+    for iteration in gl.static_range(STAGES):
+        fetch(x, ring, iteration, iterations)
+    for iteration in range(iterations):
         async_copy.wait_group(STAGES - 1)
-        gl.store(y + offsets(turn), 2 * ring.index(turn % STAGES).load(LAYOUT))
-        fetch(x, ring, turn + STAGES, turns)
+        gl.store(y + offsets(iteration), 2 * ring.index(iteration % STAGES).load(LAYOUT))
+        fetch(x, ring, iteration + STAGES, iterations)
 
 
 y = blank(*host.shape, dtype=np.float32)
@@ -123,11 +123,11 @@ show(layouts.view(SHARED, [8, 32]))
 
 # %%
 @gluon.jit
-def fetch_by_tma(x, ring, arrived, turn, turns):
-    stage = turn % STAGES
-    if turn < turns:
+def fetch_by_tma(x, ring, arrived, iteration, iterations):
+    stage = iteration % STAGES
+    if iteration < iterations:
         mbarrier.expect(arrived.index(stage), x.block_type.nbytes)
-        tma.async_load(x, [first_row(turn), 0], arrived.index(stage), ring.index(stage))
+        tma.async_load(x, [first_row(iteration), 0], arrived.index(stage), ring.index(stage))
 
 
 @gluon.jit
@@ -138,19 +138,19 @@ def double_tma(x, y, FENCE: gl.constexpr = True):
     for stage in gl.static_range(STAGES):
         mbarrier.init(arrived.index(stage), count=1)
 
-    turns = my_turns(gl.cdiv(x.shape[0], ROWS))
-    for turn in gl.static_range(STAGES):
-        fetch_by_tma(x, ring, arrived, turn, turns)
-    for turn in range(turns):
-        mbarrier.wait(arrived.index(turn % STAGES), phase=turn // STAGES)
-        tile = ring.index(turn % STAGES).load(LAYOUT)
-        fetch_by_tma(x, ring, arrived, turn + STAGES, turns)
+    iterations = my_iterations(gl.cdiv(x.shape[0], ROWS))
+    for iteration in gl.static_range(STAGES):
+        fetch_by_tma(x, ring, arrived, iteration, iterations)
+    for iteration in range(iterations):
+        mbarrier.wait(arrived.index(iteration % STAGES), phase=iteration // STAGES)
+        tile = ring.index(iteration % STAGES).load(LAYOUT)
+        fetch_by_tma(x, ring, arrived, iteration + STAGES, iterations)
 
         tma.store_wait(1)  # the store before last has finished with this buffer
-        outgoing.index(turn % 2).store(2 * tile)
+        outgoing.index(iteration % 2).store(2 * tile)
         if FENCE:
             fence_async_shared()
-        tma.async_store(y, [first_row(turn), 0], outgoing.index(turn % 2))
+        tma.async_store(y, [first_row(iteration), 0], outgoing.index(iteration % 2))
     tma.store_wait(0)  # shared memory must outlast the stores
 
 

@@ -2,7 +2,7 @@
 # # 7. A pipelined, persistent GEMM
 #
 # The last GEMM took turns at loading and multiplying. Here we **keep the tensor cores busy all the time**, by closing
-# three gaps in turn: while a tile loads, between one MMA and the next, and between one output tile and the next.
+# three gaps: while a tile loads, between one MMA and the next, and between one output tile and the next.
 #
 # Every version computes 128 × 256 tiles with two warpgroups. A stage holds 64 of K, which is 48 KB, and four fit in
 # shared memory. The accumulator's rows go to the eight warps 16 at a time. This shows the rows that each thread has.
@@ -51,17 +51,17 @@ class Operands:
         return Operands(a, b, left, right, arrived, STAGES)
 
     @gluon.jit
-    def fetch(self, turn, row, column, step, wanted):
-        stage = turn % self.stages
+    def fetch(self, iteration, row, column, step, wanted):
+        stage = iteration % self.stages
         barrier = self.arrived.index(stage)
         mbarrier.expect(barrier, self.a.block_type.nbytes + self.b.block_type.nbytes, pred=wanted)
         tma.async_load(self.a, [row, step * DEPTH], barrier, self.left.index(stage), pred=wanted)
         tma.async_load(self.b, [step * DEPTH, column], barrier, self.right.index(stage), pred=wanted)
 
     @gluon.jit
-    def start_product(self, turn, total):
-        stage = turn % self.stages
-        mbarrier.wait(self.arrived.index(stage), phase=turn // self.stages)
+    def start_product(self, iteration, total):
+        stage = iteration % self.stages
+        mbarrier.wait(self.arrived.index(stage), phase=iteration // self.stages)
         return warpgroup_mma(self.left.index(stage), self.right.index(stage), total, is_async=True)
 
 
@@ -126,8 +126,8 @@ def run_pipelined(a, b, c, stages, lag):
 # ## Step 3: stay resident
 #
 # A block still begins with an empty ring, and ends by storing while nothing loads. A *persistent* kernel launches one
-# block for each multiprocessor, and each works through many tiles. Its ring never drains: `turn` goes on counting, so
-# the last steps of one tile fetch the first operands of the next.
+# block for each multiprocessor, and each works through many tiles. Its ring never drains: `iteration` goes on counting,
+# so the last steps of one tile fetch the first operands of the next.
 #
 # We now also choose the order of the tiles. `gl.swizzle2d` walks down bands of 16 tile rows, so the tiles in progress
 # at any moment cover about a square of `c`. That needs the least of `a` and `b` to stay in the L2 cache.
@@ -158,12 +158,12 @@ def persistent(a, b, c, tiles):
         next_row, next_column = corner(c, index + 1)
         total = gl.zeros([ROWS, COLUMNS], gl.float32, ACCUMULATOR)
         for step in range(steps):
-            turn = index * steps + step
-            total = warpgroup_mma_wait(1, [operands.start_product(turn, total)])
+            iteration = index * steps + step
+            total = warpgroup_mma_wait(1, [operands.start_product(iteration, total)])
             place = (row, column, step + AHEAD)
             if step + AHEAD >= steps:
                 place = (next_row, next_column, step + AHEAD - steps)
-            operands.fetch(turn + AHEAD, *place, turn + AHEAD < mine * steps)
+            operands.fetch(iteration + AHEAD, *place, iteration + AHEAD < mine * steps)
         store(c, buffer, warpgroup_mma_wait(0, [total]), row, column)
         row, column = next_row, next_column
     tma.store_wait(0)

@@ -60,40 +60,40 @@ def locate(c, tile):
 
 @gluon.jit
 def produce(a, b, c, ring, tiles, steps):
-    turn = 0
+    iteration = 0
     for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
         row, column = locate(c, tile)
         for step in range(steps):
-            stage = turn % STAGES
-            mbarrier.wait(ring.empty.index(stage), phase=turn // STAGES - 1)
+            stage = iteration % STAGES
+            mbarrier.wait(ring.empty.index(stage), phase=iteration // STAGES - 1)
             full = ring.full.index(stage)
             mbarrier.expect(full, a.nbytes_per_cta + b.nbytes_per_cta)
             tma.async_load(a, [row, step * DEPTH], full, ring.left.index(stage))
             tma.async_load(b, [step * DEPTH, column], full, ring.right.index(stage), multicast=True)
-            turn += 1
+            iteration += 1
 
 
 @gluon.jit
-def release(ring, turn, pred=True):
-    mbarrier.arrive(ring.empty.index(turn % STAGES), pred=pred, all_ctas=True)
+def release(ring, iteration, pred=True):
+    mbarrier.arrive(ring.empty.index(iteration % STAGES), pred=pred, all_ctas=True)
 
 
 @gluon.jit
 def consume(c, ring, tiles, steps):
     layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [8, 1], [16, COLUMNS, 16], c.layout.cga_layout)
     panels = gl.allocate_shared_memory(c.dtype, [2, *c.block_shape], c.layout)
-    turn = 0
+    iteration = 0
     for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
         total = gl.zeros([c.block_shape[0], COLUMNS], gl.float32, layout)
         for step in range(steps):
-            stage = turn % STAGES
-            mbarrier.wait(ring.full.index(stage), phase=turn // STAGES)
+            stage = iteration % STAGES
+            mbarrier.wait(ring.full.index(stage), phase=iteration // STAGES)
             total = warpgroup_mma(ring.left.index(stage), ring.right.index(stage), total, is_async=True)
             total = warpgroup_mma_wait(1, [total])
-            release(ring, turn - 1, pred=step > 0)  # only the product before this one is known to be done
-            turn += 1
+            release(ring, iteration - 1, pred=step > 0)  # only the product before this one is known to be done
+            iteration += 1
         result = warpgroup_mma_wait(0, [total]).to(c.dtype)
-        release(ring, turn - 1)
+        release(ring, iteration - 1)
 
         row, column = locate(c, tile)
         for index in gl.static_range(COLUMNS // 64):  # one panel is filled while the other is on its way out

@@ -61,22 +61,22 @@ class Channel:
         return Channel(source, gl.allocate_shared_memory(source.dtype, [2, *source.block_shape], SHARED), full, empty)
 
     @gluon.jit
-    def send(self, turn, row):
-        mbarrier.wait(self.empty.index(turn & 1), phase=(turn >> 1) - 1)
-        mbarrier.expect(self.full.index(turn & 1), self.source.block_type.nbytes)
-        tma.async_load(self.source, [row, 0], self.full.index(turn & 1), self.stages.index(turn & 1))
+    def send(self, iteration, row):
+        mbarrier.wait(self.empty.index(iteration & 1), phase=(iteration >> 1) - 1)
+        mbarrier.expect(self.full.index(iteration & 1), self.source.block_type.nbytes)
+        tma.async_load(self.source, [row, 0], self.full.index(iteration & 1), self.stages.index(iteration & 1))
 
     @gluon.jit
-    def wait(self, turn, pred=True):
-        mbarrier.wait(self.full.index(turn & 1), phase=turn >> 1, pred=pred)
+    def wait(self, iteration, pred=True):
+        mbarrier.wait(self.full.index(iteration & 1), phase=iteration >> 1, pred=pred)
 
     @gluon.jit
-    def tile(self, turn):
-        return self.stages.index(turn & 1)
+    def tile(self, iteration):
+        return self.stages.index(iteration & 1)
 
     @gluon.jit
-    def release(self, turn):
-        mbarrier.arrive(self.empty.index(turn & 1))
+    def release(self, iteration):
+        mbarrier.arrive(self.empty.index(iteration & 1))
 
 
 @gluon.jit
@@ -152,8 +152,8 @@ def zeros():
 
 
 @gluon.jit
-def start_scores(q, keys, turn):
-    return warpgroup_mma(q, keys.tile(turn).permute((1, 0)), zeros(), use_acc=False, is_async=True)
+def start_scores(q, keys, iteration):
+    return warpgroup_mma(q, keys.tile(iteration).permute((1, 0)), zeros(), use_acc=False, is_async=True)
 
 
 @gluon.jit
@@ -172,15 +172,15 @@ def textbook_softmax(scores, peak):
 @gluon.jit
 def in_order(q, keys, values, first, end, me: gl.constexpr, softmax: gl.constexpr):
     total, peak, sums = zeros(), gl.full([ROWS], -math.inf, gl.float32, BY_ROW), gl.zeros([ROWS], gl.float32, BY_ROW)
-    for turn in range(first, end):
-        keys.wait(turn)
-        scores = warpgroup_mma_wait(0, [start_scores(q, keys, turn)])
-        keys.release(turn)
+    for iteration in range(first, end):
+        keys.wait(iteration)
+        scores = warpgroup_mma_wait(0, [start_scores(q, keys, iteration)])
+        keys.release(iteration)
         weights, peak, factor = softmax(scores, peak)
         sums = sums * factor + gl.sum(weights, axis=1)
-        values.wait(turn)
-        total = warpgroup_mma(as_operand(weights), values.tile(turn), total * factor[:, None])
-        values.release(turn)
+        values.wait(iteration)
+        total = warpgroup_mma(as_operand(weights), values.tile(iteration), total * factor[:, None])
+        values.release(iteration)
     return total, sums
 
 
@@ -203,8 +203,8 @@ def fused_softmax(scores, peak):
 # ## Step 3: overlap within a warpgroup
 #
 # Within one block of keys everything depends on what came before. But the softmax of one block does not need the
-# weighted sum of the block before. So we delay that sum by a turn: start this block's scores, start the `pending` sum,
-# wait for just the scores, and do the softmax while the tensor cores are still adding.
+# weighted sum of the block before. So we delay that sum by an iteration: start this block's scores, start the `pending`
+# sum, wait for just the scores, and do the softmax while the tensor cores are still adding.
 #
 # ```text
 # tensor cores:  scores 1 | sum 0     |        scores 2 | sum 1     |
@@ -213,9 +213,9 @@ def fused_softmax(scores, peak):
 #
 # ## Step 4: take turns
 #
-# The picture still has gaps, which the other warpgroup can fill if it is half a turn out of step. Two *named barriers*
-# pass a baton between them. A warpgroup waits for the baton with `sync`, starts both its products, and hands the baton
-# on with `arrive`, which does not wait. Each barrier counts the 8 warps of both.
+# The picture still has gaps, which the other warpgroup can fill if it is half an iteration out of step. Two *named
+# barriers* pass a baton between them. A warpgroup waits for the baton with `sync`, starts both its products, and hands
+# the baton on with `arrive`, which does not wait. Each barrier counts the 8 warps of both.
 
 
 # %%
@@ -230,22 +230,22 @@ def overlapped(q, keys, values, first, end, me: gl.constexpr, softmax: gl.conste
         named_barrier.arrive(0, 8)  # the first warpgroup begins
 
     keys.wait(first + 1, pred=first + 1 < end)
-    for turn in range(first + 1, end):
+    for iteration in range(first + 1, end):
         if BATON:
             named_barrier.sync(me, 8)
-        scores = start_scores(q, keys, turn)
-        values.wait(turn - 1)
-        total = warpgroup_mma(pending, values.tile(turn - 1), total, is_async=True)
+        scores = start_scores(q, keys, iteration)
+        values.wait(iteration - 1)
+        total = warpgroup_mma(pending, values.tile(iteration - 1), total, is_async=True)
         if BATON:
             named_barrier.arrive(1 - me, 8)
 
         scores = warpgroup_mma_wait(1, [scores])
-        keys.release(turn)
+        keys.release(iteration)
         weights, peak, factor = softmax(scores, peak)
         # Waiting here for the next keys also stops the assembler from hoisting the MMA's wait above the whole softmax.
-        keys.wait(turn + 1, pred=turn + 1 < end)
+        keys.wait(iteration + 1, pred=iteration + 1 < end)
         total, weights = warpgroup_mma_wait(0, [total, weights])
-        values.release(turn - 1)
+        values.release(iteration - 1)
         total, sums, pending = total * factor[:, None], sums * factor + gl.sum(weights, axis=1), as_operand(weights)
 
     values.wait(end - 1)

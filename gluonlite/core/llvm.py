@@ -17,7 +17,10 @@ _FLAGS = ("--opt-disable=slsr",)
 
 @functools.cache
 def target_machine(triple: str, chip: str, features: str = "", flags: tuple[str, ...] = ()) -> llvm.TargetMachine:
-    """The code generator for a chip. `flags` are LLVM's command-line options, which hold for the whole process."""
+    """Returns the code generator for a chip.
+
+    `flags` are LLVM's command-line options, which hold for the whole process.
+    """
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     for flag in _FLAGS + flags:
@@ -31,14 +34,14 @@ def _set_flag(flag: str) -> None:
 
 
 def calls_into(program: Program, prefix: str) -> bool:
-    """Whether the program declares a library function whose name starts with `prefix`."""
+    """Says whether the program declares a library function whose name starts with `prefix`."""
     return any(
         function.is_declaration and function.name.startswith(prefix) for function in program.function.module.functions
     )
 
 
 def optimize(program: Program, machine: llvm.TargetMachine, libraries: Iterable[str | Path] = ()) -> llvm.ModuleRef:
-    """The program at O3, with what it calls from the bitcode files `libraries` inlined."""
+    """Returns the program at O3, with what it calls from the bitcode files `libraries` inlined."""
     # A context of its own frees the module's types and metadata along with it.
     context = llvm.create_context()
     module = llvm.parse_assembly(str(program.function.module), context)

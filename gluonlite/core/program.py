@@ -16,21 +16,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Buffer:
-    """One allocation in shared memory. Buffers that are never live together may share bytes."""
+    """A buffer is one allocation in shared memory. Buffers that are never live together may share bytes."""
 
     name: str
-    """The author's variable, or words such as `scratch of convert_layout`."""
+    """This is the author's variable, or words such as `scratch of convert_layout`."""
     offset: int
     size_bytes: int
     element: dtype
     location: Location
     arrival_scale: int = 1
-    """For mbarriers: how many hardware arrivals stand for one of the author's."""
+    """If the buffer holds mbarriers, this many hardware arrivals stand for one of the author's."""
 
 
 @dataclass(frozen=True)
 class Partition:
-    """Warps that run the same code. The first partition is the kernel's own warps."""
+    """A partition is the warps that run one function of `warp_specialize`. The first has the kernel's own warps."""
 
     name: str
     warps: range
@@ -40,7 +40,7 @@ class Partition:
 
 @dataclass(frozen=True)
 class Watch:
-    """A named scalar or tensor, for showing whole.
+    """A watch is a named scalar or tensor that the simulator can show whole.
 
     A thread holds element `key ^ start` in `registers[key]`, where `start` is the XOR of `thread_bases` over the
     set bits of its number within `warps`. Elements are numbered row-major, each extent rounded up to a power of two.
@@ -56,22 +56,25 @@ class Watch:
 
 @dataclass(frozen=True)
 class Note:
-    """What lowering knows about an instruction."""
+    """A note holds what lowering knows about an instruction."""
 
     location: Location
     op: str
-    """The tile op it came from, such as `gl.tma_load`. Barriers that the compiler placed are `gl.placed_barrier`."""
+    """This is the tile op it came from, such as `gl.tma_load`.
+
+    Barriers that the compiler placed are `gl.placed_barrier`.
+    """
     buffers: tuple[Buffer, ...] = ()
-    """The allocations it may touch."""
+    """These are the allocations it may touch."""
     text: str = ""
-    """The prefix of a print, or the message of an assertion."""
+    """This is the prefix of a print, or the message of an assertion."""
     watches: tuple[Watch, ...] = ()
-    """Set on the `llvm.donothing` call that marks a print or a breakpoint."""
+    """These are set on the `llvm.donothing` call that marks a print or a breakpoint."""
 
 
 @dataclass(frozen=True)
 class Addition:
-    """Something that the compiler put in a kernel unasked, just before the op at `location`."""
+    """An addition is something that the compiler put in a kernel unasked, just before the op at `location`."""
 
     what: str
     """Words such as `barrier`, `proxy fence` or `cluster barrier`."""
@@ -81,7 +84,7 @@ class Addition:
 
 @dataclass(frozen=True)
 class Program:
-    """A lowered kernel.
+    """A program is a lowered kernel.
 
     The blocks of `function` are in structured order: a branch goes backward only to the head of a loop, and a
     loop's or an `if`'s blocks all come before the block that follows it. So threads that diverge meet again if the
@@ -89,15 +92,15 @@ class Program:
     """
 
     function: ir.Function
-    """Unoptimised. `function.module` is the whole module."""
+    """The function is not optimised, and `function.module` is the whole module."""
     target: Target
     options: Options
     total_warps: int
-    """Warps to launch in a block: `options.num_warps`, plus the workers of `warp_specialize`."""
+    """A CTA is launched with this many warps: `options.num_warps`, plus the workers of `warp_specialize`."""
     shared_bytes: int
     buffers: tuple[Buffer, ...]
     partitions: tuple[Partition, ...]
     notes: Mapping[ir.Instruction, Note]
     global_scratch_bytes: int = 0
-    """If not 0, a last parameter points to this many bytes for each block, aligned to 128."""
+    """If this is not 0, a last parameter points to so many bytes for each CTA, aligned to 128."""
     additions: tuple[Addition, ...] = ()

@@ -7,29 +7,32 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Target:
-    """The facts about a chip that vendor-neutral code reads. Each back end has a table of them."""
+    """A target holds the facts about a chip that vendor-neutral code reads. Each back end has a table of them."""
 
     name: str
-    """As users write it: `sm_90a`, `gfx942`."""
+    """Users write this name, such as `sm_90a` or `gfx942`."""
     backend: str
-    """`cuda` or `hip`, as in Gluon's `get_current_target()`."""
+    """This is `cuda` or `hip`, as in Gluon's `get_current_target()`."""
     arch: int | str
-    """90 or `gfx942`, likewise."""
+    """This is a number such as 90, or a name such as `gfx942`, also as in Gluon."""
     warp_size: int
     shared_bytes: int
-    """The most shared memory one block may have."""
+    """This is the most shared memory that one CTA may have."""
     banks: str
-    """The name of its bank rules in `gluonlite.layouts`."""
+    """This is the name of its bank rules in `gluonlite.layouts`."""
     features: frozenset[str] = frozenset()
-    """The names of the instructions that this chip has and some others lack. An op asks for one with `needs=`."""
+    """These are the names of the instructions that this chip has and some others lack.
+
+    An op asks for one with `needs=`.
+    """
     max_threads: int = 1024
     max_ctas: int = 1
-    """The most blocks in a cluster."""
+    """This is the most CTAs in a cluster."""
 
 
 @dataclass(frozen=True)
 class Options:
-    """The launch options that change the compiled code."""
+    """These launch options change the compiled code."""
 
     num_warps: int = 4
     num_ctas: int = 1

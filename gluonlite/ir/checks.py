@@ -39,7 +39,7 @@ def check_tensor(type: TensorType, warp_size: int, num_warps: int, num_ctas: int
 
 
 def common_type(what: str, *values: Value | None) -> Any:
-    """The type of the first value, after checking that the others have its shape and mean its layout."""
+    """Returns the type of the first value, after checking that the others have its shape and mean its layout."""
     first, *others = (value for value in values if value is not None)
     if isinstance(first.type, TensorType) and not layouts.is_resolved(first.type.layout):
         resolved = [v for v in others if isinstance(v.type, TensorType) and layouts.is_resolved(v.type.layout)]
@@ -72,14 +72,14 @@ def _check_agree(what: str, first: Value, other: Value) -> None:
 
 
 def same_layout(a: TensorType, b: TensorType) -> bool:
-    """Whether two tensors of one shape may be used together."""
+    """Says whether two tensors of one shape may be used together."""
     if a.layout == b.layout or not (layouts.is_resolved(a.layout) and layouts.is_resolved(b.layout)):
         return True
     return layouts.same_distribution(a.layout, b.layout, a.shape)
 
 
 def expect(value: Value, kind: type, role: str) -> Any:
-    """The type of `value`, which must be a `kind`."""
+    """Returns the type of `value`, which must be a `kind`."""
     if not isinstance(value.type, kind):
         words = {TensorType: "a tensor", SharedType: "a shared memory descriptor", dtypes.dtype: "a scalar"}
         wanted = words.get(kind, "a tensor descriptor")

@@ -29,7 +29,7 @@ Flows = Callable[[Op], Iterable[tuple[Value, Value]]]
 
 
 class Declaration:
-    """A kind of op. Call it with a builder to add one.
+    """A declaration is a kind of op. Call it with a builder to add one.
 
     - `infer(builder, *operands, **attributes)` checks them, and returns the result's type, a list of types, or None.
     - `needs` is the target feature without which the op is refused.

@@ -14,7 +14,7 @@ from typing import ClassVar, Literal
 
 
 class Effect:
-    """The base of all effects. Used as it is, it only keeps the op alive."""
+    """Every effect derives from this class. Used as it is, it only keeps the op alive."""
 
     roles: ClassVar[tuple[str, ...]] = ()
     """These fields hold the name of one of the op's operands or attributes, or None."""
@@ -29,7 +29,7 @@ class Access(Effect):
     writes: bool = False
     leader: bool = False
     remote: bool = False
-    """Whether it may reach the parts of the buffer that other CTAs hold. Cluster barriers then guard it."""
+    """This says whether it may reach the parts of the buffer that other CTAs hold. Cluster barriers then guard it."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class AsyncAccess(Access):
     queue: str | None = None
     signals: str | None = None
     async_proxy: bool = True
-    """Whether it goes through the async proxy, which only a proxy fence orders against ordinary accesses."""
+    """This says whether it goes through the async proxy, which only a proxy fence orders against ordinary accesses."""
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,14 @@ class Arrives(Effect):
     by: Literal["partition", "leader", "threads"]
     """Each warp of the `partition` could make its own share, or the `leader` makes it all, or all `threads` arrive."""
     count: str | None = None
-    """The attribute that says how many arrivals these are, if they may be several."""
+    """This is the attribute that says how many arrivals these are, if they may be several."""
     expects: str | None = None
-    """The operand that says how many bytes of copies the phase must also wait for."""
+    """This is the operand that says how many bytes of copies the phase must also wait for."""
     scales: bool = False
-    """Whether the op's rule multiplies its count as `passes.arrivals` asks. If not, the mbarrier is never scaled."""
+    """This says whether the op's rule multiplies its count as `passes.arrivals` asks.
+
+    If not, the mbarrier is never scaled.
+    """
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,10 @@ _Kind = TypeVar("_Kind", bound="Effect")
 
 
 class Value:
-    """An op's result, or a block's argument (whose `op` is None). `name` is the author's variable, if any."""
+    """A value is an op's result, or a block's argument (whose `op` is None).
+
+    `name` is the author's variable, if any.
+    """
 
     __slots__ = ("name", "op", "type")
 
@@ -30,14 +33,14 @@ class Value:
 
     @property
     def constant(self) -> Any:
-        """The number, if this is a scalar constant or a tensor filled with one. Otherwise None."""
+        """Returns the number if this is a scalar constant or a tensor filled with one, and otherwise None."""
         op = self.op
         if op is not None and op.name == "gl.splat":
             return op["value"].constant
         return op["value"] if op is not None and op.name == "arith.constant" else None
 
     def describe(self, otherwise: str) -> str:
-        """How to mention this value in a message."""
+        """Returns the words with which a message should mention this value."""
         return f"`{self.name}`" if self.name else otherwise
 
 
@@ -46,7 +49,7 @@ Operand = Value | tuple[Value, ...] | None
 
 @dataclass(eq=False, slots=True)
 class Op:
-    """One operation. `op[name]` is the operand or attribute that its declaration calls `name`."""
+    """An op is one operation. `op[name]` is the operand or attribute that its declaration calls `name`."""
 
     declaration: Declaration
     inputs: dict[str, Operand]
@@ -83,7 +86,7 @@ class Op:
         return effects(self) if callable(effects) else effects
 
     def has(self, *kinds: type[Effect]) -> bool:
-        """Whether it has an effect of one of these kinds."""
+        """Says whether it has an effect of one of these kinds."""
         return any(isinstance(effect, kinds) for effect in self.effects)
 
     def effects_of(self, kind: type[_Kind]) -> list[_Kind]:
@@ -91,19 +94,22 @@ class Op:
 
     @property
     def viewed(self) -> Value | None:
-        """The buffer that the result is a view of. An op whose one result is shared memory views its shared operand."""
+        """Returns the buffer that the result is a view of.
+
+        An op whose one result is shared memory views its shared operand.
+        """
         if len(self.results) != 1 or not isinstance(self.result.type, SharedType) or any(self.declaration.flows(self)):
             return None
         return next((value for value in self.operands if isinstance(value.type, SharedType)), None)
 
     def nested(self) -> Iterator[Op]:
-        """Every op inside this one."""
+        """Yields every op inside this one."""
         for region in self.regions:
             yield from region.walk()
 
 
 class Block:
-    """Ops in order. Inside another op, the last one hands values back."""
+    """A block holds ops in order. Inside another op, the last one hands values back."""
 
     def __init__(self, argument_types: Iterable[Type] = ()) -> None:
         self.arguments = [Value(type) for type in argument_types]
@@ -114,14 +120,14 @@ class Block:
         return self.ops[-1]["values"]
 
     def walk(self) -> Iterator[Op]:
-        """Every op in here, each before the ops that it holds."""
+        """Yields every op in here, each before the ops that it holds."""
         for op in self.ops:
             yield op
             if op.regions:
                 yield from op.nested()
 
     def captures(self) -> list[Value]:
-        """The values used in here but defined outside, in order of first use."""
+        """Returns the values used in here but defined outside, in order of first use."""
         inside = set(self.arguments)
         used: dict[Value, None] = {}
         for op in self.walk():
@@ -132,7 +138,7 @@ class Block:
 
 @dataclass(eq=False)
 class Kernel:
-    """A whole kernel. Its body has no terminator."""
+    """A kernel is a body with its parameters and its target. The body has no terminator."""
 
     name: str
     target: Target
@@ -140,7 +146,7 @@ class Kernel:
     location: Location
     body: Block = field(default_factory=Block)
     divisors: list[int] = field(default_factory=list)
-    """For each parameter, a number that its value or address is a multiple of."""
+    """Each parameter's value or address is a multiple of its number here."""
 
     def add_parameter(self, name: str, type: Type, divisor: int = 1) -> Value:
         self.body.arguments.append(Value(type, name=name))

@@ -109,7 +109,7 @@ def _location_text(location: Location) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _parse_location(text: str) -> tuple[list[str], Location]:
-    """The names of an op's results, and its place."""
+    """Returns the names of an op's results, and its place."""
     location = None
     for file, line, column, end in reversed(re.findall(rf"{_STRING}:(\d+):(\d+)(?: to :(\d+))?", text)):
         location = Location(_unquote(file), int(line), int(column), int(end or column), location)
@@ -272,7 +272,7 @@ def _bindings() -> tuple[Any, Any, Any]:
 
 
 def _parse(text: str) -> Any:
-    """A verified module, in a context of its own."""
+    """Returns a verified module, in a context of its own."""
     ir, _, registry = _bindings()
     context = ir.Context()
     context.append_dialect_registry(registry)
@@ -290,7 +290,7 @@ def write(kernel: Kernel) -> str:
 
 
 def to_text(kernel: Kernel) -> str:
-    """The kernel as MLIR prints it, after verifying it and merging common subexpressions."""
+    """Returns the kernel as MLIR prints it, after verifying it and merging common subexpressions."""
     module = _parse(write(kernel))
     _bindings()[1].PassManager.parse("builtin.module(cse)", module.context).run(module.operation)
     text = module.operation.get_asm(enable_debug_info=True)

@@ -21,7 +21,7 @@ _SIGNLESS = {
 
 
 def signless(element: dtype) -> dtype:
-    """The IR's type for a language dtype: `uint8` and `int8` are both `int8`, and no pointer is const."""
+    """Returns the IR's type for a language dtype: `uint8` and `int8` are both `int8`, and no pointer is const."""
     if isinstance(element, pointer_type):
         return pointer_type(signless(element.element_ty))
     return _SIGNLESS.get(element, element)
@@ -45,7 +45,7 @@ class _Shaped:
 
 @dataclass(frozen=True)
 class TensorType(_Shaped):
-    """A tile in the registers of a partition."""
+    """A tensor is a tile in the registers of a partition."""
 
     element: dtype
     shape: tuple[int, ...]
@@ -54,7 +54,7 @@ class TensorType(_Shaped):
 
 @dataclass(frozen=True)
 class DescriptorType(_Shaped):
-    """A TMA tensor map. `shape` and `layout` are those of the block that one copy moves."""
+    """A descriptor is a TMA tensor map. `shape` and `layout` are those of the tile that one copy moves."""
 
     element: dtype
     shape: tuple[int, ...]
@@ -63,7 +63,7 @@ class DescriptorType(_Shaped):
 
 @dataclass(frozen=True)
 class SharedType(_Shaped):
-    """A view of shared memory.
+    """This is the type of a view of shared memory.
 
     `alloc_shape` is the shape before any slicing, and `shape` lines up with its last dimensions. The layout covers
     the last `layout.rank` of them, the *tile*. Dimensions before those count *stages*: whole tiles, one after another.
@@ -84,12 +84,12 @@ class SharedType(_Shaped):
 
     @property
     def stage_rank(self) -> int:
-        """How many of the view's leading dimensions count stages."""
+        """Returns how many of the view's leading dimensions count stages."""
         return max(self.rank - self.layout.rank, 0)
 
     @property
     def is_whole(self) -> bool:
-        """Whether the view covers whole tiles."""
+        """Says whether the view covers whole tiles."""
         return self.shape[self.stage_rank :] == self.tile_shape
 
     @property
@@ -103,18 +103,18 @@ class SharedType(_Shaped):
 
     @property
     def elements_per_block(self) -> int:
-        """How many of the view's elements each block of a cluster holds."""
+        """Returns how many of the view's elements each CTA of a cluster holds."""
         return math.prod(self.shape) >> sum(map(bool, self.placement.block_columns))
 
     def stride_bytes(self, dim: int) -> int:
-        """The distance between neighbours along a dimension that counts stages."""
+        """Returns the distance between neighbours along a dimension that counts stages."""
         where = self.placement
         tile_bytes = -(-where.size_bytes // where.alignment) * where.alignment
         return tile_bytes * math.prod(self.alloc_shape[dim - self.rank + 1 : -self.layout.rank])
 
     @property
     def size_bytes(self) -> int:
-        """The bytes, in one block, of the tiles that the view lies in."""
+        """Returns the bytes, in one CTA, of the tiles that the view lies in."""
         return self.shape[0] * self.stride_bytes(0) if self.stage_rank else self.placement.size_bytes
 
 
@@ -126,12 +126,12 @@ def element_of(type: Type) -> dtype:
 
 
 def pointee_bytes(type: Type) -> int:
-    """The size of what a pointer, or each of a tensor of them, points to."""
+    """Returns the size of what a pointer, or each of a tensor of them, points to."""
     pointer = element_of(type)
     assert isinstance(pointer, pointer_type)
     return pointer.element_ty.itemsize
 
 
 def with_element(type: Any, element: dtype) -> Type:
-    """A scalar or tensor type like `type`, of other elements."""
+    """Returns a scalar or tensor type like `type`, of other elements."""
     return signless(element) if isinstance(type, dtype) else replace(type, element=element)

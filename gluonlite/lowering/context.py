@@ -3,6 +3,20 @@
 A value's *registers* are a dict from key to LLVM value. For a tensor, a thread holds element `key ^ start` under
 `key`, where `start` depends on the thread (`layouts.registers`). So layouts that only order their registers differently
 are the same here, and an element that a thread holds twice is computed once. A scalar has the one key 0.
+
+Take 128 elements on one warp, in pairs. Each thread has four, so there are four keys. The lane bits have the bases
+2, 4, 8, 16 and 32, and lane 3 sets the first two, so it starts at 2 ^ 4 = 6.
+
+>>> from gluonlite.core.dtypes import float32
+>>> type = TensorType(float32, (128,), layouts.BlockedLayout([2], [32], [1], [0]))
+>>> keys_of(type), linear_of(type).columns("lane")
+((0, 1, 64, 65), (2, 4, 8, 16, 32))
+>>> start = gf2.apply(linear_of(type).columns("lane"), 3)
+>>> [key ^ start for key in keys_of(type)]
+[6, 7, 70, 71]
+
+A rule is written once for all threads. It loops over the keys in Python, and `Context.by_thread` emits the XOR that
+gives each thread its own `start` at run time. The docstrings call a basis, written as an element's number, a *column*.
 """
 
 from __future__ import annotations
@@ -31,7 +45,10 @@ Registers = dict[int, Any]
 
 @functools.lru_cache(maxsize=4096)
 def keys_of(type: Type) -> tuple[int, ...]:
-    """A shared view has its address under key 0 and, if it is part of a tile, the offset of its origin under 1."""
+    """Returns the keys of a type's registers.
+
+    A shared view has its address under 0, and a slice has its origin under 1.
+    """
     if isinstance(type, TensorType):
         return layouts.registers(type.layout, type.shape)
     return (0, 1) if isinstance(type, SharedType) and not type.is_whole else (0,)
@@ -42,13 +59,13 @@ def linear_of(type: TensorType) -> LinearLayout:
 
 
 def axis_units(linear: LinearLayout, axis: int) -> tuple[int, ...]:
-    """The numbers of the elements at 1, 2, 4... along an axis."""
+    """Returns the numbers of the elements at 1, 2, 4... along an axis."""
     low = sum(extent.bit_length() - 1 for extent in linear.shape[axis + 1 :])
     return tuple(unit << low for unit in gf2.units(linear.shape[axis].bit_length() - 1))
 
 
 def packs_of(type: Type, size: int) -> list[list[int]]:
-    """The keys in groups, in the order of the layout's registers. A short last group repeats its final key."""
+    """Returns the keys in groups, in the order of the layout's registers. A short last group repeats its final key."""
     columns = linear_of(type).columns("register") if isinstance(type, TensorType) else ()
     keys = list(filter(set(keys_of(type)).__contains__, gf2.combinations(gf2.extension((), columns))))
     keys += keys[-1:] * (-len(keys) % size)
@@ -56,6 +73,8 @@ def packs_of(type: Type, size: int) -> list[list[int]]:
 
 
 class Context:
+    """Holds the state of lowering one kernel. Every rule takes it as `cx`."""
+
     def __init__(self, hardware: Hardware, code: LlvmBuilder, memory: MemoryPlan) -> None:
         self.hardware, self.code, self.memory = hardware, code, memory
         self.kernel, self.target = hardware.kernel, hardware.target
@@ -64,13 +83,13 @@ class Context:
         self.partition = Partition(self.kernel.name, range(self.kernel.options.num_warps))
         self.partitions = [self.partition]
         self.per_cta = False
-        """Whether the current op depends on the CTA's rank, so that each CTA must act for itself."""
+        """This says whether the current op depends on the CTA's rank, so that each CTA must act for itself."""
         self._lines = LineInfo(code.function, self.kernel.location)
         self.annotate(code.note)
 
     @functools.cached_property
     def trusted_facts(self) -> dict[Value, Facts]:
-        """`facts`, if no dividend is negative."""
+        """Returns what `facts` would be if no dividend were negative."""
         return analyse_alignment(self.kernel, trusting=True)
 
     # Values
@@ -79,14 +98,17 @@ class Context:
         return self.values[value]
 
     def scalar(self, value: Value | None) -> Any:
-        """None for an absent operand."""
+        """Returns a scalar's LLVM value, or None for an absent operand."""
         return None if value is None else self.values[value][0]
 
     def number(self, value: Value) -> Number:
         return self.scalar(value) if value.constant is None else value.constant
 
     def flatten(self, values: Sequence[Value]) -> list[llvm.Value]:
-        """Registers in a row, to cross a branch. Narrow elements stay packed, as instructions want them."""
+        """Returns the values' registers in a row, to cross a branch.
+
+        Narrow elements stay packed, as instructions want them.
+        """
         flat: list[llvm.Value] = []
         for value in values:
             own = [self.code.i32(self[value][key]) for key in keys_of(value.type)]
@@ -94,7 +116,7 @@ class Context:
         return flat
 
     def unflatten(self, values: Sequence[Value], flat: Sequence[llvm.Value]) -> list[Registers]:
-        """The inverse of `flatten`, for values of the same types."""
+        """Undoes `flatten`, for values of the same types."""
         remaining, result = iter(flat), []
         for value in values:
             keys, count = keys_of(value.type), _per_word(value.type)
@@ -106,12 +128,12 @@ class Context:
 
     @property
     def threads(self) -> int:
-        """How many the partition has."""
+        """Returns how many the partition has."""
         return len(self.partition.warps) * self.target.warp_size
 
     @property
     def thread(self) -> Number:
-        """This thread's number within its partition."""
+        """Returns this thread's number within its partition."""
         return self.code.plus(self.hardware.thread_in_block(), -self.partition.warps.start * self.target.warp_size)
 
     @property
@@ -123,11 +145,11 @@ class Context:
 
     @property
     def warp(self) -> Number:
-        """This warp's number within its partition."""
+        """Returns this warp's number within its partition."""
         return self.code.plus(self.warp_in_block, -self.partition.warps.start) if len(self.partition.warps) > 1 else 0
 
     def by_thread(self, columns: Sequence[int]) -> Number:
-        """The XOR of the columns that this thread selects: first those for lane bits, then warp, then block."""
+        """Returns the XOR of the columns that this thread selects: first those for lane bits, then warp, then CTA."""
         count = self.threads.bit_length() - 1
         own = self.code.linear(columns[:count], self.thread)
         if any(columns[count:]):
@@ -135,18 +157,20 @@ class Context:
         return own
 
     def thread_bits_clear(self, mask: int) -> Predicate:
-        """Whether this thread has none of these bits, counted as in `by_thread`."""
+        """Says whether this thread has none of these bits, counted as in `by_thread`."""
         return self.code.equal(self.by_thread([mask & 1 << bit for bit in range(mask.bit_length())]), 0)
 
     def thread_columns(self, type: Type) -> tuple[int, ...]:
-        """The columns for `by_thread` that give a thread's first element. Every thread holds a scalar."""
+        """Returns the columns for `by_thread` that give a thread's first element. Every thread holds a scalar."""
         if isinstance(type, TensorType):
             return linear_of(type).columns("lane", "warp", "block")
         threads = self.threads * self.kernel.options.num_ctas
         return (0,) * (threads.bit_length() - 1)
 
     def owns(self, type: Type, in_each_block: bool = False) -> Predicate:
-        """True in exactly one of the threads that hold each element: in the whole cluster, or else in each block."""
+        """Returns what is true in exactly one of the threads that hold each element: in the whole cluster, or in each
+        CTA.
+        """
         registers = linear_of(type).columns("register") if isinstance(type, TensorType) else ()
         replicas = replica_bits(registers, self.thread_columns(type))
         return self.thread_bits_clear(replicas % self.threads if in_each_block or self.per_cta else replicas)
@@ -161,7 +185,7 @@ class Context:
     # Ops
 
     def address_of(self, op: Op) -> Number:
-        """Where the buffer of a `shared_alloc`, or the scratch of another op, starts."""
+        """Returns where the buffer of a `shared_alloc`, or the scratch of another op, starts."""
         return self.code.plus(self.hardware.shared_base(), self.memory.buffers[op].offset)
 
     def annotate(self, note: Note) -> None:

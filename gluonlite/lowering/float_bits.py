@@ -18,7 +18,7 @@ from gluonlite.lowering.llvm_types import I8, I32, llvm_type
 
 class _Codes(NamedTuple):
     largest: int
-    """The magnitude that larger ones saturate to."""
+    """This is the magnitude that larger ones saturate to."""
     nan: int
 
 
@@ -36,12 +36,12 @@ _CODES = {
 
 
 def decoded_type(element: dtype) -> dtype:
-    """The narrowest type that `decode` can make of an fp8 type."""
+    """Returns the narrowest type that `decode` can make of an fp8 type."""
     return dtypes.float32 if element.is_fp8e5b16() else dtypes.float16
 
 
 def decode(code: LlvmBuilder, byte: llvm.Value, old: dtype) -> llvm.Value:
-    """An fp8 value, exactly, as its `decoded_type`."""
+    """Returns an fp8 value, exactly, as its `decoded_type`."""
     new = decoded_type(old)
     type, integer = llvm_type(new), llvm.IntType(new.primitive_bitwidth)
 
@@ -61,7 +61,10 @@ def decode(code: LlvmBuilder, byte: llvm.Value, old: dtype) -> llvm.Value:
 
 
 def encode(code: LlvmBuilder, value: llvm.Value, old: dtype, new: dtype, rounding: str) -> llvm.Value:
-    """A float32 or float64 as a narrower type. An fp8 type saturates, and a wider one must be rounding toward zero."""
+    """Returns a float32 or float64 as a narrower type.
+
+    An fp8 type saturates, and a wider one must be rounding toward zero.
+    """
     codes, integer, result = _CODES[new], llvm.IntType(old.primitive_bitwidth), llvm.IntType(new.primitive_bitwidth)
 
     def apply(name: str, x: llvm.Value, number: int) -> llvm.Value:

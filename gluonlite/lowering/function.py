@@ -17,7 +17,7 @@ from gluonlite.lowering.llvm_types import GLOBAL, I1, I8, VOID, Attributes
 from gluonlite.lowering.pipeline import run_passes
 
 _RESERVED = ("A7", "WARP_SZ", "function_name", "inlined_at", "shared_memory", "vprintf")
-"""The words that ptxas refuses as a kernel's name, and the symbols that a kernel's own code may use."""
+"""These are the words that ptxas refuses as a kernel's name, and the symbols that a kernel's own code may use."""
 
 
 def _symbol(kernel: Kernel) -> str:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from gluonlite.lowering.context import Context
 
 Words = list[llvm.Value]
-"""Data as `LlvmBuilder.pack` gives it."""
+"""Words are data as `LlvmBuilder.pack` gives it."""
 
 
 def size_of(words: Words) -> int:
@@ -33,19 +33,19 @@ def size_of(words: Words) -> int:
 
 
 class Hardware(ABC):
-    """One is made for each kernel. Shared addresses are i32 values that count bytes from `shared_base`."""
+    """A back end makes one of these for each kernel. Shared addresses are i32 values that count from `shared_base`."""
 
     triple: ClassVar[str]
     calling_convention: ClassVar[str]
     rules: ClassVar[Rules]
-    """For the vendor's own ops. They take precedence over the common ones."""
+    """These rules lower the vendor's own ops. They take precedence over the common ones."""
     matrix_load = False
     matrix_store = False
-    """Whether `load_shared` and `store_shared` take the matrix kinds of `layouts.SharedAccess`."""
+    """This says whether `load_shared` and `store_shared` take the matrix kinds of `layouts.SharedAccess`."""
     chains_extrema = False
-    """Whether a chain of `min` or `max` takes fewer instructions than a tree."""
+    """This says whether a chain of `min` or `max` takes fewer instructions than a tree."""
     code: LlvmBuilder
-    """Set before any instruction is asked for."""
+    """The builder is set before any instruction is asked for."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -74,12 +74,12 @@ class Hardware(ABC):
             return measure(self, op)
 
     def parameter(self, type: Type) -> tuple[llvm.Type, list[str]]:
-        """The LLVM type and attributes of a parameter."""
+        """Returns the LLVM type and attributes of a parameter."""
         return I8 if type == int1 else llvm_type(element_of(type)), []
 
     @functools.cached_property
     def used(self) -> frozenset[Value]:
-        """The values that some op reads."""
+        """Returns the values that some op reads."""
         return frozenset(value for op in self.kernel.body.walk() for value in op.operands)
 
     @abstractmethod
@@ -105,7 +105,7 @@ class Hardware(ABC):
 
     @abstractmethod
     def uniform(self, value: llvm.Value) -> llvm.Value:
-        """An i32 that is the same in every lane, in a form that lets the assembler see so."""
+        """Returns an i32 that is the same in every lane, in a form that lets the assembler see so."""
 
     # Between threads
 
@@ -122,34 +122,40 @@ class Hardware(ABC):
 
     @abstractmethod
     def shuffle(self, word: llvm.Value, lane: Number) -> llvm.Value:
-        """The i32 that `lane` has."""
+        """Returns the i32 that `lane` has."""
 
     @abstractmethod
     def shuffle_xor(self, word: llvm.Value, mask: int) -> llvm.Value:
-        """The i32 of the lane whose number differs from this one's by `mask`."""
+        """Returns the i32 of the lane whose number differs from this one's by `mask`."""
 
     # Memory. A size is 1, 2, 4, 8 or 16 bytes, and the address is a multiple of it.
 
     @abstractmethod
     def load_global(self, op: Op, pointer: llvm.Value, otherwise: Words, mask: Predicate) -> Words:
-        """As much as `otherwise` holds. `op` has the cache hints."""
+        """Loads as many bytes as `otherwise` holds, which is the result where the mask is false.
+
+        `op` has the cache hints.
+        """
 
     @abstractmethod
     def store_global(self, op: Op, pointer: llvm.Value, words: Words, mask: Predicate) -> None: ...
 
     def atomic_bytes(self, op: Op) -> int:
-        """How much one instruction of this `gl.atomic` can cover. Less than an element counts as one."""
+        """Returns how much one instruction of this `gl.atomic` can cover. Less than an element counts as one."""
         return 1
 
     @abstractmethod
     def atomic_global(
         self, op: Op, pointer: llvm.Value, values: Sequence[llvm.Value], expected: llvm.Value | None, mask: Predicate
     ) -> list[llvm.Value]:
-        """The old values of consecutive elements, or zeros where masked off. `op` has the kind, sem and scope."""
+        """Returns the old values of consecutive elements, or zeros where masked off.
+
+        `op` has the kind, sem and scope.
+        """
 
     @abstractmethod
     def load_ordered(self, op: Op, pointer: llvm.Value, type: llvm.IntType) -> llvm.Value:
-        """An atomic load of global memory. `op` has the sem and scope."""
+        """Loads atomically from global memory. `op` has the sem and scope."""
 
     @abstractmethod
     def shared_base(self) -> Number: ...
@@ -171,35 +177,39 @@ class Hardware(ABC):
     # Arithmetic
 
     def pairs_floats(self, op: Op) -> bool:
-        """Whether this arithmetic on float32 should go two elements at a time."""
+        """Says whether this arithmetic on float32 should go two elements at a time."""
         return False
 
     @abstractmethod
     def math(self, name: str, arguments: Sequence[llvm.Value]) -> llvm.Value:
-        """exp, exp2, log, log2, sin, cos, erf, rsqrt, sqrt, divf or remf, on float or double."""
+        """Computes exp, exp2, log, log2, sin, cos, erf, rsqrt, sqrt, divf or remf, on float or double."""
 
     @abstractmethod
     def library_function(self, symbol: str, result: llvm.Type, arguments: Sequence[llvm.Value]) -> llvm.Value:
-        """The function that NVIDIA's libdevice calls `symbol`."""
+        """Returns the function that NVIDIA's libdevice calls `symbol`."""
 
     def convert_floats(self, values: Sequence[llvm.Value], old: dtype, new: dtype, rounding: str) -> Words | None:
-        """Any number of values cast as `ops.cast` says, or None if the chip has no instruction for exactly this."""
+        """Returns any number of values cast as `ops.cast` says, or None if the chip has no instruction for exactly
+        this.
+        """
         return None
 
     def float_to_integer(self, value: llvm.Value, type: llvm.Type, signed: bool) -> llvm.Value:
-        """A half, float or double as an i32 or i64: truncated, clamped to the range, and 0 for a NaN."""
+        """Returns a half, float or double as an i32 or i64: truncated, clamped to the range, and 0 for a NaN."""
         name = f"llvm.fpto{'s' if signed else 'u'}i.sat.{mangled(type)}.{mangled(value.type)}"
         return self.code.function_of(name, type, value)
 
     @abstractmethod
     def register_type(self, constraint: str, bits: int) -> llvm.Type | None:
-        """The type in which a class of inline assembly, such as `r`, takes an operand of this width, if it exists."""
+        """Returns the type in which a class of inline assembly, such as `r`, takes an operand of this width, if it
+        exists.
+        """
 
     # Debugging. The simulator passes over these, and acts on the marker that comes before them.
 
     @abstractmethod
     def print_line(self, format: str, arguments: Sequence[llvm.Value]) -> None:
-        """C's `printf`, in each thread that gets here. The arguments are i32, i64 or double."""
+        """Calls C's `printf` in each thread that gets here. The arguments are i32, i64 or double."""
 
     @abstractmethod
     def fail(self, message: str, location: Location) -> None:

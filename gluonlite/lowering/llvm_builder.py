@@ -13,9 +13,9 @@ from gluonlite.core.program import Note
 from gluonlite.lowering.llvm_types import GENERIC, I1, I8, I32, I64, VOID, mangled, stored_bits
 
 Number = Any
-"""An i32: a Python int while it is known, else an LLVM value."""
+"""A number is an i32. It is a Python int while it is known, and otherwise an LLVM value."""
 Predicate = Any
-"""An i1, or None for true."""
+"""A predicate is an i1, or None for one that is always true."""
 
 
 class _Assembly(llvm.InlineAsm):
@@ -49,7 +49,7 @@ class LlvmBuilder(llvm.IRBuilder):
     # Values
 
     def constant(self, type: llvm.Type, value: Any) -> llvm.Constant:
-        """None gives zero."""
+        """Returns the one constant of this type and value. A value of None gives zero."""
         key = type, repr(value)
         if key not in self._constants:
             self._constants[key] = llvm.Constant(type, value)
@@ -59,7 +59,7 @@ class LlvmBuilder(llvm.IRBuilder):
         return self.constant(I32, number) if isinstance(number, int) else number
 
     def string(self, text: str) -> llvm.Value:
-        """A pointer to constant, zero-terminated text."""
+        """Returns a pointer to constant, zero-terminated text."""
         if text not in self._texts:
             data = bytearray(text.encode(errors="replace") + b"\0")
             type = llvm.ArrayType(I8, len(data))
@@ -73,7 +73,7 @@ class LlvmBuilder(llvm.IRBuilder):
         return self._texts[text]
 
     def local(self, type: llvm.Type) -> llvm.Value:
-        """A pointer to memory of this thread's own. All uses of one type share it."""
+        """Returns a pointer to memory of this thread's own. All uses of one type share it."""
         if type not in self._locals:
             here = self.block
             self.position_at_start(self.function.entry_basic_block)
@@ -83,13 +83,16 @@ class LlvmBuilder(llvm.IRBuilder):
         return self._locals[type]
 
     def once(self, key: Any, make: Callable[[], Any]) -> Any:
-        """What `make` gave for this key earlier on every path to here, or else a new one."""
+        """Returns what `make` gave for this key earlier on every path to here, or else a new one."""
         if key not in self._known:
             self._known[key] = make()
         return self._known[key]
 
     def op(self, name: str, *operands: Any, **options: Any) -> llvm.Value:
-        """The builder's method `name`, for an instruction with no side effect."""
+        """Calls the builder's method `name`, unless the same instruction is already there.
+
+        It must have no side effect.
+        """
         key = (name, *[id(x) if isinstance(x, llvm.Value) else x for x in operands], *options.values())
         value = self._known.get(key)
         if value is None:
@@ -114,7 +117,7 @@ class LlvmBuilder(llvm.IRBuilder):
         return self._pure_call((name, *map(id, arguments)), lambda: self.external(name, result, arguments))
 
     def overloaded(self, name: str, *arguments: llvm.Value) -> llvm.Value:
-        """An intrinsic such as `llvm.fma`, on the type of its first argument."""
+        """Calls an intrinsic such as `llvm.fma`, in its form for the type of its first argument."""
         return self.function_of(f"{name}.{mangled(arguments[0].type)}", arguments[0].type, *arguments)
 
     def _pure_call(self, key: Any, make: Callable[[], llvm.Value]) -> llvm.Value:
@@ -123,7 +126,10 @@ class LlvmBuilder(llvm.IRBuilder):
         return call
 
     def _structure(self, members: Sequence[llvm.Type]) -> llvm.Type:
-        """It has a name, or the text would spell out all its members wherever one is extracted."""
+        """Returns a structure with a name.
+
+        Without one, the text would spell out all its members wherever one is extracted.
+        """
         key = tuple(map(str, members))
         if key not in self._structures:
             self._structures[key] = self.module.context.get_identified_type(f"results{len(self._structures)}")
@@ -139,7 +145,7 @@ class LlvmBuilder(llvm.IRBuilder):
         *,
         pure: bool = False,
     ) -> list[llvm.Value]:
-        """Inline assembly. Unless it is `pure`, it stays in order and under the control flow that it is given."""
+        """Emits inline assembly. Unless it is `pure`, it stays in order and under the control flow that it is given."""
         result = VOID if not results else results[0] if len(results) == 1 else self._structure(results)
 
         def make() -> llvm.Value:
@@ -164,7 +170,7 @@ class LlvmBuilder(llvm.IRBuilder):
         return self._fold("and_", x, mask, int.__and__, identity=-1) if mask else 0
 
     def shift(self, x: Number, left: int) -> Number:
-        """A negative count shifts right."""
+        """Shifts left, or right if the count is negative."""
         return self.times(x, 1 << left) if left >= 0 else self._fold("lshr", x, -left, int.__rshift__, identity=0)
 
     def _fold(self, name: str, x: Number, y: Number, known: Callable[[int, int], int], identity: int) -> Number:
@@ -175,7 +181,10 @@ class LlvmBuilder(llvm.IRBuilder):
         return x if isinstance(y, int) and y == identity else self.op(name, x, self.i32(y))
 
     def linear(self, columns: Sequence[int], x: Number) -> Number:
-        """The XOR of the columns that the bits of `x` select. Bits that move equally far move together."""
+        """Returns the XOR of the columns that the bits of `x` select. Bits that move equally far move together.
+
+        For the columns (4, 8, 1), bits 0 and 1 move up by two and bit 2 down by two: `(x & 3) * 4 ^ (x & 4) >> 2`.
+        """
         masks: dict[int, int] = defaultdict(int)
         for source, column in enumerate(columns):
             for destination in range(column.bit_length()):
@@ -198,13 +207,13 @@ class LlvmBuilder(llvm.IRBuilder):
         return result
 
     def either(self, condition: Predicate, x: llvm.Value, y: llvm.Value) -> llvm.Value:
-        """`x` where the condition holds, else `y`."""
+        """Returns `x` where the condition holds, else `y`."""
         return x if condition is None or x is y else self.op("select", condition, x, y)
 
     # Words: how values travel through memory and between lanes
 
     def as_integer(self, value: llvm.Value) -> llvm.Value:
-        """The bits of a scalar, as memory holds them."""
+        """Returns the bits of a scalar, as memory holds them."""
         if value.type == I1:
             return self.op("zext", value, I8)
         cast = "ptrtoint" if isinstance(value.type, llvm.PointerType) else "bitcast"
@@ -225,7 +234,10 @@ class LlvmBuilder(llvm.IRBuilder):
         return [self.op("extract_element", vector, self.i32(index)) for index in range(vector.type.count)]
 
     def pack(self, values: Sequence[llvm.Value]) -> list[llvm.Value]:
-        """Values of one type as i32 words, lowest bits first. Fewer than four bytes in all make one i8 or i16."""
+        """Returns values of one type as i32 words, lowest bits first.
+
+        Fewer than four bytes in all make one i8 or i16.
+        """
         width = stored_bits(values[0].type)
         if width == 64:
             pairs = (self.op("bitcast", self.as_integer(value), llvm.VectorType(I32, 2)) for value in values)
@@ -243,7 +255,7 @@ class LlvmBuilder(llvm.IRBuilder):
         return self.op("bitcast", self.vector([self.as_integer(v) if v.type == I1 else v for v in values]), type)
 
     def unpack(self, words: Sequence[llvm.Value], type: llvm.Type) -> list[llvm.Value]:
-        """The inverse of `pack`."""
+        """Undoes `pack`."""
         width = stored_bits(type)
         if width == 64:
             pairs = (self.vector(words[first : first + 2]) for first in range(0, len(words), 2))
@@ -277,14 +289,14 @@ class LlvmBuilder(llvm.IRBuilder):
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """Code that some paths skip: nothing made in here is reused afterwards."""
+        """Encloses code that some paths skip, so that nothing made in here is reused afterwards."""
         count = len(self._known)
         yield
         while len(self._known) > count:
             self._known.popitem()
 
     def join(self, *sources: tuple[Sequence[llvm.Value], llvm.Block]) -> list[llvm.Value]:
-        """A phi for each value that the given blocks bring. More sources can be added with `add_incoming`."""
+        """Returns a phi for each value that the given blocks bring. More sources can be added with `add_incoming`."""
         phis = [self.phi(value.type) for value in sources[0][0]]
         self._pure.update(phis)
         for values, block in sources:
@@ -293,7 +305,7 @@ class LlvmBuilder(llvm.IRBuilder):
         return phis
 
     def choose(self, condition: llvm.Value, *arms: Callable[[], Sequence[llvm.Value]]) -> list[llvm.Value]:
-        """An `if` with two arms, which return the values to merge."""
+        """Emits an `if` with two arms, and merges the values that they return."""
         blocks, after, sources = [self.new_block(), self.new_block()], self.new_block(), []
         self.cbranch(condition, *blocks)
         for block, arm in zip(blocks, arms):
@@ -318,7 +330,7 @@ class LlvmBuilder(llvm.IRBuilder):
         self.start(after)
 
     def until(self, initial: llvm.Value, step: Callable[[llvm.Value], tuple[llvm.Value, llvm.Value]]) -> llvm.Value:
-        """A loop whose `step` takes a value, and gives the next one and whether that is the last."""
+        """Emits a loop whose `step` takes a value, and gives the next one and whether that is the last."""
         head, after, before = self.new_block(), self.new_block(), self.block
         self.branch(head)
         self.start(head)

@@ -44,17 +44,17 @@ _FLOATS = {"fp16": F16, "bf16": BF16, "fp32": F32, "fp64": F64}
 
 @functools.cache
 def llvm_type(element: dtype) -> llvm.Type:
-    """An fp8 value is an i8."""
+    """Returns the LLVM type of a dtype. An fp8 value is an i8."""
     return GLOBAL if element.is_ptr() else _FLOATS.get(element.name) or llvm.IntType(element.primitive_bitwidth)
 
 
 def stored_bits(type: llvm.Type) -> int:
-    """The width of a scalar in memory."""
+    """Returns the width of a scalar in memory."""
     if isinstance(type, llvm.IntType):
         return max(type.width, 8)
     return 16 if type in (F16, BF16) else 32 if type == F32 else 64
 
 
 def mangled(type: llvm.Type) -> str:
-    """How the name of an intrinsic spells a type."""
+    """Returns how the name of an intrinsic spells a type."""
     return f"v{type.count}{mangled(type.element)}" if isinstance(type, llvm.VectorType) else type.intrinsic_name

@@ -35,4 +35,4 @@ class Rules(dict[Declaration, Rule]):
 
 
 lowers = Rules()
-"""The rules for every vendor. A back end has a `Rules` of its own for the rest."""
+"""These are the rules for every vendor. A back end has a `Rules` of its own for the rest."""

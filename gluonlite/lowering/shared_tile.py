@@ -1,4 +1,16 @@
-"""Addresses in a tile of shared memory, and moving registers in and out of one."""
+"""Addresses in a tile of shared memory, and moving registers in and out of one.
+
+An address takes two steps. In this swizzled tile of 8 rows of 8 words, element (1, 0) has the number 8. XOR takes that
+to the offset 9, since row 1 has its neighbours swapped. Adding the weights of that offset's bits gives 4 + 32 bytes.
+
+>>> from gluonlite import layouts
+>>> where = layouts.placement(layouts.SwizzledSharedLayout(1, 1, 8, [1, 0]), [8, 8], 4)
+>>> tile = SharedTile(None, 0, 4, where.columns, where.weights)
+>>> tile.columns, tile.weights
+((1, 2, 4, 9, 18, 36), (4, 8, 16, 32, 64, 128))
+>>> tile.offset(8), tile.byte_of(9)
+(9, 36)
+"""
 
 from __future__ import annotations
 
@@ -35,7 +47,7 @@ class SharedTile:
     vector_bytes: int = 16
     origin: Number = 0
     origin_bits: int = 0
-    """The bits that `origin` may have."""
+    """`origin` has no bits but these."""
 
     @staticmethod
     def of(cx: Context, view: Value) -> SharedTile:
@@ -65,19 +77,19 @@ class SharedTile:
 
     @staticmethod
     def dense(cx: Context, base: Number, element_bytes: int, size_bytes: int) -> SharedTile:
-        """Elements in order, as scratch has them."""
+        """Returns elements in order, as scratch has them."""
         units = gf2.units((size_bytes // element_bytes - 1).bit_length())
         return SharedTile(cx, base, element_bytes, units, tuple(element_bytes * unit for unit in units))
 
     @property
     def origin_parts(self) -> tuple[int, list[int]]:
-        """What is known of `origin` when compiling, and each bit that it may have besides."""
+        """Returns what is known of `origin` when compiling, and each bit that it may have besides."""
         if isinstance(self.origin, int):
             return self.origin, []
         return 0, [unit for unit in gf2.units(len(self.weights)) if unit & self.origin_bits]
 
     def moved(self, offset: Number, bits: int) -> Self:
-        """The same tile, with `offset`, which has at most these `bits`, XORed into every offset."""
+        """Returns the same tile, with `offset`, which has at most these `bits`, XORed into every offset."""
         return replace(self, origin=self.cx.code.flip(self.origin, offset), origin_bits=self.origin_bits | bits)
 
     def offset(self, number: int) -> int:
@@ -87,28 +99,33 @@ class SharedTile:
         return sum(weight for bit, weight in enumerate(self.weights) if offset >> bit & 1)
 
     def split_address(self, offset: int) -> tuple[Number, int]:
-        """The address of `offset` as a value that many offsets share, and bytes to add to it."""
+        """Returns the address of `offset` as a value that many offsets share, and bytes to add to it."""
         code = self.cx.code
         if isinstance(self.origin, int):
             return self.base, self.byte_of(offset ^ self.origin)
         # Only the bits that the origin may have need an XOR at run time.
         mixed = code.flip(self.origin, offset & self.origin_bits)
-        fields: dict[int, list[int]] = {}
+        address, fields = self.base, self._fields()
+        for lowest, mask in fields.items():
+            field, weight = mixed if len(fields) == 1 else code.bits(mixed, mask), self.weights[lowest]
+            if weight % (1 << lowest):
+                scaled = code.times(code.shift(field, -lowest), weight)
+            else:
+                scaled = code.times(field, weight >> lowest)
+            address = code.plus(address, scaled)
+        return address, self.byte_of(offset & ~self.origin_bits)
+
+    def _fields(self) -> dict[int, int]:
+        """Groups the origin's bits into fields whose weights double as the bits do, so that each takes one multiply.
+
+        The result maps the lowest bit of each field to the field's mask. Without padding there is just one.
+        """
+        fields: dict[int, int] = {}
         for bit, weight in enumerate(self.weights):
             if self.origin_bits >> bit & 1:
                 lowest = next((low for low in fields if self.weights[low] << bit - low == weight), bit)
-                fields.setdefault(lowest, []).append(bit)
-        address = self.base
-        for lowest, bits in fields.items():
-            field = mixed if len(fields) == 1 else code.bits(mixed, sum(1 << bit for bit in bits))
-            weight = self.weights[lowest]
-            scaled = (
-                code.times(code.shift(field, -lowest), weight)
-                if weight % (1 << lowest)
-                else code.times(field, weight >> lowest)
-            )
-            address = code.plus(address, scaled)
-        return address, self.byte_of(offset & ~self.origin_bits)
+                fields[lowest] = fields.get(lowest, 0) | 1 << bit
+        return fields
 
     def address(self, offset: int = 0) -> Number:
         return self.cx.code.plus(*self.split_address(offset))
@@ -126,7 +143,7 @@ class SharedTile:
         return self.cx.code.unpack(self.get(offset, self.element_bytes), type)[0]
 
     def by_thread(self, offsets: Sequence[int]) -> Self:
-        """The tile as each thread sees it, given the offset for each bit of its number."""
+        """Returns the tile as each thread sees it, given the offset for each bit of its number."""
         return self.moved(self.cx.by_thread(offsets), gf2.reach(offsets))
 
     def plan(self, linear: LinearLayout, keys: Sequence[int], matrix: bool) -> SharedAccess:
@@ -149,7 +166,7 @@ class SharedTile:
         return self.read(self.plan(linear, keys, self.cx.hardware.matrix_load), type)
 
     def reader(self, linear: LinearLayout, keys: Sequence[int], type: llvm.Type) -> Callable[[int], llvm.Value]:
-        """`load`, as a function of the key that makes each access when it is first needed."""
+        """Returns `load` as a function of the key, which makes each access when it is first needed."""
         access, loaded = self.plan(linear, keys, matrix=False), Registers()
         steps = {key: step for step in access.steps for key in step[1]}
 
@@ -166,7 +183,10 @@ class SharedTile:
 
 
 def writer(cx: Context, linear: LinearLayout) -> Predicate:
-    """True in one of the warps that hold each element. Lanes that write the same value to one place do no harm."""
+    """Returns what is true in one of the warps that hold each element.
+
+    Lanes that write one value to one place do no harm.
+    """
     lanes = linear.columns("lane")
     return cx.thread_bits_clear(
         replica_bits([*linear.columns("register"), *lanes], linear.columns("warp")) << len(lanes)

@@ -14,7 +14,7 @@ _ABSOLUTE = re.compile(r"\babs\.s32\s+(%\w+), *(%\w+);")
 
 
 def avoid_errata(ptx: str) -> str:
-    """The same program on the same lines.
+    """Returns the same program on the same lines.
 
     >>> avoid_errata("neg.s32 %r1, %r0; max.s32 %r3, %r1, %r2;")
     'not.b32 %r1, %r0; add.s32 %r1, %r1, 1; max.s32 %r3, %r1, %r2;'

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 SWIZZLES = (128, 64, 32, 0)
-"""The modes, by the width of a row in bytes."""
+"""These are the modes, by the width of a row in bytes."""
 
 
 def swizzle(address: int, width: int) -> int:
@@ -20,7 +20,7 @@ def lies_as(
     formula: Callable[[Sequence[int]], int],
     width: int,
 ) -> bool:
-    """Whether a box of a tile is where the hardware looks for it: `formula` bytes past its origin, then swizzled.
+    """Says whether a box of a tile is where the hardware looks for it: `formula` bytes past its origin, then swizzled.
 
     `byte_at` says where the tile really has a coordinate. The origin itself must be a place the swizzle leaves alone.
     Both sides are linear in the bits of a coordinate, so the axes and the far corner are enough to compare.

@@ -20,13 +20,13 @@ class Box(NamedTuple):
     shape: tuple[int, ...]
     swizzle_bytes: int
     share: tuple[int, ...]
-    """The part of the descriptor's block that one block of a cluster holds."""
+    """This is the part of the descriptor's tile that one CTA of a cluster holds."""
 
     def origins(self) -> Iterator[tuple[int, ...]]:
         return itertools.product(*(range(0, whole, step) for whole, step in zip(self.share, self.shape)))
 
     def fits(self, byte_at: Callable[[Sequence[int]], int], element_bytes: int) -> bool:
-        """Whether a tile has every box as TMA writes it: row-major, swizzled, and from a multiple of 128 bytes."""
+        """Says whether a tile has every box as TMA writes it: row-major, swizzled, and from a multiple of 128 bytes."""
         strides = [math.prod(self.shape[dim + 1 :]) * element_bytes for dim in range(len(self.shape))]
 
         def formula(index: Sequence[int]) -> int:
@@ -39,7 +39,10 @@ class Box(NamedTuple):
 
 
 def box_for(block_shape: Sequence[int], element: dtype, layout: layouts.SharedLayout) -> Box:
-    """The largest box that fills the layout. Blocks of a cluster that hold the same data get boxes to share out."""
+    """Returns the largest box that fills the layout.
+
+    Blocks of a cluster that hold the same data get boxes to share out.
+    """
     return _box_for(tuple(block_shape), element.itemsize, layout)
 
 

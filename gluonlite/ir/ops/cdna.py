@@ -22,7 +22,7 @@ SCALE_GROUP = 32
 
 
 def scale_layout(operand: layouts.DotOperandLayout, shape: tuple[int, ...]) -> layouts.DistributedLayout:
-    """Where `mfma_scaled` reads an operand's scales: as if they were that operand with K last, one to a lane."""
+    """Returns the layout in which `mfma_scaled` reads scales: that of their operand with K last, one to a lane."""
     single, rank = layouts.DotOperandLayout(operand.operand_index, operand.parent, 1), len(shape)
     order = [*range(rank - 2), rank - 1, rank - 2] if operand.operand_index else range(rank)
     bases = single.to_linear([shape[dim] for dim in order]).bases
@@ -63,7 +63,7 @@ def _check_instruction(b: Builder, result: TensorType, element: dtype, depths: s
 
 @declare("gl.mfma", needs="mfma", follows="accumulator")
 def mfma(builder: Builder, a: Value, b: Value, accumulator: Value) -> Type:
-    """`accumulator + a @ b` by the instruction that the accumulator's layout names. int8 is signed."""
+    """Computes `accumulator + a @ b` by the instruction that the accumulator's layout names. int8 is signed."""
     element, fp8 = checks.expect(a, TensorType, "an operand of mfma").element, native_fp8(builder.target)
     checks.expect(b, TensorType, "an operand of mfma")
     result = check_product("mfma", a, b, accumulator)
@@ -119,7 +119,7 @@ def mfma_scaled(
 
 
 def _addresses(what: str, base: Value, offsets: Value) -> Value:
-    """A stand-in for the pointers `base + offsets`, to check other operands against."""
+    """Returns a stand-in for the pointers `base + offsets`, to check other operands against."""
     checks.expect(base, dtype, f"the pointer of {what}")
     checks.expect_element(offsets, [int32], f"the offsets of {what}")
     return Value(with_element(offsets.type, element_of(base.type)), name=offsets.name)
@@ -129,7 +129,7 @@ def _addresses(what: str, base: Value, offsets: Value) -> Value:
 def buffer_load(
     b: Builder, base: Value, offsets: Value, mask: Value | None, other: Value | None, *, cache: str = ""
 ) -> Type:
-    """As `load` of `base + offsets`. An offset below zero, or of 2 GiB and more, reads zero."""
+    """Loads from `base + offsets`, as `load` does. An offset below zero, or of 2 GiB and more, reads zero."""
     checks.expect_choice(cache, LOAD_CACHING, "the cache modifier of a load")
     return pointee("buffer_load", _addresses("buffer_load", base, offsets), mask, other)
 
@@ -144,7 +144,7 @@ def buffer_store(b: Builder, base: Value, offsets: Value, value: Value, mask: Va
 def buffer_atomic(
     b: Builder, base: Value, offsets: Value, value: Value, mask: Value | None, *, kind: str, sem: str, scope: str
 ) -> Type:
-    """As `atomic`, without cas. float64 has max and min too."""
+    """Does what `atomic` does, except for cas. float64 has max and min too."""
     checks.expect(offsets, TensorType, "the offsets of a buffer atomic")
     pointers, element = _addresses("a buffer atomic", base, offsets), element_of(value.type)
     if element == bfloat16:
@@ -170,7 +170,10 @@ def direct_copy(
     *,
     cache: str = "",
 ) -> None:
-    """As `async_copy`, with `other` for masked-off elements. With `offsets`, `pointer` is the base of a buffer."""
+    """Starts a copy as `async_copy` does, but masked-off elements are `other`.
+
+    With `offsets`, `pointer` is a buffer's base.
+    """
     checks.expect_choice(cache, LOAD_CACHING, "the cache modifier of a load")
     pointers = pointer if offsets is None else _addresses("a copy to shared memory", pointer, offsets)
     checks.expect(pointers, TensorType, "the source of a copy to shared memory")
@@ -184,4 +187,7 @@ def sched_barrier(b: Builder, *, allowed: int) -> None:
 
 @declare("gl.pipeline_stage", Synchronises(), needs="sched_barrier")
 def pipeline_stage(b: Builder, *, priority: int) -> None:
-    """A barrier that starts a stage. In a loop of stages, half the waves run one behind. -1 is no priority."""
+    """Starts a stage with a barrier.
+
+    In a loop of stages, half the waves run one behind. A priority of -1 means none.
+    """

@@ -42,7 +42,7 @@ def reduce(b: Builder, inputs: tuple[Value, ...], *, axis: int, regions: Sequenc
 
 @declare("gl.scan", keeps_layout=True)
 def scan(b: Builder, inputs: tuple[Value, ...], *, axis: int, reverse: bool, regions: Sequence[Block]) -> list[Type]:
-    """An inclusive scan. The region is as for `reduce`, with the earlier part first."""
+    """Computes an inclusive scan. The region is as for `reduce`, with the earlier part first."""
     type = _combined("associative_scan", inputs, axis, regions[0])
     return [with_element(type, value.type.element) for value in inputs]
 
@@ -64,7 +64,7 @@ def check_gather(source_shape: Shape, indices: Value, axis: int) -> TensorType:
 
 @declare("gl.gather", follows="indices")
 def gather(b: Builder, source: Value, indices: Value, *, axis: int) -> Type:
-    """NumPy's `take_along_axis`, in the layout of the int32 `indices`."""
+    """Returns NumPy's `take_along_axis`, in the layout of the int32 `indices`."""
     type = input_tensor(source, "gather")
     return with_element(check_gather(type.shape, indices, axis), type.element)
 

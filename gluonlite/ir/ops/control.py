@@ -120,5 +120,5 @@ def warp_specialize(
 
 
 def region_warps(op: Op, outer: int) -> list[int | None]:
-    """For each region of `op`, how many warps run it if it is a partition, else None."""
+    """Returns, for each region of `op`, how many warps run it if it is a partition, and otherwise None."""
     return [outer, *op["worker_warps"]] if op.declaration is warp_specialize else [None] * len(op.regions)

@@ -25,12 +25,12 @@ FLOAT_PREDICATES = ("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord", "u
 
 @declare("arith.constant")
 def literal(b: Builder, *, value: int | float, type: dtype) -> Type:
-    """An integer, float32 or float64. Use `constant`, which takes any dtype."""
+    """Makes an integer, a float32 or a float64. Use `constant`, which takes any dtype."""
     return type
 
 
 def constant(b: Builder, value: int | float, type: dtype) -> Value:
-    """A scalar of any dtype. Integers wrap. Floats narrower than 32 bits round from float32."""
+    """Returns a scalar of any dtype. Integers wrap. Floats narrower than 32 bits round from float32."""
     if type.is_ptr():
         return bitcast(b, constant(b, value, dtypes.int64), element=type)
     if type.is_int():
@@ -143,7 +143,7 @@ def cast(b: Builder, x: Value, *, element: dtype, signed: bool = True, rounding:
 
 @declare("gl.bitcast", keeps_layout=True)
 def bitcast(b: Builder, x: Value, *, element: dtype) -> Type:
-    """The same bits as another type. Pointers count as 64 bits."""
+    """Returns the same bits as another type. Pointers count as 64 bits."""
     source = element_of(x.type)
     if source.primitive_bitwidth != element.primitive_bitwidth:
         raise CompilationError(
@@ -164,7 +164,7 @@ def add_pointer(b: Builder, pointer: Value, offset: Value) -> Type:
 
 @declare("gl.hint", keeps_layout=True)
 def hint(b: Builder, x: Value, *, kind: str, values: tuple[int, ...]) -> Type:
-    """`x`, with the author's promise about each dimension. A scalar has one."""
+    """Returns `x`, with the author's promise about each dimension. A scalar has one dimension."""
     checks.expect_choice(kind, ("multiple_of", "max_contiguous", "max_constancy"), "the hint")
     rank = getattr(x.type, "rank", 1)
     if len(values) != rank or min(values) < 1:
@@ -212,7 +212,7 @@ def check_scalar_region(what: str, region: Block) -> None:
 
 @declare("gl.map", keeps_layout=True)
 def map_(b: Builder, arguments: tuple[Value, ...], *, pack: int, regions: Sequence[Block]) -> list[Type]:
-    """Runs scalar code on each element. The region takes, and yields, `pack` scalars for each tensor in turn."""
+    """Runs scalar code on each element. The region takes, and yields, `pack` scalars of one tensor after another."""
     type = checks.common_type("map_elementwise", *arguments)
     check_scalar_region("map_elementwise", regions[0])
     return [with_element(type, value.type) for value in regions[0].yielded[::pack]]

@@ -20,7 +20,7 @@ _INTEGER_ATOMICS = ("add", "and", "or", "xor", "max", "min", "umax", "umin", "xc
 
 
 def pointee(what: str, pointer: Value, mask: Value | None = None, *values: Value | None) -> Type:
-    """The type of what `pointer` points to, after checking the other operands against it."""
+    """Returns the type of what `pointer` points to, after checking the other operands against it."""
     element = element_of(pointer.type)
     if not isinstance(element, pointer_type):
         raise CompilationError(

@@ -51,7 +51,7 @@ def _check_elements(what: str, a: Value, b: Value, accumulator: Value, table: di
 
 
 def _equivalents(type: TensorType, version: int, a: dtypes.dtype) -> Iterator[layouts.NVMMADistributedLayout]:
-    """Every MMA layout that could mean the same as a matrix's, widest instruction first."""
+    """Yields every MMA layout that could mean the same as a matrix's, widest instruction first."""
     bases = type.layout.to_linear(type.shape).bases
     splits = [sum(basis[dim] > 0 for basis in bases["block"]) for dim in (0, 1)]
     blocks = [
@@ -66,7 +66,7 @@ def _equivalents(type: TensorType, version: int, a: dtypes.dtype) -> Iterator[la
 
 
 def mma_layout(op_name: str, a: Value, accumulator: TensorType) -> layouts.NVMMADistributedLayout:
-    """The accumulator's layout, by the name that says which instruction to use."""
+    """Returns the accumulator's layout, by the name that says which instruction to use."""
     layout, version = accumulator.layout, 2 if op_name == "mma_v2" else 3
     if isinstance(layout, layouts.NVMMADistributedLayout) and layout.version[0] == version:
         return layout
@@ -154,7 +154,7 @@ def wgmma_wait(b: Builder, deps: tuple[Value, ...], *, pending: int) -> list[Typ
 
 @declare("gl.hold_registers", Effect(), needs="wgmma")
 def hold_registers(b: Builder, x: Value) -> None:
-    """A use of a tensor that even the assembler believes in. The compiler adds it."""
+    """Uses a tensor in a way that even the assembler believes in. The compiler adds it."""
 
 
 @declare("gl.hide_registers", needs="wgmma", keeps_layout=True)
@@ -167,7 +167,7 @@ def hide_registers(b: Builder, x: Value) -> Type:
 def mma_v2(
     builder: Builder, a: Value, b: Value, accumulator: Value, *, signed: tuple[bool, bool] = (True, True)
 ) -> Type:
-    """Ampere's `mma.sync`, on operands in DotOperandLayouts of the accumulator's layout."""
+    """Multiplies by Ampere's `mma.sync`. The operands are in DotOperandLayouts of the accumulator's layout."""
     for operand in (a, b):
         checks.expect(operand, TensorType, "an operand of mma_v2")
     result = check_product("mma_v2", a, b, accumulator)
@@ -181,7 +181,7 @@ def mma_v2(
 
 @declare("gl.dot_fma", follows="accumulator")
 def dot_fma(builder: Builder, a: Value, b: Value, accumulator: Value) -> Type:
-    """A product by scalar multiply-adds, all in the accumulator's type.
+    """Multiplies by scalar multiply-adds, all in the accumulator's type.
 
     Each thread must hold the whole rows of `a`, and columns of `b`, that its part of the accumulator needs.
     """

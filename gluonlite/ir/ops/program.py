@@ -1,4 +1,4 @@
-"""Where a block is in the grid, dependent launch, and debugging."""
+"""Where a CTA is in the grid, dependent launch, and debugging."""
 
 from __future__ import annotations
 

@@ -22,7 +22,10 @@ Shape = tuple[int, ...]
 
 
 def derived_type(source: TensorType, shape: Sequence[int], rule: Callable[..., Any], *arguments: Any) -> TensorType:
-    """The tensor whose layout `rule` infers. What comes of an unresolved layout is left for lowering to choose."""
+    """Returns the tensor whose layout `rule` infers.
+
+    What comes of an unresolved layout is left for lowering to choose.
+    """
     resolved = layouts.is_resolved(source.layout)
     layout = rule(source.layout, source.shape, *arguments) if resolved else layouts.AutoLayout()
     return TensorType(source.element, tuple(shape), layout)
@@ -48,7 +51,7 @@ def splat(b: Builder, value: Value, *, shape: Shape, layout: DistributedLayout) 
 
 @declare("gl.item")
 def item(b: Builder, x: Value) -> Type:
-    """The only element of a tensor."""
+    """Returns the only element of a tensor."""
     type = input_tensor(x, "item")
     if math.prod(type.shape) != 1:
         raise CompilationError("item needs a tensor of one element", cause=f"it is {type}", fix="reduce it first")
@@ -99,7 +102,7 @@ def broadcast(b: Builder, x: Value, *, shape: Shape, layout: DistributedLayout |
 
 
 def projected_layout(layout: DistributedLayout, shape: Shape, source_shape: Shape) -> DistributedLayout:
-    """The layout that a tensor of `source_shape` must have, for its broadcast to `shape` to have `layout`."""
+    """Returns the layout that a tensor of `source_shape` must have, for its broadcast to `shape` to have `layout`."""
     bases = layout.to_linear(shape).bases
     kept = {
         name: [[index if extent > 1 else 0 for index, extent in zip(basis, source_shape)] for basis in vectors]
@@ -139,7 +142,7 @@ def join(b: Builder, x: Value, y: Value) -> Type:
 
 @declare("gl.split")
 def split(b: Builder, x: Value) -> list[Type]:
-    """The inverse of `join`. A tensor of shape [2] gives two scalars."""
+    """Undoes `join`. A tensor of shape [2] gives two scalars."""
     type = input_tensor(x, "split")
     if type.shape[-1] != 2:
         raise CompilationError("split needs a last extent of 2", cause=f"the tensor is {type}", fix="reshape it first")
@@ -154,7 +157,7 @@ def split(b: Builder, x: Value) -> list[Type]:
 
 @declare("gl.subtile")
 def subtile(b: Builder, x: Value, *, shape: Shape, offsets: tuple[int, ...]) -> Type:
-    """The part of `x` of this shape at these offsets. It is a choice of registers: no data moves."""
+    """Returns the part of `x` of this shape at these offsets. It is a choice of registers: no data moves."""
     type = input_tensor(x, "subtile")
     steps = rounded(shape)
     if not len(shape) == len(offsets) == type.rank or any(

@@ -124,7 +124,7 @@ def shared_reshape(b: Builder, source: Value, *, shape: tuple[int, ...]) -> Type
 
 
 def _is_contiguous(type: SharedType) -> bool:
-    """Whether a view's elements have the lowest offsets of their tile, wherever in it the view lies."""
+    """Says whether a view's elements have the lowest offsets of their tile, wherever in it the view lies."""
     inside, end = view_columns(type), 1 << len(view_columns(type))
     return all(
         offset < end if 1 << bit in inside else offset % end == 0 for bit, offset in enumerate(type.placement.columns)
@@ -133,7 +133,10 @@ def _is_contiguous(type: SharedType) -> bool:
 
 @declare("gl.shared_reinterpret")
 def shared_reinterpret(b: Builder, source: Value, *, type: SharedType) -> Type:
-    """The bytes from where `source` starts, as another type. It may run on into later stages of the allocation."""
+    """Returns the bytes from where `source` starts, as another type.
+
+    It may run on into later stages of the allocation.
+    """
     if not _is_contiguous(_view(source)):
         raise CompilationError(
             "cannot reinterpret a slice that is not contiguous",
@@ -153,7 +156,7 @@ def shared_reinterpret(b: Builder, source: Value, *, type: SharedType) -> Type:
 
 
 def view_columns(type: SharedType) -> tuple[int, ...]:
-    """For each bit of an element's number within the view, that element's number within the tile."""
+    """Returns, for each bit of an element's number within the view, that element's number within the tile."""
     tile = type.layout.to_linear(type.tile_shape)
     rank = len(type.tile_shape)
     return tuple(

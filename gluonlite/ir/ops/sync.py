@@ -26,7 +26,7 @@ from gluonlite.ir.ops.memory import check_pending
 from gluonlite.ir.types import SharedType
 
 MAX_MBARRIER_COUNT = 2**20 - 1
-"""Of arrivals, and of bytes, in one phase (PTX ISA, "Contents of the mbarrier object")."""
+"""A phase counts at most this many arrivals or bytes (PTX ISA, "Contents of the mbarrier object")."""
 
 
 @declare("gl.barrier", Synchronises())
@@ -36,7 +36,7 @@ def barrier(b: Builder) -> None:
 
 @declare("gl.placed_barrier", Synchronises())
 def placed_barrier(b: Builder) -> None:
-    """A `barrier` that the compiler added."""
+    """This is a `barrier` that the compiler added."""
 
 
 @declare(
@@ -67,7 +67,7 @@ def fence_async_shared(b: Builder, *, cluster: bool = False) -> None:
 
 
 def sharing_mask(type: SharedType) -> int:
-    """The bits of a block's number that do not matter to an mbarrier: blocks that differ only in them share it."""
+    """Returns the bits of a CTA's rank that do not matter to an mbarrier. CTAs that differ only in them share it."""
     return sum(1 << bit for bit, column in enumerate(type.placement.block_columns) if not column)
 
 
@@ -136,7 +136,7 @@ def _arrive_effects(op: Op) -> tuple[Effect, ...]:
 def mbarrier_expect(
     b: Builder, barrier: Value, size_bytes: Value, predicate: Value | None, *, from_cta: int | None = None
 ) -> None:
-    """Arrives once, and makes the phase also wait for copies of `size_bytes` (an int32) into this block."""
+    """Arrives once, and makes the phase also wait for copies of `size_bytes` (an int32) into this CTA."""
     check_mbarrier(barrier, predicate)
     checks.expect_scalar(size_bytes, dtypes.int32, "the byte count")
     _check_count(size_bytes.constant, 0, "bytes")

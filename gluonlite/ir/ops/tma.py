@@ -83,7 +83,10 @@ def tma_load(
     multicast: bool = False,
     eviction: str = "",
 ) -> None:
-    """With `multicast`, blocks that hold the same part of the tile each fetch a share of it for all of them."""
+    """Starts a copy to shared memory.
+
+    With `multicast`, CTAs that hold the same part each fetch a share of it for all.
+    """
     _check_copy(descriptor, coordinates, destination, eviction)
     _check_signal(barrier, predicate)
 
@@ -98,7 +101,10 @@ def tma_store(
     reduction: str = "",
     eviction: str = "",
 ) -> None:
-    """With a `reduction` (add, min, max, and, or, xor), combines atomically with what is there."""
+    """Starts a copy to global memory.
+
+    A `reduction` (add, min, max, and, or, xor) combines it atomically with what is there.
+    """
     _check_copy(descriptor, coordinates, source, eviction)
     if reduction:
         checks.expect_element(source, _REDUCTIONS[reduction], f"the elements of a TMA {reduction}")

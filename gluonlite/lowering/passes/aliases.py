@@ -10,7 +10,7 @@ from gluonlite.ir.graph import Operand
 
 
 class Span(NamedTuple):
-    """Bytes `start` to `end` of what the op `owner` allocates: a buffer, or its own scratch."""
+    """A span is bytes `start` to `end` of what the op `owner` allocates, which is a buffer or its own scratch."""
 
     owner: Op
     start: int

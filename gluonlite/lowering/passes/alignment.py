@@ -6,6 +6,11 @@ Arithmetic on 32 bits or more is taken not to overflow.
 
 `//` and `%` truncate, so below zero a run that starts on a multiple of the divisor is not of one piece. They keep runs
 only where the dividend is known not to be negative, which `assume` can say.
+
+Adding a multiple of 4 that is the same everywhere to `arange(0, 32)` keeps its run, but the run may now start at 4:
+
+>>> _sum(Runs(contiguous=32, divisor=32), Runs(constant=32, divisor=4))
+Runs(contiguous=32, constant=1, divisor=4)
 """
 
 from __future__ import annotations
@@ -21,12 +26,13 @@ _HUGE = 1 << 30
 
 
 def _factor(number: int) -> int:
-    """The largest power of two that divides `number`."""
+    """Returns the largest power of two that divides `number`."""
     return min(number & -number, _HUGE) or _HUGE
 
 
 class Runs(NamedTuple):
-    """One dimension. Runs of `contiguous` elements count up by one from a multiple of `divisor` (bytes, for pointers).
+    """Along one dimension, runs of `contiguous` elements count up by one from a multiple of `divisor` (bytes, for
+    pointers).
     Runs of `constant` elements are equal."""
 
     contiguous: int = 1
@@ -34,26 +40,26 @@ class Runs(NamedTuple):
     divisor: int = 1
 
     def divisor_at(self, length: int, unit: int = 1) -> int:
-        """What the first element of each run of `length` is a multiple of."""
+        """Returns what the first element of each run of `length` is a multiple of."""
         return self.divisor if length >= self.contiguous else min(self.divisor, length * unit)
 
     def cut(self, length: int, unit: int = 1) -> Runs:
-        """The same facts about runs no longer than `length`."""
+        """Returns the same facts about runs no longer than `length`."""
         return Runs(min(self.contiguous, length), min(self.constant, length), self.divisor_at(length, unit))
 
 
 class Facts(NamedTuple):
-    """A scalar counts as having one dimension."""
+    """Facts hold the runs of each dimension of a value. A scalar counts as having one dimension."""
 
     dims: tuple[Runs, ...]
     nonnegative: bool = False
 
     def vector(self, dim: int, element_bytes: int) -> int:
-        """How many pointers in a row along `dim` make one aligned access."""
+        """Returns how many pointers in a row along `dim` make one aligned access."""
         return min(self.dims[dim].contiguous, max(self.dims[dim].divisor // element_bytes, 1))
 
     def everywhere(self, unit: int = 1) -> int:
-        """What every element is a multiple of."""
+        """Returns what every element is a multiple of."""
         return max(runs.divisor_at(1, unit) for runs in self.dims)
 
 
@@ -63,7 +69,7 @@ def _unit(value: Value) -> int:
 
 
 def _lengths(value: Value) -> list[int]:
-    """The longest possible run along each dimension."""
+    """Returns the longest possible run along each dimension."""
     return [_factor(extent) for extent in value.type.shape] if isinstance(value.type, TensorType) else [1]
 
 
@@ -78,12 +84,12 @@ def _sum(a: Runs, b: Runs, unit: int = 1, subtract: bool = False) -> Runs:
 
 
 def _unbroken(runs: Runs, bits: int) -> Runs:
-    """What is left of runs in an integer that may wrap around: those that are aligned and short."""
+    """Returns what is left of runs in an integer that may wrap around: those that are aligned and short."""
     return runs.cut(min(runs.divisor, 1 << max(bits - 2, 0))) if runs.contiguous > 1 else runs
 
 
 def _same_side(counting: Runs, bound: Runs) -> int:
-    """The length of runs that no multiple of `bound` falls strictly inside."""
+    """Returns the length of runs that no multiple of `bound` falls strictly inside."""
     return min(counting.contiguous, counting.divisor, bound.constant, bound.divisor_at(1))
 
 
@@ -145,7 +151,7 @@ def _binary(op: Op, x: Facts, y: Facts, trusting: bool) -> Facts | None:
 
 
 def _promises(condition: Value) -> Iterator[tuple[Value, int, bool]]:
-    """What an assumption says: a value, what it is a multiple of, and whether it is at least zero."""
+    """Yields what an assumption says: a value, what it is a multiple of, and whether it is at least zero."""
     op = condition.op
     if op is not None and op.declaration is ops.andi:
         for operand in op.operands:
@@ -213,7 +219,7 @@ class _Analysis(dict[Value, Facts]):
     def __init__(self, trusting: bool) -> None:
         self.trusting = trusting
         self.carried: set[Value] = set()
-        """What control flow hands on. Facts about these may only weaken, or a loop would never settle."""
+        """Control flow hands these values on. Facts about them may only weaken, or a loop would never settle."""
 
     def __missing__(self, value: Value) -> Facts:
         return Facts(tuple(Runs(divisor=_unit(value)) for _ in _lengths(value)))

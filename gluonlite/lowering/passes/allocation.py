@@ -24,15 +24,15 @@ _SMALL_CLUSTER_SCRATCH_BYTES = 4096
 
 @dataclass(frozen=True)
 class Scratch:
-    """Shared memory that an op's lowering writes and then reads."""
+    """Scratch is shared memory that an op's lowering writes and then reads."""
 
     size_bytes: int
     synchronises: bool = True
-    """Whether it has a barrier of the whole partition in between."""
+    """This says whether it has a barrier of the whole partition in between."""
     lasting: bool = False
-    """Whether no other buffer may ever have these bytes."""
+    """This says whether no other buffer may ever have these bytes."""
     cluster: bool = False
-    """Whether other CTAs write it too, so that its barrier is one of the whole cluster."""
+    """This says whether other CTAs write it too, so that its barrier is one of the whole cluster."""
 
     @property
     def is_small(self) -> bool:
@@ -46,7 +46,10 @@ class _Life:
     first: int
     last: int
     partition: tuple[Op, Block] | None
-    """The partition that allocates it, if one does. The others of that `warp_specialize` run at the same time."""
+    """This is the partition that allocates it, if one does.
+
+    The others of that `warp_specialize` run at the same time.
+    """
 
     def meets(self, other: _Life) -> bool:
         own, others = self.partition, other.partition

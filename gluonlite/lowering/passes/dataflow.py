@@ -49,7 +49,7 @@ class Forward(ABC):
 
 
 def walk_with_warps(kernel: Kernel) -> Iterator[tuple[Op, int, tuple[Op, ...]]]:
-    """Every op in order, with the number of warps that run it and the ops around it, outermost first."""
+    """Yields every op in order, with the number of warps that run it and the ops around it, outermost first."""
 
     def walk(block: Block, warps: int, around: tuple[Op, ...]) -> Iterator[tuple[Op, int, tuple[Op, ...]]]:
         for op in block.ops:

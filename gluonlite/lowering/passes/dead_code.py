@@ -7,7 +7,7 @@ from gluonlite.ir.effects import Access, Global
 
 
 def only_reads(op: Op) -> bool:
-    """Whether it has no effect but to read memory, and is sure to end."""
+    """Says whether it has no effect but to read memory, and is sure to end."""
     return (
         op.declaration is not ops.while_
         and all(type(effect) in (Access, Global) and not effect.writes for effect in op.effects)  # type: ignore[attr-defined]

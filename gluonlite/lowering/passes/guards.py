@@ -16,13 +16,13 @@ from gluonlite.lowering.passes.dataflow import NOTHING, Forward, State
 from gluonlite.lowering.passes.memory_plan import MemoryPlan
 
 Reasons = dict[Op, str]
-"""The ops that need a guard before them, and why."""
+"""Reasons map each op that needs a guard before it to the words that say why."""
 
 
 class GuardSearch(Forward):
     guard: Declaration
     what: str
-    """The guard's name in a report."""
+    """This is the guard's name in a report."""
 
     def __init__(self, kernel: Kernel, memory: MemoryPlan) -> None:
         self.kernel, self.memory = kernel, memory

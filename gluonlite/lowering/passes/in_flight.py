@@ -21,7 +21,8 @@ class Started(NamedTuple):
 
 
 class InFlight(Forward):
-    """The state holds (access, how many groups of its queue were committed since), capped at the largest wait.
+    """The state holds each access with the number of groups that its queue has committed since, capped at the largest
+    wait.
 
     `during[op]` may be in flight when `op` starts, `retired[op]` may end there, and `at_exit` may never end. The ops
     in `overwritten` have a register operand that may be given a new value while they read it.
@@ -82,7 +83,7 @@ class InFlight(Forward):
 
 
 def _maker(value: Value) -> Op | None:
-    """The op that computes a value, rather than those that hand it on."""
+    """Returns the op that computes a value, rather than those that hand it on."""
     op = value.op
     if op is not None and op.declaration is ops.convert_layout:
         return _maker(op["x"])

@@ -17,7 +17,7 @@ from gluonlite.lowering.passes.per_cta import PerCta
 
 
 class Touch(NamedTuple):
-    """An access to bytes `start` to `end` of shared memory, by every thread or only by the leader."""
+    """A touch is an access to bytes `start` to `end` of shared memory, by every thread or only by the leader."""
 
     start: int
     end: int
@@ -39,7 +39,7 @@ class MemoryPlan:
     scratch: Mapping[Op, Scratch]
     buffers: Mapping[Op, Buffer]
     additions: list[Addition] = field(default_factory=list)
-    """The barriers and fences that have been placed, each with its reason."""
+    """These are the barriers and fences that have been placed, each with its reason."""
 
     def touches(self, operand: Operand, writes: bool, leader: bool) -> Iterator[Touch]:
         """Yields the bytes that an access to a view may reach."""

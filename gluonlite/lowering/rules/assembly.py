@@ -18,7 +18,7 @@ _IMMEDIATE = ("n", "i")
 
 
 def _widths(values: Sequence[Value], pack: int) -> list[list[int]]:
-    """For each value, the bits of each register that `pack` of its elements fill."""
+    """Returns, for each value, the bits of each register that `pack` of its elements fill."""
     widths = []
     for value in values:
         bits = stored_bits(llvm_type(element_of(value.type)))
@@ -33,7 +33,7 @@ def _widths(values: Sequence[Value], pack: int) -> list[list[int]]:
 
 
 def _constraints(op: Op, outputs: int, inputs: int) -> tuple[list[str], list[str], list[str]]:
-    """Those of the results, those of the arguments, and the clobbers."""
+    """Returns the constraints of the results, those of the arguments, and the clobbers."""
     given = [item for item in "".join(op["constraints"].split()).split(",") if item]
     patterns = (r"=&?\w", r"[A-Za-z]|\d+", r"~\{\w+\}")
     results, arguments, clobbers = ([item for item in given if re.fullmatch(pattern, item)] for pattern in patterns)
@@ -50,7 +50,7 @@ def _constraints(op: Op, outputs: int, inputs: int) -> tuple[list[str], list[str
 
 
 def _text(op: Op, operands: int) -> str:
-    """The text, in which each `$` names an operand, is `${:uid}`, or stands for itself."""
+    """Returns the text, in which each `$` names an operand, is `${:uid}`, or stands for itself."""
 
     def checked(match: re.Match[str]) -> str:
         number = match[1] or match[2]
@@ -79,7 +79,7 @@ def _register(cx: Context, constraint: str, bits: int) -> llvm.Type:
 
 
 def _resized(code: LlvmBuilder, value: llvm.Value, type: llvm.Type) -> llvm.Value:
-    """The low bits of `value`, or all of them after zeros."""
+    """Returns the low bits of `value`, or all of them after zeros."""
     if value.type == type:
         return value
     bits, integer = code.as_integer(value), llvm.IntType(stored_bits(type))

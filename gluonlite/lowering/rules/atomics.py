@@ -29,7 +29,10 @@ def _layout_of(hardware: Hardware, type: Type) -> LinearLayout:
 
 
 def _owner_lanes(linear: LinearLayout) -> tuple[int, ...] | None:
-    """By lane bit: the lane that makes the access. None if that may be in another warp, or use another key."""
+    """Returns, by lane bit, the lane that makes the access.
+
+    It is None if that may be in another warp, or use another key.
+    """
     registers, lanes = linear.columns("register"), linear.columns("lane")
     found = gf2.preimages([*registers, *lanes], lanes)
     if linear.free_bits()["warp"] or any(bits % (1 << len(registers)) for bits in found):
@@ -38,7 +41,7 @@ def _owner_lanes(linear: LinearLayout) -> tuple[int, ...] | None:
 
 
 def atomic_scratch(hardware: Hardware, op: Op) -> Scratch | None:
-    """The scratch that `once_each` needs."""
+    """Returns the scratch that `once_each` needs."""
     if op.result not in hardware.used:
         return None
     linear = _layout_of(hardware, op.result.type)
@@ -54,7 +57,10 @@ def once_each(
     groups: Sequence[Sequence[int]],
     access: Callable[[Sequence[int], Predicate], Sequence[llvm.Value]],
 ) -> Registers:
-    """The op's result. `access(keys, mask)` emits the instruction for one of the `groups`, and gives the old values."""
+    """Returns the op's result.
+
+    `access(keys, mask)` emits the instruction for one of the `groups`, and gives the old values.
+    """
     code, type = cx.code, op.result.type
     owner, old = cx.owns(type), Registers()
     for keys in groups:

@@ -31,7 +31,7 @@ def _marker(cx: Context, **fields: Any) -> None:
 
 
 def require(cx: Context, holds: llvm.Value, message: str) -> None:
-    """An assertion. The simulator always checks it, and a GPU does under `debug=True`."""
+    """Emits an assertion. The simulator always checks it, and a GPU does under `debug=True`."""
     with cx.code.only_if(cx.code.op("not_", holds)):
         _marker(cx, op="gl.assert", text=message)
         if cx.kernel.options.debug:
@@ -74,7 +74,7 @@ def _breakpoint(cx: Context, op: Op) -> None:
 
 
 def _formatted(cx: Context, value: llvm.Value, element: dtype, hex: bool) -> tuple[str, llvm.Value]:
-    """The conversion specifier for a value, and the value as C passes it."""
+    """Returns the conversion specifier for a value, and the value as C passes it."""
     code, wide = cx.code, element.primitive_bitwidth == 64
     if element.is_floating() and not hex:
         return "%f", between_floats(cx.hardware, [value], element, dtypes.float64)[0]

@@ -10,7 +10,7 @@ from gluonlite.lowering.registry import lowers
 
 
 def _along_depth(op: Op, name: str) -> dict[int, list[int]]:
-    """For each key of the accumulator, the keys of its row of `a`, or of its column of `b`."""
+    """Returns, for each key of the accumulator, the keys of its row of `a` or of its column of `b`."""
     operand, result = op[name], linear_of(op.result.type)
     linear, summed = linear_of(operand.type), result.rank - (1 if name == "a" else 2)
 

@@ -50,7 +50,7 @@ def each(cx: Context, operands: Sequence[Value], apply: Callable[..., Any]) -> R
 
 
 def _once_per_run(cx: Context, op: Op, apply: Callable[..., llvm.Value]) -> Registers:
-    """`each`, but only for the first of the registers that are known to get one result, as those of a mask often do."""
+    """Does what `each` does, but only once for registers that are known to get one result, as in many masks."""
     type, same = op.result.type, 0
     if isinstance(type, TensorType):
         linear = linear_of(type)
@@ -61,7 +61,7 @@ def _once_per_run(cx: Context, op: Op, apply: Callable[..., llvm.Value]) -> Regi
 
 
 def _packed(cx: Context, op: Op, apply: Callable[..., llvm.Value]) -> Registers:
-    """`each`, but two at a time where the elements are 16-bit floats, or the hardware asks for it."""
+    """Does what `each` does, but two at a time where the elements are 16-bit floats or the hardware asks for it."""
     code, keys, type = cx.code, keys_of(op.result.type), llvm_type(element_of(op.result.type))
     if len(keys) % 2 or not (type in (F16, BF16) or (type == F32 and cx.hardware.pairs_floats(op))):
         return each(cx, op.operands, apply)

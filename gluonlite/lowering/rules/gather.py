@@ -33,7 +33,7 @@ class _Lookup(NamedTuple):
     threads: tuple[int, ...]
     """Columns, as for `Context.by_thread`."""
     along: tuple[int, ...]
-    """A column for each bit of the index."""
+    """There is a column for each bit of the index."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -49,7 +49,7 @@ def _lookup(shape: tuple[int, ...], indices: TensorType, axis: int) -> _Lookup:
 
 
 def _places(cx: Context, tile: SharedTile, view: Value, op: Op) -> Iterator[tuple[int, SharedTile, int]]:
-    """For each key of the indices, the tile and the offset in it of the element that they name."""
+    """Yields each key of the indices, with the tile and the offset in it of the element that they name."""
     lookup = _lookup(view.type.shape, op["indices"].type, op["axis"])
     own, along = tile.by_thread(list(map(tile.offset, lookup.threads))), list(map(tile.offset, lookup.along))
     for key, number in lookup.keys.items():
@@ -75,12 +75,12 @@ def _shared_scatter(cx: Context, op: Op) -> None:
 
 
 class _InWarp(NamedTuple):
-    """Where in its warp a thread finds an element: the source's lane and key, each in three parts."""
+    """This says where in its warp a thread finds an element. The source's lane and key each have three parts."""
 
     lanes: _Lookup
     keys: _Lookup
     candidates: tuple[int, ...]
-    """A reduced basis of the part of the key that is only known at run time."""
+    """This is a reduced basis of the part of the key that is only known at run time."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -94,7 +94,7 @@ def _in_warp(source: TensorType, indices: TensorType, axis: int) -> _InWarp | No
         return None
 
     def traced(meanings: Sequence[int]) -> _Lookup:
-        """The lookup in other terms, given what each of the source's register and lane bits is in them."""
+        """Returns the lookup in other terms, given what each of the source's register and lane bits is in them."""
         keys, by_thread, along = (
             tuple(gf2.apply(meanings, bits) for bits in gf2.preimages(registers + lanes, part))
             for part in (lookup.keys.values(), threads, lookup.along)

@@ -15,7 +15,7 @@ from gluonlite.lowering.rules.debug import require
 def vector_steps(
     cx: Context, addresses: Value, mask: Value | None, element_bytes: int, max_bytes: int = 16, trusting: bool = False
 ) -> list[int]:
-    """For each doubling of the widest access, the XOR that leads from a key to the next ones in memory.
+    """Returns, for each doubling of the widest access, the XOR that leads from a key to the next ones in memory.
 
     `trusting` is for an instruction that has no narrower form. `require_vectors` must follow.
     """
@@ -51,7 +51,7 @@ def require_vectors(cx: Context, pointer: Value, mask: Value | None, groups: lis
 
 
 def vectors(keys: tuple[int, ...], steps: list[int]) -> list[list[int]]:
-    """The keys in groups, each in the order of memory."""
+    """Returns the keys in groups, each in the order of memory."""
     within, bits = gf2.combinations(steps), gf2.reach(steps)
     return [[first | step for step in within] for first in keys if not first & bits]
 

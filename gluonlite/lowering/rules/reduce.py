@@ -6,6 +6,15 @@ registers together, is still one shuffle, so interleaved and XOR-mixed layouts n
 
 Scratch takes one barrier, after which every warp combines all the warps' parts for itself. Where the axis spans the
 CTAs of a cluster, their warps are just more warps.
+
+Here a row of 64 lies in 2 registers, 8 lanes and 4 warps. So each thread adds its two elements, shuffles with the lanes
+that differ by 1, 2 and 4, and leaves one of four parts in scratch.
+
+>>> from gluonlite.core.dtypes import float32
+>>> from gluonlite.layouts import BlockedLayout
+>>> plan = _plan(TensorType(float32, (4, 64), BlockedLayout([1, 2], [4, 8], [1, 4], [1, 0])), axis=1)
+>>> [exchange.lanes for exchange in plan.exchanges], plan.parts
+([1, 2, 4], 4)
 """
 
 from __future__ import annotations
@@ -26,7 +35,7 @@ from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.staging import stage, staging_for
 
 Partial = Sequence[llvm.Value]
-"""One value for each input of the reduction."""
+"""A partial result has one value for each input of the reduction."""
 
 _PARTS_IN_A_THREAD = 8
 """A thread reads at most this many of the warps' partial results, since eight words take only two 16-byte loads.
@@ -34,7 +43,7 @@ _PARTS_IN_A_THREAD = 8
 If there are more, the lanes of a warp share them out, and combine theirs by shuffles.
 """
 _FUSED_CHAIN = 16
-"""The most products that are summed one after another. All but the first are then fused with their additions."""
+"""At most this many products are summed one after another. All but the first are then fused with their additions."""
 _EXTREMA = {ops.minnumf, ops.maxnumf, ops.minimumf, ops.maximumf}
 _COMMUTATIVE = {
     *(ops.addi, ops.muli, ops.andi, ops.ori, ops.xori, ops.minsi, ops.minui, ops.maxsi, ops.maxui),
@@ -44,23 +53,23 @@ _COMMUTATIVE = {
 
 class _Exchange(NamedTuple):
     lanes: int
-    """The partner's lane differs by this..."""
+    """The partner's lane differs by this XOR."""
     key: int
-    """...and it holds the same result under a key that differs by this."""
+    """The partner holds the same result under a key that differs by this XOR."""
     second: tuple[int, ...]
-    """By thread bit: whether this thread has the second of the two halves."""
+    """These columns, one for each bit of a thread's number, say whether it has the second of the two halves."""
 
 
 class _Plan(NamedTuple):
     projection: tuple[int, ...]
-    """From an element's number to its result's."""
+    """These columns take an element's number to the number of its result."""
     exchanges: tuple[_Exchange, ...]
     parts: int
-    """How many partial results the warps are left with."""
+    """This says how many partial results the warps are left with."""
     slots: tuple[int, ...]
-    """A basis of the results in this block. Scratch has `parts` elements for each result."""
+    """These are a basis of the results that scratch holds. It has `parts` elements for each result."""
     part: tuple[int, ...]
-    """By thread bit: which of them a thread has."""
+    """These columns, one for each bit of a thread's number, say which of the parts it has."""
 
     def slot(self, number: int) -> int:
         return gf2.preimages(self.slots, [number])[0] * self.parts
@@ -74,28 +83,35 @@ def _plan(type: TensorType, axis: int) -> _Plan:
     registers, lanes, warps = (linear.columns(name) for name in ("register", "lane", "warp"))
     if not gf2.contains([*registers, *lanes, *warps], *along):
         warps += linear.columns("block")  # the other CTAs' warps bring parts just as this one's do
-    basis, found = list(gf2.basis(registers)), []
-    for columns in (lanes, warps):
-        new = gf2.extension(basis, gf2.intersection(along, [*basis, *columns]))
-        found.append((len(basis), new))
-        basis += new
-        basis += gf2.extension(basis, columns)
+
+    # The basis grows level by level. Each level brings first its vectors along the axis, and then its others.
+    basis = list(gf2.basis(registers))
+    first_lane, across_lanes = _extend(basis, lanes, along)
+    first_warp, across_warps = _extend(basis, warps, along)
     coordinates = gf2.preimages(basis, [*lanes, *warps])
-    (first_lane, across_lanes), (first_warp, across_warps) = found
+
     exchanges = []
     for index, vector in enumerate(across_lanes, first_lane):
-        mask = gf2.preimages([*registers, *lanes], [vector])[0] >> len(registers)
-        key = gf2.apply(projection, gf2.apply(lanes, mask))
-        exchanges.append(_Exchange(mask, key, tuple(bits >> index & 1 for bits in coordinates)))
+        (position,) = gf2.preimages([*registers, *lanes], [vector])
+        partner = position >> len(registers)
+        key = gf2.apply(projection, gf2.apply(lanes, partner))
+        exchanges.append(_Exchange(partner, key, second=tuple(bits >> index & 1 for bits in coordinates)))
     parts = 1 << len(across_warps)
     slots = gf2.basis(gf2.apply(projection, column) for column in basis)
-    return _Plan(
-        projection, tuple(exchanges), parts, slots, tuple((bits >> first_warp) % parts for bits in coordinates)
-    )
+    part = tuple((bits >> first_warp) % parts for bits in coordinates)
+    return _Plan(projection, tuple(exchanges), parts, slots, part)
+
+
+def _extend(basis: list[int], columns: Sequence[int], along: Sequence[int]) -> tuple[int, Sequence[int]]:
+    """Extends `basis` to span `columns`. Returns where its new vectors along the axis start, and those vectors."""
+    first, new = len(basis), gf2.extension(basis, gf2.intersection(along, [*basis, *columns]))
+    basis += new
+    basis += gf2.extension(basis, columns)
+    return first, new
 
 
 def _in_scratch(plan: _Plan, linear: LinearLayout, own_parts: int, parts: Sequence[int]) -> LinearLayout:
-    """Where threads find their results in scratch: each has `own_parts`, from the one that its bits choose."""
+    """Returns where threads find their results in scratch: each has `own_parts`, from the one that its bits choose."""
 
     def slot(column: int) -> int:
         return plan.slot(gf2.apply(plan.projection, column))
@@ -135,7 +151,7 @@ def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
 
 
 def _longest_chain(cx: Context, op: Op) -> int:
-    """How many of a thread's elements to combine one after another. A tree has the shorter latency."""
+    """Returns how many of a thread's elements to combine one after another. A tree has the shorter latency."""
     combiner, source = op.regions[0], op.operands[0].op
     kind = combiner.ops[0].declaration if commutes(combiner) else None
     if kind in _EXTREMA and cx.hardware.chains_extrema:
@@ -157,7 +173,7 @@ def commutes(combiner: Block) -> bool:
 
 
 def from_partner(cx: Context, partial: Partial, lanes: int) -> Partial:
-    """What the lane that differs by `lanes` has."""
+    """Returns what the lane that differs by `lanes` has."""
     return [cx.code.exchange([value], cx.hardware.shuffle_xor, lanes)[0] for value in partial] if lanes else partial
 
 

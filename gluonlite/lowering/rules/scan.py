@@ -30,11 +30,11 @@ _ELEMENT_LEVELS = 3
 
 class _Level(NamedTuple):
     bit: int
-    """Of an element's number: the one in which siblings differ."""
+    """The numbers of two siblings' elements differ in this bit."""
     key: int
-    """The sibling's key differs by this..."""
+    """The sibling's key differs by this XOR."""
     lanes: int
-    """...and its lane by this."""
+    """The sibling's lane differs by this XOR."""
 
 
 class _Crossing(NamedTuple):
@@ -45,7 +45,10 @@ class _Crossing(NamedTuple):
 
 
 class _Prefix(NamedTuple):
-    """The combination of some consecutive elements. It means nothing where there are none, and `exists` is false."""
+    """A prefix combines some consecutive elements.
+
+    It means nothing where there are none, and then `exists` is false.
+    """
 
     value: Partial
     exists: Predicate
@@ -83,7 +86,7 @@ class _Tree:
         self.prefix = functools.cache(self._prefix)
         self.keys = [set(keys_of(self.type))]
         self.sources: dict[int, Callable[[int], Partial]] = {0: lambda key: [cx[value][key] for value in op.operands]}
-        """For the levels whose totals are not made from those below."""
+        """These functions give the totals of the levels that are not made from those below."""
         for level, (bit, _, _) in enumerate(self.levels):
             if crossing and crossing.level == level:
                 for key in sorted(self.keys[0]):  # now, so that their siblings are not live across the barrier
@@ -107,7 +110,10 @@ class _Tree:
         return [self.cx.code.either(condition, *pair) for pair in zip(x, y)]
 
     def is_later(self, key: int, bit: int) -> bool | Predicate:
-        """Whether the run under `key` is the later of two siblings. A bool, if that is so in all threads or none."""
+        """Says whether the run under `key` is the later of two siblings.
+
+        A bool, if that is so in all threads or none.
+        """
         flipped = self.cx.by_thread([int(column & bit > 0) for column in self.cx.thread_columns(self.type)])
         later = bool(key & bit) != self.op["reverse"]
         return later if isinstance(flipped, int) else self.cx.code.equal(flipped, int(not later))
@@ -127,7 +133,7 @@ class _Tree:
         return self.combine(self.either(later, sibling, own), self.either(later, own, sibling))
 
     def _sibling(self, level: int, key: int) -> Partial | None:
-        """The total of a run's sibling, unless that lies beyond the tensor's extent."""
+        """Returns the total of a run's sibling, unless that lies beyond the tensor's extent."""
         _, step, lanes = self.levels[level]
         return from_partner(self.cx, self.total(level, key ^ step), lanes) if key ^ step in self.keys[level] else None
 
@@ -135,7 +141,7 @@ class _Tree:
         return key & ~gf2.reach(below.bit for below in self.levels[:level])
 
     def _prefix(self, first: int, level: int, key: int) -> _Prefix | None:
-        """What comes before a run of level `first` within its run of `level`. An element's includes itself."""
+        """Returns what comes before a run of level `first` within its run of `level`. An element's includes itself."""
         if level <= first:
             return None if first else _Prefix(self.total(0, key), None)
         inner, run = self.prefix(first, level - 1, key), self.run_of(level - 1, key)
@@ -149,7 +155,7 @@ class _Tree:
         return _Prefix(value, None if later is True else inner.exists and self.cx.code.op("or_", inner.exists, later))
 
     def prefixes(self, level: int, key: int) -> tuple[_Prefix | None, Partial]:
-        """Within an element's run of `level`: what comes before its run of eight, and the rest up to itself."""
+        """Within an element's run of `level`, returns what comes before its run of eight, and the rest up to itself."""
         own = self.prefix(0, min(level, _ELEMENT_LEVELS), key)
         assert own is not None
         return self.prefix(_ELEMENT_LEVELS, level, self.run_of(_ELEMENT_LEVELS, key)), own.value

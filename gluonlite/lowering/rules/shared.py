@@ -19,7 +19,7 @@ def _alloc(cx: Context, op: Op) -> Registers:
 
 
 def _advanced(cx: Context, op: Op, dim: int, index: Number) -> Registers:
-    """The source view, moved to `index` along `dim`."""
+    """Returns the source view, moved to `index` along `dim`."""
     code, type, registers = cx.code, op["source"].type, dict(cx[op["source"]])
     if dim < type.stage_rank:
         registers[0] = code.plus(registers[0], code.times(index, type.stride_bytes(dim)))

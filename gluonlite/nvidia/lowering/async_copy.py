@@ -13,7 +13,7 @@ from gluonlite.nvidia.lowering.sync import barrier_address
 
 
 def _steps(cx: Context, op: Op, tile: SharedTile, trusting: bool) -> list[int]:
-    """`vector_steps`, as far as the tile too has those elements in order from an aligned offset."""
+    """Returns `vector_steps`, as far as the tile too has those elements in order from an aligned offset."""
     pointer, size = op["pointer"], tile.element_bytes
     steps = vector_steps(cx, pointer, op["mask"], size, max(tile.vector_bytes, size), trusting)
     while steps:

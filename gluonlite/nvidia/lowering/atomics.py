@@ -58,7 +58,7 @@ def emit(
     expected: llvm.Value | None,
     mask: Predicate,
 ) -> list[llvm.Value]:
-    """`Hardware.atomic_global`."""
+    """Implements `Hardware.atomic_global`."""
     code, type, order = hardware.code, values[0].type, f".{op['sem']}.{op['scope']}.global"
     bits, words = stored_bits(type), [code.as_integer(value) for value in values]
     if not _adds_floats(op):

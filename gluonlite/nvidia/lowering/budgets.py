@@ -1,4 +1,4 @@
-"""Divides a block's registers among its warpgroups, for `setmaxnreg`."""
+"""Divides a CTA's registers among its warpgroups, for `setmaxnreg`."""
 
 from __future__ import annotations
 
@@ -9,22 +9,25 @@ from gluonlite.ir import Op
 
 REGISTER_FILE = 65536
 FEWEST, MOST, STEP = 24, 256, 8
-"""What `setmaxnreg` takes."""
+"""This is what `setmaxnreg` takes."""
 GROUP_WARPS = 4
 
 
 def launch_registers(total_warps: int, maxnreg: int | None) -> int:
-    """What each thread starts with. Warpgroups trade out of this pool, and a launch can ask for at most 255."""
+    """Returns what each thread starts with. Warpgroups trade out of this pool, and a launch can ask for at most 255."""
     return min(maxnreg or MOST, REGISTER_FILE // (total_warps * 32), MOST - 1) // STEP * STEP
 
 
 def left_over(launch: int, own_groups: int, others: Sequence[int]) -> int:
-    """What each of the kernel's own threads can have, while the other warpgroups have `others`."""
+    """Returns what each of the kernel's own threads can have, while the other warpgroups have `others`."""
     return min((launch * (own_groups + len(others)) - sum(others)) // own_groups // STEP * STEP, MOST)
 
 
 def worker_budgets(op: Op, warps: Sequence[range], own_groups: int, total_groups: int, launch: int) -> list[int]:
-    """The registers of each thread, for each warpgroup of workers. Workers in one warpgroup all get the most asked."""
+    """Returns the registers of each thread, for each warpgroup of workers.
+
+    Workers in one warpgroup all get the most asked.
+    """
     budgets = [FEWEST] * (total_groups - own_groups)
     for own, asked in zip(warps, op["worker_registers"] or [launch] * len(warps)):
         if asked > MOST:

@@ -18,7 +18,7 @@ _HALVES = {dtypes.float16: "f16", dtypes.bfloat16: "bf16"}
 
 
 def _on_pairs(target: Target, old: dtype, new: dtype, rounding: str) -> str | None:
-    """The instruction that converts two values at once."""
+    """Returns the instruction that converts two values at once."""
     if old.is_fp32() and new in _HALVES:
         return f"cvt.{'rz' if rounding == 'rtz' else 'rn'}.{_HALVES[new]}x2.f32"
     if "fp8" not in target.features:
@@ -33,7 +33,7 @@ def _on_pairs(target: Target, old: dtype, new: dtype, rounding: str) -> str | No
 def between_floats(
     code: LlvmBuilder, target: Target, values: Sequence[llvm.Value], old: dtype, new: dtype, rounding: str
 ) -> list[llvm.Value] | None:
-    """`Hardware.convert_floats`."""
+    """Implements `Hardware.convert_floats`."""
     if old.is_fp64() and new.is_fp32() and rounding == "rtz":
         return [ptx(code, "cvt.rz.f32.f64 {out}, {}", value, results=[F32], pure=True)[0] for value in values]
     name = _on_pairs(target, old, new, rounding)
@@ -47,7 +47,7 @@ def between_floats(
 
 
 def to_integer(code: LlvmBuilder, value: llvm.Value, type: llvm.Type, signed: bool) -> llvm.Value:
-    """`Hardware.float_to_integer`. LLVM's own instruction would make a constant that is out of range undefined."""
+    """Implements `Hardware.float_to_integer`. LLVM's own instruction would leave a value out of range undefined."""
     name = f"cvt.rzi.{'s' if signed else 'u'}{type.width}.f{stored_bits(value.type)}"
     (whole,) = ptx(code, "{} {out}, {}", name, value, results=[type], pure=True)
     if value.type == F64 or type == I64:  # with 64 bits on either side, a NaN gives the top bit alone

@@ -1,7 +1,7 @@
-"""Tensor maps made on the device: filled in in shared memory, then published to the block's global scratch.
+"""Tensor maps made on the device: filled in in shared memory, then published to the CTA's global scratch.
 
 The first warp of the partition does the work, since only its leader ever hands the map to a copy. A copy reads its map
-some time after it starts, so an op inside a loop takes the slots of a ring in turn, and counts its turns in scratch.
+some time after it starts, so an op inside a loop goes round the slots of a ring, and counts its runs in scratch.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from gluonlite.nvidia.lowering.ptx import lowers, ptx
 from gluonlite.nvidia.tma_box import box_for
 
 MAP_BYTES = 128
-"""The size and the alignment of a tensor map."""
+"""This is the size and the alignment of a tensor map."""
 _RING_SLOTS = 8
 
 # The values of the fields, from the PTX ISA's table for `tensormap.replace`.
@@ -34,7 +34,7 @@ _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 
 
 def plan_slots(kernel: Kernel) -> dict[Op, range]:
-    """The maps of global scratch that each `make_descriptor` has."""
+    """Returns the maps of global scratch that each `make_descriptor` has."""
     slots, first = {}, 0
     for op, _, around in walk_with_warps(kernel):
         if op.declaration is ops.make_descriptor:
@@ -44,7 +44,10 @@ def plan_slots(kernel: Kernel) -> dict[Op, range]:
 
 
 def _scratch(hardware: Hardware, op: Op) -> Scratch:
-    """A counter, then room to align a map. As only one warp touches it, it needs no barriers if it is never reused."""
+    """Asks for a counter, and room to align a map.
+
+    Only one warp touches it, so it needs no barriers if it is never reused.
+    """
     return Scratch(2 * MAP_BYTES, synchronises=False, lasting=True)
 
 
@@ -59,7 +62,7 @@ def start_rings(cx: Context) -> None:
 
 
 def _fields(cx: Context, op: Op) -> Iterator[tuple[str, list[Any]]]:
-    """Each field's name and operands. The map's dimensions start with the fastest."""
+    """Yields each field's name and operands. The map's dimensions start with the fastest."""
     code, type, size = cx.code, op.result.type, op.result.type.element.itemsize
     box, signed = box_for(type.shape, type.element, type.layout), op["signed"] or not type.element.is_int()
     element = type.element.name if signed and type.element.name in _ELEMENTS else f"uint{8 * size}"
@@ -80,10 +83,10 @@ def _fields(cx: Context, op: Op) -> Iterator[tuple[str, list[Any]]]:
 def _next_slot(cx: Context, op: Op, slots: range) -> Number:
     if len(slots) == 1:
         return slots.start
-    (turn,) = cx.hardware.load_shared(cx.address_of(op), 4)
+    (runs,) = cx.hardware.load_shared(cx.address_of(op), 4)
     cx.hardware.warp_barrier()
-    cx.hardware.store_shared(cx.address_of(op), [cx.code.plus(turn, 1)], cx.code.equal(cx.thread, 0))
-    return cx.code.plus(cx.code.bits(turn, len(slots) - 1), slots.start)
+    cx.hardware.store_shared(cx.address_of(op), [cx.code.plus(runs, 1)], cx.code.equal(cx.thread, 0))
+    return cx.code.plus(cx.code.bits(runs, len(slots) - 1), slots.start)
 
 
 def _slot_address(cx: Context, slot: Number) -> llvm.Value:

@@ -26,7 +26,7 @@ _MODE_BITS = {0: 0, 128: 1, 64: 2, 32: 3}
 
 class _Format(NamedTuple):
     transposed: bool
-    """Whether `outer` is the dimension that is contiguous."""
+    """This says whether `outer` is the dimension that is contiguous."""
     width: int
     leading_bytes: int
     stride_bytes: int
@@ -66,7 +66,7 @@ def operand_number(shape: Sequence[int], outer_dim: int, outer: int, depth: int)
 
 
 class MatrixOperand:
-    """An operand of wgmma in shared memory.
+    """This is an operand of wgmma in shared memory.
 
     `outer_dim` is 0 for A and 1 for B. An instruction reads `extents` (outer, depth) from one of `origins`, moved along
     `outer` by the XOR of `by_warp` and `by_block` over the bits of the warp's number and the CTA's rank. The matrices

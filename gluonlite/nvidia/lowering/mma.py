@@ -37,7 +37,7 @@ def _check_operands(op: Op) -> None:
 
 
 class _Operand:
-    """A or B. What a tile smaller than the instruction lacks is zero."""
+    """This is operand A or B. What a tile smaller than the instruction lacks is zero."""
 
     def __init__(self, cx: Context, value: Value, transposed: bool) -> None:
         self.code, self.linear, self.transposed = cx.code, linear_of(value.type), transposed
@@ -60,7 +60,7 @@ class _Operand:
 def _product(
     cx: Context, op: Op, a: list[llvm.Value], b: list[llvm.Value], total: list[llvm.Value]
 ) -> list[llvm.Value]:
-    """One tile. `a` has the upper and the lower row for the first half of K, and then for the second."""
+    """Multiplies one tile. `a` has the upper and the lower row for the first half of K, and then for the second."""
     code, element, type = cx.code, op["a"].type.element, total[0].type
 
     def instruction(

@@ -1,4 +1,4 @@
-"""`warp_specialize`. The block is launched with extra warps, which sleep on a barrier until they are given work.
+"""`warp_specialize`. The CTA is launched with extra warps, which sleep on a barrier until they are given work.
 
 The kernel's own warps write the number of a `warp_specialize` into a mailbox in shared memory, with any values that its
 workers cannot compute for themselves, and everyone meets. Each partition runs, and everyone meets again.
@@ -32,7 +32,7 @@ _SLOT_BYTES = 8
 
 
 class Workers:
-    """Which warps, registers and barriers each partition has."""
+    """This says which warps, registers and barriers each partition has."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -48,12 +48,12 @@ class Workers:
         self._sent: dict[Value, list[Any]] = {}
         self._wakes_for_cluster = False
         self._region: Block | None = None
-        """The partition that is being lowered, if any."""
+        """This is the partition that is being lowered, if any."""
         self._meetings: dict[Block, tuple[int, int]] = {}
-        """For each partition that may meet across CTAs, its first slot in the mailbox and its number of warps."""
+        """Each partition that may meet across CTAs has its first slot in the mailbox and its number of warps here."""
 
     def barrier_of(self, user: Partition | tuple[int | str]) -> int:
-        """The hardware barrier of a partition, or of the author's name for one."""
+        """Returns the hardware barrier of a partition, or of the author's name for one."""
         number = self._barriers.setdefault(user.warps if isinstance(user, Partition) else user, len(self._barriers))
         if number >= _BARRIERS:
             raise OutOfResources(
@@ -64,7 +64,7 @@ class Workers:
         return number
 
     def _budgets(self, site: Op | None) -> tuple[int, list[int]]:
-        """Registers for the kernel's own threads and for each warpgroup of workers, at a site or between sites."""
+        """Returns the registers of the kernel's own threads and of each warpgroup of workers, at a site or between."""
         own, total = self.own // GROUP_WARPS, self.total_warps // GROUP_WARPS
         if not self.trades:
             return 0, [0] * (total - own)
@@ -79,7 +79,7 @@ class Workers:
             ptx(cx.code, "setmaxnreg.{}.sync.aligned.u32 {}", "inc" if new > old else "dec", new)
 
     def _ends_kernel(self, site: Op) -> bool:
-        """Then each partition simply exits when it is done."""
+        """Says whether the site is the kernel's last op, in which case each partition simply exits when it is done."""
         return site is self.kernel.body.ops[-1]
 
     def _meet(self, cx: Context) -> None:
@@ -276,14 +276,14 @@ def _place(op: Op, first: int) -> list[range]:
 
 
 def _captures(kernel: Kernel, site: Op) -> tuple[list[Op], list[Value]]:
-    """The outer ops that workers run again, and the outer values that they are sent."""
+    """Returns the outer ops that workers run again, and the outer values that they are sent."""
     recomputed: dict[Op, None] = {}
     sent: dict[Value, None] = {}
     seen = set(kernel.body.arguments)
     free = dict.fromkeys(seen, True)
 
     def is_free(value: Value, depth: int = 0) -> bool:
-        """Whether it follows from the kernel's parameters alone, by a short chain of scalar ops."""
+        """Says whether it follows from the kernel's parameters alone, by a short chain of scalar ops."""
         if value not in free:
             op = value.op
             simple = op is not None and not (op.effects or op.regions or isinstance(value.type, TensorType))

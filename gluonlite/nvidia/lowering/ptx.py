@@ -12,7 +12,7 @@ from gluonlite.lowering.llvm_types import F32, F64, I1, I64, stored_bits
 from gluonlite.lowering.registry import Rules
 
 lowers = Rules()
-"""NVIDIA's own rules."""
+"""These are NVIDIA's own rules."""
 
 
 def _constraint(type: llvm.Type) -> str:
@@ -29,7 +29,7 @@ def ptx(
     when: Predicate = None,
     pure: bool = False,
 ) -> list[llvm.Value]:
-    """One instruction. In `template`, `{out}` is the results and each `{}` an operand.
+    """Emits one instruction. In `template`, `{out}` is the results and each `{}` an operand.
 
     An operand is an LLVM value, an int or string to write as it is, or a list of those to write with commas. A result
     is a type, or a value that the register holds beforehand. `then` are optional operands that follow the template's.
@@ -63,12 +63,15 @@ def ptx(
 
 
 def elected(code: LlvmBuilder) -> llvm.Value:
-    """True in one lane of the warp, always the same. The assembler knows so, and keeps its operands uniform."""
+    """Returns what is true in one lane of the warp, always the same.
+
+    The assembler knows so, and keeps operands uniform.
+    """
     return ptx(code, "elect.sync _|{out}, -1", results=[I1])[0]
 
 
 def l2_hint(code: LlvmBuilder, eviction: str) -> tuple[str, list[llvm.Value]]:
-    """The modifier that gives an access an L2 policy, and the `then` that goes with it."""
+    """Returns the modifier that gives an access an L2 policy, and the `then` that goes with it."""
     if eviction in ("", "evict_normal"):
         return "", []
     create = f"createpolicy.fractional.L2::{eviction}.b64 {{out}}, 1.0"

@@ -37,12 +37,12 @@ def _scale(cx: Context, op: Op) -> int:
 
 
 def _holds_barrier(cx: Context, op: Op) -> Predicate:
-    """An mbarrier that blocks share lives in the lowest of them."""
+    """An mbarrier that CTAs share lives in the lowest of them."""
     return cx.code.equal(cx.code.bits(cx.hardware.block_in_cluster(), ops.sharing_mask(op["barrier"].type)), 0)
 
 
 def _destination(cx: Context, op: Op, block: Number | None = None) -> tuple[str, Number]:
-    """The state space and address to arrive at: in `block`, or else in the block that holds the mbarrier."""
+    """Returns the state space and address to arrive at: in the CTA `block`, or else where the mbarrier is."""
     address, shared_by = barrier_address(cx, op["barrier"]), ops.sharing_mask(op["barrier"].type)
     if block is None and not shared_by:
         return ".shared::cta" if "cluster" in cx.target.features else ".shared", address

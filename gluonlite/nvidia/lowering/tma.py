@@ -22,13 +22,13 @@ _COMPLETES = "shared::cluster.global.mbarrier::complete_tx::bytes"
 
 
 def _sharing_bits(op: Op) -> list[int]:
-    """The bits of a block's number in which blocks with the same part of the tile differ."""
+    """Returns the bits of a CTA's rank in which CTAs with the same part of the tile differ."""
     block = op["descriptor"].type
     return [1 << bit for bit, column in enumerate(block.layout.to_linear(block.shape).columns("block")) if not column]
 
 
 def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tuple[Number, list[Any], Predicate]]:
-    """For each instruction: the shared address, the coordinates from the fastest, and whether this block issues it."""
+    """Yields each instruction's shared address, its coordinates from the fastest, and whether this CTA issues it."""
     code, block, tile = cx.code, op["descriptor"].type, SharedTile.of(cx, buffer)
     box, linear = box_for(block.shape, block.element, block.layout), block.layout.to_linear(block.shape)
     known, unknown = tile.origin_parts
@@ -72,7 +72,7 @@ def _tensor_map(cx: Context, op: Op) -> Any:
 
 
 def _copy(cx: Context, op: Op, name: str, template: str, operands: Sequence[Any], when: Predicate) -> None:
-    """One copy instruction, with the op's L2 policy if it has one."""
+    """Emits one copy instruction, with the op's L2 policy if it has one."""
     hint, policy = l2_hint(cx.code, op["eviction"])
     ptx(cx.code, f"{name}{hint} {template}", *operands, then=policy, when=when)
 

@@ -29,12 +29,12 @@ ACCUMULATOR_NAMES = {"fp16": "f16", "fp32": "f32", "fp64": "f64", "int32": "s32"
 
 
 def operand_name(element: dtype, signed: bool) -> str:
-    """What PTX calls the type of an MMA operand."""
+    """Returns what PTX calls the type of an MMA operand."""
     return _NAMES.get(element.name) or ("s8" if signed else "u8")
 
 
 def _fragment(cx: Context, a: Value, row: int, depth: int) -> list[llvm.Value]:
-    """The four words of A for one instruction."""
+    """Returns the four words of A for one instruction."""
     width = 4 // a.type.element.itemsize
     corners = [(row + down, depth + across) for across in (0, 4 * width) for down in (0, 8)]
     return cx.code.pack(
@@ -53,7 +53,7 @@ def _check_fragments(a: Value, accumulator: layouts.DistributedLayout) -> None:
 
 
 class _Product:
-    """One `gl.wgmma`, cut into instructions."""
+    """This cuts one `gl.wgmma` into instructions."""
 
     def __init__(self, cx: Context, op: Op) -> None:
         self.cx, self.op = cx, op
@@ -121,12 +121,14 @@ class _Product:
                 lefts = {origin: copied(cx, words) for origin, words in lefts.items()}
             code.once(("read by", self.op), list).extend(word for words in lefts.values() for word in words)
         # One piece of assembly, so that LLVM puts nothing that writes these registers after the fence.
-        count, statements, operands = len(held[tiles[0]]), ["wgmma.fence.sync.aligned"], []
+        count = len(held[tiles[0]])
+        instruction = self.name + " {{{}}}, " + ("{}" if self.a else "{{{}}}") + ", {}, {}"
+        statements, operands = ["wgmma.fence.sync.aligned"], []
         for depth in depths:
             for index, (row, column) in enumerate(tiles):
                 own = [f"${number}" for number in range(index * count, (index + 1) * count)]
                 flags = [adds if depth == depths[0] else code.constant(I1, 1), *self.flags]
-                statements.append(self.name + " {{{}}}, " + ("{}" if self.a else "{{{}}}") + ", {}, {}")
+                statements.append(instruction)
                 operands += [own, lefts[row, depth], self.b.descriptor((self._outer(1, row, column), depth)), flags]
         text = ";\n\t".join([*statements, "wgmma.commit_group.sync.aligned"])
         results = ptx(code, text, *operands, results=[register for tile in tiles for register in held[tile]])
