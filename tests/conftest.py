@@ -13,6 +13,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import gluonlite as gluon
+from gluonlite.amd import toolchain
 
 # The same examples on every run; `--hypothesis-profile=long` searches further, at random.
 settings.register_profile(
@@ -47,6 +48,7 @@ def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run kernels on the GPU instead of in the simulator")
     parser.addoption("--target", help="the target that the simulator runs by default, such as sm_80 or gfx942")
     parser.addoption("--long", action="store_true", help="also run the long tests, as --gpu does")
+    parser.addoption("--list-skipped", type=Path, metavar="FILE", help="list skipped tests, for `pytest @FILE` to run")
     parser.addoption("--assemble", action="store_true", help="also make the binary of every kernel that a test runs")
 
 
@@ -81,6 +83,11 @@ def pytest_collection_finish():
     gc.freeze()  # or walking torch and the tests' modules takes a tenth of the run
 
 
+def pytest_terminal_summary(terminalreporter, config):
+    if path := config.getoption("--list-skipped"):
+        path.write_text("".join(f"{report.nodeid}\n" for report in terminalreporter.stats.get("skipped", [])))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not item.config.getoption("--gpu"):
         pytest.skip("needs a GPU: run with --gpu")
@@ -96,6 +103,14 @@ def _assembled(pytestconfig):
     with warnings.catch_warnings(action="ignore", category=gluon.PerformanceWarning):
         for kernel in dict.fromkeys(kernels):
             assert kernel.asm["hsaco" if "hsaco" in kernel.asm else "cubin"].startswith(b"\x7fELF")
+
+
+@pytest.fixture
+def linker():
+    try:
+        return toolchain.find_linker()
+    except gluon.ToolchainError as error:
+        pytest.skip(error.summary)
 
 
 @pytest.fixture(scope="session")

@@ -6,15 +6,6 @@ import warnings
 import pytest
 
 import gluonlite as gluon
-from gluonlite.amd import toolchain
-
-
-@pytest.fixture
-def linker():
-    try:
-        return toolchain.find_linker()
-    except gluon.ToolchainError as error:
-        pytest.skip(error.summary)
 
 
 @pytest.fixture(params=["gfx942", "gfx950"])
