@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test test-amd lint check-install environment clean
+.PHONY: demo docs test test-long test-amd test-released lint check-install environment optional clean
 
 demo: .venv/demo.stamp
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,18 @@ docs: .venv/docs.stamp
 
 test: lint
 	$(BIN)/pytest -n auto $(ARGS)
+
+test-long: environment test-amd
+	$(BIN)/pytest -n auto --long -m long $(ARGS)
+
+# The last release's tutorials and examples must run unchanged.
+RELEASE := 29c9ccc
+test-released: environment
+	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
+	git archive $(RELEASE) tutorials examples | tar -x -C "$$folder"; cd "$$folder"; \
+	for program in tutorials/[0-9]*.py examples/*.py; do \
+	    echo "$$program"; GLUONLITE_CACHE_DIR=cache $(CURDIR)/$(BIN)/python "$$program" >/dev/null; \
+	done
 
 # The vendor-neutral tests on both AMD chips, linking every kernel. The files left out name their own targets.
 NEUTRAL := tests/frontend tests/language tests/lowering tests/kernels \
@@ -42,6 +54,10 @@ check-install: environment
 	done
 
 environment: .venv/dev.stamp
+
+# torch for the framework tests, and Triton as the peer that some tests compare with.
+optional: environment
+	$(BIN)/pip install --quiet torch==2.13.0 triton==3.6.0
 
 clean:
 	rm -rf .venv build dist gluonlite.egg-info
