@@ -165,7 +165,9 @@ def place_cluster_barriers(kernel: Kernel, memory: MemoryPlan) -> None:
     written = set(kernel.body.walk())
     at_exit = _ClusterBarriers(kernel, memory).place(frozenset([_STARTING]))
     _check_all_take_part(memory, set(kernel.body.walk()) - written)
-    if signals or any(isinstance(old, _Reach) and old.remote for old in at_exit):
+    # An author who ends with a relaxed barrier has waited for the other CTAs' signals, and wants no fence for them.
+    signals_may_be_late = signals and kernel.body.ops[-1].declaration is not ops.cluster_barrier
+    if signals_may_be_late or any(isinstance(old, _Reach) and old.remote for old in at_exit):
         ops.cluster_barrier(Builder(kernel))
         reason = "at the kernel's end, no CTA may leave while another can still reach it"
         memory.additions.append(Addition("cluster barrier", kernel.location, reason))

@@ -181,7 +181,8 @@ class Workers:
         if self._wakes_for_cluster:
             code.cbranch(code.equal(command, _CLUSTER_BARRIER), joins, done)
             code.start(joins)
-            cluster.hardware_barrier(cx)
+            # The workers have just met the kernel's own warps, whose release then covers their writes too.
+            cluster.hardware_barrier(cx, relaxed=True)
             code.branch(head)
             code.start(done)
         return command
