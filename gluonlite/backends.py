@@ -36,14 +36,14 @@ __all__ = [
 ]
 
 backends: dict[str, Backend]
-"""The working back ends by name, found on first use."""
+"""These are the working back ends by name. They are found on first use."""
 broken: dict[str, str]
-"""Why each plug-in that failed to load did so, by name."""
+"""This has the reason why each broken plug-in failed to load, by name."""
 
 
 @dataclass(frozen=True)
 class Backend:
-    """One vendor's compiler and driver."""
+    """A back end is one vendor's compiler and driver."""
 
     compiler: Compiler
     driver: Driver
@@ -55,7 +55,7 @@ class _Found(NamedTuple):
 
 
 def _sole_subclass(package: ModuleType, submodule: str, base: type) -> Any:
-    """The one concrete subclass of `base` that `package`, or its `submodule`, defines."""
+    """Gives the one concrete subclass of `base` that `package`, or its `submodule`, defines."""
     modules = [package]
     if hasattr(package, "__path__") and importlib.util.find_spec(f"{package.__name__}.{submodule}"):
         modules.append(importlib.import_module(f"{package.__name__}.{submodule}"))
@@ -103,7 +103,7 @@ def __getattr__(name: str) -> Any:
 
 
 def find_target(target: str | Target) -> tuple[Backend, Target]:
-    """The back end that compiles for `target`, and its facts about that target."""
+    """Gives the back end that compiles for `target`, and its facts about that target."""
     name = target.name if isinstance(target, Target) else target
     known = {name: backend for backend in _discover().backends.values() for name in backend.compiler.targets}
     if not isinstance(name, str) or name not in known:

@@ -1,4 +1,4 @@
-"""Helpers for benchmarks."""
+"""These helpers time kernels and tabulate the results, under the names that Triton's have."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def do_bench(
     quantiles: Sequence[float] | None = None,
     return_mode: str = "mean",
 ) -> Any:
-    """The milliseconds that `fn()` takes on the current GPU, with its L2 cache flushed before each call.
+    """Gives the milliseconds that `fn()` takes on the current GPU, with its L2 cache flushed before each call.
 
     `fn` runs for about `warmup` ms untimed, then for about `rep` ms. The result is the times' `quantiles` if given
     (a list, or a number for just one), else their "min", "max", "mean" or "median", or "all" of them. The `grad` of
@@ -50,7 +50,7 @@ def do_bench_cudagraph(
     quantiles: Sequence[float] | None = None,
     return_mode: str = "mean",
 ) -> Any:
-    """Like `do_bench`, but for `fn` repeated in a CUDA graph, with a warm L2 and no host in the way. Needs torch.
+    """Times `fn` as `do_bench` does, but repeated in a CUDA graph, with a warm L2 and no host. It needs torch.
 
     The graph lasts about `rep` ms and is timed ten times. With no GPU, this is `do_bench`.
     """
@@ -98,7 +98,7 @@ def _summary(quantiles: Sequence[float] | None, return_mode: str) -> Callable[[l
 
 
 def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: str = "") -> None:
-    """Assert that two arrays or numbers are within `atol` (0.01 by default) plus `rtol` (0) times `y`.
+    """Asserts that two arrays or numbers are within `atol` (0.01 by default) plus `rtol` (0) times `y`.
 
     A tolerance may be a function of `x`'s dtype.
     """
@@ -111,7 +111,7 @@ def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: st
 
 @dataclass
 class Benchmark:
-    """A table for `perf_report` to fill: a row for each of `x_vals`, and a column for each of `line_vals`.
+    """Describes a table for `perf_report`, with a row for each of `x_vals` and a column for each of `line_vals`.
 
     The function gets a row's value under each of `x_names` (one each, if it is a tuple), the column's as `line_arg`,
     and `args`. The other fields label and style the plot.
@@ -133,7 +133,7 @@ class Benchmark:
 
 @dataclass
 class Report:
-    """What `perf_report` makes of a function."""
+    """This is what `perf_report` makes of a function."""
 
     fn: Callable[..., Any]
     benchmarks: Benchmark | Sequence[Benchmark]
@@ -146,7 +146,7 @@ class Report:
         return_df: bool = False,
         **kwargs: Any,
     ) -> Any:
-        """Fill each table. `save_path` is a folder for CSVs. Plots need matplotlib, and `return_df` pandas."""
+        """Fills each table. `save_path` is a folder for CSVs. Plots need matplotlib, and `return_df` pandas."""
         single, frames = isinstance(self.benchmarks, Benchmark), []
         for table in [self.benchmarks] if isinstance(self.benchmarks, Benchmark) else self.benchmarks:
             header, rows = [*table.x_names, *table.line_names], [self._row(table, x, kwargs) for x in table.x_vals]

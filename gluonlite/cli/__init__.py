@@ -1,4 +1,4 @@
-"""The `gluonlite` command."""
+"""Puts together the `gluonlite` command."""
 
 import os
 import sys
@@ -26,7 +26,7 @@ app.add_typer(layouts.app)
 
 
 def main() -> None:
-    """Run the command. gluonlite's own errors say all there is to say, so they come without a traceback."""
+    """Runs the command. gluonlite's own errors say all there is to say, so they come without a traceback."""
     try:
         app(prog_name="gluonlite")
     except Error as error:

@@ -1,4 +1,4 @@
-"""`gluonlite info` and `gluonlite cache`."""
+"""`gluonlite info` and `gluonlite cache` show the state of the installation."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One description for the arrays of every framework: where the elements are, and of what type."""
+"""Describes the arrays of every framework in one way, which says where the elements are and of what type."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Place(NamedTuple):
-    """Whose memory holds an array. `kind` is a DLPack device type; `number` is -1 until a driver has been asked."""
+    """Says whose memory holds an array. `kind` is a DLPack device type, and `number` is -1 until a driver is asked."""
 
     kind: int
     number: int = 0
@@ -41,7 +41,7 @@ StreamSource = Callable[[], int]
 
 @dataclass(slots=True)
 class ArrayView:
-    """What a kernel sees of an array. `strides` count elements. A view is accepted wherever an array is."""
+    """A view has all that a kernel sees of an array, and is accepted wherever one is. `strides` count elements."""
 
     address: int
     dtype: dtypes.dtype
@@ -49,7 +49,7 @@ class ArrayView:
     strides: tuple[int, ...]
     device: Place
     owner: Any = field(repr=False, compare=False)
-    """The object that keeps the memory alive."""
+    """This object keeps the memory alive."""
     stream: StreamSource | None = field(default=None, repr=False, compare=False)
     writable: bool = True
 
@@ -60,7 +60,7 @@ class ArrayView:
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """The owner of a view inside a `planned` function. It tells which of the call's arrays the view lies in."""
+    """Owns a view inside a `planned` function, and tells which of the call's arrays the view lies in."""
 
     view: ArrayView
     """This is the whole array, with its true owner."""
@@ -75,17 +75,17 @@ def true_view(array: Any) -> ArrayView:
 
 
 def is_array(value: Any) -> bool:
-    """Whether `view` knows how to read `value`, or the instances of a class."""
+    """Says whether `view` knows how to read `value`, or the instances of a class."""
     return hasattr(value, "_array_view") or hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
 def derives_from(cls: type, module: str, name: str) -> bool:
-    """Whether `cls` is a `module.name`. Imports nothing: a framework that is not loaded has made no arrays."""
+    """Says whether `cls` is a `module.name`. It imports nothing, since an unloaded framework has made no arrays."""
     return issubclass(cls, getattr(sys.modules.get(module), name, ()))
 
 
 def is_plain_tensor(cls: type) -> bool:
-    """Whether `cls` is torch's tensor or parameter class. Instances of its other subclasses may have no memory."""
+    """Says whether `cls` is torch's tensor or parameter class. Instances of other subclasses may have no memory."""
     torch = sys.modules.get("torch")
     return torch is not None and cls in (torch.Tensor, torch.nn.Parameter)
 
@@ -96,7 +96,7 @@ def resolved(array: Any) -> Any:
 
 
 def view(array: Any) -> ArrayView:
-    """Describe a NumPy, torch or CuPy array, or anything with DLPack or the CUDA array interface."""
+    """Describes a NumPy, torch or CuPy array, or anything with DLPack or the CUDA array interface."""
     return (_describers.get(type(array)) or _describer(type(array)))(array)
 
 
@@ -124,7 +124,7 @@ def _from_protocol(array: Any) -> ArrayView:
 
 @functools.cache
 def element_type(name: Any) -> dtypes.dtype:
-    """Our dtype for a NumPy or torch dtype, a NumPy scalar type, or the name of one."""
+    """Gives our dtype for a NumPy or torch dtype, a NumPy scalar type, or the name of one."""
     if isinstance(name, dtypes.dtype):
         return name
     text = (name.__name__ if isinstance(name, type) else str(name)).removeprefix("torch.")
@@ -140,7 +140,7 @@ def element_type(name: Any) -> dtypes.dtype:
 
 
 def numpy_type(element: dtypes.dtype) -> np.dtype:
-    """The NumPy dtype for one of ours. A type that NumPy and ml_dtypes both lack is read as unsigned bits."""
+    """Gives the NumPy dtype for one of ours. A type that NumPy and ml_dtypes both lack is read as unsigned bits."""
     import numpy as np
 
     name = element.array_name or f"uint{8 * element.itemsize}"
@@ -152,12 +152,12 @@ def numpy_type(element: dtypes.dtype) -> np.dtype:
 
 
 def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    """The strides of a dense array whose last dimension varies fastest."""
+    """Gives the strides of a dense array whose last dimension varies fastest."""
     return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
 
 
 def span(array: ArrayView) -> range:
-    """The addresses from the array's lowest byte to its highest, gaps included."""
+    """Gives the addresses from the array's lowest byte to its highest, gaps included."""
     if 0 in array.shape:
         return range(array.address, array.address)
     size = array.dtype.itemsize
@@ -167,7 +167,7 @@ def span(array: ArrayView) -> range:
 
 
 def host_bytes(array: ArrayView) -> np.ndarray:
-    """The `span` of a host array as uint8, sharing its memory and keeping it alive."""
+    """Gives the `span` of a host array as uint8, sharing its memory and keeping it alive."""
     import numpy as np
 
     addresses = span(array)
@@ -179,7 +179,7 @@ def host_bytes(array: ArrayView) -> np.ndarray:
 
 
 def elements_in(array: ArrayView, flat: np.ndarray) -> np.ndarray:
-    """The elements of `array` within `flat`, which holds the bytes of its `span`."""
+    """Gives the elements of `array` within `flat`, which holds the bytes of its `span`."""
     import numpy as np
 
     strides = [stride * array.dtype.itemsize for stride in array.strides]
@@ -188,7 +188,7 @@ def elements_in(array: ArrayView, flat: np.ndarray) -> np.ndarray:
 
 @functools.cache
 def fixed_stream(handle: int) -> StreamSource:
-    """The source that always gives `handle`."""
+    """Gives the source that always gives `handle`."""
     return lambda: handle
 
 
@@ -208,7 +208,7 @@ def order_before(array: Any, stream: int) -> None:
 
 @functools.cache
 def torch_stream(number: int) -> StreamSource:
-    """torch's current stream on a device. Its public `current_stream()` costs more than a whole launch."""
+    """Gives the source of torch's current stream on a device. The public way to ask costs more than a launch."""
     return functools.partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, number)
 
 
@@ -218,7 +218,7 @@ def _cupy_stream(number: int) -> StreamSource:
 
 
 _torch_facts: dict[tuple[Any, int], tuple[dtypes.dtype, Place, StreamSource]] = {}
-"""By dtype and GPU: the element type, place and stream of a tensor."""
+"""This has the element type, place and stream of torch's tensors, by their dtype and GPU."""
 
 
 def _from_torch(tensor: Any) -> ArrayView:

@@ -1,4 +1,4 @@
-"""What a back end provides: a compiler, which needs no device, and a driver, which runs what it made."""
+"""A back end provides a compiler, which needs no device, and a driver, which runs what the compiler made."""
 
 from __future__ import annotations
 
@@ -17,33 +17,33 @@ from gluonlite.core.target import Target
 
 @dataclass(frozen=True)
 class Metadata:
-    """What it takes to launch a compiled kernel."""
+    """Says what it takes to launch a compiled kernel."""
 
     name: str
-    """The kernel's symbol in the binary."""
+    """This is the kernel's symbol in the binary."""
     target: Target
     num_warps: int
     total_warps: int
-    """`num_warps`, plus the workers of `warp_specialize`."""
+    """This is `num_warps`, plus the workers of `warp_specialize`."""
     num_ctas: int
-    """Blocks in a cluster. A launch has this many times the grid's first extent."""
+    """A cluster has this many CTAs. The driver is given this many times the grid's first extent."""
     shared: int
-    """Bytes of dynamic shared memory."""
+    """Each CTA has this many bytes of dynamic shared memory."""
     global_scratch_size: int
-    """Bytes of global memory for each block. If not 0, the last parameter points to them."""
+    """Each CTA needs this many bytes of global memory. If it is not 0, the last parameter points to them."""
     launch_pdl: bool
     parameters: tuple[tuple[str, str], ...]
-    """The name and `struct` code of each parameter. `P` is a pointer and `128s` a tensor map."""
+    """These are the name and `struct` code of each parameter. `P` is a pointer, and `128s` is a tensor map."""
     launch_cooperative_grid: bool = False
-    """Whether the driver must make all CTAs resident at once, or else refuse the launch."""
+    """This says whether the driver must make all CTAs resident at once, or else refuse the launch."""
 
     @property
     def threads(self) -> int:
-        """Threads in a block."""
+        """This is the number of threads in a CTA."""
         return self.total_warps * self.target.warp_size
 
     def _record(self) -> tuple[str, list[int]]:
-        """The `struct` format of the parameters together, and where each starts in it."""
+        """Gives the `struct` format of the parameters together, and where each starts in it."""
         format, offsets = "", []
         for _, code in self.parameters:
             format += code
@@ -53,7 +53,7 @@ class Metadata:
 
 @dataclass(frozen=True)
 class Advice:
-    """Something that makes the binary slower than it need be. It becomes a `PerformanceWarning` at `file:line`."""
+    """Names something that makes the binary slower than it need be. It becomes a `PerformanceWarning` at its line."""
 
     text: str
     file: str
@@ -62,7 +62,7 @@ class Advice:
 
 @dataclass(frozen=True)
 class Spill:
-    """The instructions that store and reload spilled registers for one line. `partition` indexes the program's."""
+    """Counts the instructions that store and reload spilled registers for one line of one partition."""
 
     partition: int
     file: str
@@ -73,38 +73,38 @@ class Spill:
 
 @dataclass(frozen=True)
 class Binary:
-    """A loadable kernel, and what its assembler reported."""
+    """Holds a loadable kernel, and what its assembler reported."""
 
     image: bytes
     registers: int
     spills: int
-    """32-bit words that each thread spills."""
+    """Each thread spills this many 32-bit words."""
     advice: tuple[Advice, ...] = ()
     resources: Mapping[str, int] = field(default_factory=dict)
-    """Any other figures, such as scalar registers or occupancy."""
+    """These are any other figures, such as scalar registers or occupancy."""
     spill_sites: tuple[Spill, ...] = ()
-    """Where it spills, if that is known."""
+    """These say where it spills, if that is known."""
     cta_limits: Mapping[str, int] = field(default_factory=dict)
-    """For each resource of a multiprocessor, the number of CTAs that it has room for."""
+    """This says how many CTAs each resource of a multiprocessor has room for."""
 
 
 @dataclass(frozen=True)
 class Device:
-    """Where kernels run: a GPU, or the simulator."""
+    """A device runs kernels. It is a GPU, or the simulator."""
 
     name: str
     target: Target
-    """What kernels are compiled for unless the launch says otherwise."""
+    """Kernels are compiled for this, unless the launch says otherwise."""
     multiprocessors: int
     shared_bytes: int
-    """The most shared memory one block may have."""
+    """This is the most shared memory that one CTA may have."""
     chips: Mapping[str, str] = field(default_factory=dict)
-    """For the name of each target that it runs, the chip to assemble that target for."""
+    """This maps the name of each target that the device runs to the chip to assemble that target for."""
     is_gpu: bool = True
 
 
 Launcher = Callable[[int, int, int, int, list[Any]], None]
-"""Queues one launch, given the grid's three extents in clusters, the stream, and a value for each parameter.
+"""A launcher queues one launch, given the grid's three extents in clusters, the stream, and each parameter's value.
 It may change the list.
 """
 
@@ -113,15 +113,15 @@ class Compiler(abc.ABC):
     """Turns tile IR into a binary. Importing and constructing one must be quick: load LLVM on first use."""
 
     targets: ClassVar[Mapping[str, Target]]
-    """The targets it compiles for, by name."""
+    """These are the targets that it compiles for, by name."""
     assembly_stage: ClassVar[str]
-    """The key of the assembly text in `CompiledKernel.asm`."""
+    """This is the key of the assembly text in `CompiledKernel.asm`."""
     binary_stage: ClassVar[str]
-    """The key of the binary there."""
+    """This is the key of the binary there."""
     disassembly_stage: ClassVar[str | None] = None
-    """The key there of what `disassemble` gives, if the back end has a disassembler."""
+    """This is the key there of what `disassemble` gives, if the back end has a disassembler."""
     max_grid: ClassVar[tuple[int, int, int]] = (2**31 - 1, 65535, 65535)
-    """The most blocks along each axis."""
+    """A launch may have at most this many CTAs along each axis."""
 
     def version(self) -> str:
         """Changes whenever `lower` or `emit` would answer differently. gluonlite's own files are already counted."""
@@ -133,15 +133,15 @@ class Compiler(abc.ABC):
 
     @abc.abstractmethod
     def lower(self, kernel: Any) -> Program:
-        """Lower a prepared `gluonlite.ir.Kernel` to LLVM IR."""
+        """Lowers a prepared `gluonlite.ir.Kernel` to LLVM IR."""
 
     @abc.abstractmethod
     def emit(self, program: Program) -> str:
-        """Optimise `program` and give its assembly text."""
+        """Optimises `program`, and gives its assembly text."""
 
     @abc.abstractmethod
     def assemble(self, program: Program, assembly: Callable[[], str], chip: str, kernel: Location) -> Binary:
-        """Make the binary for `chip`: the target's name, or a value in `Device.chips`. `kernel` is the `def` line.
+        """Makes the binary for `chip`: the target's name, or a value in `Device.chips`. `kernel` is the `def` line.
 
         `assembly()` is what `emit` gives, for a toolchain that starts from text.
         """
@@ -152,7 +152,7 @@ class Compiler(abc.ABC):
 
     @abc.abstractmethod
     def models(self) -> Any:
-        """The simulator's semantics of this vendor's instructions."""
+        """Gives the simulator's semantics of this vendor's instructions."""
 
 
 class Driver(abc.ABC):
@@ -162,60 +162,60 @@ class Driver(abc.ABC):
     """
 
     device_kind: ClassVar[int]
-    """The DLPack device type of its arrays."""
+    """This is the DLPack device type of its arrays."""
     launches_cooperatively: ClassVar[bool] = False
-    """Whether its launchers honour `Metadata.launch_cooperative_grid`. If not, such a launch is refused."""
+    """This says whether its launchers honour `Metadata.launch_cooperative_grid`. If not, such a launch is refused."""
 
     @abc.abstractmethod
     def devices(self) -> tuple[Device, ...]:
-        """The devices, at least one. Raises a `gluonlite.Error` that says what is missing if there are none."""
+        """Gives the devices, at least one. Raises a `gluonlite.Error` that says what is missing if there are none."""
 
     @abc.abstractmethod
     def current_device(self) -> int:
-        """The device that this thread has chosen, else 0."""
+        """Gives the device that this thread has chosen, or else 0."""
 
     @abc.abstractmethod
     def device_of(self, address: int) -> int:
-        """The device whose memory holds `address`."""
+        """Gives the device whose memory holds `address`."""
 
     @abc.abstractmethod
     def load(self, number: int, image: bytes, metadata: Metadata) -> Launcher:
-        """Load a binary. It stays loaded, since a captured graph may launch it at any time."""
+        """Loads a binary. It stays loaded, since a captured graph may launch it at any time."""
 
     @abc.abstractmethod
     def allocate(self, number: int, size_bytes: int) -> int:
-        """The address of new device memory, aligned to 256 bytes."""
+        """Allocates device memory that is aligned to 256 bytes, and gives its address."""
 
     @abc.abstractmethod
     def free(self, number: int, address: int) -> None:
-        """Release what `allocate` gave, once queued work is done with it."""
+        """Releases what `allocate` gave, once queued work is done with it."""
 
     @abc.abstractmethod
     def copy(self, number: int, destination: int, source: int, size_bytes: int, stream: int) -> None:
-        """Queue a copy. Either address may be the host's."""
+        """Queues a copy. Either address may be the host's."""
 
     @abc.abstractmethod
     def clear(self, number: int, address: int, size_bytes: int, stream: int) -> None:
-        """Queue the zeroing of device memory."""
+        """Queues the zeroing of device memory."""
 
     @abc.abstractmethod
     def synchronize(self, number: int, stream: int | None = None) -> None:
-        """Wait for the work on `stream`, or on the whole device."""
+        """Waits for the work on `stream`, or on the whole device."""
 
     @abc.abstractmethod
     def record_event(self, number: int, stream: int) -> Any:
-        """Queue a time stamp."""
+        """Queues a time stamp."""
 
     @abc.abstractmethod
     def elapsed_ms(self, number: int, start: Any, end: Any) -> float:
-        """Wait for two time stamps, release them, and give the time between."""
+        """Waits for two time stamps, releases them, and gives the time between."""
 
 
 pack_address = struct.Struct("Q").pack
 
 
 class HostDescriptor(abc.ABC):
-    """A vendor's kernel argument that describes tiles of an array."""
+    """A descriptor is a vendor's kernel argument that describes tiles of an array."""
 
     base: Any
 

@@ -60,7 +60,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class CapsuleContents(NamedTuple):
-    """The array that a capsule describes. `strides` count elements, and are None if it is dense and row-major."""
+    """Describes a capsule's array. `strides` count elements, and are None if it is dense and row-major."""
 
     address: int
     device_type: int
@@ -72,7 +72,7 @@ class CapsuleContents(NamedTuple):
 
 
 class Loan(NamedTuple):
-    """A producer's array, and the capsule that keeps its memory valid."""
+    """Holds a producer's array, and the capsule that keeps its memory valid."""
 
     producer: Any
     capsule: Any

@@ -1,4 +1,4 @@
-"""What the compiler knows about each argument of a launch. The runtime writes these; the frontend reads them."""
+"""Says what the compiler knows about each argument of a launch. The runtime writes this, and the frontend reads it."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from gluonlite.core.dtypes import dtype
 
 @dataclass(frozen=True, eq=False)
 class Constant:
-    """A compile-time value, which takes no kernel parameter. It equals only itself, since `1 == 1.0` in Python."""
+    """A compile-time value takes no kernel parameter. This equals only itself, since `1 == 1.0` in Python."""
 
     value: Any
 
 
 @dataclass(frozen=True)
 class Scalar:
-    """A number or pointer, in one parameter. Its value (a pointer's address) is a multiple of `divisor`."""
+    """A number or a pointer takes one parameter. Its value or address is a multiple of `divisor`."""
 
     type: dtype
     divisor: int = 1
@@ -25,7 +25,7 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Descriptor:
-    """A host `TensorDescriptor`: the tensor map, then an int32 extent per dimension, then an int64 stride for each."""
+    """A `TensorDescriptor` is passed as its tensor map, then its int32 extents, and then its int64 strides."""
 
     element: dtype
     block_shape: tuple[int, ...]
@@ -34,7 +34,7 @@ class Descriptor:
 
 @dataclass(frozen=True)
 class TupleArgument:
-    """A tuple, or a named tuple with `fields`. Its items' parameters follow one another."""
+    """A tuple is passed as its items' parameters, one after another. A named tuple has `fields`."""
 
     items: tuple[Argument, ...]
     fields: tuple[str, ...] | None = None

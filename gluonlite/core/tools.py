@@ -1,4 +1,4 @@
-"""What the back ends' toolchains share."""
+"""Runs the tools of any back end, and reads the line information in their assembly."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""NVIDIA's compiler: tile IR to LLVM IR, PTX and a cubin."""
+"""NVIDIA's compiler turns tile IR into LLVM IR, then PTX, and then a cubin."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""NVIDIA's driver, through cuda-bindings. It works in each device's primary context, as torch and CuPy do."""
+"""Calls NVIDIA's driver through cuda-bindings. It works in each device's primary context, as torch and CuPy do."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _LARGEST_PORTABLE_CLUSTER = 8
 
 @functools.cache
 def _cuda() -> ModuleType:
-    """The driver API, initialised."""
+    """Gives the driver API, after initialising it."""
     try:
         from cuda.bindings import driver
     except ImportError as error:
@@ -69,7 +69,7 @@ def _context(number: int) -> Any:
 
 @contextlib.contextmanager
 def _on(number: int) -> Iterator[None]:
-    """Make a device current, then give the thread back the one it had."""
+    """Makes a device current, and afterwards gives the thread back the one that it had."""
     _call("cuCtxPushCurrent", _context(number))
     try:
         yield
@@ -108,17 +108,17 @@ def _describe(number: int) -> Device:
 
 @functools.cache
 def _raw(name: str) -> Any:
-    """The driver's own function, for the two calls whose wrappers in the bindings would be most of a launch."""
+    """Gives the driver's own function, for the calls whose wrappers in the bindings would be most of their cost."""
     return ctypes.CFUNCTYPE(ctypes.c_int)(_call("cuGetProcAddress", name.encode(), 12000, 0))
 
 
 @functools.cache
 def _map_codes(element: dtype, swizzle_bytes: int, fill_nan: bool) -> tuple[int, ...]:
-    """The driver's numbers for a tensor map's type, interleaving, swizzle, L2 promotion and fill."""
-    cuda, signed = _cuda(), element.is_int_signed() and element.itemsize >= 4
+    """Gives the driver's numbers for a tensor map's type, interleaving, swizzle, L2 promotion and fill."""
+    cuda, is_signed = _cuda(), element.is_int_signed() and element.itemsize >= 4
+    integer_name = f"{'' if is_signed else 'U'}INT{8 * element.itemsize}"
     names = {
-        cuda.CUtensorMapDataType: "DATA_TYPE_"
-        + _MAP_FLOATS.get(element.name, f"{'' if signed else 'U'}INT{8 * element.itemsize}"),
+        cuda.CUtensorMapDataType: f"DATA_TYPE_{_MAP_FLOATS.get(element.name, integer_name)}",
         cuda.CUtensorMapInterleave: "INTERLEAVE_NONE",
         cuda.CUtensorMapSwizzle: f"SWIZZLE_{swizzle_bytes}B" if swizzle_bytes else "SWIZZLE_NONE",
         cuda.CUtensorMapL2promotion: "L2_PROMOTION_L2_128B",
@@ -155,13 +155,13 @@ def encode_tensor_map(
 
 
 class _LaunchAttribute(ctypes.Structure):
-    """`CUlaunchAttribute`, as in cuda.h. The value is a union, of which we only set an integer at the start."""
+    """This is `CUlaunchAttribute`, as in cuda.h. The value is a union, of which we only set an integer at the start."""
 
     _fields_ = (("id", ctypes.c_int), ("value", ctypes.c_uint64 * 8))
 
 
 class _LaunchConfig(ctypes.Structure):
-    """`CUlaunchConfig`, as in cuda.h."""
+    """This is `CUlaunchConfig`, as in cuda.h."""
 
     _fields_ = (
         ("grid", ctypes.c_uint * 3),
@@ -174,7 +174,7 @@ class _LaunchConfig(ctypes.Structure):
 
 
 class _LaunchBuffer(threading.local):
-    """Memory for one thread's launches of one kernel, and the driver call that reads it.
+    """Holds the memory for one thread's launches of one kernel, and the driver call that reads it.
 
     The parameters lie just before the configuration, so that one `pack_into` sets them, the grid and the stream.
     That is several times quicker than building the bindings' objects for each launch.

@@ -1,4 +1,4 @@
-"""What the host passes to Hopper kernels."""
+"""Describes arrays to Hopper's TMA, on the host."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ class TensorDescriptor(HostDescriptor):
     def from_tensor(
         tensor: Any, block_shape: Sequence[int], layout: Any, padding: str = "zero", round_f32_to_tf32: bool = False
     ) -> TensorDescriptor:
-        """The descriptor of a whole array."""
+        """Gives the descriptor of a whole array."""
         return TensorDescriptor(tensor, None, None, block_shape, layout, padding, round_f32_to_tf32)
 
     def _specialize(self, values: list[Any]) -> tuple[Descriptor, ArrayView]:
@@ -100,7 +100,7 @@ class TensorDescriptor(HostDescriptor):
 
 
 class _Geometry:
-    """The element type, shape and strides of an array that TMA can address. Equal ones are one object."""
+    """Holds the element type, shape and strides of an array that TMA can address."""
 
     def __init__(self, element: dtype, shape: _Extents, strides: _Extents) -> None:
         self.element, self.shape, self.strides = element, shape, strides
@@ -117,7 +117,7 @@ def _geometry_of(element_name: str, shape: _Extents, strides: _Extents, block_ra
 
 
 class _Tiles:
-    """All that a tensor map says but for its address."""
+    """Holds all that a tensor map says, but for its address."""
 
     def __init__(self, geometry: _Geometry, layout: Any, block_shape: _Extents, padding: str) -> None:
         element, shape, strides = geometry.element, geometry.shape, geometry.strides

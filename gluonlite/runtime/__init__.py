@@ -1,4 +1,4 @@
-"""From a Python call to a running kernel: specialisation, the cache, launches and autotuning.
+"""Takes a Python call to a running kernel, through specialisation, the cache and a launch. Start at `jit.py`.
 
 What `__all__` lists is here because Gluon programs look for it here. The rest is internal.
 """

@@ -67,7 +67,7 @@ def _target_for(wanted: GPUTarget | Target | str | None) -> Target:
 
 
 class GluonASTSource:
-    """A jit function with a type for each parameter, which is what `compile` takes.
+    """Pairs a jit function with a type for each parameter. This is what `compile` takes.
 
     `signature` maps each name to a type such as `"i32"`, `"*fp16"` or `"tensordesc<fp16[64,64]>"`, to `"constexpr"`, or
     to a tuple of these. `constexprs` has the compile-time values, and `attrs` has `[["tt.divisibility", 16]]` for each

@@ -138,13 +138,13 @@ class Readers(dict[type, Reader]):
     """Holds the readers of one parameter. Each is made when its type of argument is first seen."""
 
     has_forms = True
-    """Whether a shortcut may read the common sorts of argument itself, without calling these."""
+    """This says whether a shortcut may read the common sorts of argument itself, without calling these."""
 
     def __init__(self, parameter: Parameter, *, by_value: bool, by_alignment: bool) -> None:
         self.parameter = parameter
         self._declared = parameter.type
         self.by_value = by_value
-        """Whether the integer 1 is compiled in."""
+        """This says whether the integer 1 is compiled in."""
         self._divisor = DIVISOR if by_value and by_alignment else 1
         self._tensors: dict[Any, dict[int, dict[int, ArgumentKind]]] = {}
         """This has the kinds of torch tensors by dtype, GPU and address modulo 16, which beats hashing a tuple."""
@@ -214,9 +214,9 @@ class Readers(dict[type, Reader]):
         return _stand_in(self._pointer(element, 0))
 
     def _number_reader(self, cls: type) -> Reader:
-        declared = self._declared or (dtypes.int1 if cls is bool else None if issubclass(cls, int) else dtypes.float32)
-        if declared is None:
+        if self._declared is None and issubclass(cls, int) and cls is not bool:
             return self._integer_reader()
+        declared = self._declared or (dtypes.int1 if cls is bool else dtypes.float32)
         if declared.is_floating() or declared.is_bool():
             return _float_reader(declared)
         if issubclass(cls, float):

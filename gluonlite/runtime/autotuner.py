@@ -1,4 +1,4 @@
-"""Decorators that choose a kernel's constexprs at launch: `autotune` by timing, `heuristics` by rule."""
+"""These decorators choose a kernel's constexprs at launch: `autotune` by timing, and `heuristics` by rule."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 import statistics
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ _SCALARS = frozenset({type(None), bool, int, float, str})
 
 @dataclass(eq=False)
 class Config:
-    """One candidate for `autotune`: constexprs in `kwargs`, and launch options.
+    """A configuration is one candidate for `autotune`. It has constexprs in `kwargs`, and launch options.
 
     `pre_hook` is called before each launch with a dict of all the arguments, for instance to set the `block_shape`
     of a descriptor. An option that is None is left to the launch.
@@ -40,7 +40,7 @@ class Config:
     pre_hook: Callable[[dict[str, Any]], Any] | None = None
 
     def all_kwargs(self) -> dict[str, Any]:
-        """The keywords that this configuration adds to a launch."""
+        """Gives the keywords that this configuration adds to a launch."""
         options = {name: getattr(self, name) for name in ("num_warps", "num_ctas", "num_stages", "maxnreg")}
         return {name: value for name, value in options.items() if value is not None} | self.kwargs
 
@@ -49,7 +49,7 @@ class Config:
 
 
 class _Decorator(Launchable):
-    """A layer over a kernel, or over another layer, which is `fn`."""
+    """Wraps `fn`, which is a kernel or another such decorator."""
 
     def __init__(self, fn: Launchable) -> None:
         if not isinstance(fn, GluonJITFunction | _Decorator):
@@ -66,7 +66,7 @@ class _Decorator(Launchable):
 
 
 class Heuristics(_Decorator):
-    """What `heuristics` makes of a kernel."""
+    """This is what `heuristics` makes of a kernel."""
 
     def __init__(self, fn: Launchable, values: Mapping[str, Callable[[dict[str, Any]], Any]]) -> None:
         super().__init__(fn)
@@ -79,8 +79,8 @@ class Heuristics(_Decorator):
         return self.fn._launch(grid, *args, **kwargs)
 
 
-class _Call(NamedTuple):
-    """The launch that is being tuned."""
+class _TunedLaunch(NamedTuple):
+    """Holds the arguments of the launch that is being tuned."""
 
     grid: Any
     args: tuple[Any, ...]
@@ -91,7 +91,8 @@ class _Call(NamedTuple):
 def _types_in(argument: Any) -> tuple[Any, ...]:
     """Gives the element type and the device of each array in an argument."""
     if hasattr(argument, "dtype") and hasattr(argument, "device"):  # Most arrays have these, and a view costs more.
-        return ((argument.dtype, str(argument.device) if argument.device.__hash__ is None else argument.device),)
+        device = argument.device if isinstance(argument.device, Hashable) else str(argument.device)
+        return ((argument.dtype, device),)
     return tuple((view.dtype, view.device) for view in map(arrays.view, arrays_in(argument)))
 
 
@@ -105,7 +106,7 @@ def _value_of(argument: Any) -> Any:
 
 
 class Autotuner(_Decorator):
-    """What `autotune` makes of a kernel.
+    """This is what `autotune` makes of a kernel.
 
     `best_config` is the configuration of the last launch. From the last search, `configs_timings` has the
     milliseconds of each configuration that was timed, and `skipped` the error of each that did not fit.
@@ -149,7 +150,7 @@ class Autotuner(_Decorator):
             raise LaunchError(
                 f"the launch passes {names}, which autotune chooses", fix="leave that to the configurations"
             )
-        call = _Call(grid, args, kwargs, self._by_name(args, kwargs))
+        call = _TunedLaunch(grid, args, kwargs, self._by_name(args, kwargs))
         if grid is WARMUP:
             return next(iter(self._compile(self._candidates(call), call).values()))
         problem = (
@@ -167,25 +168,26 @@ class Autotuner(_Decorator):
             config = self.best_config = self.cache[problem] = self.cache.get(problem) or self._choose(call)
         return self._run(config, call)
 
-    def _run(self, config: Config, call: _Call, warmup: bool = False) -> CompiledKernel:
+    def _run(self, config: Config, call: _TunedLaunch, warmup: bool = False) -> CompiledKernel:
         keywords = config.all_kwargs() | call.kwargs
         if config.pre_hook:
             config.pre_hook(call.by_name | keywords)
         return self.fn._launch(WARMUP if warmup else call.grid, *call.args, **keywords)
 
-    def _candidates(self, call: _Call) -> list[Config]:
+    def _candidates(self, call: _TunedLaunch) -> list[Config]:
         configs, positional = self.configs, dict(zip(self.arg_names, call.args))
         if prune := self._pruning.get("early_config_prune"):
             configs = list(prune(list(configs), positional, **call.kwargs))
         if not configs:
             raise LaunchError("early_config_prune left no configuration", fix="return at least one")
         if model := self._pruning.get("perf_model"):
-            kept = self._pruning.get("top_k", 1.0)
-            count = max(1, int(len(self.configs) * kept)) if isinstance(kept, float) and kept <= 1 else int(kept)
+            top_k = self._pruning.get("top_k", 1.0)
+            is_fraction = isinstance(top_k, float) and top_k <= 1
+            count = max(1, int(len(self.configs) * top_k)) if is_fraction else int(top_k)
             configs = sorted(configs, key=lambda config: model(**config.all_kwargs() | call.by_name))[:count]
         return configs
 
-    def _choose(self, call: _Call) -> Config:
+    def _choose(self, call: _TunedLaunch) -> Config:
         configs = self._candidates(call)
         views = [arrays.view(array) for array in arrays_in(list(call.by_name.values()))]
         gpu = devices.gpu_for(devices.place_of(views[0]) if views else None, call.kwargs.get("target"))
@@ -218,8 +220,10 @@ class Autotuner(_Decorator):
 
         return tqdm(configs, f"{action} {self.__name__}", unit="config", leave=False, disable=None, delay=0.5)
 
-    def _compile(self, configs: list[Config], call: _Call, first_only: bool = False) -> dict[Config, CompiledKernel]:
-        """The configurations that fit. While one is in LLVM or the assembler, the next goes through the frontend."""
+    def _compile(
+        self, configs: list[Config], call: _TunedLaunch, first_only: bool = False
+    ) -> dict[Config, CompiledKernel]:
+        """Gives the configurations that fit. While one is in LLVM or the assembler, the next is traced."""
         from concurrent.futures import ThreadPoolExecutor
 
         skipped: dict[Config, Error] = {}
@@ -252,7 +256,7 @@ class Autotuner(_Decorator):
             warnings.warn_explicit(text, UserWarning, self._kernel.file, self._kernel.first_line)
         return fitting
 
-    def _time(self, configs: list[Config], call: _Call, gpu: Gpu) -> dict[Config, float]:
+    def _time(self, configs: list[Config], call: _TunedLaunch, gpu: Gpu) -> dict[Config, float]:
         recording.discard()
         resets = []
         for names, resetter in ((self._zeroed, memory.zeroer), (self._restored, memory.restorer)):
@@ -291,7 +295,7 @@ class Autotuner(_Decorator):
 
 
 def autotune(configs: Iterable[Config], key: Sequence[str], *args: Any, **settings: Any) -> Callable[[Any], Autotuner]:
-    """Launch a kernel with the fastest of `configs`, searching again whenever an argument named in `key` is new.
+    """Launches a kernel with the fastest of `configs`, and searches again when an argument named in `key` is new.
 
     The search runs the kernel many times on the launch's own arguments. List the arrays that it accumulates into in
     `reset_to_zero`, or those that must keep their contents in `restore_value`; `pre_hook(arguments, reset_only=False)`
@@ -305,5 +309,5 @@ def autotune(configs: Iterable[Config], key: Sequence[str], *args: Any, **settin
 
 
 def heuristics(values: Mapping[str, Callable[[dict[str, Any]], Any]]) -> Callable[[Any], Heuristics]:
-    """Compute constexprs or options at each launch: `values` maps a name to a function of the arguments by name."""
+    """Computes constexprs or options at each launch: `values` maps a name to a function of the arguments by name."""
     return lambda fn: Heuristics(fn, values)

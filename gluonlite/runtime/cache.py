@@ -1,4 +1,4 @@
-"""The disk cache. Every process may share it, and whatever goes wrong with it only costs a recompile.
+"""Keeps compiled code on disk. Every process may share this cache, and any fault in it only costs a recompile.
 
 An entry is one file, `<first digit of key>/<key>.entry`:
 
@@ -33,7 +33,7 @@ _DEFAULT_LIMIT_MIB = 1024
 
 
 def directory() -> Path:
-    """Where the cache is."""
+    """Gives the folder of the cache."""
     chosen = os.environ.get("GLUONLITE_CACHE_DIR") or os.path.join(
         os.environ.get("XDG_CACHE_HOME") or "~/.cache", "gluonlite"
     )
@@ -41,7 +41,7 @@ def directory() -> Path:
 
 
 def limit_bytes() -> int:
-    """The most that the cache may hold."""
+    """Gives the most that the cache may hold."""
     text = os.environ.get("GLUONLITE_CACHE_MIB") or str(_DEFAULT_LIMIT_MIB)
     if not text.isdecimal():
         raise Error(f"GLUONLITE_CACHE_MIB is {text!r}", fix="set it to a whole number of mebibytes, such as 512")
@@ -60,7 +60,7 @@ def compiler_version() -> str:
 
 
 def key_of(*parts: object) -> str:
-    """The key for everything that decides an entry. Each part must have a complete `repr`."""
+    """Gives the key for everything that decides an entry. Each part must have a complete `repr`."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
@@ -73,7 +73,7 @@ def _seal(key: str, body: bytes) -> bytes:
 
 
 def load(key: str) -> tuple[Any, bytes] | None:
-    """The facts and bytes stored under `key`, if they are there and whole."""
+    """Gives the facts and bytes stored under `key`, if they are there and whole."""
     path = _path(key)
     try:
         stored = path.read_bytes()
@@ -89,9 +89,10 @@ def load(key: str) -> tuple[Any, bytes] | None:
 
 
 def store(key: str, facts: Any, data: bytes = b"") -> None:
-    """Keep `facts`, as JSON, and `data` under `key`, if the disk allows."""
-    path, body, share = _path(key), json.dumps(facts).encode() + b"\n" + data, limit_bytes() // len(_FOLDERS)
-    if len(body) > share:
+    """Keeps `facts`, as JSON, and `data` under `key`, if the disk allows."""
+    path, body = _path(key), json.dumps(facts).encode() + b"\n" + data
+    folder_bytes = limit_bytes() // len(_FOLDERS)
+    if len(body) > folder_bytes:
         return
     partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
     try:
@@ -100,10 +101,16 @@ def store(key: str, facts: Any, data: bytes = b"") -> None:
         partial.replace(path)
     except OSError:
         _remove(partial)
-    for old, status in sorted(_files_in(path.parent), key=lambda file: file[1].st_mtime_ns, reverse=True):
-        share -= status.st_size
-        if share < 0:
-            _remove(old)
+    _trim(path.parent, folder_bytes)
+
+
+def _trim(folder: Path, room_bytes: int) -> None:
+    """Keeps as many of the most recently used files as fit in `room_bytes`, and removes the rest."""
+    newest_first = sorted(_files_in(folder), key=lambda file: file[1].st_mtime_ns, reverse=True)
+    for path, status in newest_first:
+        room_bytes -= status.st_size
+        if room_bytes < 0:
+            _remove(path)
 
 
 def remembered(key: Any, compute: Callable[[], Any]) -> Any:
@@ -122,12 +129,12 @@ def remembered(key: Any, compute: Callable[[], Any]) -> Any:
 
 
 def files() -> list[tuple[Path, os.stat_result]]:
-    """Every entry, and whatever killed writers left. Other files in the directory are never touched."""
+    """Lists every entry, and whatever killed writers left. Other files in the directory are never touched."""
     return [file for name in _FOLDERS for file in _files_in(directory() / name)]
 
 
 def clear() -> None:
-    """Remove all that can be removed of `files()`."""
+    """Removes all that can be removed of `files()`."""
     for path, _ in files():
         _remove(path)
 

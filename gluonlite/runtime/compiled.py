@@ -1,4 +1,4 @@
-"""A kernel compiled for one signature and target. Each stage is made on first use, or read from the disk cache."""
+"""Compiles a kernel's trace. Each later stage is made on first use, or read from the disk cache."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def _lower(text: str, compiler: Compiler) -> Program:
 
 
 class CompiledKernel:
-    """What a launch or `warmup` returns.
+    """A launch or `warmup` returns this, the kernel as compiled for one signature and target.
 
     `asm` maps the name of each stage to its text or bytes: "mlir", "llir", and "ptx" and "cubin" or "amdgcn" and
     "hsaco". On NVIDIA, "sass" is the cubin disassembled. `metadata` says how it is launched. Neither needs a GPU.
@@ -119,14 +119,14 @@ class CompiledKernel:
         return f"CompiledKernel({self.name}, target={self.metadata.target.name})"
 
     def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
-        """The function that launches the kernel with the options that this was compiled for. Pass every argument."""
+        """Gives the function that launches the kernel with the options that it was compiled for."""
         return functools.partial(self._launch, grid)
 
     __iter__ = None
 
     @property
     def asm(self) -> Mapping[str, Any]:
-        """The stages by name. Each is made when it is first read."""
+        """These are the stages by name. Each is made when it is first read."""
         compiler = self._compiler
         stages: dict[str, Callable[[], Any]] = {
             "mlir": lambda: self._text,
@@ -145,17 +145,17 @@ class CompiledKernel:
 
     @property
     def n_regs(self) -> int:
-        """The registers of each thread, as the assembler reports them."""
+        """Each thread has this many registers, as the assembler reports them."""
         return self._assembled().registers
 
     @property
     def n_spills(self) -> int:
-        """The 32-bit words that each thread spills to memory."""
+        """Each thread spills this many 32-bit words to memory."""
         return self._assembled().spills
 
     @property
     def resources(self) -> dict[str, int]:
-        """Registers, spills, shared memory, and whatever else the back end reports."""
+        """These are the registers, spills and shared memory, and whatever else the back end reports."""
         figures = {"registers": self.n_regs, "spills": self.n_spills, "shared bytes": self.metadata.shared}
         return figures | dict(self._assembled().resources)
 
@@ -195,7 +195,7 @@ class CompiledKernel:
             return self._assembly
 
     def _assembled(self, chip: str | None = None) -> Binary:
-        """The binary for `chip`: by default the one already assembled for, else the target's own."""
+        """Gives the binary for `chip`. By default that is the one already assembled for, or else the target's own."""
         with forking.delayed(), self._lock:
             chip = chip or next(iter(self._binaries), self.metadata.target.name)
             if chip not in self._binaries:
@@ -229,7 +229,7 @@ class CompiledKernel:
         if self.metadata.shared > device.shared_bytes:
             raise OutOfResources(
                 f"`{self.name}` needs more shared memory than {device.name} has",
-                cause=f"it needs {self.metadata.shared} bytes, and a block may have {device.shared_bytes}",
+                cause=f"it needs {self.metadata.shared} bytes, and a CTA may have {device.shared_bytes}",
                 fix="use smaller tiles or fewer stages",
             )
         if self.metadata.launch_cooperative_grid and not gpu.driver.launches_cooperatively:
@@ -237,7 +237,7 @@ class CompiledKernel:
         return self._assembled(device.chips[target.name])
 
     def _finish(self) -> CompiledKernel:
-        """Assemble now, if the arguments were on a GPU, so that the first launch there need not."""
+        """Assembles now, if the arguments were on a GPU, so that the first launch there need not."""
         if self._meant_for:
             self._binary_for(self._meant_for)
         return self

@@ -29,7 +29,7 @@ class _Identity:
 
 
 def equality_is_exact(cls: type) -> bool:
-    """Whether `==` is enough to tell apart two instances of this very class."""
+    """Says whether `==` is enough to tell apart two instances of this very class."""
     by_identity = cls.__eq__ is object.__eq__ and cls.__hash__ is not None
     return by_identity or cls in PLAIN_TYPES or issubclass(cls, dtype | Layout | type)
 

@@ -1,4 +1,4 @@
-"""Which GPUs there are, and where a launch will run."""
+"""Finds which GPUs there are, and where a launch will run."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SIMULATED_MULTIPROCESSORS = 4
 
 
 class Gpu(NamedTuple):
-    """One device, and the driver that runs it."""
+    """Pairs one device with the driver that runs it."""
 
     driver: Driver
     number: int
@@ -31,7 +31,7 @@ class Gpu(NamedTuple):
         return Place(self.driver.device_kind, self.number)
 
     def current_stream(self) -> int:
-        """torch's current stream here if torch has started using GPUs, else the default stream."""
+        """Gives torch's current stream here if torch has started using GPUs, else the default stream."""
         torch = sys.modules.get("torch")
         return arrays.torch_stream(self.number)() if torch and torch.cuda.is_initialized() else 0
 
@@ -53,7 +53,7 @@ def _driver_for(place: Place) -> Driver:
 
 @functools.cache
 def gpu_at(place: Place) -> Gpu:
-    """The GPU that holds an array. Raises an error that says what is missing if we cannot drive it."""
+    """Gives the GPU that holds an array. Raises an error that says what is missing if we cannot drive it."""
     driver = _driver_for(place)
     devices = _devices_or_reason(driver)
     if isinstance(devices, Error):
@@ -75,7 +75,7 @@ def current_gpu() -> Gpu | None:
 
 
 def place_of(array: ArrayView) -> Place:
-    """Where an array is, asking the driver if its framework does not say."""
+    """Says where an array is. It asks the driver if the array's framework does not tell."""
     if array.device.number >= 0:
         return array.device
     driver = _driver_for(array.device)
@@ -83,7 +83,7 @@ def place_of(array: ArrayView) -> Place:
 
 
 def gpu_for(place: Place | None, target: str | Target | None) -> Gpu | None:
-    """The GPU that runs a launch on arrays at `place`, or None for the simulator.
+    """Gives the GPU that runs a launch on arrays at `place`, or None for the simulator.
 
     With no arrays, that is the current GPU, unless it cannot run the target that was asked for.
     """
@@ -99,12 +99,12 @@ def default_target_name() -> str:
 
 
 def choose_target(gpu: Gpu | None, target: str | Target | None) -> tuple[backends.Backend, Target]:
-    """The target that was asked for, else the GPU's, else the default."""
+    """Gives the target that was asked for, else the GPU's, else the default."""
     return backends.find_target(target or (gpu.device.target if gpu else default_target_name()))
 
 
 def device_info(array: Any = None, target: str | Target | None = None) -> Device:
-    """Where a kernel would run, given one of its arrays and its `target` option.
+    """Describes where a kernel would run, given one of its arrays and its `target` option.
 
     The result has `name`, `is_gpu`, `multiprocessors`, `shared_bytes` and `target`. With no array it describes the
     current GPU, or the simulator if there is none.

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Namespace:
-    """The globals of generated code. Source mentions an object by the name that `name_of` gives it."""
+    """Holds the globals of generated code. Source mentions an object by the name that `name_of` gives it."""
 
     def __init__(self, **named: Any) -> None:
         self.globals = named

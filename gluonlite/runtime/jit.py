@@ -1,4 +1,4 @@
-"""`@jit`, and the path from `kernel[grid](...)` to the driver.
+"""`@jit` makes a kernel, and this is the path from `kernel[grid](...)` to the driver.
 
 A launch reads each argument into its kind, and looks up the plan for those kinds and options. If there is none, or
 Python that the kernel reads has changed, the kernel is traced. Its compiled code is then looked up by that trace, first
@@ -28,7 +28,7 @@ from gluonlite.runtime.arguments import ArgumentKind, Readers, parameters_of
 from gluonlite.runtime.binding import Binder
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.plan import WARMUP, LaunchPlan
-from gluonlite.runtime.watches import Watch, watch
+from gluonlite.runtime.watches import Watcher, watch
 
 if TYPE_CHECKING:
     from gluonlite.ir import Kernel
@@ -42,23 +42,23 @@ _VERSIONS_KEPT = 8
 
 
 class Launchable:
-    """Something that `thing[grid](*args, **kwargs)` launches: a kernel, or a decorator over one."""
+    """A kernel, and any decorator over one, is launched as `thing[grid](*args, **kwargs)`."""
 
     arg_names: list[str]
     _launch: Callable[..., CompiledKernel]
     __iter__ = None  # Or Python would iterate over it for ever through `__getitem__`.
 
     def __getitem__(self, grid: Grid) -> Callable[..., CompiledKernel]:
-        """The function that launches over `grid`: up to three extents, or a function from the arguments to those."""
+        """Gives the function that launches over `grid`, which is up to three extents or a function that gives them."""
         # A bound method is Python's quickest partial application, but cannot bind None.
         return types.MethodType(self._launch, "None" if grid is None else grid)
 
     def run(self, *args: Any, grid: Grid | None, warmup: bool, **kwargs: Any) -> CompiledKernel:
-        """Launch over `grid`, or with `warmup` only compile."""
+        """Launches over `grid`, or with `warmup` only compiles."""
         return self.warmup(*args, grid=grid, **kwargs) if warmup else self._launch(grid, *args, **kwargs)
 
     def warmup(self, *args: Any, grid: Grid | None = None, **kwargs: Any) -> CompiledKernel:
-        """Compile for these arguments without launching. A dtype may stand for an aligned array. Needs no GPU."""
+        """Compiles for these arguments, with no launch and no need of a GPU. A dtype may stand for an aligned array."""
         return self._launch(WARMUP, *args, **kwargs)._finish()
 
     def __deepcopy__(self, memo: Any) -> Launchable:
@@ -66,7 +66,7 @@ class Launchable:
 
 
 class GluonJITFunction(JitFunction, Launchable):
-    """A kernel: what `@jit` makes of a function. Other kernels may call it, and `kernel[grid](...)` launches it."""
+    """`@jit` makes this kernel of a function. Other kernels may call it, and `kernel[grid](...)` launches it."""
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class GluonJITFunction(JitFunction, Launchable):
         self._version, self._debug, self._symbol = version, debug, repr
         self._plans: dict[tuple[Any, ...], LaunchPlan] = {}
         self._shortcut: shortcuts.Shortcut | None = None
-        self._versions: dict[tuple[Any, ...], collections.deque[tuple[CompiledKernel, Watch]]] = {}
+        self._versions: dict[tuple[Any, ...], collections.deque[tuple[CompiledKernel, Watcher]]] = {}
 
     def _named(self, parameters: Iterable[int | str]) -> set[str]:
         names = set()
@@ -200,7 +200,7 @@ class GluonJITFunction(JitFunction, Launchable):
 
     def _specialize(
         self, signature: Mapping[str, Argument], given: Mapping[str, Any], target: Target, use_disk: bool
-    ) -> tuple[CompiledKernel, Watch]:
+    ) -> tuple[CompiledKernel, Watcher]:
         """Gives the kernel for a signature and options, and the watch that says whether it is still the right one."""
         constants = _constants(signature)
         shared = {name: constants[name] for name in launch_options.SHARED_WITH_PARAMETERS if name in constants}
@@ -245,7 +245,7 @@ def _constants_in(arguments: Iterable[Argument]) -> Iterator[Any]:
             yield from _constants_in(argument.items)
 
 
-def _while_same(read: Callable[[], Any], holds: Watch) -> Watch:
+def _while_same(read: Callable[[], Any], holds: Watcher) -> Watcher:
     """Makes a watch that also fails once `read` gives something else."""
     expected = read()
     return lambda: read() == expected and holds()
@@ -274,7 +274,7 @@ def jit(
 
 
 def jit(fn: Callable[..., Any] | None = None, **settings: Any) -> Any:
-    """Make a function a kernel, which is compiled at its first launch with each kind of argument.
+    """Makes a function a kernel, which is compiled at its first launch with each kind of argument.
 
     By default the integer 1 is compiled in, and so is whether an integer or an address is a multiple of 16.
     `do_not_specialize` lists the parameters, by name or position, for which neither is done;

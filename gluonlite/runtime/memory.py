@@ -1,4 +1,4 @@
-"""Just enough of a GPU array to use kernels without a framework, and copying or resetting anyone's arrays."""
+"""Provides just enough of a GPU array to use kernels without a framework, and copies or resets anyone's arrays."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class _Allocation:
 
 
 class DeviceArray:
-    """An array on a GPU, made by `to_device` or `empty`. It has NumPy's attributes and slices, and no more."""
+    """`to_device` and `empty` make this array on a GPU. It has NumPy's attributes and slices, and no more."""
 
     def __init__(self, view: ArrayView) -> None:
         self._array_view = view
@@ -48,7 +48,7 @@ class DeviceArray:
 
     @property
     def T(self) -> DeviceArray:
-        """A view with the dimensions reversed."""
+        """This is a view with the dimensions reversed."""
         view = self._array_view
         return DeviceArray(dataclasses.replace(view, shape=view.shape[::-1], strides=view.strides[::-1]))
 
@@ -81,7 +81,7 @@ class DeviceArray:
 
 
 def _allocate_like(layout: ArrayView, gpu: Gpu) -> ArrayView:
-    """New memory on `gpu` with the type, shape and (dense, positive) strides of `layout`."""
+    """Allocates memory on `gpu` with the type, shape and strides of `layout`, which must be dense."""
     memory = _Allocation(gpu, len(arrays.span(layout)))
     return ArrayView(memory.address, layout.dtype, layout.shape, layout.strides, gpu.place, memory)
 
@@ -93,7 +93,7 @@ def _copy_and_wait(gpu: Gpu, destination: int, source: int, size_bytes: int) -> 
 
 
 def _download(view: ArrayView, gpu: Gpu) -> np.ndarray:
-    """The bytes of an array's span, once queued work has finished."""
+    """Gives the bytes of an array's span, once queued work has finished."""
     import numpy as np
 
     addresses = arrays.span(view)
@@ -104,7 +104,7 @@ def _download(view: ArrayView, gpu: Gpu) -> np.ndarray:
 
 
 def to_device(array: Any) -> Any:
-    """A copy of `array` where kernels run: a `DeviceArray` on the current GPU, or a NumPy array if there is no GPU.
+    """Copies `array` to where kernels run: to a `DeviceArray` on the current GPU, or with no GPU to a NumPy array.
 
     The copy is dense, with its dimensions in the same order in memory.
     """
@@ -119,14 +119,14 @@ def to_device(array: Any) -> Any:
 
 
 def to_host(array: Any) -> np.ndarray:
-    """A NumPy copy of any array that a kernel accepts. It waits for the work queued on the array's GPU."""
+    """Gives a NumPy copy of any array that a kernel accepts. It waits for the work queued on the array's GPU."""
     view = arrays.view(arrays.resolved(array))
     flat = arrays.host_bytes(view) if view.device == HOST else _download(view, devices.gpu_at(devices.place_of(view)))
     return arrays.elements_in(view, flat).copy(order="K")
 
 
 def empty(shape: int | Sequence[int], dtype: Any = None, *, like: Any) -> Any:
-    """An uninitialised row-major array from the same framework and on the same device as `like`.
+    """Makes an uninitialised row-major array of the same framework and on the same device as `like`.
 
     `dtype` is ours, NumPy's or torch's, and defaults to `like`'s. For frameworks other than torch and CuPy, the
     result is a NumPy array or a `DeviceArray`. Inside a `planned` function it is an `ArrayView`.
@@ -157,7 +157,7 @@ def empty(shape: int | Sequence[int], dtype: Any = None, *, like: Any) -> Any:
 
 
 def reinterpret(array: Any, dtype: Any) -> ArrayView:
-    """A view of `array` whose bits a kernel reads as `dtype`, which must have the same size."""
+    """Gives a view of `array` whose bits a kernel reads as `dtype`, which must have the same size."""
     view, element = arrays.view(array), arrays.element_type(dtype)
     if element.itemsize != view.dtype.itemsize:
         raise LaunchError(
@@ -169,7 +169,7 @@ def reinterpret(array: Any, dtype: Any) -> ArrayView:
 
 
 def restorer(array: Any, gpu: Gpu) -> Callable[[], None]:
-    """A function that queues putting back what `array` holds now."""
+    """Gives a function that queues putting back what `array` holds now."""
     addresses, stream = arrays.span(arrays.view(array)), gpu.current_stream()
     saved = _Allocation(gpu, len(addresses))
     gpu.driver.synchronize(gpu.number)
@@ -178,7 +178,7 @@ def restorer(array: Any, gpu: Gpu) -> Callable[[], None]:
 
 
 def zeroer(array: Any, gpu: Gpu) -> Callable[[], None]:
-    """Zero `array`, sparing any gaps between its elements, and give a function that queues doing so again."""
+    """Zeroes `array`, sparing any gaps between its elements, and gives a function that queues doing so again."""
     view = arrays.view(array)
     flat = _download(view, gpu)
     arrays.elements_in(view, flat)[...] = 0

@@ -21,12 +21,12 @@ _NAMES = (*_FIELDS, "target", "stream", *_IGNORED)
 
 
 def default_of(name: str) -> Any:
-    """What a parameter that is also an option gets when the launch leaves it out."""
+    """Gives what a parameter that is also an option gets when the launch leaves it out."""
     return _FIELDS[name].default if name in _FIELDS else 3
 
 
 def check(given: Mapping[str, Any], kernel: str, parameters: Sequence[str]) -> None:
-    """Refuse any of the keywords that no parameter took, unless it is an option with a plain value."""
+    """Refuses any of the keywords that no parameter took, unless it is an option with a plain value."""
     for name, value in given.items():
         if name in parameters:
             raise LaunchError(f"`{kernel}` is given multiple values for argument '{name}'", fix="pass it once")
@@ -41,7 +41,7 @@ def check(given: Mapping[str, Any], kernel: str, parameters: Sequence[str]) -> N
 
 
 def parse(given: Mapping[str, Any], target: Target) -> Options:
-    """The options that change the code."""
+    """Gives the options that change the code."""
     chosen: dict[str, Any] = {}
     for name in _FIELDS.keys() & {name for name, value in given.items() if value is not None}:
         if isinstance(_FIELDS[name].default, bool):
@@ -57,7 +57,7 @@ def parse(given: Mapping[str, Any], target: Target) -> Options:
     if options.num_warps * target.warp_size > target.max_threads:
         raise OutOfResources(
             f"num_warps={options.num_warps} is too many for {target.name}",
-            cause=f"a warp has {target.warp_size} threads, and a block at most {target.max_threads}",
+            cause=f"a warp has {target.warp_size} threads, and a CTA at most {target.max_threads}",
             fix=f"use at most {target.max_threads // target.warp_size} warps",
         )
     if options.num_ctas > target.max_ctas:

@@ -17,15 +17,15 @@ from gluonlite.runtime import scratch, streams
 from gluonlite.runtime.arguments import arrays_in
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import Gpu
-from gluonlite.runtime.watches import Watch
+from gluonlite.runtime.watches import Watcher
 
 WARMUP: Any = object()
 """A launch with this for its grid only compiles."""
 _PADDING = {0: (0, 1, 1), 1: (1, 1), 2: (1,)}
 
 
-class Launch(NamedTuple):
-    """One launch that has been made. Its fields are as `LaunchPlan.launch` takes them."""
+class LaunchRecord(NamedTuple):
+    """Describes one launch that has been made. Its fields are as `LaunchPlan.launch` takes them."""
 
     plan: LaunchPlan
     grid: tuple[int, int, int]
@@ -34,25 +34,25 @@ class Launch(NamedTuple):
     stream: Any
 
 
-observers: list[Callable[[Launch], Any]] = []
+observers: list[Callable[[LaunchRecord], Any]] = []
 """Each of these is told of every launch, from any thread."""
 
 
 @dataclass(slots=True)
 class LaunchPlan:
-    """A compiled kernel and where it runs. It is right for as long as `holds` says so."""
+    """Holds a compiled kernel and where it runs. The plan is right for as long as `holds` says so."""
 
     kernel: CompiledKernel
     gpu: Gpu | None
-    holds: Watch
+    holds: Watcher
     stream: StreamSource
     max_grid: tuple[int, int, int]
     signature: dict[str, Argument]
     borrows: bool
-    """Whether some of its arrays come through DLPack."""
+    """This says whether some of its arrays come through DLPack."""
     launcher: Launcher | None = None
     is_plain: bool = False
-    """Whether calling `launcher` is all that a launch needs."""
+    """This says whether calling `launcher` is all that a launch needs."""
 
     def launch(self, grid: Any, arguments: Sequence[Any], values: list[Any], stream: Any = None) -> CompiledKernel:
         """Makes one launch. `arguments` has what the user passed, and `values` what the kernel takes for that."""
@@ -76,7 +76,7 @@ class LaunchPlan:
         else:
             launcher(x, y, z, handle, passed)
         for observer in tuple(observers) if observers else ():
-            observer(Launch(self, (x, y, z), arguments, values, stream))
+            observer(LaunchRecord(self, (x, y, z), arguments, values, stream))
         return kernel
 
     def _load(self) -> Launcher:
@@ -104,7 +104,7 @@ def _extents(grid: Any, limits: tuple[int, int, int]) -> tuple[int, int, int]:
 
 
 @contextlib.contextmanager
-def observing(observer: Callable[[Launch], Any]) -> Iterator[None]:
+def observing(observer: Callable[[LaunchRecord], Any]) -> Iterator[None]:
     """Tells `observer` of every launch inside the `with`."""
     observers.append(observer)
     try:

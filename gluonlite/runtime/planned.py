@@ -41,8 +41,8 @@ def _key_maker(*types: type) -> _KeyMaker:
     items, variables = [namespace.name_of(object())], [f"value{index}" for index in range(len(types))]
     for value, cls in zip(variables, types):
         if arrays.is_plain_tensor(cls):
-            items += [f"found.append({value}) or addresses.append(address := {value}.data_ptr())"]
-            items[-1] += f" or address & {_ALIGNMENT_BYTES - 1}"
+            noted = f"found.append({value}) or addresses.append(address := {value}.data_ptr())"  # This gives None.
+            items.append(f"{noted} or address & {_ALIGNMENT_BYTES - 1}")
             items += [f"{value}.{fact}" for fact in ("dtype", "shape", "stride()", "get_device()", "is_neg()")]
         elif cls is float:
             items.append(f"{value}.hex()")
@@ -82,7 +82,7 @@ def _with_arrays(value: Any, replace: Callable[[Any], Any]) -> Any:
 
 
 class PlannedFunction(Generic[Parameters, Result]):
-    """What `planned` makes of a function."""
+    """This is what `planned` makes of a function."""
 
     def __init__(self, fn: Callable[Parameters, Result], outputs: Iterable[str] = ()) -> None:
         functools.update_wrapper(self, fn)

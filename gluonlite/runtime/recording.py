@@ -24,7 +24,7 @@ from gluonlite.core.signature import Argument, Descriptor, Scalar, TupleArgument
 from gluonlite.language._constexpr import with_items
 from gluonlite.runtime import memory
 from gluonlite.runtime.arguments import parameters_of
-from gluonlite.runtime.plan import Launch, LaunchPlan, observers
+from gluonlite.runtime.plan import LaunchPlan, LaunchRecord, observers
 
 current: ContextVar[Recording | None] = ContextVar("recording", default=None)
 """This is the recording of the `planned` function that the thread is in."""
@@ -37,7 +37,7 @@ def discard() -> None:
 
 
 class _NewArray(NamedTuple):
-    """An array that the call allocates. `make` makes one, given the call's earlier array that has the number `like`."""
+    """Says how to allocate one of the call's arrays. `make` takes the earlier array that has the number `like`."""
 
     like: int
     make: Callable[[Any], Any]
@@ -45,7 +45,7 @@ class _NewArray(NamedTuple):
 
 
 class _Patch(NamedTuple):
-    """One of a launch's values, which depends on an address that lies `offset` bytes into the array `number`."""
+    """Says that one of a launch's values holds the address that lies `offset` bytes into the array `number`."""
 
     position: int
     number: int
@@ -55,7 +55,7 @@ class _Patch(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """A launch to repeat. `kept` has the arrays that it reads from outside the call, so that they stay alive."""
+    """Describes a launch to repeat. `kept` has the arrays that it takes from outside the call, to keep them alive."""
 
     plan: LaunchPlan
     grid: tuple[int, int, int]
@@ -95,7 +95,7 @@ class Recording:
         self.allocations.append(_NewArray(number, make, is_tensor))
         return view
 
-    def add_launch(self, launch: Launch) -> None:
+    def add_launch(self, launch: LaunchRecord) -> None:
         """Takes in a launch, if it comes from the call that is being recorded."""
         if current.get() is not self:
             return
@@ -167,7 +167,7 @@ def _moved(value: Any, address: int, owner: Any) -> Any:
 
 
 class CallPlan:
-    """What a recorded call did, with none of its addresses."""
+    """Holds what a recorded call did, with none of its addresses."""
 
     def __init__(self, recording: Recording, result: Any, outputs: Sequence[int]) -> None:
         """`outputs` has the numbers of the arguments that the call writes."""
@@ -187,7 +187,7 @@ class CallPlan:
                 self._overlaps.append((output, other, low, high))
 
     def suits(self, addresses: Sequence[int]) -> bool:
-        """Whether the plan may be run on arguments at these addresses."""
+        """Says whether the plan may be run on arguments at these addresses."""
         for holds in self._watches:
             if not holds():
                 return False

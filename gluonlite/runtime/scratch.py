@@ -1,4 +1,4 @@
-"""Global scratch memory, in which kernels make descriptors."""
+"""Allocates the global scratch memory in which kernels make descriptors."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _allocator: Allocator | None = None
 
 
 def set_allocator(allocator: Allocator | None) -> None:
-    """Choose how launches get global scratch memory, which descriptors made inside a kernel need.
+    """Chooses how launches get global scratch memory, which descriptors made inside a kernel need.
 
     `allocator(size, alignment, stream)` returns a GPU array of `size` bytes. With None, the default, the memory comes
     from the framework of the launch's arrays. The choice holds for every thread.

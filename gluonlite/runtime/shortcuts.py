@@ -1,4 +1,4 @@
-"""Source that finds a launch's plan without calling a reader for each argument, in half the time.
+"""A *shortcut* is generated code that finds a launch's plan without calling a reader for each argument.
 
 A kernel's first launch on a GPU gives each parameter a *form*, such as "a torch tensor" or "a small integer". The form
 says how to test that an argument is of that sort, what of it goes into the key of the plan, and what the kernel is
@@ -41,42 +41,42 @@ _SMALL = 2**30
 """Python compares integers below this faster than others."""
 
 
-class _Form(NamedTuple):
-    """Pieces of source about one argument, in which `{0}` stands for its variable."""
+class _ArgumentForm(NamedTuple):
+    """Holds pieces of source about one argument, in which `{0}` stands for its variable."""
 
     test: str
     key: str
     values: str
 
 
-_TENSOR = _Form(
+_TENSOR = _ArgumentForm(
     "(type({0}) is Tensor or type({0}) is Parameter) and not {0}.is_neg()",
     f"{{0}}.dtype, {{0}}.get_device(), not (at_{{0}} := {{0}}.data_ptr()) & {DIVISOR - 1}, ",
     "at_{0}, ",
 )
-_INTEGER = _Form(
+_INTEGER = _ArgumentForm(
     f"type({{0}}) is int and {{0}} != 1 and {1 - _SMALL} <= {{0}} <= {_SMALL - 1}",
     f"not {{0}} & {DIVISOR - 1}, ",
     "{0}, ",
 )
-_ONE = _Form("type({0}) is int and {0} == 1", "", "")
-_FLOAT = _Form("type({0}) is float", "", "{0}, ")
-_GENERAL = _Form("", "read_{0}[type({0})]({0}, values_{0} := []), ", "*values_{0}, ")
-_GENERAL_CONSTANT = _Form("", "read_{0}[type({0})]({0}, None), ", "")
+_ONE = _ArgumentForm("type({0}) is int and {0} == 1", "", "")
+_FLOAT = _ArgumentForm("type({0}) is float", "", "{0}, ")
+_GENERAL = _ArgumentForm("", "read_{0}[type({0})]({0}, values_{0} := []), ", "*values_{0}, ")
+_GENERAL_CONSTANT = _ArgumentForm("", "read_{0}[type({0})]({0}, None), ", "")
 
 
-def _general_form(readers: Readers) -> _Form:
+def _general_form(readers: Readers) -> _ArgumentForm:
     return _GENERAL_CONSTANT if readers.parameter.is_constexpr else _GENERAL
 
 
-def _form_of(readers: Readers, argument: Any) -> _Form:
+def _form_of(readers: Readers, argument: Any) -> _ArgumentForm:
     parameter, cls, torch = readers.parameter, type(argument), sys.modules.get("torch")
     if not readers.has_forms:
         return _general_form(readers)
     if argument is None:
-        return _Form("{0} is None", "", "")
+        return _ArgumentForm("{0} is None", "", "")
     if parameter.is_constexpr:
-        return _Form(f"type({{0}}) is {cls.__name__}", "{0}, ", "") if cls in PLAIN_TYPES else _GENERAL_CONSTANT
+        return _ArgumentForm(f"type({{0}}) is {cls.__name__}", "{0}, ", "") if cls in PLAIN_TYPES else _GENERAL_CONSTANT
     if torch and cls in (torch.Tensor, torch.nn.Parameter):
         return _TENSOR
     if parameter.type is None and cls is float:
@@ -87,9 +87,9 @@ def _form_of(readers: Readers, argument: Any) -> _Form:
 
 
 class Shortcut:
-    """One form for each of a kernel's parameters, the code for those forms, and the plans by that code's keys."""
+    """Holds a form for each of a kernel's parameters, the code for those forms, and the plans by that code's keys."""
 
-    def __init__(self, binder: Binder, forms: Sequence[_Form], rank: int) -> None:
+    def __init__(self, binder: Binder, forms: Sequence[_ArgumentForm], rank: int) -> None:
         self.forms, self.rank = forms, rank
         self._binder = binder
         self._plans: dict[tuple[Any, ...], LaunchPlan] = {}
@@ -98,7 +98,7 @@ class Shortcut:
         if torch := sys.modules.get("torch"):
             namespace.globals.update(Tensor=torch.Tensor, Parameter=torch.nn.Parameter)
 
-        pieces = [_Form(*(piece.format(name) for piece in form)) for name, form in zip(binder.variables, forms)]
+        pieces = [_ArgumentForm(*(piece.format(name) for piece in form)) for name, form in zip(binder.variables, forms)]
         variables = "".join(f"{name}, " for name in binder.variables)
         key = f"({''.join(piece.key for piece in pieces)}num_warps, tuple(keywords.items()) if keywords else None)"
         # A launch that needs more than the driver's call is left to the plan.

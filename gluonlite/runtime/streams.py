@@ -1,4 +1,4 @@
-"""Which stream a launch is queued on."""
+"""Decides which stream a launch is queued on."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gluonlite.runtime.devices import Gpu
 
 
 def handle_of(stream: Any) -> int:
-    """The raw handle of a torch or CuPy stream, or of anything with the `__cuda_stream__` protocol."""
+    """Gives the raw handle of a torch or CuPy stream, or of anything with the `__cuda_stream__` protocol."""
     if hasattr(stream, "__cuda_stream__"):
         return stream.__cuda_stream__()[1]
     handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
@@ -21,7 +21,7 @@ def handle_of(stream: Any) -> int:
 
 
 def source_for(gpu: Gpu | None, sources: list[StreamSource]) -> StreamSource:
-    """The stream of the first array that has one. The launch waits for the streams of any other framework."""
+    """Gives the source of the first array's stream. Calling it waits for the streams of any other framework."""
     if gpu is None:
         return arrays.fixed_stream(0)
     # An array that comes through DLPack can be made ready on any stream, so it has no say.

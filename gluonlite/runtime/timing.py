@@ -17,12 +17,13 @@ _MOST_CLEARS = 64
 def measure(
     run: Callable[[], Any], gpu: Gpu | None, warmup_ms: float, total_ms: float, prepare: Callable[[], Any]
 ) -> list[float]:
-    """The milliseconds of as many calls of `run` as fill `total_ms`. `prepare` comes before each, untimed."""
+    """Gives the milliseconds of as many calls of `run` as fill `total_ms`. `prepare` comes before each, untimed."""
     recording.discard()
     prepare()
     run()
     if gpu is None:
-        return _on_host(run, warmup_ms, prepare) and _on_host(run, total_ms, prepare)
+        _on_host(run, warmup_ms, prepare)
+        return _on_host(run, total_ms, prepare)
     driver, number, stream = gpu.driver, gpu.number, gpu.current_stream()
     flush = driver.allocate(number, _FLUSH_BYTES)
 
@@ -50,9 +51,9 @@ def measure(
         host_ms = (time.perf_counter() - began) * 1000 / 5
         # The GPU is kept clearing for longer than the host takes to queue a call, so that cost stays out of the times.
         clears = min(math.ceil(2 * host_ms / clear_ms), _MOST_CLEARS)
-        round_ms = max(min(read(trial)) + clears * clear_ms, host_ms)
-        read(queue(int(warmup_ms / round_ms), clears))
-        return read(queue(int(total_ms / round_ms), clears))
+        iteration_ms = max(min(read(trial)) + clears * clear_ms, host_ms)
+        read(queue(int(warmup_ms / iteration_ms), clears))
+        return read(queue(int(total_ms / iteration_ms), clears))
     finally:
         driver.free(number, flush)
 

@@ -36,7 +36,7 @@ from gluonlite.layouts.named.base import Layout
 from gluonlite.runtime.constants import exact_key
 from gluonlite.runtime.generated import Namespace
 
-Watch = Callable[[], bool]
+Watcher = Callable[[], bool]
 """Says whether everything that a kernel may have read is still as it was when the kernel was traced."""
 
 _UNCHANGING = (type(None), bool, int, float, complex, str, bytes, dtype, Layout)
@@ -56,9 +56,9 @@ _ALWAYS_NAMED = ("__wrapped__", "data", "maps")
 _REFLECTION = frozenset({"getattr", "vars", "__dict__", "__getattribute__", "attrgetter", "asdict", "astuple"})
 
 
-def watch(roots: Iterable[Any]) -> Watch:
+def watch(roots: Iterable[Any]) -> Watcher:
     """Gives the test for all that can be reached from `roots`. Call it after tracing, which may import modules."""
-    search = _Search(roots)
+    search = _WatchSearch(roots)
     tests = " and ".join(search.tests) or "True"
     source = f"def holds():\n try:\n  return {tests}\n except Exception:\n  return False"
     return search.namespace.define("holds", source)
@@ -66,7 +66,7 @@ def watch(roots: Iterable[Any]) -> Watch:
 
 @dataclass(frozen=True)
 class _Mentions:
-    """The names in a function's code, with those of the functions defined inside it."""
+    """Lists the names in a function's code, with those of the functions defined inside it."""
 
     globals: frozenset[str]
     attributes: frozenset[str]
@@ -121,16 +121,16 @@ def _has_items(container: Any, items: Sequence[Any]) -> bool:
 
 
 @dataclass
-class _Holder:
-    """A module, class or instance that the search has reached."""
+class _AttributeOwner:
+    """Stands for a module, class or instance that the search has reached."""
 
     value: Any
     is_enumerable: bool
-    """Whether all its attributes count once some code uses reflection."""
+    """This says whether all its attributes count once some code uses reflection."""
     followed: set[str] = field(default_factory=set)
 
 
-class _Search:
+class _WatchSearch:
     """Walks from some values. `tests` are Python expressions over `namespace`, and all are true just now."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
@@ -138,7 +138,7 @@ class _Search:
         self.tests: dict[str, None] = {}
         self._pending = collections.deque(roots)
         self._seen: dict[int, Any] = {}
-        self._holders: list[_Holder] = []
+        self._owners: list[_AttributeOwner] = []
         self._names = set(_ALWAYS_NAMED)
         self._reflects = False
         self._kernel_packages: set[str] = set()
@@ -146,8 +146,8 @@ class _Search:
             while self._pending:
                 self._visit(self._pending.popleft())
             # The functions just visited may name more attributes of what was reached before them.
-            for holder in self._holders:
-                self._follow_attributes(holder)
+            for owner in self._owners:
+                self._follow_attributes(owner)
 
     def _test(self, template: str, *objects: Any) -> None:
         self.tests[template.format(*map(self.namespace.name_of, objects))] = None
@@ -161,7 +161,7 @@ class _Search:
         self._pending.append(value)
 
     def _is_library(self, value: Any) -> bool:
-        """Whether a module, function or class is gluonlite's, or from an installed package that has no jit function."""
+        """Says whether a module, function or class is ours, or from an installed package that has no jit function."""
         package = _package_of(value)
         file = str(getattr(sys.modules.get(package), "__dict__", {}).get("__file__"))
         installed = package in sys.stdlib_module_names or "site-packages" in file or "dist-packages" in file
@@ -217,7 +217,7 @@ class _Search:
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(fn, name):
                 self._expect(f"{self.namespace.name_of(fn)}.{name}", getattr(fn, name))
-        self._holders.append(_Holder(fn, is_enumerable=False))
+        self._owners.append(_AttributeOwner(fn, is_enumerable=False))
         self._follow_code(fn, [])
 
     def _follow_code(self, fn: Any, more_globals: list[str]) -> None:
@@ -245,7 +245,7 @@ class _Search:
         if _package_of(module) == "gluonlite":
             return
         is_users = not self._is_library(module)
-        self._holders.append(_Holder(module, is_enumerable=is_users))
+        self._owners.append(_AttributeOwner(module, is_enumerable=is_users))
         if is_users:
             self._test_for_additions(module)
             self._pending += [vars(module).get("__getattr__"), type(module)]
@@ -255,7 +255,7 @@ class _Search:
             self._kernel_packages.add(_package_of(cls))
         if self._is_library(cls):
             return
-        self._holders.append(_Holder(cls, is_enumerable=True))
+        self._owners.append(_AttributeOwner(cls, is_enumerable=True))
         self._test_for_additions(cls)
         self._pending += [*cls.__bases__, type(cls)]
         # Operators and calls run the special methods without naming them.
@@ -277,7 +277,7 @@ class _Search:
     def _visit_instance(self, instance: Any) -> None:
         cls = type(instance)
         self._pending.append(cls)
-        self._holders.append(_Holder(instance, is_enumerable=True))
+        self._owners.append(_AttributeOwner(instance, is_enumerable=True))
         if not self._is_library(cls):
             self._test("type({}) is {}", instance, cls)
         self._test_for_additions(instance)
@@ -287,19 +287,19 @@ class _Search:
         with contextlib.suppress(TypeError):  # It has no `__dict__`.
             self._test(f"len({{}}.__dict__) == {len(vars(value))}", value)
 
-    def _follow_attributes(self, holder: _Holder) -> None:
-        value, own, slots = holder.value, {}, set[str]()
+    def _follow_attributes(self, owner: _AttributeOwner) -> None:
+        value, own, slots = owner.value, {}, set[str]()
         with contextlib.suppress(TypeError):
             own = dict(vars(value))
         for base in type(value).__mro__:
             if "__slots__" in vars(base):
                 slots.update(name for name, member in vars(base).items() if inspect.ismemberdescriptor(member))
-        takes_all = self._reflects and holder.is_enumerable
+        takes_all = self._reflects and owner.is_enumerable
         for name in [*own, *slots]:
             is_read = name in self._names or (takes_all and isinstance(name, str) and not _is_special(name))
-            if not is_read or name in holder.followed:
+            if not is_read or name in owner.followed:
                 continue
-            holder.followed.add(name)
+            owner.followed.add(name)
             if name in own:
                 self._expect(f"{self.namespace.name_of(value)}.__dict__[{name!r}]", own[name])
             elif hasattr(value, name):
