@@ -1,8 +1,8 @@
 """What gluonlite costs the host, beside Gluon on the same source: launching, compiling, and starting up.
 
-    python benchmarks/overhead.py [launch] [compile] [scaling] [start]
+    python benchmarks/overhead.py [launch] [call] [compile] [scaling] [start]
 
-It needs torch and Triton 3.6. `launch` and `start` also need a Hopper GPU.
+It needs torch and Triton 3.6. `launch`, `call` and `start` also need a Hopper GPU. `call` is timed beside torch.
 """
 
 import argparse
@@ -116,10 +116,10 @@ def cold_compile_s(name, steps=0, turns=3):
         return in_new_processes(time_compile, calls)
 
 
-def report(what, times, unit):
+def report(what, times, unit, contenders=PACKAGES):
     """The ratio is the median of each turn's, since a host's speed drifts by more than the gap between turns."""
-    ours, theirs = (statistics.median(times[contender]) for contender in PACKAGES)
-    ratio = statistics.median(map(operator.truediv, *(times[contender] for contender in PACKAGES)))
+    ours, theirs = (statistics.median(times[contender]) for contender in contenders)
+    ratio = statistics.median(map(operator.truediv, *(times[contender] for contender in contenders)))
     print(f"{what:46} {ours:8.3g} {unit:2} {theirs:8.3g} {unit:2} {ratio:8.2f}", flush=True)
 
 
@@ -128,7 +128,6 @@ def launches(kernels):
     x, layout = torch.zeros(1024, device="cuda"), bf16_layout(kernels)
     rows = torch.zeros(20_000, 256, device="cuda", dtype=torch.bfloat16)
     same = itertools.repeat(rows[:256]).__next__
-    # More views than gluonlite remembers tensor maps for, so that every map has to be encoded.
     new = itertools.cycle([rows[first : first + 256] for first in range(16_000)]).__next__
     add, wrapper = kernels.add, kernels.launch_with_descriptors
     return {
@@ -176,6 +175,38 @@ def launch():
         print(f"{'cuLaunchKernel alone, 3 pointers':46} {floor:8.3g} µs", flush=True)
 
 
+def call():
+    """Whole calls that allocate their results, on operands at new addresses. The second column is torch's."""
+    import gluonlite as gluon
+
+    with tempfile.TemporaryDirectory() as folder:
+        kernels = load_kernels("overhead_kernels", "gluonlite", folder)
+        layout = bf16_layout(kernels)
+
+        @gluon.planned
+        def users_own(a, b):
+            kernels.launch_with_descriptors(a, b, out := gluon.empty(a.shape, like=a), layout)
+            return out
+
+        rows = torch.randn(20_000, 256, device="cuda", dtype=torch.bfloat16)
+        matrix = itertools.cycle([rows[first : first + 256] for first in range(16_000)]).__next__
+        heads = itertools.cycle([rows[first : first + 128].view(1, 2, 128, 128) for first in range(16_000)]).__next__
+        sdpa = torch.nn.functional.scaled_dot_product_attention
+        cases = {
+            "planned call, 3 descriptors; torch.mm": (users_own, torch.mm, lambda: (matrix(), matrix())),
+            "matmul; torch.mm": (gluon.kernels.matmul, torch.mm, lambda: (matrix(), matrix())),
+            "attention; torch's": (gluon.kernels.attention, sdpa, lambda: (heads(), heads(), heads())),
+        }
+        for what, (ours, theirs, draw) in cases.items():
+            operands = draw()
+            if ours is not users_own:  # Its kernel is empty.
+                torch.testing.assert_close(ours(*operands), theirs(*operands), rtol=2e-2, atol=2e-1)
+            runs = {
+                function: functools.partial(lambda f, draw: f(*draw()), function, draw) for function in (ours, theirs)
+            }
+            report(what, host_us(runs, turns=31, calls=200), "µs", contenders=runs)
+
+
 def compile():
     for name in BLOCKS:
         report(f"cold compile, {name}", cold_compile_s(name), "s")
@@ -194,7 +225,7 @@ def start():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (launch, compile, scaling, start)}
+    parts = {part.__name__: part for part in (launch, call, compile, scaling, start)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help="default: all that this machine can run")
     has_gpu = torch.cuda.is_available()
