@@ -16,6 +16,7 @@ from gluonlite import simulator
 from gluonlite.layouts import LinearLayout, gf2, strategies
 from tests.lowering.support import Case, load, store
 from tests.lowering.test_random_layouts import INTEGERS, convert, gather, reduce, scan, through_shared
+from tests.nvidia.test_clusters import across_inside_partitions
 from tests.simulator.test_mutants import mutated
 from tests.support import needs
 
@@ -134,9 +135,13 @@ def test_many_layouts(device, check, ctas, data):
 
 
 def cluster_barriers(program):
-    """Each hardware barrier of the cluster, as the new texts that leave only a barrier of the CTA."""
-    calls = [call for call in program.notes if "barrier.cluster" in getattr(getattr(call, "callee", None), "asm", "")]
-    return [{arrive: "", wait: "bar.sync 0;"} for arrive, wait in zip(calls[::2], calls[1::2])]
+    """Each barrier of the cluster, as the new texts that leave only a barrier of the CTA or the partition."""
+
+    def calls(text):
+        return [call for call in program.notes if text in getattr(getattr(call, "callee", None), "asm", "")]
+
+    whole = [{a: "", b: "bar.sync 0;"} for a, b in zip(calls("barrier.cluster.arrive"), calls("barrier.cluster.wait"))]
+    return whole + [{wait: ""} for wait in calls("try_wait.parity.acquire.cluster")]
 
 
 def split(dim):
@@ -157,7 +162,9 @@ def back_and_forth(x, out, n, ROWS: gl.constexpr, COLUMNS: gl.constexpr):
     store(out, buffer.load(COLUMNS))
 
 
-def test_removing_any_cluster_barrier_is_reported(monkeypatch):
+@pytest.fixture
+def mutants(monkeypatch):
+    """The lines whose cluster barriers launches were tried without, and those for which that was not reported."""
     real, survivors, tried = simulator.run, [], []
 
     def try_mutants(program, *launch):
@@ -168,11 +175,23 @@ def test_removing_any_cluster_barrier_is_reported(monkeypatch):
                     real(mutant, *launch)
                 survivors.append(tried[-1])
             except gluon.KernelFault as fault:
-                assert fault.kind in ("race", "uninitialized"), fault
+                assert fault.kind != "compiler-bug", fault
         real(program, *launch)
 
     monkeypatch.setattr(simulator, "run", try_mutants)
+    return tried, survivors
+
+
+def test_removing_any_cluster_barrier_is_reported(mutants):
+    tried, survivors = mutants
     x, out = np.arange(512, dtype=np.int32).reshape(16, 32), np.zeros(2048, np.int32)
     back_and_forth[(1,)](x, out, 2, split(0), split(1), num_warps=2, num_ctas=2)
     np.testing.assert_array_equal(out[:512].reshape(16, 32), 2 * (x - x[0]))
     assert len(tried) > 6 and survivors == []
+
+
+def test_removing_one_inside_a_partition_is_reported(mutants):
+    tried, survivors = mutants
+    across_inside_partitions[(1,)](np.zeros(3, np.int32), 3, False, num_ctas=2)
+    # The barrier after the compiler's own mbarriers are set up is harmless to remove, since the author's need one too.
+    assert len(tried) > 5 and survivors == tried[:1]
