@@ -9,6 +9,7 @@ import pytest
 import gluonlite as gluon
 from gluonlite import language as gl
 from tests.lowering.support import each, line
+from tests.support import reported
 
 LOWEST, HIGHEST = -(2**31), 2**31 - 1
 
@@ -83,3 +84,17 @@ def test_a_loop_near_the_ends_of_int32(device, bounds, known):
     out = device.put(np.zeros(2, np.int32))
     walk[(1,)](out, *bounds, bounds[2] if known else None)
     assert device.get(out).tolist() == [len(range(*bounds)), [0, *range(*bounds)][-1]]
+
+
+@gluon.jit
+def wrapped(out, LAYOUT: gl.constexpr):
+    i = gl.arange(0, 512, LAYOUT)
+    gl.store(out + gl.program_id(0) * 512 + i, (gl.program_id(0) * 2**30 + i) // 8)
+
+
+def test_dividing_an_index_that_overflowed_is_reported(device):
+    out = np.zeros(3 * 512, np.int32)
+    wrapped[(2,)](out, line(device))
+    assert out[512:1024].tolist() == [(2**30 + i) // 8 for i in range(512)]
+    with reported("assertion", "2**30", "has overflowed"):
+        wrapped[(3,)](out, line(device))

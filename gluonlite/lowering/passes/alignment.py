@@ -2,10 +2,10 @@
 
 In `base + 32 * row[:, None] + arange(0, 32)[None, :]`, each row is a run of 32 consecutive addresses that starts on a
 multiple of 32 elements, if `base` does. Runs are powers of two long and start at multiples of their length.
-Arithmetic on 32 bits or more is taken not to overflow.
 
 `//` and `%` truncate, so below zero a run that starts on a multiple of the divisor is not of one piece. They keep runs
-only where the dividend is known not to be negative, which `assume` can say.
+only where the dividend is known not to be negative, which `assume` can say. Sums and products of 32 bits or more are
+taken not to overflow into negative numbers, and the division asserts that they did not.
 
 Adding a multiple of 4 that is the same everywhere to `arange(0, 32)` keeps its run, but the run may now start at 4:
 

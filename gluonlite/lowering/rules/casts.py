@@ -13,7 +13,6 @@ from gluonlite.lowering.context import Context, Registers, keys_of
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import F32, I32, llvm_type
 from gluonlite.lowering.registry import lowers
-from gluonlite.lowering.rules.elementwise import each
 
 
 def between_floats(
@@ -69,4 +68,4 @@ def _cast(cx: Context, op: Op) -> Registers:
 @lowers(ops.bitcast)
 def _bitcast(cx: Context, op: Op) -> Registers:
     code, type = cx.code, llvm_type(element_of(op.result.type))
-    return each(cx, op.operands, lambda x: x if x.type == type else code.from_integer(code.as_integer(x), type))
+    return {key: x if x.type == type else code.from_integer(code.as_integer(x), type) for key, x in cx[op["x"]].items()}

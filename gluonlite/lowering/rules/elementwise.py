@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from gluonlite.ir import Op, TensorType, Value, element_of, ops, pointee_bytes
 from gluonlite.lowering.context import Context, Registers, axis_units, keys_of, linear_of, packs_of
 from gluonlite.lowering.llvm_types import BF16, F16, F32, I1, I32, I64, llvm_type
 from gluonlite.lowering.registry import lowers
+from gluonlite.lowering.rules.debug import require
 
 _INSTRUCTIONS = {
     ops.addi: "add",
@@ -90,6 +92,17 @@ def _instruction(cx: Context, op: Op) -> Registers:
     return _once_per_run(cx, op, lambda *x: cx.code.op(_INSTRUCTIONS[op.declaration], *x))
 
 
+def _require_no_overflow(cx: Context, op: Op) -> None:
+    """Asserts that a dividend is not negative, if `passes.alignment` took that from sums and products of others."""
+    dividend, result = cx.facts[op["x"]], cx.facts[op.result]
+    relied_on = any(new.contiguous > 1 or new.constant > old.constant for old, new in zip(dividend.dims, result.dims))
+    if dividend.nonnegative and relied_on:
+        values = list(cx[op["x"]].values())
+        signs = functools.reduce(functools.partial(cx.code.op, "or_"), values)
+        holds = cx.code.op("icmp_signed", ">=", signs, cx.code.constant(signs.type, 0))
+        require(cx, holds, "the index that is divided here has overflowed; compute it in int64, or unsigned")
+
+
 @lowers(*_DIVISIONS)
 def _divide(cx: Context, op: Op) -> Registers:
     """`x // 0` is 0, `x % 0` is `x`, and the lowest integer divided by -1 wraps around.
@@ -112,6 +125,8 @@ def _divide(cx: Context, op: Op) -> Registers:
             return code.either(is_zero, x, result)
         return code.op("mul", result, code.either(is_special, y, one))
 
+    if name[0] == "s":
+        _require_no_overflow(cx, op)
     return _once_per_run(cx, op, divide)
 
 
