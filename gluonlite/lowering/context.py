@@ -72,6 +72,21 @@ def packs_of(type: Type, size: int) -> list[list[int]]:
     return [keys[first : first + size] for first in range(0, len(keys), size)]
 
 
+@functools.lru_cache(maxsize=4096)
+def keys_by_word(type: Type, per_word: int) -> tuple[int, ...]:
+    """Returns the keys in an order in which each `per_word` of them are neighbouring registers of the layout.
+
+    Narrow elements arrive packed in that way from memory and from matrix instructions, and cost nothing to keep so.
+    In a column-major tile those neighbours lie down a column, so row-major order would take every word apart.
+
+    >>> from gluonlite.core.dtypes import int8
+    >>> keys_by_word(TensorType(int8, (2, 64), layouts.BlockedLayout([2, 2], [1, 32], [1, 1], [0, 1])), 2)
+    (0, 64, 1, 65)
+    """
+    keys, words = keys_of(type), packs_of(type, per_word)
+    return keys if len(keys) % per_word else tuple(key for word in sorted(words) for key in word)
+
+
 class Context:
     """Holds the state of lowering one kernel. Every rule takes it as `cx`."""
 
@@ -111,15 +126,16 @@ class Context:
         """
         flat: list[llvm.Value] = []
         for value in values:
-            own = [self.code.i32(self[value][key]) for key in keys_of(value.type)]
-            flat += self.code.pack(own) if _per_word(value.type) > 1 else own
+            keys, count = _words_of(value.type)
+            own = [self.code.i32(self[value][key]) for key in keys]
+            flat += self.code.pack(own) if count > 1 else own
         return flat
 
     def unflatten(self, values: Sequence[Value], flat: Sequence[llvm.Value]) -> list[Registers]:
         """Undoes `flatten`, for values of the same types."""
         remaining, result = iter(flat), []
         for value in values:
-            keys, count = keys_of(value.type), _per_word(value.type)
+            keys, count = _words_of(value.type)
             own = [next(remaining) for _ in keys[::count]]
             result.append(dict(zip(keys, self.code.unpack(own, llvm_type(value.type.element)) if count > 1 else own)))
         return result
@@ -219,8 +235,10 @@ class Context:
         return [self.scalar(value) for value in region.yielded]
 
 
-def _per_word(type: Type) -> int:
-    if not isinstance(type, TensorType) or type.element.is_int1():
-        return 1
-    count = 32 // stored_bits(llvm_type(element_of(type)))
-    return count if count > 1 and len(keys_of(type)) % count == 0 else 1
+def _words_of(type: Type) -> tuple[tuple[int, ...], int]:
+    """Returns the keys in the order in which they cross a branch, and how many of them share a 32-bit word."""
+    if isinstance(type, TensorType) and not type.element.is_int1():
+        count = 32 // stored_bits(llvm_type(element_of(type)))
+        if count > 1 and len(keys_of(type)) % count == 0:
+            return keys_by_word(type, count), count
+    return keys_of(type), 1

@@ -9,7 +9,7 @@ from llvmlite import ir as llvm
 from gluonlite.core.dtypes import dtype, float16, float32
 from gluonlite.ir import Op, element_of, ops
 from gluonlite.lowering import float_bits
-from gluonlite.lowering.context import Context, Registers, keys_of
+from gluonlite.lowering.context import Context, Registers, keys_by_word
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import F32, I32, llvm_type
 from gluonlite.lowering.registry import lowers
@@ -56,7 +56,8 @@ def _with_integers(hardware: Hardware, value: llvm.Value, old: dtype, new: dtype
 
 @lowers(ops.cast)
 def _cast(cx: Context, op: Op) -> Registers:
-    old, new, keys = element_of(op["x"].type), element_of(op.result.type), keys_of(op.result.type)
+    old, new = element_of(op["x"].type), element_of(op.result.type)
+    keys = keys_by_word(op.result.type, max(4 // min(old.itemsize, new.itemsize), 1))
     values, signed = [cx[op["x"]][key] for key in keys], op["signed"]
     if old.is_int() and new.is_bf16():
         values, old = [_with_integers(cx.hardware, value, old, float32, signed) for value in values], float32

@@ -10,7 +10,7 @@ from gluonlite.layouts.plans.conversion import Conversion, plan_conversion
 from gluonlite.layouts.plans.shuffles import Exchange, Swap
 from gluonlite.lowering.context import Context, Registers, keys_of, linear_of
 from gluonlite.lowering.interface import Hardware
-from gluonlite.lowering.llvm_types import llvm_type
+from gluonlite.lowering.llvm_types import I1, llvm_type, stored_bits
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.shared_tile import SharedTile
@@ -46,21 +46,34 @@ def _scratch(hardware: Hardware, op: Op) -> Scratch | None:
     return Scratch(plan.scratch_bytes, plan.block_barrier) if plan.kind == "shared" else None
 
 
-def _swapped(cx: Context, registers: Registers, swaps: Sequence[Swap]) -> Registers:
+def _swapped(cx: Context, registers: Registers, swaps: Sequence[Swap], travelling: Sequence[int]) -> Registers:
+    """Makes the swaps. Elements that share a word, as the keys `travelling` do, are selected together."""
+    code, type = cx.code, next(iter(registers.values())).type
+    word = [key ^ travelling[0] for key in travelling[: 32 // stored_bits(type)]]
     for mask, step in ((swap.thread_mask, swap.key_xor) for swap in swaps):
-        stays = cx.code.equal(cx.by_thread([mask >> bit & 1 for bit in range(mask.bit_length())]), 0)
-        registers = {key: cx.code.either(stays, own, registers[key ^ step]) for key, own in registers.items()}
+        stays = code.equal(cx.by_thread([mask >> bit & 1 for bit in range(mask.bit_length())]), 0)
+        if len(word) < 2 or step in word or type == I1:
+            registers = {key: code.either(stays, own, registers[key ^ step]) for key, own in registers.items()}
+            continue
+        swapped = Registers()
+        for first in sorted(registers):
+            if first not in swapped:
+                keys = [first ^ within for within in word]
+                (own,), (other,) = (code.pack([registers[key ^ flip] for key in keys]) for flip in (0, step))
+                swapped.update(zip(keys, code.unpack([code.either(stays, own, other)], type)))
+        registers = swapped
     return registers
 
 
 def _within_warps(cx: Context, exchange: Exchange, source: Registers) -> Registers:
-    source = _swapped(cx, source, exchange.before)
+    sent, received = next(((shuffle.sent, shuffle.received) for shuffle in exchange.shuffles), ((), ()))
+    source = _swapped(cx, source, exchange.before, sent)
     result = {new: source[old] for new, old in exchange.kept}
     for shuffle in exchange.shuffles:
         lane = cx.code.flip(cx.by_thread(exchange.source_lanes), shuffle.lane_xor)
         values = cx.code.exchange([source[key] for key in shuffle.sent], cx.hardware.shuffle, lane)
         result.update(zip(shuffle.received, values))
-    return _swapped(cx, result, exchange.after)
+    return _swapped(cx, result, exchange.after, received)
 
 
 def _through_scratch(cx: Context, op: Op, plan: Conversion) -> Registers:

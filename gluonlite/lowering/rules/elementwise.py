@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir as llvm
 
 from gluonlite.ir import Op, TensorType, Value, element_of, ops, pointee_bytes
-from gluonlite.lowering.context import Context, Registers, axis_units, keys_of, linear_of, packs_of
+from gluonlite.lowering.context import Context, Registers, axis_units, keys_by_word, keys_of, linear_of, packs_of
 from gluonlite.lowering.llvm_types import BF16, F16, F32, I1, I32, I64, llvm_type
 from gluonlite.lowering.registry import lowers
 from gluonlite.lowering.rules.debug import require
@@ -64,7 +64,7 @@ def _once_per_run(cx: Context, op: Op, apply: Callable[..., llvm.Value]) -> Regi
 
 def _packed(cx: Context, op: Op, apply: Callable[..., llvm.Value]) -> Registers:
     """Does what `each` does, but two at a time where the elements are 16-bit floats or the hardware asks for it."""
-    code, keys, type = cx.code, keys_of(op.result.type), llvm_type(element_of(op.result.type))
+    code, keys, type = cx.code, keys_by_word(op.result.type, 2), llvm_type(element_of(op.result.type))
     if len(keys) % 2 or not (type in (F16, BF16) or (type == F32 and cx.hardware.pairs_floats(op))):
         return each(cx, op.operands, apply)
     if type == F32:

@@ -56,7 +56,8 @@ def vectors(keys: tuple[int, ...], steps: list[int]) -> list[list[int]]:
     return [[first | step for step in within] for first in keys if not first & bits]
 
 
-def _vectors_of(cx: Context, op: Op) -> list[list[int]]:
+def vectors_of(cx: Context, op: Op) -> list[list[int]]:
+    """Returns the keys of each access of a load or a store."""
     pointer = op["pointer"]
     element_bytes = pointee_bytes(pointer.type)
     return vectors(keys_of(pointer.type), vector_steps(cx, pointer, op["mask"], element_bytes))
@@ -65,7 +66,7 @@ def _vectors_of(cx: Context, op: Op) -> list[list[int]]:
 @lowers(ops.load)
 def _load(cx: Context, op: Op) -> Registers:
     code, type, registers = cx.code, llvm_type(element_of(op.result.type)), Registers()
-    for keys in _vectors_of(cx, op):
+    for keys in vectors_of(cx, op):
         otherwise = [cx[op["other"]][key] if op["other"] else code.constant(type, None) for key in keys]
         mask = op["mask"] and cx[op["mask"]][keys[0]]
         words = cx.hardware.load_global(op, cx[op["pointer"]][keys[0]], code.pack(otherwise), mask)
@@ -76,7 +77,7 @@ def _load(cx: Context, op: Op) -> Registers:
 @lowers(ops.store)
 def _store(cx: Context, op: Op) -> None:
     code, owner = cx.code, cx.owns(op["pointer"].type)
-    for keys in _vectors_of(cx, op):
+    for keys in vectors_of(cx, op):
         mask = code.all_of(owner, op["mask"] and cx[op["mask"]][keys[0]])
         cx.hardware.store_global(
             op, cx[op["pointer"]][keys[0]], code.pack([cx[op["value"]][key] for key in keys]), mask
