@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.location import Location
+from gluonlite.core.probes import ProbeTable
 from gluonlite.core.target import Options, Target
 
 if TYPE_CHECKING:
@@ -70,6 +71,8 @@ class Note:
     """This is the prefix of a print, or the message of an assertion."""
     watches: tuple[Watch, ...] = ()
     """These are set on the `llvm.donothing` call that marks a print or a breakpoint."""
+    partition: str = ""
+    """The name of the function that the partition runs here, where that is known."""
 
 
 @dataclass(frozen=True)
@@ -104,3 +107,5 @@ class Program:
     global_scratch_bytes: int = 0
     """If this is not 0, a last parameter points to so many bytes for each CTA, aligned to 128."""
     additions: tuple[Addition, ...] = ()
+    probes: ProbeTable | None = None
+    """This is set in a kernel that records a timeline."""

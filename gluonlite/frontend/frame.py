@@ -13,6 +13,7 @@ from gluonlite import language
 from gluonlite.core.errors import CompilationError, UnsupportedLanguageConstruct
 from gluonlite.core.function import JitFunction
 from gluonlite.core.location import Location
+from gluonlite.ir import ops
 from gluonlite.language._builtin import builder, suggestion
 from gluonlite.language._structure import Leaf, map_leaves
 
@@ -94,10 +95,19 @@ class Frame:
         raise CompilationError(f"`{name}` is not defined", fix=fix or "assign it first, or pass it as an argument")
 
     def write(self, name: str, value: Any) -> None:
-        """Assigns a variable. IR values that have no name yet take its name."""
+        """Assigns a variable. IR values that have no name yet take its name, and so do a helper's buffers."""
         self.variables[name] = value
         if shown := self.shown_name(name):
-            map_leaves(_name_handle, value, shown)
+            map_leaves(self._name_handle, value, shown)
+
+    def _name_handle(self, leaf: Leaf, name: str) -> Leaf:
+        """A buffer goes by the name that its outermost holder first gives it, such as `keys.full`."""
+        handle, depth = leaf.handle, len(list(self.caller.stack())) if self.caller else 0
+        is_buffer = handle.op is not None and handle.op.declaration is ops.shared_alloc
+        if is_buffer and depth < builder().naming_depths.get(handle, depth + 1):
+            handle.name, builder().naming_depths[handle] = name, depth
+        handle.name = handle.name or name
+        return leaf
 
     def shown_name(self, name: str) -> str:
         """Returns the name that messages and the debugger give a variable. One that is not the author's has none."""
@@ -111,11 +121,6 @@ class Frame:
 
 def _is_the_authors(name: str) -> bool:
     return name.isidentifier() and name not in (STOPPED, RESULT)
-
-
-def _name_handle(leaf: Leaf, name: str) -> Leaf:
-    leaf.handle.name = leaf.handle.name or name
-    return leaf
 
 
 def unsupported(what: str, fix: str) -> NoReturn:

@@ -18,6 +18,9 @@ from gluonlite.language._tensor import tensor, to_tensor
 Class = TypeVar("Class", bound=type)
 
 
+_LONGEST_FIELDS = 200
+
+
 @dataclass(frozen=True)
 class aggregate_type(base_type):
     """The type of an aggregate: its class, and the name and type of each field."""
@@ -26,7 +29,10 @@ class aggregate_type(base_type):
     fields: tuple[tuple[str, Any], ...]
 
     def __repr__(self) -> str:
-        return f"{self.base_cls.__name__}({', '.join(f'{name}: {kind}' for name, kind in self.fields)})"
+        """The types of the fields are left out where they would fill a message."""
+        typed = ", ".join(f"{name}: {kind}" for name, kind in self.fields)
+        names = ", ".join(name for name, _ in self.fields)
+        return f"{self.base_cls.__name__}({typed if len(typed) <= _LONGEST_FIELDS else names})"
 
 
 class Aggregate(base_value):

@@ -31,6 +31,8 @@ class KernelBuilder(ir.Builder):
     def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__(kernel)
         self.changes = Changes()
+        self.naming_depths: dict[ir.Value, int] = {}
+        """This gives, for each buffer, how many calls deep it was given its present name."""
         self._steps = 0
 
     def step(self) -> None:

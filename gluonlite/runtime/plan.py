@@ -36,6 +36,9 @@ class LaunchRecord(NamedTuple):
 
 observers: list[Callable[[LaunchRecord], Any]] = []
 """Each of these is told of every launch, from any thread."""
+Substitute = Callable[[CompiledKernel, Gpu | None], Launcher]
+_substitutes: list[Substitute] = []
+"""The last of these gives the launcher for every launch, in place of the kernel's own."""
 
 
 @dataclass(slots=True)
@@ -58,6 +61,8 @@ class LaunchPlan:
         """Makes one launch. `arguments` has what the user passed, and `values` what the kernel takes for that."""
         kernel, gpu = self.kernel, self.gpu
         launcher = self.launcher or self._load()
+        for substitute in _substitutes[-1:]:
+            launcher = substitute(kernel, gpu)
         x, y, z = _extents(grid(dict(zip(self.signature, arguments))) if callable(grid) else grid, self.max_grid)
         if not (x and y and z):
             return kernel
@@ -111,6 +116,17 @@ def observing(observer: Callable[[LaunchRecord], Any]) -> Iterator[None]:
         yield
     finally:
         observers.remove(observer)
+
+
+@contextlib.contextmanager
+def substituting(substitute: Substitute) -> Iterator[None]:
+    """Has `substitute` make every launch inside the `with`."""
+    _substitutes.append(substitute)
+    try:
+        with observing(lambda launch: None):  # While there is an observer, no launch takes a shortcut past its plan.
+            yield
+    finally:
+        _substitutes.remove(substitute)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""What a launch passes to the simulator, besides numbers."""
+"""Defines what a launch passes to the simulator, besides numbers."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class HostArray:
-    """A pointer to `array[0, ..., 0]`. The kernel may touch this view's elements and no other byte.
+    """This is a pointer to `array[0, ..., 0]`. The kernel may touch this view's elements and no other byte.
 
     The view may be strided, read-only or overlap another argument. Stores change it in place.
     """
@@ -24,10 +24,10 @@ class HostArray:
 
 @dataclass(frozen=True, eq=False)
 class ByValue(ABC):
-    """A structure passed by value that points into `array`, such as a tensor map. The kernel gets its address."""
+    """This is a structure that points into `array`, such as a tensor map. The kernel gets the structure's address."""
 
     array: HostArray
 
     @abstractmethod
     def pack(self, address: int) -> bytes:
-        """The structure's bytes, given the address of `array`."""
+        """Returns the structure's bytes, given the address of `array`."""

@@ -1,4 +1,4 @@
-"""The user's choices about how launches are simulated."""
+"""Holds the user's choices about how launches are simulated."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from numbers import Integral
 from typing import Any
 
 from gluonlite.core.errors import LaunchError
+from gluonlite.core.grid import program_ids
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,11 @@ def configure(
     seed: int | None = None,
     progress: bool | None = None,
 ) -> Iterator[None]:
-    """Change how the launches inside a `with` statement are simulated. What is left out stays as it was.
+    """Changes how the launches inside a `with` statement are simulated. What is left out stays as it was.
 
     Args:
         blocks: Run only these program ids, each an `x`, `(x, y)` or `(x, y, z)`.
-        loop_limit: The most loop turns that a warp may make in one block. The default is 100,000.
+        loop_limit: The most loop iterations that a warp may make in one block. The default is 100,000.
         checks: `False` skips the search for races, missing fences and uninitialized shared memory.
         seed: Run blocks and single warps in a random order drawn from this seed.
         progress: Whether a launch that takes over two seconds shows a bar. By default it does on a terminal.
@@ -46,9 +47,7 @@ def configure(
         raise LaunchError(f"loop_limit is {loop_limit!r}", fix="pass a positive integer")
     if seed is not None and not isinstance(seed, Integral):
         raise LaunchError(f"seed is {seed!r}", fix="pass an integer")
-    if blocks is not None and not isinstance(blocks, Iterable):
-        raise LaunchError(f"blocks is {blocks!r}", fix="pass a list of program ids, such as [0] or [(2, 1)]")
-    chosen = None if blocks is None else tuple(dict.fromkeys(map(_program_id, blocks)))
+    chosen = None if blocks is None else program_ids(blocks)
     given: dict[str, Any] = {"blocks": chosen, "loop_limit": loop_limit, "checks": checks}
     given |= {"seed": seed, "progress": progress}
     token = CURRENT.set(replace(CURRENT.get(), **{name: value for name, value in given.items() if value is not None}))
@@ -56,10 +55,3 @@ def configure(
         yield
     finally:
         CURRENT.reset(token)
-
-
-def _program_id(block: Any) -> tuple[int, ...]:
-    axes = tuple(block) if isinstance(block, Iterable) else (block,)
-    if not 1 <= len(axes) <= 3 or not all(isinstance(axis, Integral) and int(axis) >= 0 for axis in axes):
-        raise LaunchError(f"{block!r} is not a program id", fix="give each block as x, (x, y) or (x, y, z)")
-    return (*map(int, axes), 0, 0)[:3]

@@ -1,6 +1,6 @@
-"""What a register holds: a NumPy scalar if all threads agree, else an array with one item for each thread.
+"""Defines what a register holds: a NumPy scalar if all threads agree, or else an array with an item for each.
 
-LLVM's integers are held unsigned. The result of an instruction that is still running is an `PendingResult`.
+LLVM's integers are held unsigned. The result of an instruction that is still running is a `PendingResult`.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ SIGNED: dict[int, np.dtype] = {1: S8, 2: S16, 4: S32, 8: S64}
 
 @cache
 def named_dtype(name: str) -> np.dtype:
-    """NumPy's type of that name, or that of ml_dtypes, which is slow to import."""
+    """Returns NumPy's type of that name, or that of ml_dtypes, which is slow to import."""
     if name.startswith(("bfloat", "float8")):
         import ml_dtypes
 
@@ -36,7 +36,7 @@ def named_dtype(name: str) -> np.dtype:
 
 @dataclass
 class Ticket:
-    """An asynchronous instruction that owns registers until a wait retires it."""
+    """This is an asynchronous instruction that owns registers until a wait retires it."""
 
     noun: str
     location: Location
@@ -45,7 +45,7 @@ class Ticket:
 
 
 class EarlyUse(Exception):
-    """Something looked at an `PendingResult` too early."""
+    """Something has looked at a `PendingResult` too early."""
 
     def __init__(self, ticket: Ticket) -> None:
         self.ticket = ticket
@@ -62,7 +62,19 @@ class EarlyUse(Exception):
 
 
 class PendingResult(NDArrayOperatorsMixin):
-    """A value that may be moved around, but acts as its array only once its ticket has retired."""
+    """This value may be moved around, but it acts as its array only once its ticket has retired.
+
+    >>> ticket = Ticket("warpgroup MMA", Location("kernel.py", 7), "wait for it")
+    >>> total = PendingResult(np.array([1.0, 2.0]), ticket)
+    >>> try:
+    ...     total + 1
+    ... except EarlyUse as use:
+    ...     print(use.fault(Location("kernel.py", 8)).summary)
+    this uses the result of a warpgroup MMA that is still in flight
+    >>> ticket.retired = True
+    >>> total + 1
+    array([2., 3.])
+    """
 
     __slots__ = ("held", "ticket")
 
@@ -86,12 +98,12 @@ class PendingResult(NDArrayOperatorsMixin):
 
 
 def peek(value: Numbers) -> Numbers:
-    """What `value` is or will be."""
+    """Returns what `value` is or will be."""
     return value.held if type(value) is PendingResult else value
 
 
 def blend(mask: np.ndarray, new: Numbers, old: Numbers) -> Numbers:
-    """`new` for the threads in `mask` and `old` for the rest."""
+    """Returns `new` for the threads in `mask` and `old` for the rest."""
     if old is None or old is new:
         return new
     both: Numbers = np.where(mask, peek(new), peek(old))

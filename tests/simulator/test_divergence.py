@@ -47,11 +47,11 @@ def test_each_thread_leaves_a_loop_with_its_own_values():
     loop, done = kernel.blocks
     kernel.branch(loop)
     kernel.position_at_end(loop)
-    turn, a, b = (kernel.phi_of((I32(start), kernel.entry)) for start in (0, 0, 1))
+    count, a, b = (kernel.phi_of((I32(start), kernel.entry)) for start in (0, 0, 1))
     total = kernel.add(a, b)
-    for phi, value in ((turn, kernel.add(turn, I32(1))), (a, b), (b, total)):
+    for phi, value in ((count, kernel.add(count, I32(1))), (a, b), (b, total)):
         phi.add_incoming(value, loop)
-    kernel.cbranch(kernel.icmp_signed("<", turn, kernel.urem(kernel.thread, I32(7))), loop, done)
+    kernel.cbranch(kernel.icmp_signed("<", count, kernel.urem(kernel.thread, I32(7))), loop, done)
     kernel.position_at_end(done)
     kernel.store(kernel.add(kernel.mul(total, I32(100)), a), kernel.element(kernel.thread))
     kernel.ret_void()

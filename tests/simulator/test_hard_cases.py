@@ -12,7 +12,7 @@ import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite import layouts, simulator
 from gluonlite.language.nvidia import hopper
-from gluonlite.language.nvidia.hopper import cluster, mbarrier, named_barrier, tma
+from gluonlite.language.nvidia.hopper import mbarrier, named_barrier, tma
 from gluonlite.nvidia.hopper import TensorDescriptor
 from tests.simulator.variants import variant
 from tests.support import integers, offsets, reported
@@ -61,9 +61,9 @@ def test_a_loop_carried_register_operand_rewritten_in_flight_is_reported():
 
 def test_a_fence_inside_a_loop_counts_only_if_the_loop_runs():
     @gluon.jit
-    def kernel(out, turns):
+    def kernel(out, iterations):
         buffer = gl.allocate_shared_memory(gl.float32, [32, 32], TILE, gl.zeros([32, 32], gl.float32, ROWS))
-        for _ in range(turns):
+        for _ in range(iterations):
             hopper.fence_async_shared()
         tma.async_store(out, [0, 0], buffer)
         tma.store_wait(0)
@@ -138,23 +138,6 @@ def test_a_named_barrier_arrived_at_twice_is_reported():
     for seed in (None, 0, 1):
         with simulator.configure(seed=seed), reported("barrier-misuse", 'named_barrier.arrive("turn"'):
             kernel[(1,)](np.array([1, 0, 1], np.int32), 3)
-
-
-def test_a_cluster_barrier_inside_a_partition_is_refused():
-    @gluon.jit
-    def idle():
-        pass
-
-    @gluon.jit
-    def meet():
-        cluster.barrier()
-
-    @gluon.jit
-    def kernel():
-        gl.warp_specialize([(idle, ()), (meet, ())], [4], [40])
-
-    with reported(REFUSED, "cluster.barrier()", "partition"):
-        kernel[(1,)](num_ctas=2)
 
 
 def test_three_roles_whose_registers_cannot_fit_show_the_sum():

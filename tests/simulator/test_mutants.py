@@ -51,7 +51,7 @@ _AUTHORS_BARRIERS = ("gl.barrier", "gl.named_barrier")
 
 HARMLESS = {
     "elementwise": {
-        "no barrier for stage.store(tile)": "the stage was last read two turns ago, before the last turn's `bar.sync`",
+        "no barrier for stage.store(tile)": "the stage was last read two iterations ago, before the last `bar.sync`",
     },
     "tma_copy": {
         "no barrier for buffer.store(buffer.load(layout) * 2)": "each thread overwrites only what it read itself",

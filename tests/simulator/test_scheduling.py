@@ -44,9 +44,9 @@ def test_spinning_on_a_block_that_was_left_out_says_so():
 
 def test_a_long_loop_that_polls_the_same_value_is_no_deadlock():
     @gluon.jit
-    def kernel(x, turns):
+    def kernel(x, iterations):
         total = 0
-        for _ in range(turns):
+        for _ in range(iterations):
             total += gl.load(x, volatile=True)
         gl.store(x + 1, total)
 
@@ -136,21 +136,21 @@ def test_waiting_for_a_long_chain_of_ctas_does_not_use_up_the_limit():
 
 @gluon.jit
 def count(out, until):
-    turns = 0
-    while turns != until:
-        turns += 2
-    gl.store(out, turns)
+    iterations = 0
+    while iterations != until:
+        iterations += 2
+    gl.store(out, iterations)
 
 
 def test_an_endless_loop_stops_at_the_limit():
-    with reported("deadlock", "while turns", "100,000", "loop_limit"):
+    with reported("deadlock", "while iterations", "100,000", "loop_limit"):
         count[(1,)](np.zeros(1, np.int32), 3)
 
 
 def test_the_limit_can_be_moved():
     with simulator.configure(loop_limit=50):
         count[(2,)](out := np.zeros(1, np.int32), 100)
-        with reported("deadlock", "while turns", "50 iterations"):
+        with reported("deadlock", "while iterations", "50 iterations"):
             count[(1,)](out, 102)
     assert out[0] == 100
 
@@ -191,8 +191,8 @@ def test_a_seed_changes_the_order_of_blocks_and_repeats():
 
 def test_a_copy_that_is_dropped_may_be_stale_but_not_one_that_is_used():
     @gluon.jit
-    def kernel(counter, out, turns, spreads: gl.constexpr):
-        for _ in range(turns):
+    def kernel(counter, out, iterations, spreads: gl.constexpr):
+        for _ in range(iterations):
             gl.store(counter, gl.load(counter) + 1)
         if spreads:
             gl.store(out + gl.arange(0, 128, LINE), gl.load(counter + 0))

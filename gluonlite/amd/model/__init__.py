@@ -1,3 +1,3 @@
-"""What AMD's instructions mean, for the simulator. Written from the CDNA ISA guides and LLVM's AMDGPU manual."""
+"""Models what AMD's instructions mean, for the simulator. It is written from the CDNA ISA guides and LLVM's manual."""
 
 from gluonlite.amd.model.instruction_set import INSTRUCTIONS as INSTRUCTIONS

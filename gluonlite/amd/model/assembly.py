@@ -1,4 +1,4 @@
-"""Inline assembly, as far as it is plain 32-bit arithmetic on its own operands."""
+"""Models inline assembly, as far as it is plain 32-bit arithmetic on its own operands."""
 
 from __future__ import annotations
 

@@ -1,12 +1,14 @@
-"""Raw buffer accesses. A descriptor is held as two registers: its base, and its size in bytes."""
+"""Models raw buffer accesses. A descriptor is held as two registers: its base, and its size in bytes."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 
 from gluonlite.amd.model.calls import Call, model
 from gluonlite.core.errors import KernelFault
+from gluonlite.core.program import Note
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.memory import checked
 from gluonlite.simulator.memory.access import LOAD, STORE, AccessKind, Scope
@@ -37,7 +39,8 @@ def locate(code: StepCode, where: Sequence[Register], width: int) -> tuple[Regis
     mask, own = _unmasked(code, offset)
     exact = _in_full(code, own)
     outside = code.apply(lambda size, exact: (exact < 0) | (exact + width > size.astype(S64)), BOOL, size, exact)
-    code.effect(_report_range, [exact, size], guard=code.apply(operator.and_, BOOL, mask, outside), role=Role.OBSERVES)
+    mistaken = code.apply(operator.and_, BOOL, mask, outside)
+    code.effect(partial(_report_range, code.note), [exact, size], guard=mistaken, role=Role.OBSERVES)
     address = code.apply(lambda base, offset, scalar: base + offset + scalar, U64, base, offset, scalar)
     return code.address(address), mask
 
@@ -60,11 +63,11 @@ def _in_full(code: StepCode, offset: Register) -> Register:
     return code.apply(lambda offset: signed(offset).astype(S64), S64, offset)
 
 
-def _report_range(threads: Threads, offset: Numbers, size: Numbers) -> None:
+def _report_range(note: Note, threads: Threads, offset: Numbers, size: Numbers) -> None:
     raise KernelFault(
         "out-of-bounds",
         "this buffer access is outside the range of its buffer",
-        cause=f"in {threads.describe_first()} its offset is {int(threads.take(offset)[0]):,} bytes, "
+        cause=f"in {threads.describe_first(note)} its offset is {int(threads.take(offset)[0]):,} bytes, "
         f"and a buffer reaches from its base to byte {int(threads.take(size)[0]):,}\n"
         "the card would drop a store, and would load zeros or other elements",
         fix="mask the elements that lie outside; to reach below the base or past 2 GiB, move the base pointer",

@@ -1,4 +1,4 @@
-"""A call of an intrinsic or a library function, and the table of their models."""
+"""Holds the table of the models of intrinsics and library functions, and the calls that they are given."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gluonlite.simulator.translate.steps import Register, Role, StepCode
 
 @dataclass
 class Call:
-    """Vectors are flattened, among the `operands` and the `results`."""
+    """This is one call. Vectors are flattened, both among its `operands` and among its `results`."""
 
     code: StepCode
     name: str
@@ -31,7 +31,7 @@ class Call:
         return int(value)
 
     def apply(self, function: Callable[..., Any]) -> list[Register]:
-        """The one result of an elementwise function."""
+        """Returns the one result of an elementwise function."""
         return [self.code.apply(function, self.results[0], *self.operands)]
 
     def effect(
@@ -41,7 +41,7 @@ class Call:
         guard: Register | None = None,
         role: Role = Role.ACTS,
     ) -> list[Register]:
-        """As `StepCode.effect`. Threads that the guard leaves out get zeros."""
+        """Adds an effect as `StepCode.effect` does. Threads that the guard leaves out get zeros."""
         zeros = [self.code.constant(0, dtype) for dtype in self.results]
         return self.code.effect(function, operands, guard=guard, results=zeros, role=role)
 

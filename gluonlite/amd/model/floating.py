@@ -1,4 +1,4 @@
-"""Float instructions and ROCm's math library. Each is computed exactly, so the card may differ by its ulps."""
+"""Models float instructions and ROCm's math library. Each is exact here, so the card may differ by its ulps."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _TABLE_BITS = 1201
 
 
 def fp8_type(call: Call, name: str) -> np.dtype:
-    """The same instruction means another format on each chip."""
+    """Returns the fp8 format that an instruction means by `name`, which differs from chip to chip."""
     return named_dtype((_FP8 if call.is_cdna4 else _FP8_UNSIGNED_ZERO)[name])
 
 
@@ -71,7 +71,7 @@ def _median(call: Call) -> list[Register]:
 
 @cache
 def _two_over_pi() -> int:
-    """Its first `_TABLE_BITS` bits after the point, by Machin's formula."""
+    """Returns the first `_TABLE_BITS` bits of 2/π after the point, by Machin's formula."""
     one = 1 << _TABLE_BITS + 64
 
     def arccot(x: int) -> int:
@@ -82,7 +82,7 @@ def _two_over_pi() -> int:
 
 @cache
 def _pieces(segment: int) -> np.ndarray:
-    """By the operand's biased exponent."""
+    """Returns this 53-bit segment of 2/π for each biased exponent that an operand may have."""
     shifts = [53 * segment + max(exponent - 1077, 0) for exponent in range(2048)]
     windows = [(_two_over_pi() << shift) % (1 << _TABLE_BITS) >> _TABLE_BITS - 53 for shift in shifts]
     return np.array([math.ldexp(windows[e], 128 * (e >= 1968) - 53 - shifts[e]) for e in range(2048)], F64)
@@ -101,7 +101,7 @@ def _toward_zero(call: Call) -> list[Register]:
 
 @model(r"cvt\.pk\.(fp8|bf8)\.f32")
 def _to_fp8(call: Call, name: str) -> list[Register]:
-    """It does not saturate."""
+    """The instruction does not saturate."""
     dtype, shift = fp8_type(call, name), 16 * call.immediate(3)
 
     def convert(first: Numbers, second: Numbers, old: Numbers, _: Numbers) -> Numbers:

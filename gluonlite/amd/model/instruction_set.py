@@ -1,4 +1,4 @@
-"""AMD's models, as the simulator asks for them."""
+"""Gives the simulator AMD's models."""
 
 from __future__ import annotations
 

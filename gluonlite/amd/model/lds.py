@@ -1,4 +1,4 @@
-"""The local data share: its banks, copies straight into it, and transposing reads.
+"""Models the local data share: its banks, copies straight into it, and transposing reads.
 
 A copy's bytes move at once, and the clocks say when they count. `s_waitcnt` is taken to count copies alone. The
 hardware counts other vector memory instructions too, and so waits for at least as much.
@@ -22,7 +22,8 @@ from gluonlite.simulator.values import BOOL, U8, UNSIGNED, Numbers
 COPIES = Queue("vmcnt", ordinary=True)
 
 
-# When `ds_read_b128` serves each four lanes, by published measurements. Other accesses go in lane order.
+# These give the phase in which `ds_read_b128` serves each four lanes, as measured in `docs/empirical-lds` of the
+# repository nod-ai/amd-shark-ai on GitHub. Other accesses go in lane order.
 _WIDE_READS = {
     "gfx942": np.array([0, 1, 2, 3, 1, 0, 3, 2, 4, 5, 6, 7, 5, 4, 7, 6]),
     "gfx950": np.array([0, 1, 1, 0, 1, 0, 0, 1, 2, 3, 3, 2, 3, 2, 2, 3]),
@@ -60,7 +61,7 @@ def _copy(call: Call, source_kind: str) -> list[Register]:
         access.site = writing
         checked.write(Space.SHARED, access, starts + threads.lanes * width, rows)
         if (readers := threads.where(in_range)) is not None:
-            checked.tally(Space.GLOBAL, readers, reading, sources[inside], width)
+            checked.tally(Space.GLOBAL, readers, reading, sources[inside], width, COPIES)
 
     return call.effect(effect, [operands[1 + is_buffer], *source])
 
@@ -86,6 +87,7 @@ def _read_transposed(call: Call, bits: str) -> list[Register]:
     def effect(threads: Threads, address: Numbers) -> np.ndarray:
         threads.require_whole_warps(name)
         matrices = load(threads, address).T.reshape(-1, count, 16)
-        return np.ascontiguousarray(np.ascontiguousarray(matrices.transpose(0, 2, 1)).reshape(-1, count).view(result).T)
+        by_thread = np.ascontiguousarray(matrices.transpose(0, 2, 1)).reshape(-1, count)
+        return np.ascontiguousarray(by_thread.view(result).T)
 
     return call.effect(effect, call.operands)

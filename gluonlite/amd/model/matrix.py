@@ -1,4 +1,4 @@
-"""`v_mfma`. Products are summed in float32, float64 or exactly, in NumPy's order rather than the matrix core's.
+"""Models `v_mfma`. Products are summed in float32, float64 or exactly, in NumPy's order and not the hardware's.
 
 An instruction has `blocks` independent products, of M x K by K x M. The positions below are the formulas of the ISA
 guides' section 7.1.4. Each function gives (block, row, column) as arrays indexed [lane, item of that lane].
@@ -28,7 +28,10 @@ _SCALE_GROUP = 32
 
 @cache
 def operand_positions(size: int, depth: int, blocks: int = 1, run: int | None = None) -> Positions:
-    """Of A, and of B transposed. A lane's items are neighbours along K, in runs that alternate with other lanes'."""
+    """Returns the positions of A, or of B transposed.
+
+    A lane's items are neighbours along K, in runs that alternate with those of other lanes.
+    """
     groups = 64 // (size * blocks)
     items = np.arange(depth // groups)
     run = run or len(items)
@@ -39,7 +42,7 @@ def operand_positions(size: int, depth: int, blocks: int = 1, run: int | None = 
 
 @cache
 def result_positions(size: int, blocks: int = 1, is_double: bool = False) -> Positions:
-    """Of C and D. A lane has one column, and its rows in runs of four, or of one for float64."""
+    """Returns the positions of C and D. A lane has one column, and its rows in runs of four, or of one for float64."""
     groups, run = 64 // (size * blocks), 1 if is_double else 4
     items = np.arange(size // groups)
     rows = items % run + run * (_LANES // (size * blocks) + groups * (items // run))
@@ -48,7 +51,7 @@ def result_positions(size: int, blocks: int = 1, is_double: bool = False) -> Pos
 
 
 def _matrices(items: np.ndarray, positions: Positions) -> np.ndarray:
-    """Indexed [wave, block, row, column], from `items` indexed [thread, item]."""
+    """Returns matrices indexed [wave, block, row, column], from `items` indexed [thread, item]."""
     waves = items.reshape(-1, *positions[0].shape)
     matrices = np.empty((len(waves), *(int(axis[-1, -1]) + 1 for axis in positions)), items.dtype)
     matrices[:, *positions] = waves
@@ -56,7 +59,7 @@ def _matrices(items: np.ndarray, positions: Positions) -> np.ndarray:
 
 
 def _decoder(call: Call, kind: str) -> Decode:
-    """From a thread's registers to its numbers."""
+    """Returns the function that turns a thread's registers into its numbers."""
     if kind == "xf32":  # the low 13 bits are ignored
         return lambda packed: (packed.view(U32) & 0xFFFFE000).view(F32)
     if kind == "fp4":

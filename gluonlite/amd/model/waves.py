@@ -1,7 +1,8 @@
-"""Where a wave is, how waves meet, and how words move between a wave's lanes."""
+"""Models where a wave is, how waves meet, and how words move between a wave's lanes."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -10,9 +11,9 @@ from gluonlite.amd.model.calls import Call, model
 from gluonlite.simulator.execute import barriers
 from gluonlite.simulator.execute.machine import CTA
 from gluonlite.simulator.execute.threads import Threads
-from gluonlite.simulator.report import counters
+from gluonlite.simulator.report import counters, work
 from gluonlite.simulator.translate.steps import Register, Role
-from gluonlite.simulator.values import U32, Numbers
+from gluonlite.simulator.values import U32, U64, Numbers
 
 LANES = np.arange(64)
 
@@ -32,6 +33,11 @@ def _cta(call: Call, name: str) -> list[Register]:
 def _ctas(call: Call) -> list[Register]:
     axis = call.immediate(0)
     return [call.code.ask(lambda cohort: cohort.launch.grid[axis], U32, fixed=True)]
+
+
+@model(r"s\.mem(?:real)?time")
+def _clock(call: Call) -> list[Register]:
+    return [work.read_clock(call.code, U64) or call.code.ask(lambda cohort: time.monotonic_ns(), U64, fixed=False)]
 
 
 def _barrier_of(cta: CTA) -> barriers.Barrier:

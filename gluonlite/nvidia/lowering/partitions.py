@@ -132,7 +132,9 @@ class Workers:
         idle, busy = self._budgets(None)[0], self._budgets(op)[0]
         self._wake(cx, _FIRST_SITE + list(self.sites).index(op), _captures(self.kernel, op)[1])
         self._trade(cx, idle, busy)
+        outside, cx.partition = cx.partition, dataclasses.replace(cx.partition, name=op["names"][0])
         self._run_partition(cx, op.regions[0])
+        cx.partition = outside
         if not self._ends_kernel(op):
             self._meet(cx)
             self._trade(cx, busy, idle)

@@ -16,7 +16,7 @@ import numpy as np
 
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.nvidia.model import ptx, special_registers
-from gluonlite.nvidia.model.ptx import Address, Operand, Statement
+from gluonlite.nvidia.model.ptx import Address, Operand, PtxStatement
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.memory.checked import Space
 from gluonlite.simulator.translate.steps import Register, Role, StepCode
@@ -61,7 +61,7 @@ MODELS: dict[tuple[str, ...], tuple[Model, re.Pattern[str]]] = {}
 
 
 def model(*opcodes: str, modifiers: str = "") -> Callable[[Model], Model]:
-    """Register the model of `opcodes`. Besides types it understands the `modifiers`, each a regular expression."""
+    """Registers the model of `opcodes`. Besides types it understands the `modifiers`, each a regular expression."""
 
     def register(function: Model) -> Model:
         for opcode in opcodes:
@@ -81,7 +81,7 @@ def _model_of(parts: tuple[str, ...]) -> Model | None:
 
 
 class Assembly:
-    """The registers of one inline assembly call."""
+    """These are the registers of one inline assembly call."""
 
     def __init__(self, code: StepCode, constraints: str, operands: list[Register], results: list[np.dtype]) -> None:
         self.code = code
@@ -142,7 +142,7 @@ class Assembly:
     def _either(self, a: Register, b: Register | None) -> Register:
         return a if b is None else self.code.apply(operator.or_, BOOL, a, b)
 
-    def _declare(self, statement: Statement) -> None:
+    def _declare(self, statement: PtxStatement) -> None:
         if len(statement.parts) != 2 or statement.parts[1] not in _TYPES:
             raise self.code.unsupported(f"the PTX declaration `.{'.'.join(statement.parts)}`")
         for declared in map(str, statement.operands):
@@ -152,7 +152,7 @@ class Assembly:
                 self.values.pop(name, None)
 
     def current(self, name: str, dtype: np.dtype) -> Register:
-        """What register `name` holds so far: zero before its first write."""
+        """Returns what register `name` holds so far, which is zero before its first write."""
         known = self.values.get(name)
         return self.code.constant(0, dtype) if known is None else self.code.reinterpret(known, dtype)
 
@@ -189,9 +189,9 @@ def _refuse_loop(code: StepCode) -> Callable[[Threads], None]:
 
 
 class Instruction:
-    """One statement, as its model sees it."""
+    """This is one statement, as its model sees it."""
 
-    def __init__(self, assembly: Assembly, statement: Statement, guard: Register | None) -> None:
+    def __init__(self, assembly: Assembly, statement: PtxStatement, guard: Register | None) -> None:
         self.assembly = assembly
         self.code = assembly.code
         self.parts = statement.parts
@@ -217,7 +217,7 @@ class Instruction:
         return self.code.unsupported(f"the PTX instruction `{self}`{detail}")
 
     def names(self, index: int) -> tuple[str, ...]:
-        """The items of a vector operand. A scalar is a vector of one."""
+        """Returns the items of a vector operand. A scalar is a vector of one."""
         operand = self.operands[index]
         if isinstance(operand, Address):
             raise TypeError(operand)
@@ -247,7 +247,7 @@ class Instruction:
         return self.code.apply(operator.add, base.dtype, base, self.code.constant(operand.offset, base.dtype))
 
     def write(self, name: str, value: Register) -> None:
-        """Give register `name` this value in the threads whose guard holds."""
+        """Gives register `name` this value in the threads whose guard holds."""
         if name == "_":
             return
         assembly = self.assembly
@@ -260,7 +260,7 @@ class Instruction:
         assembly.values[name] = value
 
     def compute(self, function: Callable[..., Any], dtype: np.dtype, *operands: Register) -> None:
-        """Write `function(*operands)` to the first operand."""
+        """Writes `function(*operands)` to the first operand."""
         (name,) = self.names(0)
         self.write(name, self.code.apply(function, dtype, *operands))
 
@@ -272,7 +272,7 @@ class Instruction:
         dtype: np.dtype = U32,
         role: Role = Role.ACTS,
     ) -> list[Register]:
-        """Call `function` as `StepCode.effect` does, and bind its rows to the registers named in `outputs`."""
+        """Calls `function` as `StepCode.effect` does, and binds its rows to the registers named in `outputs`."""
         olds = [self.assembly.current(name, dtype) for name in outputs]
         made = self.code.effect(function, operands, guard=self.guard, results=olds, role=role)
         self.assembly.values.update(zip(outputs, made, strict=True))

@@ -1,4 +1,4 @@
-"""`st.async`: a store to any CTA of the cluster, which is done when a phase of an mbarrier in that CTA ends."""
+"""Models `st.async`, a store to any CTA of the cluster that is done when a phase of an mbarrier there ends."""
 
 from __future__ import annotations
 

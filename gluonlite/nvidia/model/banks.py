@@ -1,4 +1,4 @@
-"""Shared memory's 32 banks of 4 bytes."""
+"""Models the 32 banks of shared memory, each of which is 4 bytes wide."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ BANKS = 32
 
 
 def phases_of(threads: np.ndarray, offsets: np.ndarray, width: int, writes: bool) -> np.ndarray:
-    """Which accesses go together: a warp's, or half or a quarter of them if each is 8 or 16 bytes wide.
+    """Says which accesses go together: a warp's, or half or a quarter of them if each is 8 or 16 bytes wide.
 
     A wide load serves twice as many lanes at once where, in the whole warp, neighbours at distance 1 or else at
     distance 2 read the same address.
+
+    >>> lanes = np.arange(32)
+    >>> [len(set(phases_of(lanes, offsets, 16, writes=False))) for offsets in (lanes * 16, lanes // 2 * 16)]
+    [4, 2]
     """
     warps, lanes_per_phase = threads // 32, min(32, 128 // width)
     if lanes_per_phase == 32 or writes:

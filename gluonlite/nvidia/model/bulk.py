@@ -1,4 +1,4 @@
-"""TMA: copies of a tensor map's boxes, or of plain bytes. The bytes move at once; the clocks say when they count."""
+"""Models TMA's copies of boxes and of plain bytes. The bytes move at once, and the clocks say when they count."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ Plan = Callable[..., Transfer]
 
 
 def _plan(op: Instruction, index: int, stores: bool) -> tuple[Plan, list[Register]]:
-    """How to work out the global side of a copy, and the operands that this needs. The address is operand `index`."""
+    """Returns the function that works out the global side of a copy, and its operands. The address is at `index`."""
     if "tensor" not in op:
         return lambda threads, warp, *numbers: tensor_map.run_of_bytes(*numbers), [op.address(index), op.read(2, U32)]
     site, operand = op.code.site(replace(LOAD, noun="read of a descriptor")), op.operands[index]
@@ -111,6 +111,8 @@ def _store(op: Instruction) -> None:
             sources = transfer.shared_addresses(source)[slice(None) if transfer.inside is None else transfer.inside]
             rows = checked.read(Space.SHARED, threads.warp_access(reading, warp, READS), sources, CHUNK)
             access = threads.warp_access(writing, warp, WRITES)
+            for queue in (READS, WRITES) if counters.ACTIVE.get() else ():
+                threads.ordering.backlog(queue).occupy(warp, rows.size // 32)
             access.base, dtype = transfer.base, op.types[-1].item if op.types else transfer.element
             try:
                 if combine is None:

@@ -1,4 +1,4 @@
-"""Ampere's asynchronous copies from global to shared memory. The bytes move at once; the clocks say when they count."""
+"""Models Ampere's asynchronous copies to shared memory. The bytes move at once, and the clocks say when they count."""
 
 from __future__ import annotations
 
@@ -38,9 +38,9 @@ def _copy(op: Instruction) -> None:
             rows[some, byte] = checked.read(Space.GLOBAL, access.part(some), sources[some] + byte, 1)[:, 0]
         targets, access.site = checked.addresses_of(threads, target), writing
         checked.write(Space.SHARED, access, targets, rows)
-        checked.tally(Space.SHARED, threads, writing, targets, width)
+        checked.tally(Space.SHARED, threads, writing, targets, width, COPIES)
         if (readers := threads.where(size > 0)) is not None:
-            checked.tally(Space.GLOBAL, readers, reading, sources[sizes > 0], width)
+            checked.tally(Space.GLOBAL, readers, reading, sources[sizes > 0], width, COPIES)
 
     op.effect(effect, op.address(0), op.address(1), size)
 

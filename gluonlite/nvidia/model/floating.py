@@ -1,4 +1,4 @@
-"""Floating-point instructions, comparisons and conversions. An `.approx` gives the correctly rounded value."""
+"""Models floating-point instructions, comparisons and conversions. An `.approx` gives the correctly rounded value."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ FUNCTIONS: dict[str, Callable[..., Numbers]] = {
     "cos": np.cos,
     "tanh": np.tanh,
 }
-"""On float64 operands, close enough to the exact result to round it to a narrower type."""
+"""These take float64 operands, and come close enough to the exact result to round it to a narrower type."""
 _IN_OWN_TYPE: dict[str, Callable[..., Numbers]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -66,7 +66,7 @@ def flush(x: Numbers) -> Numbers:
 
 
 def _error_sign(name: str, nearest: float, *operands: float) -> int:
-    """The sign of the exact result less `nearest`, in float64."""
+    """Returns the sign of the exact result less `nearest`, in float64."""
     if math.isnan(nearest) or not all(map(math.isfinite, operands)) or (name in ("div", "rcp") and not operands[-1]):
         return 0
     if math.isinf(nearest):
@@ -83,7 +83,7 @@ def _error_sign(name: str, nearest: float, *operands: float) -> int:
 
 
 def rounded(name: str, direction: str) -> Callable[..., Numbers]:
-    """The operation `name`, rounded to its operands' type in the `direction` that PTX calls so."""
+    """Returns the operation `name`, rounded to its operands' type in the `direction` that PTX calls so."""
     to_nearest = _IN_OWN_TYPE.get(name) or arithmetic.in_double(FUNCTIONS[name])
     if direction not in DIRECTIONS:
         return to_nearest
@@ -166,7 +166,7 @@ def _to_tf32(op: Instruction, x: Numbers) -> Numbers:
 
 
 def to_integer(x: Numbers, dtype: np.dtype) -> Numbers:
-    """As `cvt` does it: a NaN gives 0, but only the top bit if either type has 64."""
+    """Converts as `cvt` does: a NaN gives 0, or just the top bit if either type has 64 bits."""
     whole = arithmetic.to_integer(x, dtype)
     if 8 not in (x.itemsize, dtype.itemsize):
         return whole

@@ -1,4 +1,4 @@
-"""NVIDIA's models, as the simulator asks for them."""
+"""Gives the simulator NVIDIA's models."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Integer and bitwise instructions, and moves."""
+"""Models integer and bitwise instructions, and moves."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _OPERANDS |= {"fma": 3, "mad": 3}
 
 
 def lanewise(op: Instruction, function: Callable[..., Numbers]) -> None:
-    """Apply `function` to each item packed in operands of the instruction's type."""
+    """Applies `function` to each item packed in operands of the instruction's type."""
     code, kind = op.code, op.types[-1]
     if len(op.operands) != 1 + _OPERANDS.get(op.parts[0], 1):
         raise op.unsupported(" with these operands")
@@ -46,7 +46,7 @@ def lanewise(op: Instruction, function: Callable[..., Numbers]) -> None:
 
 @model("rem", "and", "or", "xor", "not", "cnot", "brev")
 def integer_arithmetic(op: Instruction) -> None:
-    """Also the integer forms of the opcodes that floats share."""
+    """This also models the integer forms of the opcodes that floats share."""
     name, dtype = op.parts[0], op.types[-1].item
     if name in ("mul", "mad"):
         _multiply(op, dtype)

@@ -1,4 +1,4 @@
-"""NVIDIA's math library. A real function gives the correctly rounded value, so the card may differ by its own ulps."""
+"""Models NVIDIA's math library. Each function is correctly rounded here, so the card may differ by its own ulps."""
 
 from __future__ import annotations
 

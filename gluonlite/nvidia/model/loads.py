@@ -1,4 +1,4 @@
-"""Loads, stores and atomics."""
+"""Models loads, stores and atomics."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gluonlite.simulator.memory import checked
 from gluonlite.simulator.memory.access import LOAD, STORE, AccessKind, MemoryAccess, Scope, Site
 from gluonlite.simulator.memory.checked import Order, Space
 from gluonlite.simulator.memory.shared_memory import RANK_SHIFT
-from gluonlite.simulator.report import counters
+from gluonlite.simulator.report import counters, work
 from gluonlite.simulator.translate import arithmetic
 from gluonlite.simulator.values import F32, U8, U16, U32, U64, Numbers
 
@@ -83,7 +83,7 @@ def _matrix_rows(threads: Threads, site: Site, address: Numbers, count: int) -> 
     addresses = checked.addresses_of(threads, address)[pointing]
     if counters.ACTIVE.get():
         conflicts = counters.bank_conflicts(np.arange(len(addresses)) // 8, addresses, 16, banks.BANKS)
-        counters.count(site.note, "bank_conflicts", conflicts)
+        work.charge(threads, site.note, "bank_conflicts", conflicts)
     return threads.access(site).part(pointing), addresses
 
 

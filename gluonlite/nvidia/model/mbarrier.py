@@ -1,4 +1,4 @@
-"""mbarriers: phases that complete when all arrivals and all expected bytes have come.
+"""Models mbarriers, whose phases complete when all the arrivals and all the expected bytes have come.
 
 A wait names only a phase's parity, so it is right only while the barrier can be neither a phase behind nor a phase
 ahead. Three checks by happens-before make that hold in every schedule and not just in the one that runs:
@@ -6,6 +6,9 @@ ahead. Three checks by happens-before make that hold in every schedule and not j
 - an arrival or a copy must follow the end of the phase before its own;
 - so must a wait;
 - a phase may end only after every wait for the phase before it.
+
+For example, a producer that arrives twice without hearing from its consumer breaks the third rule. The barrier may then
+go from phase 0 to phase 2 before the consumer looks, and parity 0 would seem never to have ended.
 """
 
 from __future__ import annotations
@@ -31,9 +34,10 @@ from gluonlite.simulator.values import BOOL, U8, U32, U64, Numbers
 
 MOST_BARRIERS = 256
 WAITS = Queue("mbarrier waits")
-"""Counts each warp's waits apart from its memory accesses, since a wgmma wait vouches only for the former."""
+"""This counts a warp's waits apart from its accesses, since a wgmma wait vouches only for the waits."""
 
 _SIZE = 8
+_SECTOR_BYTES = 32
 _LIMIT = (1 << 20) - 1
 _INIT, _INVALIDATE = AccessKind("mbarrier init", writes=True), AccessKind("mbarrier invalidation", writes=True)
 _WAIT, ARRIVE = AccessKind("mbarrier wait", writes=False), AccessKind("mbarrier arrival", writes=False)
@@ -42,15 +46,15 @@ _WAIT, ARRIVE = AccessKind("mbarrier wait", writes=False), AccessKind("mbarrier 
 class _Phase:
     def __init__(self, columns: int) -> None:
         self.clock = np.zeros(columns, np.int64)
-        """What a wait for this phase acquires."""
+        """This is what a wait for this phase acquires."""
         self.needs = np.zeros(columns, np.int64)
-        """What a warp must know, to be sure that this phase has ended."""
+        """This is what a warp must know, to be sure that this phase has ended."""
         self.arrivals = self.expected_bytes = self.landed_bytes = 0
 
 
 @dataclass
 class _Signal:
-    """The agent that stands for the copies that complete at one address. Its time counts phases across inits."""
+    """This agent stands for the copies that complete at one address. Its time counts phases across inits."""
 
     agent: int
     time: int = 1
@@ -103,7 +107,7 @@ class MBarrier:
             )
 
     def arrive(self, warp: int, arrivals: int, expected_bytes: int = 0, also: tuple[int, int] | None = None) -> None:
-        """`also` is an agent and time, beyond what `warp` knows, that the phase waits for.
+        """Counts arrivals by `warp`. The phase also waits for the agent and time in `also`, which `warp` need not know.
 
         The caller ticks the warp's clock afterwards, so that the arrivals of one instruction are simultaneous.
         """
@@ -124,7 +128,7 @@ class MBarrier:
         self._contribute(warp)
 
     def start_copy(self, warp: int) -> None:
-        """Check that a copy by `warp` may complete on this phase."""
+        """Checks that a copy by `warp` may complete on this phase."""
         if self._checks and not self.fenced:
             raise KernelFault(
                 "missing-fence",
@@ -135,6 +139,8 @@ class MBarrier:
         self._enter_phase(warp, "copy")
 
     def finish_copy(self, warp: int, size_bytes: int) -> None:
+        work, clock = self._ordering.columns.work, self._current.clock
+        clock[work] = max(clock[work], self._ordering.work[warp] + size_bytes // _SECTOR_BYTES)
         self._current.landed_bytes += size_bytes
         self._current.needs[self.signal.agent] = self.signal.time
         self._contribute(warp)
@@ -146,7 +152,7 @@ class MBarrier:
             return
         for waiter, (time, site) in self._waiters.items() if self._checks else ():
             if now.clock[self._waits.first_agent + waiter] < time:
-                who = self.cta.cluster.launch.describe_agent(self.cta.cluster.number, waiter)
+                who = self.cta.cluster.launch.describe_agent(self.cta.cluster.number, waiter, site)
                 raise self._misuse(
                     f"{self.name} may run a phase ahead of a wait, which would then hang",
                     f"this ends phase {self.phase}, and nothing makes it come after the wait{who} for the phase "
@@ -188,7 +194,7 @@ class MBarrier:
             state += f" ({abs(missing)} {'missing' if missing > 0 else 'too many'})"
             return state, f"make `expect` on {name} count exactly the bytes that its copies bring"
         state += f" ({(self._count - now.arrivals) / self._scale:g} missing)"
-        fix = f"make the arrivals on {name} match its count on every path, the last turn and skipped work included"
+        fix = f"make the arrivals on {name} match its count on every path, the last iteration and skipped work included"
         if self.phase and not now.arrivals:
             fix += f"\nif this wait was meant for phase {self.phase - 1}, which has ended, flip its parity"
         elif not now.arrivals:
@@ -197,7 +203,7 @@ class MBarrier:
 
 
 class _Table:
-    """A cluster's mbarriers, by address."""
+    """This holds a cluster's mbarriers by their addresses."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.barriers: dict[int, MBarrier] = {}
@@ -227,7 +233,7 @@ def _look_up(threads: Threads, site: Site, address: int) -> MBarrier:
 
 
 def use(threads: Threads, site: Site, address: int, warps: list[int]) -> MBarrier:
-    """The barrier at `address`. A use counts as a read of its bytes, so it must follow the init and precede reuse."""
+    """Returns the mbarrier at `address`. A use counts as a read, so it must follow the init and precede any reuse."""
     barrier, ordering, agents = _look_up(threads, site, address), threads.ordering, np.array(warps)
     access = MemoryAccess(
         site, threads.cta, ordering.clocks[agents], agents, ordering.times[agents], np.arange(len(warps))

@@ -1,4 +1,4 @@
-"""`mma.sync`, and the fragments that wgmma shares with it.
+"""Models `mma.sync`, and the fragments that wgmma shares with it.
 
 Lane `4 * g + t` of a warp holds pieces of rows `g` and `g + 8` of A and of the accumulator, and of column `g` of B.
 Products are summed in float32, float64 or exactly, in NumPy's order rather than the tensor core's.
@@ -30,7 +30,7 @@ def _values_by_bits(dtype: np.dtype) -> np.ndarray:
 
 
 def decode(packed: np.ndarray, kind: Type) -> np.ndarray:
-    """The numbers whose bytes lie along the last axis. A tensor core ignores the low 13 bits of a tf32."""
+    """Returns the numbers whose bytes lie along the last axis. A tensor core ignores the low 13 bits of a tf32."""
     if kind.name == "tf32":
         return (packed.view(U32) & 0xFFFFE000).view(F32)
     return (
@@ -41,13 +41,13 @@ def decode(packed: np.ndarray, kind: Type) -> np.ndarray:
 
 
 def left_matrix(registers: np.ndarray, kind: Type, halves: int = 2) -> np.ndarray:
-    """A, indexed [warp, row, k], from its registers indexed [thread, register]."""
+    """Returns A, indexed [warp, row, k], from its registers indexed [thread, register]."""
     pieces = decode(registers, kind).reshape(len(registers) // 32, 8, 4, registers.shape[1] // halves, halves, -1)
     return pieces.transpose(0, 4, 1, 3, 2, 5).reshape(len(pieces), 8 * halves, -1)
 
 
 def accumulate(product: np.ndarray, previous: np.ndarray | None, kind: Type, saturate: bool) -> np.ndarray:
-    """The accumulator's registers, indexed [register, thread], after adding `product`, indexed [warp, row, column]."""
+    """Adds `product`, indexed [warp, row, column], and returns the accumulator, indexed [register, thread]."""
     warps, rows, columns = product.shape
     pairs = product.reshape(warps, rows // 8, 8, columns // 8, 4, 2)
     if kind.item.itemsize == 2:
@@ -62,7 +62,7 @@ def accumulate(product: np.ndarray, previous: np.ndarray | None, kind: Type, sat
 
 
 def register_type(kind: Type) -> np.dtype:
-    """How an accumulator of this type is held."""
+    """Returns the type of the registers that hold an accumulator of this kind."""
     return kind.item if kind.is_float and kind.item.itemsize > 2 else U32
 
 

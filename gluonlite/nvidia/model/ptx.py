@@ -12,7 +12,7 @@ from functools import lru_cache
 
 @dataclass(frozen=True)
 class Address:
-    """`[base + offset]`, or `[base, {coordinates}]`."""
+    """This is the operand `[base + offset]`, or `[base, {coordinates}]`."""
 
     base: str
     offset: int = 0
@@ -20,12 +20,12 @@ class Address:
 
 
 Operand = str | tuple[str, ...] | Address
-"""A name or number; a vector `{a, b}` or pair `a|b`; or an address."""
+"""An operand is a name or a number, a vector `{a, b}`, a pair `a|b`, or an address."""
 
 
 @dataclass(frozen=True)
-class Statement:
-    """`@guard parts.joined.by.dots operands;`. A label is a statement whose parts are ":" and its name."""
+class PtxStatement:
+    """This is `@guard parts.joined.by.dots operands;`. A label is a statement whose parts are ":" and its name."""
 
     parts: tuple[str, ...]
     operands: tuple[Operand, ...] = ()
@@ -58,7 +58,7 @@ _OPERATORS: dict[type, Callable[..., int]] = {
 
 
 def integer(text: str) -> int:
-    """The value of a PTX integer literal."""
+    """Returns the value of a PTX integer literal."""
     text = text.rstrip("uU")
     return int(text, 8 if re.fullmatch(r"-?0\d+", text) else 0)
 
@@ -90,8 +90,8 @@ def _operand(text: str) -> Operand:
 
 
 @lru_cache(maxsize=4096)
-def parse(text: str) -> tuple[Statement, ...]:
-    """The statements of LLVM inline assembly, whose operands are `$0`, `$1`... Raises ValueError if it is not PTX."""
+def parse(text: str) -> tuple[PtxStatement, ...]:
+    """Returns the statements of inline assembly whose operands are `$0`, `$1` and so on, or raises ValueError."""
     text = re.sub(r"\\([0-9A-Fa-f]{2})", lambda escape: chr(int(escape[1], 16)), text)
     text = re.sub(r"\$\{(\d+)(:\w+)?\}", r"$\1", _COMMENT.sub("", text).replace("${:uid}", ""))
     statements, at = [], 0
@@ -101,9 +101,9 @@ def parse(text: str) -> tuple[Statement, ...]:
             raise ValueError(text[at:].strip())
         at = match.end()
         if match["label"]:
-            statements.append(Statement((":", match["label"])))
+            statements.append(PtxStatement((":", match["label"])))
         elif match["opcode"]:
             opcode, operands, guard = ("".join((match[name] or "").split()) for name in ("opcode", "operands", "guard"))
             parts = tuple(opcode.strip(".").split("."))
-            statements.append(Statement(parts, tuple(map(_operand, _OPERAND.findall(operands))), guard or None))
+            statements.append(PtxStatement(parts, tuple(map(_operand, _OPERAND.findall(operands))), guard or None))
     return tuple(statements)

@@ -1,4 +1,4 @@
-"""PTX's special registers."""
+"""Models PTX's special registers."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gluonlite.simulator.execute.cohort import Cohort
+from gluonlite.simulator.report import work
 from gluonlite.simulator.translate.steps import Register, StepCode
 from gluonlite.simulator.values import U32, U64, Numbers
 
@@ -50,12 +51,14 @@ _VARYING: dict[str, Callable[[Cohort], Numbers]] = {
     "smid": lambda cohort: (cohort.cta.cluster.number * _ctas(cohort) + cohort.cta.rank) % _MULTIPROCESSORS,
     **{f"clusterid.{name}": partial(_cluster_id, axis) for axis, name in enumerate("xyz")},
     **{f"ctaid.{name}": partial(_cluster_id, axis) for axis, name in enumerate("yz", 1)},
-    **dict.fromkeys(("clock", "clock64", "globaltimer"), lambda cohort: time.monotonic_ns()),
+    **dict.fromkeys(("clock", "clock64", "globaltimer", "globaltimer_lo"), lambda cohort: time.monotonic_ns()),
 }
 
 
 def read(code: StepCode, name: str) -> Register:
-    """The register that PTX calls `%name`. LLVM's names have dots for underscores."""
+    """Returns the register that PTX calls `%name`. LLVM's names have dots for underscores."""
+    if name in ("clock", "globaltimer_lo") and (steps := work.read_clock(code, U32)):
+        return steps
     for spelling in (name, name.replace(".", "_", 1)):
         if question := _FIXED.get(spelling) or _VARYING.get(spelling):
             return code.ask(question, U64 if name in ("clock64", "globaltimer") else U32, fixed=spelling in _FIXED)

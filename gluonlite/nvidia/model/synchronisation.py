@@ -1,4 +1,4 @@
-"""Barriers and fences, and the instructions that change nothing a kernel can see."""
+"""Models barriers and fences, and the instructions that change nothing a kernel can see."""
 
 from __future__ import annotations
 

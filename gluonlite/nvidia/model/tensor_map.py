@@ -1,4 +1,4 @@
-"""Tensor maps: what TMA knows about a tensor in global memory."""
+"""Models tensor maps, which hold what TMA knows about a tensor in global memory."""
 
 from __future__ import annotations
 
@@ -43,12 +43,12 @@ SWIZZLE_BYTES = (0, 32, 64, 128)
 
 @dataclass(frozen=True, eq=False)
 class HostTensorMap(ByValue):
-    """A tensor map made on the host. The fields are `cuTensorMapEncodeTiled`'s: the innermost dimension comes first."""
+    """This is a tensor map made on the host. As in `cuTensorMapEncodeTiled`, the innermost dimension comes first."""
 
     element: dtype
     extents: tuple[int, ...]
     strides_bytes: tuple[int, ...]
-    """For every dimension but the innermost."""
+    """There is one of these for every dimension but the innermost."""
     box: tuple[int, ...]
     swizzle_bytes: int = 0
     fill_nan: bool = False
@@ -70,39 +70,46 @@ class HostTensorMap(ByValue):
 
 
 def swizzled(addresses: np.ndarray, swizzle_bytes: int, first_line: int = 0) -> np.ndarray:
-    """Where shared memory holds these chunks: each one's place in its row is XORed with its 128-byte line's number."""
+    """Returns where shared memory holds these chunks: a chunk's place in its row is XORed with its line's number.
+
+    A line is 128 bytes. The first chunks of four lines go to four different places in them, and so to different banks:
+
+    >>> (swizzled(np.arange(0, 512, 128), swizzle_bytes=128) % 128 // CHUNK).tolist()
+    [0, 1, 2, 3]
+    """
     if not swizzle_bytes:
         return addresses
-    return addresses ^ ((addresses >> 7) - first_line & swizzle_bytes // CHUNK - 1) << 4
+    line = (addresses >> 7) - first_line
+    return addresses ^ line % (swizzle_bytes // CHUNK) * CHUNK
 
 
 @dataclass(frozen=True)
 class Transfer:
-    """The global side of one copy. It is cut into units of `width` bytes, in the order they have in shared memory."""
+    """This is the global side of one copy, cut into units of `width` bytes in the order that shared memory has them."""
 
     chunks: int
     addresses: np.ndarray
-    """Of the units that lie inside the tensor."""
+    """These are the addresses of the units that lie inside the tensor."""
     width: int = CHUNK
     inside: np.ndarray | None = None
-    """Which units those are, unless all."""
+    """This says which units those are, and is None if they all do."""
     element: np.dtype = U8
     alignment: int = CHUNK
     swizzle_bytes: int = 0
     fill: int = 0
-    """The 16 bits that repeat outside the tensor."""
+    """These 16 bits repeat outside the tensor."""
     ragged: bool = False
-    """Whether the tensor's rows end inside one of the chunks."""
+    """This says whether the tensor's rows end inside one of the chunks."""
     base: int | None = None
     """This is the address at which the tensor starts."""
 
     def shared_addresses(self, start: int) -> np.ndarray:
-        """Of each chunk."""
+        """Returns the address in shared memory of each chunk."""
         _require_multiple(start, self.alignment, "its address in shared memory", "pad or realign the buffer's stages")
         return swizzled(start + CHUNK * np.arange(self.chunks), self.swizzle_bytes)
 
     def filled(self, units: np.ndarray) -> np.ndarray:
-        """The chunks, given the units inside the tensor."""
+        """Returns the chunks, given the units inside the tensor."""
         if self.inside is not None:
             whole = np.full(self.chunks * CHUNK // 2, self.fill, U16).view(U8).reshape(-1, self.width)
             whole[self.inside], units = units, whole
@@ -120,7 +127,7 @@ def _require_multiple(size_bytes: int, alignment: int, what: str, fix: str) -> N
 
 
 def run_of_bytes(address: int, size_bytes: int) -> Transfer:
-    """A plain bulk copy."""
+    """Returns the transfer of a plain bulk copy."""
     _require_multiple(size_bytes, CHUNK, "a bulk copy's size", "copy whole 16-byte pieces")
     return Transfer(size_bytes // CHUNK, address + np.arange(0, size_bytes, CHUNK))
 
@@ -144,7 +151,7 @@ def _unpack(packed: bytes, rank: int) -> tuple[np.void, np.dtype, int]:
 
 
 def box(packed: bytes, coordinates: tuple[int, ...], stores: bool) -> Transfer:
-    """The box of the `packed` tensor map that starts at `coordinates`, innermost first."""
+    """Returns the box of the `packed` tensor map that starts at `coordinates`, innermost first."""
     rank = len(coordinates)
     fields, element, swizzle_bytes = _unpack(packed, rank)
     size, extents, shape = element.itemsize, fields["global_dim"][:rank].tolist(), fields["box_dim"][:rank].tolist()

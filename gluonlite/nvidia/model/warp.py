@@ -1,4 +1,4 @@
-"""Instructions that move values between the lanes of a warp."""
+"""Models instructions that move values between the lanes of a warp."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _COMBINERS: dict[str, np.ufunc] = {
 
 
 def _source_lanes(mode: str, lanes: np.ndarray, offset: Numbers, control: Numbers) -> tuple[np.ndarray, np.ndarray]:
-    """The lane that each lane asks for, and whether that is within its segment."""
+    """Returns the lane that each lane asks for, and whether that is within its segment."""
     offset, segment = offset & 31, control >> 8 & 31
     first = lanes & segment
     last = first | control & 31 & ~segment
@@ -52,12 +52,12 @@ def _shuffle(op: Instruction) -> None:
 
 
 def _across_members(threads: Threads, combine: np.ufunc, values: np.ndarray, members: Numbers) -> np.ndarray:
-    """For each thread, `values` combined over the lanes of its warp that name the same `members`."""
+    """Returns, for each thread, `values` combined over the lanes of its warp that name the same `members`."""
     _, team = np.unique(threads.actors << 32 | threads.take(members), return_inverse=True)
     order = np.argsort(team, kind="stable")
-    return combine.reduceat(values[order], np.searchsorted(team[order], np.arange(team.max() + 1)), dtype=values.dtype)[
-        team
-    ]
+    starts = np.searchsorted(team[order], np.arange(team.max() + 1))
+    by_team = combine.reduceat(values[order], starts, dtype=values.dtype)
+    return by_team[team]
 
 
 @model("redux.sync", modifiers=" ".join(_COMBINERS))

@@ -1,4 +1,4 @@
-"""Hopper's asynchronous warpgroup MMA. The product is made at once, and is in flight until a wait retires it."""
+"""Models Hopper's warpgroup MMA. The product is made at once, and is in flight until a wait retires it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class _Issued:
     time: int
     ticket: Ticket
     operand: list[tuple[int, Numbers]]
-    """The slots and values of an A that is in registers."""
+    """These are the slots and values of an A that is in registers."""
 
 
 @dataclass
@@ -44,7 +44,7 @@ class _Warp:
     fenced: bool = False
     pending: deque[_Issued] = field(default_factory=deque)
     waits_before: list[int] = field(default_factory=list)
-    """For each of its MMAs, how many mbarrier waits the warp had passed."""
+    """This gives, for each of its MMAs, how many mbarrier waits the warp had passed."""
 
 
 def _warps(cta: CTA) -> dict[int, _Warp]:
@@ -57,7 +57,10 @@ def _leader(cta: CTA, warp: int) -> int:
 
 @lru_cache(maxsize=1024)
 def _chunk_addresses(descriptor: int, extent: int, depth: int, size: int, transposed: bool) -> np.ndarray:
-    """Where an operand with `extent` rows (M or N) lies: [row, chunk along K], or [k, chunk of rows] if transposed."""
+    """Returns where an operand with `extent` rows (M or N) lies.
+
+    The result is indexed [row, chunk along K], or [k, chunk of rows] if the operand is transposed.
+    """
     start, leading, stride = ((descriptor >> shift & 0x3FFF) * CHUNK for shift in (0, 16, 32))
     swizzle_bytes = _SWIZZLE_BYTES[descriptor >> 62]
     span = swizzle_bytes or CHUNK
@@ -71,7 +74,7 @@ def _chunk_addresses(descriptor: int, extent: int, depth: int, size: int, transp
 def _from_shared(
     access: MemoryAccess, descriptor: int, extent: int, depth: int, kind: Type, transposed: bool
 ) -> np.ndarray:
-    """The operand, indexed [row, k]."""
+    """Returns the operand, indexed [row, k]."""
     addresses = _chunk_addresses(descriptor, extent, depth, kind.item.itemsize, transposed)
     chunks = checked.read(Space.SHARED, access, addresses.ravel() | access.cta.rank << RANK_SHIFT, CHUNK)
     matrix = mma.decode(chunks.reshape(len(addresses), -1), kind)
@@ -104,6 +107,7 @@ def _multiply(op: Instruction) -> None:
                 raise KernelFault("missing-fence", "no `wgmma.fence` comes between this MMA and the last wait", fix=fix)
             states[warp].pending.append(_Issued(int(backlog.issued[warp]), ticket, operand))
             states[warp].waits_before.append(int(waits.issued[warp]))
+            backlog.occupy(warp, columns // 2, after_earlier=True)
         fragments = mma.left_matrix(threads.stack(values[:4]), left) if in_registers else None
         descriptors_a, descriptors_b = threads.take(values[0])[::32], threads.take(b)[::32]
         product = np.empty((len(warps), 16, columns), np.float32)
@@ -175,6 +179,7 @@ def _wait(op: Instruction) -> None:
         for warp, time in times.items():
             state, agent = states[warp], backlog.first_agent + teams[warp].start
             state.fenced = False
+            backlog.catch_up(warp, time)
             clocks[warp, agent] = max(clocks[warp, agent], time)
             for other in teams[warp] if time else ():
                 agent = waits.first_agent + other

@@ -1,4 +1,4 @@
-"""Barriers at which warps meet."""
+"""Models the barriers at which warps meet."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gluonlite.simulator.report import counters
 
 
 class Barrier:
-    """Completes when enough warps have arrived. A warp that arrived may then wait for that, at once or later."""
+    """A barrier completes when enough warps have arrived. A warp that arrived may wait for that, at once or later."""
 
     def __init__(self, name: str, ordering: Ordering, everyone: Callable[[], int]) -> None:
         self._name, self._ordering, self._everyone = name, ordering, everyone
@@ -25,10 +25,10 @@ class Barrier:
         self._arrival_times = np.zeros(ordering.columns.warps, np.int64)
         self._last_round = self._arrival_times.copy()
         self._completed: dict[int, np.ndarray] = {}
-        """By warp, the clock of the round it last arrived in."""
+        """This gives, for each warp, the clock of the round in which it last arrived."""
 
     def arrive(self, threads: Threads, warps: list[int], expected: int | None, note: Note) -> None:
-        """`expected` counts warps; None means all that have not exited."""
+        """Counts `warps` in. The barrier expects that many warps, or all that have not exited if `expected` is None."""
         if self._arrived and expected != self._expected and self._needed(expected) != self._needed(self._expected):
             other = next(iter(self._arrived.values())).location
             cause = f"this expects {self._needed(expected)} warps, and {other} expects {self._needed(self._expected)}"
@@ -85,7 +85,7 @@ _PAIR_UP = "pair every arrival with a wait before the next one, on paths that sk
 
 
 def wait(threads: Threads, barriers: dict[Barrier, list[int]]) -> Stall | None:
-    """Let `threads` go on once each barrier has completed for its warps."""
+    """Lets `threads` go on once each barrier has completed for its warps."""
     held = [barrier for barrier, warps in barriers.items() for warp in warps if barrier.holds(warp)]
     if held:
         return Stall(held[0].explain, some_ready=len(held) < len(threads.warps), suspicion=0)

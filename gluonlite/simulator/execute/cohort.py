@@ -1,4 +1,4 @@
-"""Warps that run together, one instruction at a time."""
+"""Runs warps together, one instruction at a time, since NumPy is fastest on whole partitions."""
 
 from __future__ import annotations
 
@@ -24,18 +24,18 @@ if TYPE_CHECKING:
 
 @dataclass
 class Stall:
-    """Why an instruction cannot finish yet."""
+    """This says why an instruction cannot finish yet."""
 
     explain: Callable[[], tuple[str, str]]
-    """What it waits for, and the likely fix if that never comes."""
+    """This returns what the instruction waits for, and the likely fix if that never comes."""
     some_ready: bool = False
-    """Whether some of the warps could go on alone."""
+    """This says whether some of the warps could go on alone."""
     suspicion: int = 1
-    """How likely a deadlock's cause is here: 0 if it only waits for other warps, 2 if what it awaits came in part."""
+    """This ranks a deadlock's likely causes: 0 if it only waits for other warps, 2 if what it awaits came in part."""
 
 
 class Cohort:
-    """Consecutive warps of a block, with a register file across their threads.
+    """A cohort is some consecutive warps of a CTA that run in step, with one register file across their threads.
 
     Threads that diverge wait at their basic blocks. The earliest block runs first, so they meet again.
     """
@@ -65,11 +65,11 @@ class Cohort:
 
     @property
     def note(self) -> Note:
-        """About the instruction that runs next."""
+        """This is the note of the instruction that runs next."""
         return self.launch.code.blocks[self._at].notes[self._step]
 
     def advance(self) -> bool:
-        """Run until the threads return, stall or spin. Says whether they got anywhere."""
+        """Runs until the threads return, stall or spin, and says whether they got anywhere."""
         blocks, file, start = self.launch.code.blocks, self.file, (self._at, self._step, self.loops.iterations)
         self.stall, self.spinning = None, False
         step = self._step
@@ -132,14 +132,15 @@ class Cohort:
     def _end_iteration(self) -> None:
         settings = self.launch.settings
         self.spinning = self.loops.end_iteration(self.launch.milestones)
-        if self.loops.iterations % 256 == 0 and settings.checks and self.running.ordering.clocks.max() > LONGEST_TIME:
+        is_due = self.loops.iterations % 256 == 0 and settings.checks
+        if is_due and self.running.ordering.clocks[:, : self.launch.columns.work].max() > LONGEST_TIME:
             raise too_large(f"a warp through more than {LONGEST_TIME:,} synchronisations")
         if self.loops.is_over_limit:
-            limit = settings.loop_limit
+            who, limit = self.cta.describe(self.warps, self.note), settings.loop_limit
             raise KernelFault(
                 "deadlock",
                 "this loop does not seem to end",
-                cause=f"{self.cta.describe(self.warps)} made {limit:,} iterations, which is the simulator's limit",
+                cause=f"{who} made {limit:,} iterations, which is the simulator's limit",
                 fix="check the loop's condition; a wait on another block's flag must read it with an atomic\n"
                 "if the loop is just long, launch inside `with gluonlite.simulator.configure(loop_limit=...)`",
             )
@@ -161,11 +162,11 @@ class Cohort:
 
     @property
     def divisible(self) -> bool:
-        """Whether running together holds back a warp that could go on alone."""
+        """Says whether running together holds back a warp that could go on alone."""
         return len(self.warps) > 1 and (bool(self._waiting) or (self.stall is not None and self.stall.some_ready))
 
     def divide(self) -> list[Cohort]:
-        """A group for each warp that has not returned."""
+        """Returns a cohort for each warp that has not returned."""
         parts = []
         for place, warp in enumerate(self.warps):
             lanes = slice(place * self.warp_size, (place + 1) * self.warp_size)

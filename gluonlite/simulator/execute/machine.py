@@ -1,4 +1,4 @@
-"""The state of a launch, of its clusters and of their blocks."""
+"""Holds the state of a launch, of its clusters and of their CTAs."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from gluonlite.core.program import Note
 from gluonlite.simulator.memory.access import Scope, Site
 from gluonlite.simulator.memory.global_memory import GlobalMemory
 from gluonlite.simulator.memory.shared_memory import SharedMemory
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Launch:
+class LaunchState:
     def __init__(self, code: StepCode, grid: tuple[int, int, int], settings: Settings) -> None:
         self.code = code
         self.program = code.program
@@ -55,6 +56,15 @@ class Launch:
             self._load_users[site, agent] = bool(users.reshape(-1, lanes)[agent - warps.start].any())
         return self._load_users[site, agent]
 
+    def in_one_partition(self, agent: int, other: int) -> bool:
+        """Says whether two agents of a cluster work for the same partition. One that is no warp's works for any."""
+        warps = [self.columns.warp_of(one) for one in (agent, other)]
+        if warps[0] is None or warps[1] is None:
+            return True
+        (rank, warp), (other_rank, other_warp) = (divmod(one or 0, self.program.total_warps) for one in warps)
+        partitions = self.program.partitions
+        return rank == other_rank and any(warp in one.warps and other_warp in one.warps for one in partitions)
+
     def program_id(self, cluster: int) -> tuple[int, int, int]:
         x, y, _ = self.grid
         return cluster % x, cluster // x % y, cluster // (x * y)
@@ -65,40 +75,42 @@ class Launch:
         name = program_id[0] if rank_of_grid == 1 else program_id[:rank_of_grid]
         return f"block {rank} of cluster {name}" if self.program.options.num_ctas > 1 else f"block {name}"
 
-    def describe(self, cluster: int, rank: int, warps: range) -> str:
-        """Such as "warps 4-7 (`producer`) of block 3"."""
+    def describe(self, cluster: int, rank: int, warps: range, note: Note | None = None) -> str:
+        """Returns words such as "warps 4-7 (`producer`) of block 3". The `note` is of what those warps ran."""
         text = f"warp {warps.start}" if len(warps) == 1 else f"warps {warps.start}-{warps.stop - 1}"
         partitions = self.program.partitions
         names = dict.fromkeys(f"`{partition.name}`" for partition in partitions if warps.start in partition.warps)
+        if note is not None and note.partition:
+            names = {f"`{note.partition}`": None}
         if len(partitions) > 1 and names:
             text += f" ({' or '.join(names)})"
         return f"{text} of {self.describe_cta(cluster, rank)}"
 
-    def describe_agent(self, cluster: int, agent: int) -> str:
-        """Such as " by warp 1 of block 3", or nothing for an agent that is no warp's."""
+    def describe_agent(self, cluster: int, agent: int, site: Site) -> str:
+        """Returns words such as " by warp 1 of block 3" for an agent at `site`, or fewer if it is no warp's."""
         warp = self.columns.warp_of(agent)
         if warp is None:
             return f" in {self.describe_cta(cluster, 0)}" if self.program.options.num_ctas == 1 else ""
         rank, warp = divmod(warp, self.program.total_warps)
-        return f" by {self.describe(cluster, rank, range(warp, warp + 1))}"
+        return f" by {self.describe(cluster, rank, range(warp, warp + 1), site.note)}"
 
 
 class _Stateful:
-    """Holds whatever the instruction models keep."""
+    """This holds whatever the instruction models keep."""
 
     @cached_property
     def _states(self) -> dict[Any, Any]:
         return {}
 
     def state(self, make: Callable[[Any], T]) -> T:
-        """`make(self)`, made on first use."""
+        """Returns `make(self)`, which is made on first use."""
         if make not in self._states:
             self._states[make] = make(self)
         return self._states[make]
 
 
 class Cluster(_Stateful):
-    def __init__(self, launch: Launch, number: int) -> None:
+    def __init__(self, launch: LaunchState, number: int) -> None:
         self.launch = launch
         self.number = number
         self.ordering = Ordering(launch.columns)
@@ -113,7 +125,7 @@ class CTA(_Stateful):
         count = cluster.launch.program.total_warps
         self.first_warp = rank * count
         self.warps = range(self.first_warp, self.first_warp + count)
-        """Numbered through the cluster."""
+        """These are numbered through the cluster."""
         self.live_warps = set(self.warps)
         self.on_warps_ending: list[Callable[[], None]] = []
 
@@ -121,9 +133,9 @@ class CTA(_Stateful):
     def shared(self) -> SharedMemory:
         return SharedMemory(self)
 
-    def describe(self, warps: range) -> str:
-        """Words for these of the block's warps, which are numbered within the block."""
-        return self.cluster.launch.describe(self.cluster.number, self.rank, warps)
+    def describe(self, warps: range, note: Note | None = None) -> str:
+        """Returns words for these warps, which are numbered within the CTA, and which ran the instruction of `note`."""
+        return self.cluster.launch.describe(self.cluster.number, self.rank, warps, note)
 
     def end_warps(self, warps: list[int]) -> None:
         self.live_warps.difference_update(warps)

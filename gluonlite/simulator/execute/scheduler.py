@@ -24,7 +24,7 @@ from gluonlite.core.program import Program
 from gluonlite.simulator import settings
 from gluonlite.simulator.arguments import ByValue, HostArray
 from gluonlite.simulator.execute.cohort import Cohort
-from gluonlite.simulator.execute.machine import CTA, Cluster, Launch
+from gluonlite.simulator.execute.machine import CTA, Cluster, LaunchState
 from gluonlite.simulator.memory import other_arrays
 from gluonlite.simulator.report import deadlock
 from gluonlite.simulator.translate.steps import InstructionSet, StepCode
@@ -43,7 +43,7 @@ def run(program: Program, models: InstructionSet, grid: tuple[int, int, int], ar
     from tqdm import tqdm
 
     chosen = settings.CURRENT.get()
-    with np.errstate(all="ignore"), closing((launch := Launch(prepare(program, models), grid, chosen)).memory):
+    with np.errstate(all="ignore"), closing((launch := LaunchState(prepare(program, models), grid, chosen)).memory):
         scheduler = _Scheduler(launch, _bind(launch, list(arguments)))
         hidden = None if chosen.progress is None else not chosen.progress
         name, total = f"simulating {program.function.name}", len(scheduler.clusters)
@@ -56,7 +56,7 @@ def _aligned_bytes(size: int) -> np.ndarray:
     return room[-room.ctypes.data % _STRUCTURE_ALIGNMENT :][:size]
 
 
-def _bind(launch: Launch, arguments: list[Any]) -> list[Numbers]:
+def _bind(launch: LaunchState, arguments: list[Any]) -> list[Numbers]:
     """Returns a register file that holds the constants and the arguments."""
     code, program, memory = launch.code, launch.program, launch.memory
     if program.global_scratch_bytes:
@@ -90,7 +90,7 @@ def _warp_ranges(code: StepCode, alone: bool) -> list[range]:
 
 
 class _Scheduler:
-    def __init__(self, launch: Launch, file: list[Numbers]) -> None:
+    def __init__(self, launch: LaunchState, file: list[Numbers]) -> None:
         self._launch, self._file = launch, file
         seed, blocks, (x, y, z) = launch.settings.seed, launch.settings.blocks, launch.grid
         self._random = None if seed is None else random.Random(int(seed))

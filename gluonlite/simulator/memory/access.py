@@ -1,4 +1,4 @@
-"""Who touches memory, from which line, and how."""
+"""Describes who touches memory, from which line, and how."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Scope(enum.IntEnum):
-    """The threads with which an access is atomic."""
+    """This says with which threads an access is atomic."""
 
     NONE = 0
     CTA = 1
@@ -26,15 +26,15 @@ class Scope(enum.IntEnum):
 
 @dataclass(frozen=True)
 class AccessKind:
-    """A way of touching memory, with the words that a report needs."""
+    """This is a way of touching memory, with the words that a report needs."""
 
     noun: str
     writes: bool
     scope: Scope = Scope.NONE
     remedy: str = ""
-    """For an asynchronous access: how to wait for it."""
+    """For an asynchronous access, this says how to wait for it."""
     fence: str = ""
-    """For an access that bypasses the ordinary path to shared memory: the fence it needs after ordinary ones."""
+    """An access that bypasses the ordinary path to shared memory needs this fence after ordinary accesses."""
 
 
 LOAD, STORE = AccessKind("load", writes=False), AccessKind("store", writes=True)
@@ -44,7 +44,7 @@ COPY_READ, COPY_WRITE = (AccessKind("async copy", writes, remedy=_AWAIT_COPY) fo
 
 @dataclass(eq=False)
 class Site:
-    """A source line that makes one kind of access."""
+    """This is a source line that makes one kind of access."""
 
     index: int
     kind: AccessKind
@@ -52,14 +52,14 @@ class Site:
     _strangers: np.ndarray | None = None
 
     def strangers(self, sites: list[Site]) -> np.ndarray:
-        """Which of the program's `sites` touch only other buffers than this one's."""
+        """Says which of the program's `sites` touch only other buffers than this one's."""
         if self._strangers is None:
             own = set(self.note.buffers)
             self._strangers = np.array([bool(x.note.buffers) and own.isdisjoint(x.note.buffers) for x in sites])
         return self._strangers
 
 
-# Shadow memory records an access as one int64 stamp: the agent's time, the agent, and the site. 0 is "never".
+# An access is recorded as one int64 *stamp*, with the agent's time, the agent and the site. A stamp of 0 is "never".
 SITE_BITS, AGENT_BITS = 15, 23
 TIME_SHIFT = SITE_BITS + AGENT_BITS
 SITE_MASK, AGENT_MASK = (1 << SITE_BITS) - 1, (1 << AGENT_BITS) - 1
@@ -73,28 +73,28 @@ def too_large(what: str) -> UnsupportedError:
 
 @dataclass
 class MemoryAccess:
-    """One instruction's accesses. They are made by one or more actors: warps, or the units that work for them."""
+    """These are one instruction's accesses. Their *actors* are warps, or the units that work for warps."""
 
     site: Site
     cta: CTA
     clocks: np.ndarray
-    """For each actor, what happened before."""
+    """Each actor's clock says what happened before the access."""
     agents: np.ndarray
     times: np.ndarray
     actors: np.ndarray
-    """For each address, who touches it. One item stands for all."""
+    """This gives the actor of each address. If it has one item, that stands for all."""
     base: int | None = None
     """For an access through a descriptor, this is the address at which the descriptor's array starts."""
 
     def stamps(self, agents: np.ndarray) -> np.ndarray:
-        """A column with the stamp for each address, given the actors' numbers in that shadow memory."""
+        """Returns a column with the stamp for each address, given the actors' numbers in that shadow memory."""
         return (self.times << TIME_SHIFT | agents << SITE_BITS | self.site.index)[self.actors, None]
 
     def actor(self, index: int) -> int:
         return int(self.actors[index if len(self.actors) > 1 else 0])
 
     def part(self, chosen: np.ndarray) -> MemoryAccess:
-        """The access to the `chosen` addresses."""
+        """Returns the access to the `chosen` addresses."""
         actors = self.actors[chosen] if len(self.actors) > 1 else self.actors
         return MemoryAccess(self.site, self.cta, self.clocks, self.agents, self.times, actors, self.base)
 
@@ -103,5 +103,5 @@ ONE_ACTOR = np.zeros(1, np.intp)
 
 
 def lone_access(site: Site, cta: CTA, clock: np.ndarray, agent: int, time: int) -> MemoryAccess:
-    """An access whose addresses all belong to one actor."""
+    """Returns an access whose addresses all belong to one actor."""
     return MemoryAccess(site, cta, clock[None], np.array([agent]), np.array([time]), ONE_ACTOR)

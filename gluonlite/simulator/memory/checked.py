@@ -1,4 +1,4 @@
-"""Loads, stores and atomics on either address space, for the translator and the instruction models."""
+"""Makes checked loads, stores and atomics in either address space, for the translator and the instruction models."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.memory import shared_memory
 from gluonlite.simulator.memory.access import MemoryAccess, Site
 from gluonlite.simulator.memory.global_memory import Share
+from gluonlite.simulator.races.ordering import Queue
 from gluonlite.simulator.races.shadow import WIDEST
-from gluonlite.simulator.report import counters
+from gluonlite.simulator.report import counters, work
 from gluonlite.simulator.values import S64, U8, Numbers
 
 
@@ -25,7 +26,7 @@ class Space(enum.Enum):
 
 @dataclass(frozen=True)
 class Order:
-    """What an atomic access does for the accesses around it."""
+    """This says what an atomic access does for the accesses around it."""
 
     acquires: bool = False
     releases: bool = False
@@ -38,7 +39,7 @@ def _resolve(space: Space, access: MemoryAccess, addresses: np.ndarray, width: i
 
 
 def read(space: Space, access: MemoryAccess, addresses: np.ndarray, width: int) -> np.ndarray:
-    """A row of `width` bytes for each of the int64 `addresses`."""
+    """Returns a row of `width` bytes for each of the int64 `addresses`."""
     rows = np.empty((len(addresses), width), U8)
     for region, chosen, offsets in _resolve(space, access, addresses, width) if len(addresses) else ():
         if chosen is None:
@@ -48,7 +49,7 @@ def read(space: Space, access: MemoryAccess, addresses: np.ndarray, width: int) 
 
 
 def write(space: Space, access: MemoryAccess, addresses: np.ndarray, rows: np.ndarray) -> None:
-    """Store a row of bytes at each address."""
+    """Stores a row of bytes at each address."""
     for region, chosen, offsets in _resolve(space, access, addresses, rows.shape[1]) if len(addresses) else ():
         if chosen is None:
             region.write(access, offsets, rows)
@@ -59,7 +60,7 @@ def write(space: Space, access: MemoryAccess, addresses: np.ndarray, rows: np.nd
 def modify(
     space: Space, access: MemoryAccess, addresses: np.ndarray, change: Callable[..., np.ndarray], *operands: np.ndarray
 ) -> np.ndarray:
-    """Replace each `old` row by `change(old, *operands)`, one address after another, and return the old rows."""
+    """Replaces each `old` row by `change(old, *operands)`, one address after another, and returns the old rows."""
     dtype, width = operands[0].dtype, operands[0].itemsize * operands[0].shape[1]
     olds = np.empty_like(operands[0])
     for region, chosen, offsets in _resolve(space, access, addresses, width) if len(addresses) else ():
@@ -70,7 +71,8 @@ def modify(
         units, unit_of = np.unique(offsets // width, return_inverse=True)
         current = region.data.reshape(-1, width)[units].view(dtype)
         by_unit = np.argsort(unit_of, kind="stable")
-        turns = np.arange(len(by_unit)) - np.searchsorted(unit_of[by_unit], unit_of[by_unit])
+        first_of_unit = np.searchsorted(unit_of[by_unit], unit_of[by_unit])
+        turns = np.arange(len(by_unit)) - first_of_unit
         for turn in range(turns.max() + 1):
             now = by_unit[turns == turn]
             olds[places[now]] = old = current[unit_of[now]]
@@ -83,24 +85,25 @@ def addresses_of(threads: Threads, address: Numbers) -> np.ndarray:
     return threads.take(address).astype(S64)
 
 
-def tally(space: Space, threads: Threads, site: Site, addresses: np.ndarray, width: int) -> None:
-    """Count, for an open profile, an instruction in which each thread touches `width` bytes."""
+def tally(
+    space: Space, threads: Threads, site: Site, addresses: np.ndarray, width: int, queue: Queue | None = None
+) -> None:
+    """Counts, for an open profile, an instruction in which each thread touches `width` bytes."""
     if not counters.ACTIVE.get():
         return
+    launch = threads.cohort.launch
     if space is Space.SHARED:
-        conflicts = threads.cohort.launch.code.models.bank_conflicts(threads, addresses, width, site.kind.writes)
-        counters.count(site.note, "bank_conflicts", conflicts)
+        conflicts = launch.code.models.bank_conflicts(threads, addresses, width, site.kind.writes)
+        work.charge(threads, site.note, "bank_conflicts", conflicts, queue)
     else:
-        sectors = set(
-            zip(threads.actors.tolist(), threads.cohort.launch.memory.sectors(addresses).tolist(), strict=True)
-        )
-        counters.count(site.note, "sectors", len(sectors))
+        sectors = set(zip(threads.actors.tolist(), launch.memory.sectors(addresses).tolist(), strict=True))
+        work.charge(threads, site.note, "sectors", len(sectors), queue)
 
 
 def load(
     space: Space, site: Site, dtype: np.dtype, count: int, order: Order | None = None
 ) -> Callable[[Threads, Numbers], np.ndarray]:
-    """The effect in which each thread loads `count` items. With an `order` the load is atomic."""
+    """Returns the effect in which each thread loads `count` items. With an `order` the load is atomic."""
     size = dtype.itemsize * count
     width = min(size, WIDEST)
 
@@ -129,7 +132,7 @@ def load(
 
 
 def store(space: Space, site: Site, order: Order | None = None) -> Callable[..., None]:
-    """The effect in which each thread stores its values one after another."""
+    """Returns the effect in which each thread stores its values one after another."""
 
     def effect(threads: Threads, address: Numbers, *values: Numbers) -> None:
         addresses, access, rows = addresses_of(threads, address), threads.access(site), threads.stack(values).view(U8)
@@ -146,7 +149,7 @@ def store(space: Space, site: Site, order: Order | None = None) -> Callable[...,
 def atomic(
     space: Space, site: Site, order: Order, change: Callable[..., np.ndarray], count: int, *, returns: bool
 ) -> Callable[..., np.ndarray | None]:
-    """The effect of a read-modify-write on `count` items. Its values are those of each operand in turn."""
+    """Returns the effect of a read-modify-write on `count` items. It takes all the values of one operand first."""
 
     def effect(threads: Threads, address: Numbers, *values: Numbers) -> np.ndarray | None:
         addresses, access = addresses_of(threads, address), threads.access(site)
@@ -161,7 +164,7 @@ def atomic(
 
 
 def fence(threads: Threads) -> None:
-    """The effect of a fence that acquires what relaxed loads saw, and lets later relaxed stores release."""
+    """This is the effect of a fence. It acquires what relaxed loads saw, and lets later relaxed stores release."""
     for warp in threads.warps if threads.cohort.launch.settings.checks else ():
         threads.cta.cluster.horizon.fence(warp)
 
@@ -176,7 +179,7 @@ def _synchronise(
     seen: np.ndarray | None,
     polls: bool = True,
 ) -> None:
-    """Order the warps of an atomic access, which read `seen` if it reads, after and before other atomics."""
+    """Orders the warps of an atomic access, which read `seen` if it reads, after and before other atomics."""
     if seen is not None and polls:
         threads.cohort.loops.poll(addresses.tobytes(), seen.tobytes())
     if not threads.cohort.launch.settings.checks:

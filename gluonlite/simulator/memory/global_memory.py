@@ -21,7 +21,7 @@ from gluonlite.simulator.races.global_region import GlobalRegion
 from gluonlite.simulator.races.shadow import WIDEST, Region
 
 if TYPE_CHECKING:
-    from gluonlite.simulator.execute.machine import Launch
+    from gluonlite.simulator.execute.machine import LaunchState
 
 Share = tuple[Region, np.ndarray | None, np.ndarray]
 """This is a region, a mask of the addresses that lie in it or None for all, and their offsets there."""
@@ -32,7 +32,7 @@ def _whole_cells(window: Window) -> tuple[int, int]:
 
 
 class GlobalMemory:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: LaunchState) -> None:
         self._launch = launch
         self._arguments: list[Window] = []
         self._found: list[Window] = []

@@ -1,4 +1,4 @@
-"""One block's shared memory."""
+"""Holds one CTA's shared memory."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from gluonlite.core.errors import KernelFault
 from gluonlite.core.program import Buffer
 from gluonlite.simulator.memory.access import AGENT_MASK, SITE_BITS, SITE_MASK, TIME_SHIFT, MemoryAccess, Scope, Site
 from gluonlite.simulator.races.history import split_cells
-from gluonlite.simulator.races.shadow import WIDEST, Region, fault_at, mention
+from gluonlite.simulator.races.shadow import WIDEST, Earlier, Region, fault_at, mention
 
 if TYPE_CHECKING:
     from gluonlite.simulator.execute.machine import CTA
 
 RANK_SHIFT = 24
-"""A shared address has its block's rank in the cluster above this bit."""
+"""A shared address has its CTA's rank in the cluster above this bit."""
 
 
 def buffer_at(site: Site, offset: int) -> Buffer | None:
@@ -34,7 +34,7 @@ def describe(site: Site, offset: int) -> str:
 def resolve(
     access: MemoryAccess, addresses: np.ndarray, width: int
 ) -> Iterator[tuple[Region, np.ndarray | None, np.ndarray]]:
-    """Check shared `addresses`, and give for each block they reach its memory, which addresses, and their offsets."""
+    """Checks shared `addresses`, and divides them among the CTAs that they reach."""
     ranks = addresses >> RANK_SHIFT
     local = (ranks == access.cta.rank).all()
     for rank in [access.cta.rank] if local else np.unique(ranks).tolist():
@@ -59,7 +59,7 @@ def _check_started(access: MemoryAccess, other: CTA) -> None:
 
 
 def owner(cta: CTA, rank: int) -> CTA:
-    """The block of that rank in the cluster of `block`, which must still be running."""
+    """Returns the CTA of that rank in the cluster of `cta`, which must still be running."""
     ctas = cta.cluster.ctas
     if not 0 <= rank < len(ctas):
         raise KernelFault(
@@ -78,7 +78,7 @@ def owner(cta: CTA, rank: int) -> CTA:
 
 
 class SharedMemory(Region):
-    """Keeps the last read of every agent, so no race between two warps is missed."""
+    """This keeps the last read of every agent, so no race between two warps is missed."""
 
     def __init__(self, cta: CTA) -> None:
         launch = cta.cluster.launch
@@ -180,7 +180,7 @@ class SharedMemory(Region):
         agent, what = stamp >> SITE_BITS & AGENT_MASK, describe(site, offset)
         if buffer_at(earlier, offset) not in (None, buffer_at(site, offset)):
             what += f", which shares its bytes with {describe(earlier, offset)}"
-        by = self.launch.describe_agent(self._cta.cluster.number, agent)
+        by = self.launch.describe_agent(self._cta.cluster.number, agent, earlier)
         if site.kind.fence and stamp >> TIME_SHIFT <= access.clocks[access.actor(index), agent]:
             return KernelFault(
                 "missing-fence",
@@ -191,10 +191,10 @@ class SharedMemory(Region):
                 f"{site.note.location.line}, on every path",
             )
         fix = "order the two with an mbarrier that one side arrives on and the other waits for, or with `gl.barrier()`"
-        return self._race(access, index, what, earlier, by, fix)
+        return self._race(access, index, what, Earlier(self._cta.cluster.number, agent, earlier), fix)
 
     def check_exit(self) -> None:
-        """The memory goes to another block now. Only loads into it may be left unfinished."""
+        """Checks that the memory can go to another CTA now. Only loads into it may be left unfinished."""
         cta, columns = self._cta, self.launch.columns
         known = cta.cluster.ordering.clocks[cta.warps.start : cta.warps.stop].max(axis=0)
         others = [reads for agent, reads in zip(self._readers.tolist(), self._loads) if agent not in cta.warps]
@@ -209,7 +209,7 @@ class SharedMemory(Region):
                 continue
             stamp, offset = int(stamps[late.argmax()]), int(late.argmax()) * self._cell_bytes
             site = self.launch.code.sites[stamp & SITE_MASK]
-            by = self.launch.describe_agent(cta.cluster.number, stamp >> SITE_BITS & AGENT_MASK)
+            by = self.launch.describe_agent(cta.cluster.number, stamp >> SITE_BITS & AGENT_MASK, site)
             fault = KernelFault(
                 "race",
                 f"a block may exit while this {site.kind.noun} still uses its shared memory",

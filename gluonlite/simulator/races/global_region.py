@@ -10,10 +10,10 @@ import numpy as np
 from gluonlite.core.errors import KernelFault
 from gluonlite.simulator.memory.access import AGENT_MASK, SITE_BITS, SITE_MASK, TIME_SHIFT, MemoryAccess, Scope, Site
 from gluonlite.simulator.races.history import History
-from gluonlite.simulator.races.shadow import Region
+from gluonlite.simulator.races.shadow import Earlier, Region
 
 if TYPE_CHECKING:
-    from gluonlite.simulator.execute.machine import Launch
+    from gluonlite.simulator.execute.machine import LaunchState
     from gluonlite.simulator.memory.window import Window
 
 
@@ -23,7 +23,7 @@ class GlobalRegion(Region):
     Its stamps name agents by their numbers in the launch's directory, since they come from all clusters.
     """
 
-    def __init__(self, launch: Launch, base: int, end: int) -> None:
+    def __init__(self, launch: LaunchState, base: int, end: int) -> None:
         self.base, self.end = base, end
         self.windows: list[Window] = []
         # The ends are rounded to whole cells. That takes in a few bytes which the bounds check keeps every access from.
@@ -88,8 +88,5 @@ class GlobalRegion(Region):
                 "give each block its own elements, use atomics for both, or pass the data on through a flag:\n"
                 "`gl.barrier()` and a releasing atomic on one side, an acquiring atomic on the other"
             )
-        by = launch.describe_agent(cluster, int(launch.directory.agents[number]))
-        fault = self._race(access, index, window.describe(address), earlier, by, fix)
-        if cluster != access.cta.cluster.number:
-            fault.fix = fix
-        return fault
+        agent = int(launch.directory.agents[number])
+        return self._race(access, index, window.describe(address), Earlier(cluster, agent, earlier), fix)

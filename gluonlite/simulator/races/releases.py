@@ -1,7 +1,23 @@
-"""Happens-before through atomics, which alone can order one cluster after another.
+"""Follows happens-before through atomics, which alone can order one cluster after another.
 
 A vector clock over every block would make each atomic cost as much as the grid is large. So releases and acquires only
 build a graph, and the clock is worked out from it when an ordinary access meets another cluster's.
+
+Here three clusters of one warp each pass a flag along. The last never meets the first, and still follows its store:
+
+>>> from gluonlite.simulator.races.ordering import Columns
+>>> directory, flag, released = Directory(), [0], {}
+>>> orderings = [Ordering(Columns(warps=1, queues=[], signals=0)) for _ in range(3)]
+>>> first, second, third = (Horizon(directory, number, own) for number, own in enumerate(orderings))
+>>> (storer,), time_of_store = first.numbers(np.array([0])), int(orderings[0].times[0])
+>>> first.publish(0, released, flag, releases=True, keeps=False)
+>>> second.observe(0, released, flag, acquires=True)
+>>> second.publish(0, released, flag, releases=True, keeps=False)
+>>> third.known(orderings[2].clocks[0]) is None
+True
+>>> third.observe(0, released, flag, acquires=True)
+>>> bool(third.known(orderings[2].clocks[0])[storer] >= time_of_store)
+True
 """
 
 from __future__ import annotations
@@ -17,7 +33,7 @@ from gluonlite.simulator.races.ordering import Ordering
 
 
 class Directory:
-    """Numbers the agents of all clusters, from 1, as they first touch global memory."""
+    """This numbers the agents of all clusters, from 1, as they first touch global memory."""
 
     def __init__(self) -> None:
         self.count = 1
@@ -36,18 +52,18 @@ class Directory:
 
 @dataclass(eq=False, slots=True)
 class Event:
-    """A point that follows the events `before` and the given `times` of the agents with these directory `numbers`."""
+    """An event follows the events `before`, and the given `times` of the agents with these directory `numbers`."""
 
     before: tuple[Event, ...]
     numbers: np.ndarray | None = None
     times: np.ndarray | None = None
     cluster: int = -1
     continues: Event | None = None
-    """The earlier release of the same location, where this one did not acquire it."""
+    """This is the earlier release of the same location, if this one did not acquire it."""
     clock: np.ndarray | None = None
 
     def whole_clock(self, size: int) -> np.ndarray:
-        """The latest time of every agent in the directory that lies before this point."""
+        """Returns the latest time of every agent in the directory that lies before this point."""
         if self.clock is None or len(self.clock) < size:
             clock, stack, seen = np.zeros(size, np.int32), [self], {self}
             while stack:
@@ -65,7 +81,7 @@ class Event:
 
 
 class Horizon:
-    """What the warps of one cluster have learnt through atomics."""
+    """This holds what the warps of one cluster have learnt through atomics."""
 
     def __init__(self, directory: Directory, cluster: int, ordering: Ordering) -> None:
         self._directory, self._cluster, self._ordering = directory, cluster, ordering
@@ -73,12 +89,12 @@ class Horizon:
         self._acquired: dict[int, tuple[list[int], list[Event]]] = {}
         self._merged: Event | None = None
         self.observed: dict[int, set[Event]] = {}
-        """By warp: releases seen by relaxed loads, which its next fence acquires."""
+        """This gives, for each warp, the releases that its relaxed loads saw and that its next fence acquires."""
         self.fenced: dict[int, Event] = {}
-        """By warp: its last fence, which later relaxed stores release."""
+        """This gives each warp's last fence, which its later relaxed stores release."""
 
     def numbers(self, agents: np.ndarray) -> np.ndarray:
-        """The directory's numbers for this cluster's `agents`."""
+        """Returns the directory's numbers for this cluster's `agents`."""
         numbers = self._numbers[agents]
         if not numbers.all():
             new = agents[numbers == 0]
@@ -91,7 +107,7 @@ class Horizon:
         return tuple(events[place - 1] for events, place in places if place)
 
     def known(self, clock: np.ndarray) -> np.ndarray | None:
-        """By directory number, the times that atomics put before `clock`."""
+        """Returns the times that atomics put before `clock`, indexed by directory number."""
         before = self._acquired_before(clock)
         if not before:
             return None
@@ -122,7 +138,7 @@ class Horizon:
         self.fenced[warp] = self.release(warp)
 
     def observe(self, warp: int, latest: dict[int, Event], addresses: list[int], acquires: bool) -> None:
-        """`warp` atomically reads `addresses`, whose releases are in `latest`."""
+        """Records that `warp` atomically reads `addresses`, whose releases are in `latest`."""
         releases = {latest[address] for address in addresses if address in latest}
         if releases and acquires:
             self.acquire(warp, releases)
@@ -130,7 +146,10 @@ class Horizon:
             self.observed.setdefault(warp, set()).update(releases)
 
     def publish(self, warp: int, latest: dict[int, Event], addresses: list[int], releases: bool, keeps: bool) -> None:
-        """`warp` atomically writes `addresses`. A read-modify-write that did not acquire `keeps` what they released."""
+        """Records that `warp` atomically writes `addresses`.
+
+        A read-modify-write that did not acquire `keeps` what was released there before.
+        """
         event = self.release(warp) if releases else self.fenced.get(warp)
         if event is None:
             return

@@ -12,7 +12,7 @@ not follow one another, so all of them are kept until the next plain store.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from gluonlite.simulator.memory.access import SITE_MASK, MemoryAccess, Scope, Si
 from gluonlite.simulator.races.history import History, split_cells
 
 if TYPE_CHECKING:
-    from gluonlite.simulator.execute.machine import Launch
+    from gluonlite.simulator.execute.machine import LaunchState
     from gluonlite.simulator.races.releases import Event
 
 WIDEST = 16
@@ -38,6 +38,14 @@ def mention(site: Site) -> str:
     return f"{site.note.location}\n{site.note.location.excerpt()}".rstrip()
 
 
+class Earlier(NamedTuple):
+    """This says who made an earlier access, and where."""
+
+    cluster: int
+    agent: int
+    site: Site
+
+
 class Region(ABC):
     """A region is a run of bytes, with the stamps of its cells.
 
@@ -45,7 +53,7 @@ class Region(ABC):
     and are split when a narrower access comes. Arrays of cells and of stamps are indexed [..., address, cell].
     """
 
-    def __init__(self, launch: Launch, data: np.ndarray) -> None:
+    def __init__(self, launch: LaunchState, data: np.ndarray) -> None:
         self.launch = launch
         self.data = data
         self.checks = launch.settings.checks
@@ -191,17 +199,27 @@ class Region(ABC):
         """Says which `stamps` are atomics whose scope, like that of `access`, reaches `needed`."""
         return np.minimum(self.launch.scopes[stamps & SITE_MASK], access.site.kind.scope) >= needed
 
-    def _race(self, access: MemoryAccess, index: int, what: str, earlier: Site, by: str, fix: str) -> KernelFault:
-        kind, cluster = access.site.kind, access.cta.cluster.number
-        who = self.launch.describe_agent(cluster, int(access.agents[access.actor(index)]))
-        state = "may still be in flight" if earlier.kind.remedy else "is not ordered before it"
-        if kind.remedy:
-            fix += f"\nif the {earlier.kind.noun} is meant to come second, {kind.remedy}"
+    def _race(self, access: MemoryAccess, index: int, what: str, earlier: Earlier, fix: str) -> KernelFault:
+        """Returns the report of a race on `what`. `fix` says how to order two ordinary accesses."""
+        launch, kind, other = self.launch, access.site.kind, earlier.site.kind
+        cluster, agent = access.cta.cluster.number, int(access.agents[access.actor(index)])
+        # A wait covers only the asynchronous work of the partition that makes it.
+        if earlier.cluster == cluster and launch.in_one_partition(agent, earlier.agent):
+            fix = other.remedy or fix + f"\nif the {other.noun} is meant to come second, {kind.remedy}" * bool(
+                kind.remedy
+            )
+        elif earlier.cluster == cluster and other.remedy:
+            fix = (
+                f"order the two with an mbarrier: the partition that starts the {other.noun} arrives on it once that "
+                "has finished,\nand this partition waits on the mbarrier first"
+            )
+        who, by = launch.describe_agent(cluster, agent, access.site), launch.describe_agent(*earlier)
+        state = "may still be in flight" if other.remedy else "is not ordered before it"
         return KernelFault(
             "race",
-            f"this {kind.noun} races with the {earlier.kind.noun} at {earlier.note.location}",
+            f"this {kind.noun} races with the {other.noun} at {earlier.site.note.location}",
             cause=f"the {kind.noun}{who} {'writes' if kind.writes else 'reads'} {what}\n"
-            f"the {earlier.kind.noun}{by}, which {'writes' if earlier.kind.writes else 'reads'} it, {state}: "
-            + mention(earlier),
-            fix=earlier.kind.remedy or fix,
+            f"the {other.noun}{by}, which {'writes' if other.writes else 'reads'} it, {state}: "
+            + mention(earlier.site),
+            fix=fix,
         )

@@ -1,4 +1,4 @@
-"""What simulated kernels did, by source line."""
+"""Counts what simulated kernels did, by source line."""
 
 from __future__ import annotations
 
@@ -12,33 +12,34 @@ from dataclasses import astuple, dataclass, fields
 
 import numpy as np
 
+from gluonlite.core.probes import RECORDING_OP
 from gluonlite.core.program import Note
 
 
 @dataclass
 class Counts:
-    """Totals over all warps and blocks. An instruction counts once for each warp that runs it."""
+    """These are totals over all warps and CTAs. An instruction counts once for each warp that runs it."""
 
     bank_conflicts: int = 0
-    """Extra passes that shared loads and stores took because lanes met in a bank."""
+    """These are extra passes that shared loads and stores took because lanes met in a bank."""
     sectors: int = 0
-    """32-byte sectors of global memory touched, counted afresh for each instruction."""
+    """These are the 32-byte sectors of global memory touched, counted afresh for each instruction."""
     barriers: int = 0
-    """Arrivals at block, named and cluster barriers."""
+    """These are the arrivals at CTA, named and cluster barriers."""
     shuffles: int = 0
-    """Cross-lane instructions."""
+    """These are cross-lane instructions."""
     mmas: int = 0
-    """Tensor core instructions."""
+    """These are tensor core instructions."""
 
 
 class Profile:
-    """The counts that `profile` gathers. Printing it gives a table."""
+    """These are the counts that `profile` gathers. Printing it gives a table."""
 
     def __init__(self) -> None:
         self.lines: dict[tuple[str, int], Counts] = defaultdict(Counts)
-        """By file and line."""
+        """This gives the counts of each file and line."""
         self.total = Counts()
-        """Over all lines."""
+        """These are the counts of all lines together."""
 
     def __str__(self) -> str:
         names = [field.name.replace("_", " ") for field in fields(Counts)]
@@ -58,7 +59,7 @@ ACTIVE: ContextVar[tuple[Profile, ...]] = ContextVar("simulator profiles", defau
 
 @contextmanager
 def profile() -> Iterator[Profile]:
-    """Count what the simulated launches inside a `with` statement do, by source line."""
+    """Counts what the simulated launches inside a `with` statement do, by source line."""
     gathered = Profile()
     token = ACTIVE.set((*ACTIVE.get(), gathered))
     try:
@@ -68,15 +69,24 @@ def profile() -> Iterator[Profile]:
 
 
 def bank_conflicts(phases: np.ndarray, offsets: np.ndarray, width: int, banks: int) -> int:
-    """The extra passes when accesses with equal `phases` go together. A bank gives one 4-byte word in each pass."""
+    """Returns the extra passes when accesses with equal `phases` go together. A bank gives 4 bytes in each pass.
+
+    Lanes that read down a column of a 32 by 32 tile of words all meet in bank 0. Padding each row by a word parts them:
+
+    >>> lanes = np.arange(32)
+    >>> [bank_conflicts(lanes * 0, lanes * row_bytes, width=4, banks=32) for row_bytes in (128, 132)]
+    [31, 0]
+    """
     words = (offsets[:, None] // 4 + np.arange(max(1, width // 4))) % (1 << 22)
     distinct = np.unique(phases[:, None] << 22 | words)
-    loads = np.bincount((distinct >> 22) * banks + distinct % banks, minlength=(phases.max() + 1) * banks)
-    return int(np.maximum(loads.reshape(-1, banks).max(axis=1) - 1, 0).sum())
+    phase, bank = distinct >> 22, distinct % banks
+    words_by_bank = np.bincount(phase * banks + bank, minlength=(phases.max() + 1) * banks).reshape(-1, banks)
+    passes = words_by_bank.max(axis=1)
+    return int(np.maximum(passes - 1, 0).sum())
 
 
 def count(note: Note, what: str, amount: int) -> None:
-    """Add to the field `what` of every open profile."""
-    for gathered in ACTIVE.get() if amount else ():
+    """Adds to the field `what` of every open profile."""
+    for gathered in ACTIVE.get() if amount and note.op != RECORDING_OP else ():
         for counts in (gathered.lines[note.location.file, note.location.line], gathered.total):
             setattr(counts, what, getattr(counts, what) + int(amount))

@@ -1,4 +1,4 @@
-"""The report for warps that can never go on."""
+"""Writes the report for warps that can never go on."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 from typing import NamedTuple
 
 from gluonlite.core.errors import KernelFault
-from gluonlite.core.location import Location
+from gluonlite.core.program import Note
 from gluonlite.simulator.execute.cohort import Cohort
 from gluonlite.simulator.execute.machine import CTA
 
@@ -16,7 +16,7 @@ _MOST_SHOWN = 8
 class _Wait(NamedTuple):
     cta: CTA
     partitions: tuple[bool, ...]
-    location: Location
+    note: Note
     what: str
     fix: str
     suspicion: int
@@ -24,7 +24,7 @@ class _Wait(NamedTuple):
 
 def _wait_of(cohort: Cohort) -> _Wait:
     partitions = tuple(cohort.warps.start in partition.warps for partition in cohort.launch.program.partitions)
-    place = cohort.cta, partitions, cohort.note.location
+    place = cohort.cta, partitions, Note(cohort.note.location, "", partition=cohort.note.partition)
     if cohort.stall is not None and cohort.note.op == "gl.warp_specialize":
         return _Wait(*place, "the other partitions to finish", "", 0)
     if cohort.stall is not None:
@@ -44,7 +44,7 @@ def report(cohorts: list[Cohort]) -> KernelFault:
         waits.append((wait, range(members[0].warps.start, members[-1].warps.stop)))
     waits.sort(key=lambda item: -item[0].suspicion)
     lines = [
-        f"{wait.cta.describe(warps)} at {wait.location}\n{wait.location.excerpt()}".rstrip()
+        f"{wait.cta.describe(warps, wait.note)} at {wait.note.location}\n{wait.note.location.excerpt()}".rstrip()
         + f"\n    waiting for {wait.what}"
         for wait, warps in waits[:_MOST_SHOWN]
     ]
@@ -52,4 +52,6 @@ def report(cohorts: list[Cohort]) -> KernelFault:
         lines.append(f"and {len(waits) - _MOST_SHOWN} more")
     first = waits[0][0]
     fix = "\n".join(dict.fromkeys(wait.fix for wait, _ in waits[:_MOST_SHOWN] if wait.suspicion == first.suspicion))
-    return KernelFault("deadlock", "this wait never ends", cause="\n".join(lines), fix=fix, location=first.location)
+    return KernelFault(
+        "deadlock", "this wait never ends", cause="\n".join(lines), fix=fix, location=first.note.location
+    )

@@ -1,4 +1,4 @@
-"""`device_print` and `breakpoint`: whole tensors, gathered from the threads that hold them."""
+"""Gathers whole tensors from the threads that hold them, for `device_print` and `breakpoint`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gluonlite.simulator.values import Numbers, peek
 
 
 class _Gatherings:
-    """A block's markers that some warps have passed and others have yet to."""
+    """These are a CTA's markers that some warps have passed and others have yet to."""
 
     def __init__(self, cta: CTA) -> None:
         self.visits: Counter[tuple[int, int]] = Counter()
@@ -39,7 +39,7 @@ def _fill(flat: np.ndarray, watch: Watch, threads: Threads, values: list[Numbers
 
 
 def marker(note: Note) -> Callable[..., None]:
-    """The effect that shows the note's watches once all their warps have passed. It takes all their registers."""
+    """Returns the effect that shows the note's watches once all their warps have passed. It takes their registers."""
     watches = note.watches
 
     def effect(threads: Threads, *values: Numbers) -> None:
@@ -90,7 +90,7 @@ def _print(note: Note, cta: CTA, tensors: list[tuple[str, Any]]) -> None:
 
 
 def _stop(note: Note, cta: CTA, tensors: list[tuple[str, Any]]) -> None:
-    """Call `breakpoint()` from a frame that is at the kernel's line and has the kernel's variables."""
+    """Calls `breakpoint()` from a frame that is at the kernel's line and has the kernel's variables."""
     print(_where(note, cta), "breakpoint")
     source = "\n" * (note.location.line - 1) + "breakpoint()"
     exec(compile(source, note.location.file, "exec").replace(co_name="kernel"), {"np": np}, dict(tensors))

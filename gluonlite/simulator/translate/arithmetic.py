@@ -1,4 +1,4 @@
-"""Arithmetic as GPUs do it, where NumPy's own differs."""
+"""Does arithmetic as GPUs do it, where NumPy's own differs."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ def bits(x: Numbers) -> Numbers:
 
 
 def on_signed(function: Callable[..., Numbers]) -> Callable[..., Numbers]:
-    """`function` applied to the signed reading of unsigned operands."""
+    """Returns `function` applied to the signed reading of unsigned operands."""
     return lambda *operands: function(*map(signed, operands)).astype(operands[0].dtype)
 
 
 def in_double(function: Callable[..., Numbers]) -> Callable[..., Numbers]:
-    """`function` computed in float64 and rounded once to the first operand's type."""
+    """Returns `function` computed in float64 and rounded once to the first operand's type."""
     return lambda *operands: function(*(x.astype(F64) for x in operands)).astype(operands[0].dtype)
 
 
@@ -35,7 +35,7 @@ def divide_toward_zero(a: Numbers, b: Numbers) -> Numbers:
 
 
 def multiply_high(a: Numbers, b: Numbers) -> Numbers:
-    """The upper half of the full product, signed if the operands are."""
+    """Returns the upper half of the full product, signed if the operands are."""
     width = 8 * a.itemsize
     return np.asarray(np.asarray(a).astype(object) * np.asarray(b).astype(object) >> width).astype(a.dtype)[()]
 
@@ -48,13 +48,20 @@ def _c_function(name: str, integers: int, doubles: int) -> np.ufunc:
 
 
 def from_c(name: str, *operands: Numbers) -> Numbers:
-    """A function of the C library that NumPy lacks. Any integer operands come first."""
+    """Calls a function of the C library that NumPy lacks. Any integer operands come first."""
     integers = sum(x.dtype.kind == "i" for x in operands)
     return np.asarray(_c_function(name, integers, len(operands) - integers)(*operands), F64)
 
 
 def add_to_odd(a: Numbers, b: Numbers) -> Numbers:
-    """The float64 sum with its last bit set if it is inexact. Rounding that to a narrower type rounds only once."""
+    """Returns the float64 sum with its last bit set if it is inexact, so that narrowing it rounds only once.
+
+    The exact sum below is just over halfway between two float32s. A plain float64 sum loses that, and rounds down:
+
+    >>> halfway, tiny = np.float64(1 + 2**-24), np.float64(2**-60)
+    >>> [bool(total.astype(F32) > 1) for total in (halfway + tiny, add_to_odd(halfway, tiny))]
+    [False, True]
+    """
     total = a + b
     part = total - a
     lost = (a - (total - part)) + (b - part)
@@ -65,7 +72,7 @@ def add_to_odd(a: Numbers, b: Numbers) -> Numbers:
 
 
 def fma(a: Numbers, b: Numbers, c: Numbers) -> Numbers:
-    """`a * b + c`, rounded once."""
+    """Returns `a * b + c`, rounded once."""
     if a.dtype == F64:
         return from_c("fma", a, b, c)
     total = add_to_odd(a.astype(F64) * b.astype(F64), c.astype(F64))
@@ -88,20 +95,20 @@ minimum, maximum = _extremum(np.minimum, np.bitwise_or), _extremum(np.maximum, n
 
 
 def round_away(x: Numbers) -> Numbers:
-    """The nearest integer, with ties away from zero."""
+    """Returns the nearest integer, with ties away from zero."""
     whole = np.trunc(x)
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
 def to_integer(x: Numbers, dtype: np.dtype) -> Numbers:
-    """A float truncated and clamped to an integer type. NaN gives 0."""
+    """Returns a float truncated and clamped to an integer type. NaN gives 0."""
     limits, wide = np.iinfo(dtype), x.astype(F64)
     inside = np.where(wide > limits.min, wide, np.where(np.isnan(wide), 0, limits.min)).astype(dtype)
     return np.where(wide >= limits.max, dtype.type(limits.max), inside)
 
 
 def to_float(x: Numbers, dtype: np.dtype, toward: float | None = None) -> Numbers:
-    """A number rounded to a float type: to nearest, or else `toward` zero or an infinity."""
+    """Returns a number rounded to a float type: to nearest, or else `toward` zero or an infinity."""
     # A long double holds any 64-bit integer, and float32 holds any narrower float.
     exact = x.astype(np.longdouble if x.dtype.kind in "iu" or x.dtype == F64 else F32)
     if dtype.itemsize < 4 and exact.dtype != F32:

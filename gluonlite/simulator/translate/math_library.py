@@ -1,4 +1,4 @@
-"""The real functions of a GPU's math library, computed in float64."""
+"""Computes the real functions of a GPU's math library, in float64."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ REAL: dict[str, Function] = {
 
 
 def function(name: str, dtype: np.dtype) -> Function | None:
-    """The function that C calls `name`, with or without its `f`, giving `dtype`. Integer operands are signed."""
+    """Returns the function that C calls `name`, with or without its `f`. Its integer operands are signed."""
     real = REAL.get(name) or REAL.get(name.removesuffix("f"))
     if real is None:
         return None

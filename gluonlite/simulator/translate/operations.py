@@ -1,4 +1,4 @@
-"""LLVM's elementwise instructions and intrinsics, as functions of NumPy values."""
+"""Gives LLVM's elementwise instructions and intrinsics as functions of NumPy values."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _PLAIN: dict[str, Function] = {
 
 
 def plain(name: str, dtype: np.dtype) -> Function | None:
-    """The instruction `name`, whose result has this type."""
+    """Returns the instruction `name`, whose result has this type."""
     function = _PLAIN.get(name)
     if function is not None and dtype == BOOL and name not in ("and", "or", "xor", "select"):
         return lambda *operands: function(*(x.astype(U8) for x in operands)) & 1 == 1
@@ -53,7 +53,7 @@ def comparison(name: str, predicate: str) -> Function:
 
 
 def cast(name: str, dtype: np.dtype) -> Function | None:
-    """The cast `name` to this type."""
+    """Returns the cast `name` to this type."""
     match name:
         case "trunc" if dtype == BOOL:
             return lambda x: x & 1 == 1
@@ -91,7 +91,7 @@ ATOMICS: dict[str, Function] = {
     "fmax": arithmetic.maxnum,
     "cmpxchg": lambda old, expected, new: np.where(old == expected, new, old),
 }
-"""The new value, by the operation of an `atomicrmw`."""
+"""This gives the function for the new value, for each operation of an `atomicrmw`."""
 
 
 INTRINSICS: dict[str, Function] = {
@@ -118,4 +118,4 @@ INTRINSICS: dict[str, Function] = {
     "ctlz": lambda x, _: arithmetic.leading_zeros(x),
     "bitreverse": arithmetic.reverse_bits,
 }
-"""By the name after `llvm.`."""
+"""These go by their names after `llvm.`."""

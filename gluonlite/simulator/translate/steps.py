@@ -1,4 +1,4 @@
-"""A kernel prepared for running: blocks of small Python functions over a file of registers.
+"""Holds a kernel prepared for running, as basic blocks of small Python functions over a file of registers.
 
 The translator and the instruction models write it through a `StepCode`, once for each program.
 """
@@ -48,7 +48,7 @@ class Role(enum.Enum):
 
 
 class Edge(NamedTuple):
-    """A branch to block `target`, which copies `sources` to that block's phis."""
+    """This is a branch to block `target`, which copies `sources` to that block's phis."""
 
     target: int
     sources: list[int]
@@ -59,43 +59,43 @@ class Edge(NamedTuple):
 class BasicBlock:
     steps: list[Step] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
-    """One for each step, then one for the branch."""
+    """There is one of these for each step, and then one for the branch."""
     edges: list[Edge] = field(default_factory=list)
     selector: int | None = None
-    """The slot that says which edge to take. With no edges the threads return."""
+    """This is the slot that says which edge to take. With no edges the threads return."""
     exported: set[int] = field(default_factory=set)
-    """Slots set here and read elsewhere: threads that skip the block keep their old values of these."""
+    """These slots are set here and read elsewhere. Threads that skip the block keep their old values of them."""
 
 
 class InstructionSet(ABC):
-    """A vendor's instructions. Each method that gets a `StepCode` adds the steps that do what it names."""
+    """These are a vendor's instructions. Each method that gets a `StepCode` adds the steps that do what it names."""
 
     queues: tuple[Queue, ...] = ()
     signals_per_cta: int = 0
-    """The most objects, such as mbarriers, on which asynchronous copies may complete."""
+    """This is the most objects, such as mbarriers, on which asynchronous copies may complete."""
     shared_start: int = 0
-    """The address of a block's first byte of shared memory."""
+    """This is the address of a CTA's first byte of shared memory."""
 
     @abstractmethod
     def call(self, code: StepCode, name: str, operands: list[Register], result: list[np.dtype]) -> list[Register]:
-        """An intrinsic or a library function. Vectors and structures are flattened."""
+        """Translates an intrinsic or a library function. Vectors and structures are flattened."""
 
     @abstractmethod
     def assembly(
         self, code: StepCode, text: str, constraints: str, operands: list[Register], results: list[np.dtype]
     ) -> list[Register]:
-        """Inline assembly. Each vector is packed into one register."""
+        """Translates inline assembly. Each vector is packed into one register."""
 
     @abstractmethod
     def bank_conflicts(self, threads: Threads, offsets: np.ndarray, width: int, writes: bool) -> int:
-        """The extra passes needed when each of `threads` touches `width` bytes of shared memory."""
+        """Returns the extra passes needed when each of `threads` touches `width` bytes of shared memory."""
 
 
 class StepCode:
-    """Gathers the steps of one program.
+    """This gathers the steps of one program.
 
     What depends only on constants is computed at once. What depends only on the arguments and the thread's number
-    goes to the `prologue`, which runs once for a launch rather than once for a block.
+    goes to the `prologue`, which runs once for a launch rather than once for a CTA.
     """
 
     note: Note
@@ -104,7 +104,7 @@ class StepCode:
         self.program = program
         self.models = models
         self.file: list[Numbers] = []
-        """Constants; other slots hold None."""
+        """This holds the constants, and None in every other slot."""
         self.parameters: list[Register] = []
         self.prologue: list[Step] = []
         self.blocks: list[BasicBlock] = []
@@ -121,7 +121,7 @@ class StepCode:
         """Each effect has the number of its block, the slots that it uses, and the slot of its guard."""
 
     def register(self, dtype: np.dtype, *, fixed: bool = False) -> Register:
-        """A new register, set in the current block or, if `fixed`, before any block runs."""
+        """Returns a new register, set in the current block or, if `fixed`, before any block runs."""
         self.file.append(None)
         self._homes.append(None if fixed else self.blocks[-1])
         return Register(len(self.file) - 1, dtype)
@@ -139,11 +139,11 @@ class StepCode:
         return self._known[key]
 
     def value_of(self, register: Register) -> Numbers | None:
-        """The register's value, if it is a constant."""
+        """Returns the register's value, if it is a constant."""
         return self.file[register.slot]
 
     def use(self, registers: Sequence[Register], block: BasicBlock | None = None) -> list[int]:
-        """The slots of `registers`, which `block` (by default the current one) is going to read."""
+        """Returns the slots of `registers`, which `block` (by default the current one) is going to read."""
         block = block or self.blocks[-1]
         for slot, _ in registers:
             home = self._homes[slot]
@@ -184,17 +184,17 @@ class StepCode:
 
     def forbid(self, broken: Register, what: str) -> None:
         """Reports a bug of the compiler's if `broken` holds in any running thread. `what` says what went wrong."""
-        known, (slot,) = self.value_of(broken), self.use([broken])
+        known, (slot,), note = self.value_of(broken), self.use([broken]), self.note
 
         def step(file: list[Numbers], cohort: Cohort) -> None:
             if np.count_nonzero(file[slot]) and (threads := cohort.running.where(file[slot])):
-                raise compiler_bug(what, threads)
+                raise compiler_bug(what, threads, note)
 
         if known is None or known:
             self.add(step)
 
     def ask(self, question: Callable[[Cohort], Numbers], dtype: np.dtype, *, fixed: bool) -> Register:
-        """A fact about the running threads. A `fixed` one is the same in every cluster."""
+        """Returns a fact about the running threads. A `fixed` one is the same in every cluster."""
         result = self.register(dtype, fixed=fixed)
 
         def step(file: list[Numbers], cohort: Cohort) -> None:
@@ -212,7 +212,7 @@ class StepCode:
         results: Sequence[Register] = (),
         role: Role = Role.ACTS,
     ) -> list[Register]:
-        """Call `function(threads, *operands)` for the running threads whose `guard` holds, if there are any.
+        """Calls `function(threads, *operands)` for the running threads whose `guard` holds, if there are any.
 
         It returns a row for each result, with an item for each of those threads. The other threads get the values of
         `results`. A function with no results may return a `Stall` to be called again later.
@@ -258,7 +258,7 @@ class StepCode:
         return made
 
     def site(self, kind: AccessKind) -> Site:
-        """The current line, as a place that makes accesses of this kind."""
+        """Returns the current line, as a place that makes accesses of this kind."""
         key = kind, self.note.location, self.note.op, self.note.buffers
         if key not in self._known:
             self._known[key] = Site(len(self.sites), kind, self.note)
@@ -271,7 +271,7 @@ class StepCode:
         return register
 
     def loaded(self, site: Site, registers: list[Register]) -> list[Register]:
-        """`registers` hold what `site` loads."""
+        """Declares that `registers` hold what `site` loads, and returns them."""
         self.flow.loaded[site] += (register.slot for register in registers)
         return registers
 
@@ -304,7 +304,7 @@ class StepCode:
         return UnsupportedError(f"the simulator has no model of {what}", fix=fix, location=self.note.location)
 
     def reinterpret(self, register: Register, dtype: np.dtype) -> Register:
-        """The same bits as another type: the low ones if it is narrower, extended if it is wider."""
+        """Returns the same bits as another type: the low ones if it is narrower, extended if it is wider."""
         source = register.dtype
         if source == dtype:
             return register
@@ -316,7 +316,7 @@ class StepCode:
         return self._move(lambda x: x.view(start).astype(end).view(dtype), dtype, register)
 
     def regroup(self, registers: Sequence[Register], dtype: np.dtype) -> list[Register]:
-        """The bits of equally wide `registers`, lowest first, cut into items of another type."""
+        """Returns the bits of equally wide `registers`, lowest first, cut into items of another type."""
         old, new = registers[0].dtype.itemsize, dtype.itemsize
         if old == new:
             return [self.reinterpret(register, dtype) for register in registers]
@@ -337,7 +337,7 @@ class StepCode:
         return [self._move(join, dtype, *registers[at : at + count]) for at in range(0, len(registers), count)]
 
     def _move(self, function: Callable[..., Numbers], dtype: np.dtype, *operands: Register) -> Register:
-        """Like `apply`, for a function that only renames bits, which is no use of a value in flight."""
+        """This is `apply` for a function that only renames bits, which does not count as using a pending result."""
 
         def move(*values: Numbers) -> Numbers:
             try:

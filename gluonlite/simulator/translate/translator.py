@@ -21,7 +21,7 @@ from gluonlite.simulator.memory import checked
 from gluonlite.simulator.memory.access import LOAD, SITE_MASK, STORE, AccessKind, Scope
 from gluonlite.simulator.memory.checked import Order, Space
 from gluonlite.simulator.memory.shared_memory import RANK_SHIFT
-from gluonlite.simulator.report import watches
+from gluonlite.simulator.report import watches, work
 from gluonlite.simulator.translate import operations, undefined
 from gluonlite.simulator.translate.arithmetic import signed
 from gluonlite.simulator.translate.steps import BasicBlock, Edge, InstructionSet, Register, Role, StepCode
@@ -40,7 +40,7 @@ _prepared: dict[int, StepCode] = {}
 
 
 def prepare(program: Program, models: InstructionSet) -> StepCode:
-    """The steps of `program`. Those of the last few programs are kept."""
+    """Returns the steps of `program`. Those of the last few programs are kept."""
     code = _prepared.pop(id(program), None) or _translate(program, models)
     _prepared[id(program)] = code
     for key in list(_prepared)[:-_KEPT_PROGRAMS]:
@@ -70,7 +70,7 @@ class _Translator:
         self._values: dict[int, list[Register]] = {}
         self._types: dict[int, tuple[ir.Type, list[np.dtype]]] = {}
         self._private: set[int] = set()
-        """Pointers into an `alloca`. Only the arguments of a print live there, and the marker shows those."""
+        """These are pointers into an `alloca`. Only the arguments of a print live there, and the marker shows those."""
 
     def translate(self) -> StepCode:
         code, function, notes = self.code, self._program.function, self._program.notes
@@ -81,13 +81,17 @@ class _Translator:
                 code.origins.pointers.add(code.parameters[-1].slot)
             elif code.parameters[-1].dtype == U64:
                 code.origins.untraceable.add(code.parameters[-1].slot)
-        successors = []
+        successors, meter = [], work.Meter(code) if self._program.probes else None
         for block in function.blocks:
             code.blocks.append(BasicBlock())
             for instruction in block.instructions[:-1]:
                 code.note = notes.get(instruction, code.note)
+                if meter:
+                    meter.count(instruction)
                 self._values[id(instruction)] = self._instruction(instruction)
             code.note = notes.get(block.terminator, code.note)
+            if meter:
+                meter.count(block.terminator)
             successors.append(self._terminator(block.terminator))
             code.blocks[-1].notes.append(code.note)
         numbers = {id(block): number for number, block in enumerate(function.blocks)}
@@ -127,7 +131,7 @@ class _Translator:
         return list(branch.operands)
 
     def _dtypes(self, kind: Any) -> list[np.dtype]:
-        """The type of each scalar in `kind`."""
+        """Returns the type of each scalar in `kind`."""
         if id(kind) not in self._types:
             self._types[id(kind)] = kind, list(self._flatten(kind))
         return self._types[id(kind)][1]
@@ -207,7 +211,7 @@ class _Translator:
                 self._check(name, rule, [register])
         return results
 
-    def _check(self, name: str, rule: undefined.Rule, operands: Sequence[Register]) -> None:
+    def _check(self, name: str, rule: undefined.Precondition, operands: Sequence[Register]) -> None:
         broken = self.code.compute(rule.is_broken, BOOL, *(operands[position] for position in rule.operands))
         self.code.forbid(broken, f"`{name}` {rule.what}")
 
@@ -277,7 +281,7 @@ class _Translator:
         return [*old, code.apply(operator.eq, BOOL, old[0], values[1])] if name == "cmpxchg" else old
 
     def _position(self, kind: Any, indices: list[int]) -> int:
-        """How many scalars of the aggregate `kind` come before the member at `indices`."""
+        """Returns how many scalars of the aggregate `kind` come before the member at `indices`."""
         position = 0
         for index in indices:
             members = kind.elements
@@ -294,7 +298,7 @@ class _Translator:
             step = code.apply(lambda index, size: signed(index).astype(U64) * size, U64, self._scalar(index), size)
             pointer = code.apply(operator.add, U64, pointer, step)
         if instruction.inbounds:
-            check = undefined.leaves_allocation(instruction.pointer.type.addrspace == _SHARED_SPACE)
+            check = undefined.leaves_allocation(code.note, instruction.pointer.type.addrspace == _SHARED_SPACE)
             code.effect(check, [self._scalar(instruction.pointer), pointer], role=Role.OBSERVES)
         return pointer
 
@@ -304,7 +308,7 @@ class _Translator:
             return self._assembly(call)
         name = callee.name
         if name in ("llvm.trap", "__assertfail") or (name, code.note.op) == ("llvm.donothing", "gl.assert"):
-            return code.effect(_fail(f"assertion failed: {code.note.text}".rstrip(": ")))
+            return code.effect(_fail(code.note, f"assertion failed: {code.note.text}".rstrip(": ")))
         if name == "llvm.donothing":
             if code.note.watches or code.note.text or code.note.op == "gl.breakpoint":
                 held = [self._scalar(value) for watch in code.note.watches for value in watch.registers.values()]
@@ -312,7 +316,9 @@ class _Translator:
             return []
         if name == "llvm.assume":
             broken = code.apply(operator.invert, BOOL, self._scalar(call.args[0]))
-            return code.effect(_fail("this assumption is false", "correct or remove the `assume`"), guard=broken)
+            return code.effect(
+                _fail(code.note, "this assumption is false", "correct or remove the `assume`"), guard=broken
+            )
         if name == "vprintf":
             return [code.constant(0, dtype) for dtype in dtypes]
         if name.startswith("llvm.") and dtypes:
@@ -339,8 +345,8 @@ class _Translator:
         return [part for x, dtypes in zip(results, outputs, strict=True) for part in code.regroup([x], dtypes[0])]
 
 
-def _fail(summary: str, fix: str = "check the launch's arguments, and the condition") -> Any:
+def _fail(note: Note, summary: str, fix: str = "check the launch's arguments, and the condition") -> Any:
     def effect(threads: Threads) -> None:
-        raise KernelFault("assertion", summary, cause=f"first in {threads.describe_first()}", fix=fix)
+        raise KernelFault("assertion", summary, cause=f"first in {threads.describe_first(note)}", fix=fix)
 
     return effect

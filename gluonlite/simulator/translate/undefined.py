@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gluonlite.core.errors import KernelFault
+from gluonlite.core.program import Note
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.translate.arithmetic import signed
 from gluonlite.simulator.values import BOOL, F64, SIGNED, Numbers, select
@@ -37,7 +38,7 @@ _EXACT_RESULTS: dict[str, Callable[..., Numbers]] = {
 }
 
 
-class Rule(NamedTuple):
+class Precondition(NamedTuple):
     """An instruction does `what` in the threads where `is_broken` holds for the operands at these positions."""
 
     what: str
@@ -72,61 +73,63 @@ def _does_not_fit(dtype: np.dtype, is_signed: bool) -> Callable[[Numbers], Numbe
     return does_not_fit
 
 
-def rules_of(name: str, flags: Sequence[str], dtype: np.dtype) -> Iterator[Rule]:
+def rules_of(name: str, flags: Sequence[str], dtype: np.dtype) -> Iterator[Precondition]:
     """Yields the rules of the instruction or intrinsic `name`, which has these `flags` and a result of this type."""
     if name in _DIVISIONS:
-        yield Rule("divides by zero", lambda divisor: divisor == 0, [1])
+        yield Precondition("divides by zero", lambda divisor: divisor == 0, [1])
     if name in ("sdiv", "srem"):
-        yield Rule("divides the least integer by -1", lambda a, b: _is_least(a) & (signed(b) == -1), [0, 1])
+        yield Precondition("divides the least integer by -1", lambda a, b: _is_least(a) & (signed(b) == -1), [0, 1])
     if name in _SHIFTS:
         width = 1 if dtype == BOOL else 8 * dtype.itemsize
-        yield Rule(f"shifts by {width} bits or more", lambda count: count >= width, [1])
+        yield Precondition(f"shifts by {width} bits or more", lambda count: count >= width, [1])
     if name in ("fptosi", "fptoui"):
-        yield Rule("converts a float that its result cannot hold", _does_not_fit(dtype, name == "fptosi"), [0])
+        yield Precondition("converts a float that its result cannot hold", _does_not_fit(dtype, name == "fptosi"), [0])
     if name == "llvm.abs":
-        yield Rule("takes the least integer, which its flag rules out", lambda x, flag: _is_least(x) & flag, [0, 1])
+        yield Precondition(
+            "takes the least integer, which its flag rules out", lambda x, flag: _is_least(x) & flag, [0, 1]
+        )
     if name in ("llvm.ctlz", "llvm.cttz"):
-        yield Rule("takes zero, which its flag rules out", lambda x, flag: (x == 0) & flag, [0, 1])
+        yield Precondition("takes zero, which its flag rules out", lambda x, flag: (x == 0) & flag, [0, 1])
     for flag in flags:
         if rule := _rule_of_flag(name, flag, dtype):
             yield rule._replace(what=f"breaks the promise of its flag `{flag}`")
 
 
-def _rule_of_flag(name: str, flag: str, dtype: np.dtype) -> Rule | None:
+def _rule_of_flag(name: str, flag: str, dtype: np.dtype) -> Precondition | None:
     match flag:
         case "nsw" | "nuw" if name in _EXACT_RESULTS and dtype != BOOL:
-            return Rule(flag, _overflows(name, dtype, flag == "nsw"), [0] if name == "trunc" else [0, 1])
+            return Precondition(flag, _overflows(name, dtype, flag == "nsw"), [0] if name == "trunc" else [0, 1])
         case "exact" if name in _SHIFTS:
-            return Rule(flag, lambda x, count: x >> count << count != x, [0, 1])
+            return Precondition(flag, lambda x, count: x >> count << count != x, [0, 1])
         case "exact":
             read = signed if name == "sdiv" else np.asarray
-            return Rule(flag, lambda a, b: np.fmod(read(a), read(b)) != 0, [0, 1])
+            return Precondition(flag, lambda a, b: np.fmod(read(a), read(b)) != 0, [0, 1])
         case "disjoint":
-            return Rule(flag, lambda a, b: a & b != 0, [0, 1])
+            return Precondition(flag, lambda a, b: a & b != 0, [0, 1])
         case "nneg":
-            return Rule(flag, lambda x: signed(x) < 0, [0])
+            return Precondition(flag, lambda x: signed(x) < 0, [0])
         case "samesign":
-            return Rule(flag, lambda a, b: (signed(a) < 0) != (signed(b) < 0), [0, 1])
+            return Precondition(flag, lambda a, b: (signed(a) < 0) != (signed(b) < 0), [0, 1])
     return None
 
 
-def float_rules(flags: Sequence[str]) -> Iterator[Rule]:
+def float_rules(flags: Sequence[str]) -> Iterator[Precondition]:
     """Yields the rules that fast-math `flags` lay on each float operand of an instruction, and on its result."""
     for flag, is_broken in (("nnan", np.isnan), ("ninf", np.isinf)):
         if flag in flags or "fast" in flags:
-            yield Rule(f"breaks the promise of its flag `{flag}`", is_broken, [0])
+            yield Precondition(f"breaks the promise of its flag `{flag}`", is_broken, [0])
 
 
-def compiler_bug(what: str, threads: Threads) -> KernelFault:
+def compiler_bug(what: str, threads: Threads, note: Note) -> KernelFault:
     return KernelFault(
         "compiler-bug",
         "the code compiled for this line has undefined behaviour, so a GPU may run it differently",
-        cause=f"in {threads.describe_first()}, {what}",
+        cause=f"in {threads.describe_first(note)}, {what}",
         fix="this is a bug in gluonlite and not in the kernel: please report it, with the kernel and its arguments",
     )
 
 
-def leaves_allocation(is_shared: bool) -> Callable[[Threads, Numbers, Numbers], None]:
+def leaves_allocation(note: Note, is_shared: bool) -> Callable[[Threads, Numbers, Numbers], None]:
     """Returns the effect that checks the pointers before and after a `getelementptr inbounds`."""
 
     def effect(threads: Threads, before: Numbers, after: Numbers) -> None:
@@ -139,7 +142,7 @@ def leaves_allocation(is_shared: bool) -> Callable[[Threads, Numbers, Numbers], 
                 allocation = launch.memory.allocation_of(old)
             if old != new and not (allocation and old in allocation and new in allocation):
                 culprit = Threads(threads.cohort, np.arange(threads.cohort.size) == thread)
-                raise compiler_bug("`getelementptr` breaks the promise of its flag `inbounds`", culprit)
+                raise compiler_bug("`getelementptr` breaks the promise of its flag `inbounds`", culprit, note)
 
     return effect
 

@@ -1,0 +1,62 @@
+"""What a kernel that records a timeline writes, and how to read that. Lowering and the runtime both follow this.
+
+The first thread of each partition keeps a *log*, in which every *probe* that it passes adds a record of four 32-bit
+words. The logs of a launch are interleaved, so that a thread needs just one register to know where it stands:
+
+    row 0, for each log:   the cycle counter at the start, the timer at the start, the base of shared memory, 0
+    row 1, for each log:   the cycle counter at the end, the timer at the end, the offset of its next record, 0
+    each further row:      the probe's number, the cycle counter before, the counter after, an mbarrier's address
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from gluonlite.core.location import Location
+
+RECORDING_OP = "gl.timeline"
+"""This is the op in the notes of the instructions that do the recording."""
+RECORD_BYTES = 16
+FIRST_RECORD_ROW = 2
+
+Activity = Literal["mbarrier", "mma", "copy", "barrier", "shared", "idle", "scope", "work"]
+
+
+class Signaller(NamedTuple):
+    """The `partition` arrives at this `location` on what a probe waits for, or starts a copy that does."""
+
+    partition: str
+    location: Location
+    is_copy: bool
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A probe times one op, or one scope. Its words make a sentence: "`verb` 31% of its time `what`"."""
+
+    activity: Activity
+    verb: str
+    what: str
+    location: Location
+    signallers: tuple[Signaller, ...] = ()
+    stages: range = range(0)
+    """If the probe waits on one of several mbarriers, these are their offsets in shared memory."""
+    starts_at_previous: bool = False
+    """This is set if the probe has no start of its own, and covers the time since the log's last record."""
+
+
+@dataclass(frozen=True)
+class ProbeTable:
+    """This lists the probes of one kernel, and gives the size of its logs."""
+
+    probes: tuple[Probe, ...]
+    partitions: tuple[tuple[str, range], ...]
+    """Each recorded CTA has a log for each of these names and warps, in this order."""
+    row_bytes: int
+    capacity: int
+    """A log holds this many records. It counts any more, and drops them."""
+
+    @property
+    def size_bytes(self) -> int:
+        return (FIRST_RECORD_ROW + self.capacity) * self.row_bytes
