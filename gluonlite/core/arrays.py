@@ -84,6 +84,11 @@ def derives_from(cls: type, module: str, name: str) -> bool:
     return issubclass(cls, getattr(sys.modules.get(module), name, ()))
 
 
+def is_tensor(value: Any) -> bool:
+    """Says whether `value` is a torch tensor of any class."""
+    return derives_from(type(value), "torch", "Tensor")
+
+
 def is_plain_tensor(cls: type) -> bool:
     """Says whether `cls` is torch's tensor or parameter class. Instances of other subclasses may have no memory."""
     torch = sys.modules.get("torch")
@@ -92,7 +97,7 @@ def is_plain_tensor(cls: type) -> bool:
 
 def resolved(array: Any) -> Any:
     """Gives `array`, or a copy if it is a torch tensor whose memory holds the negatives of its values."""
-    return array.resolve_neg() if derives_from(type(array), "torch", "Tensor") else array
+    return array.resolve_neg() if is_tensor(array) else array
 
 
 def view(array: Any) -> ArrayView:
@@ -237,6 +242,12 @@ def _from_torch(tensor: Any) -> ArrayView:
             fix="pass `tensor.resolve_neg()`",
         )
     return ArrayView(address, element, shape, strides, place, tensor, stream)
+
+
+def place_of_tensor(tensor: Any) -> Place:
+    """Says where a torch tensor is, or for a fake one where it would be."""
+    key = tensor.dtype, tensor.get_device()
+    return (_torch_facts.get(key) or _learn_torch_facts(tensor, key))[1]
 
 
 def _without_memory(tensor: Any, cause: str) -> LaunchError:

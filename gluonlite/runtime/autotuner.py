@@ -8,7 +8,7 @@ import re
 import statistics
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -88,21 +88,21 @@ class _TunedLaunch(NamedTuple):
     by_name: dict[str, Any]
 
 
-def _types_in(argument: Any) -> tuple[Any, ...]:
+def _types_in(argument: Any) -> Iterator[tuple[Any, Any]]:
     """Gives the element type and the device of each array in an argument."""
-    if hasattr(argument, "dtype") and hasattr(argument, "device"):  # Most arrays have these, and a view costs more.
-        device = argument.device if isinstance(argument.device, Hashable) else str(argument.device)
-        return ((argument.dtype, device),)
-    return tuple((view.dtype, view.device) for view in map(arrays.view, arrays_in(argument)))
+    for array in arrays_in(argument):
+        # A tensor can say these itself, and a view costs more.
+        described = array if arrays.is_plain_tensor(type(array)) else arrays.view(array)
+        yield described.dtype, described.device
 
 
 def _value_of(argument: Any) -> Any:
     """Gives what an argument that is named in `key` counts by. For an array, that is its shape."""
+    if type(argument) in _SCALARS:
+        return argument
     if isinstance(argument, tuple | list):
         return tuple(map(_value_of, argument))
-    if views := [arrays.view(array) for array in arrays_in(argument)]:
-        return views[0].shape
-    return argument
+    return next((arrays.view(array).shape for array in arrays_in(argument)), argument)
 
 
 class Autotuner(_Decorator):
@@ -155,7 +155,7 @@ class Autotuner(_Decorator):
             return next(iter(self._compile(self._candidates(call), call).values()))
         problem = (
             *[constant_kind(_value_of(call.by_name.get(name))) for name in self.keys],
-            *[_types_in(argument) for argument in call.by_name.values() if type(argument) not in _SCALARS],
+            *_types_in([argument for argument in call.by_name.values() if type(argument) not in _SCALARS]),
             kwargs.get("target"),
         )
         if config := self.cache.get(problem):

@@ -109,7 +109,10 @@ def device_info(array: Any = None, target: str | Target | None = None) -> Device
     The result has `name`, `is_gpu`, `multiprocessors`, `shared_bytes` and `target`. With no array it describes the
     current GPU, or the simulator if there is none.
     """
-    gpu = gpu_for(None if array is None else place_of(arrays.view(arrays.resolved(array))), target)
+    place = None
+    if array is not None:
+        place = arrays.place_of_tensor(array) if arrays.is_tensor(array) else place_of(arrays.view(array))
+    gpu = gpu_for(place, target)
     if gpu and target is None:
         return gpu.device
     chosen = choose_target(gpu, target)[1]

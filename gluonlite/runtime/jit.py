@@ -87,6 +87,7 @@ class GluonJITFunction(JitFunction, Launchable):
         self._plans: dict[tuple[Any, ...], LaunchPlan] = {}
         self._shortcut: shortcuts.Shortcut | None = None
         self._versions: dict[tuple[Any, ...], collections.deque[tuple[CompiledKernel, Watcher]]] = {}
+        self._kernels: dict[tuple[Any, ...], CompiledKernel] = {}
 
     def _named(self, parameters: Iterable[int | str]) -> set[str]:
         names = set()
@@ -111,7 +112,7 @@ class GluonJITFunction(JitFunction, Launchable):
     def _with_readers(self, readers: Sequence[Readers]) -> GluonJITFunction:
         """Gives a kernel of the same function and settings that reads its arguments in another way."""
         twin = copy.copy(self)
-        twin._plans, twin._shortcut, twin._versions = {}, None, {}
+        twin._plans, twin._shortcut, twin._versions, twin._kernels = {}, None, {}, {}
         twin._binder = Binder(twin, readers, twin._launch_bound)
         twin._launch = twin._binder.entry
         return twin
@@ -212,13 +213,19 @@ class GluonJITFunction(JitFunction, Launchable):
             with forking.collector_paused():
                 trace = self._trace(signature, target, options)
                 holds = watch([self, self._symbol, *_constants_in(signature.values())])
-                trace_key = compiled.key_of_trace(trace, self._version)
-                same = next((kernel for kernel, _ in tuple(versions) if kernel._trace_key == trace_key), None)
-                parameters = [item for name, argument in signature.items() for item in parameters_of(name, argument)]
-                found = same or compiled.build(trace, trace_key, tuple(parameters), use_disk), holds
+                found = self._compiled(trace, signature, use_disk), holds
             versions.appendleft(found)
         found[0]._launch = functools.partial(self._launch_again, dict(given))
         return found
+
+    def _compiled(self, trace: Kernel, signature: Mapping[str, Argument], use_disk: bool) -> CompiledKernel:
+        """Gives the kernel for a trace. Constexprs of the same types share it if they lead to the same trace."""
+        trace_key = compiled.key_of_trace(trace, self._version)
+        parameters = tuple(item for name, argument in signature.items() for item in parameters_of(name, argument))
+        key = trace_key, parameters, *map(type, _constants_in(signature.values()))
+        if key not in self._kernels:
+            self._kernels[key] = compiled.build(trace, trace_key, parameters, use_disk)
+        return self._kernels[key]
 
     def _trace(self, signature: Mapping[str, Argument], target: Target, options: Options) -> Kernel:
         with forking.delayed():

@@ -131,20 +131,18 @@ def empty(shape: int | Sequence[int], dtype: Any = None, *, like: Any) -> Any:
     `dtype` is ours, NumPy's or torch's, and defaults to `like`'s. For frameworks other than torch and CuPy, the
     result is a NumPy array or a `DeviceArray`. Inside a `planned` function it is an `ArrayView`.
     """
-    model = arrays.view(arrays.resolved(like))
-    if isinstance(origin := model.owner, Origin):
-        return origin.adopt(empty(shape, model.dtype if dtype is None else dtype, like=origin.view), origin)
-    element = model.dtype if dtype is None else arrays.element_type(dtype)
-    shape = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+    shape = shape if isinstance(shape, tuple | list) else (shape,)
     if shape and min(shape) < 0:
-        raise LaunchError(f"an array cannot have the shape {shape}", fix="give extents of 0 or more")
-    if arrays.derives_from(type(model.owner), "torch", "Tensor"):
-        # Several of torch's types are uint8 to us, so one of torch's own is passed on as it is.
-        torch, wanted = sys.modules["torch"], getattr(like, "dtype", None) if dtype is None else dtype
-        is_torchs = isinstance(wanted, torch.dtype)
-        return model.owner.new_empty(
-            shape, dtype=wanted if is_torchs else getattr(torch, element.array_name or "uint8")
-        )
+        raise LaunchError(f"an array cannot have the shape {tuple(shape)}", fix="give extents of 0 or more")
+    if arrays.is_tensor(like):  # It needs no memory, so this serves in a custom op's fake function too.
+        return like.new_empty(shape, dtype=like.dtype if dtype is None else _torch_type(dtype))
+    model, shape = arrays.view(like), tuple(map(operator.index, shape))
+    dtype = model.dtype if dtype is None else dtype
+    if isinstance(origin := model.owner, Origin):
+        return origin.adopt(empty(shape, dtype, like=origin.view), origin)
+    if arrays.is_tensor(model.owner):
+        return empty(shape, dtype, like=model.owner)
+    element = arrays.element_type(dtype)
     if arrays.derives_from(type(model.owner), "cupy", "ndarray"):
         with model.owner.device:
             return sys.modules["cupy"].empty(shape, arrays.numpy_type(element))
@@ -154,6 +152,12 @@ def empty(shape: int | Sequence[int], dtype: Any = None, *, like: Any) -> Any:
         return np.empty(shape, arrays.numpy_type(element))
     layout = ArrayView(0, element, shape, arrays.row_major_strides(shape), model.device, None)
     return DeviceArray(_allocate_like(layout, devices.gpu_at(devices.place_of(model))))
+
+
+def _torch_type(dtype: Any) -> Any:
+    """Gives torch's name for a type. One of its own stays as it is, since several of those are uint8 to us."""
+    torch, element = sys.modules["torch"], arrays.element_type(dtype)
+    return dtype if isinstance(dtype, torch.dtype) else getattr(torch, element.array_name or "uint8")
 
 
 def reinterpret(array: Any, dtype: Any) -> ArrayView:

@@ -174,9 +174,7 @@ class CallPlan:
         self._allocations, self._steps = recording.allocations, recording.steps
         self._watches = list({step.plan.holds: None for step in recording.steps})
         self.pick_result = recording.picker(result)
-        self._tensors_written = [
-            n for n in outputs if arrays.derives_from(type(recording.arrays[n]), "torch", "Tensor")
-        ]
+        self._tensors_written = [n for n in outputs if arrays.is_tensor(recording.arrays[n])]
         # An output overlaps another argument if the distance between their addresses lies strictly between two bounds.
         self._overlaps = []
         given = recording.views[: len(recording.views) - len(recording.allocations)]

@@ -126,3 +126,25 @@ def test_a_tensor_whose_memory_is_not_its_values_is_refused():
         with warnings.catch_warnings(action="ignore"), pytest.raises(gluon.LaunchError, match=message):
             add[(1,)](x, tensor, x, 1)
     assert gluon.to_host(conjugate.imag).tolist() == [-2]
+
+
+def test_a_users_op_can_be_exported_with_our_helpers_in_its_fake_function(device):
+    torch = pytest.importorskip("torch")
+
+    def allocate(x):
+        assert gluon.device_info(x).is_gpu == device.is_gpu
+        return gluon.empty(x.shape, like=x)
+
+    @torch.library.custom_op("mine::exported_double", mutates_args=())
+    def double(x: torch.Tensor) -> torch.Tensor:
+        add[(1,)](x, x, out := allocate(x), len(x))
+        return out
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return double(x)
+
+    double.register_fake(allocate)
+    x = torch.ones(8, device="cuda" if device.is_gpu else "cpu")
+    exported = torch.export.export(Model(), (x,), dynamic_shapes=[{0: torch.export.Dim("n", max=128)}])
+    assert exported.module()(x[:5]).tolist() == [2] * 5

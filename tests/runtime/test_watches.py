@@ -266,3 +266,12 @@ def test_a_child_that_is_forked_while_a_thread_compiles_can_compile(monkeypatch,
     forked.set()
     thread.join()
     assert (os.waitpid(child, 0)[1], out[0]) == (0, 7)
+
+
+def test_new_objects_that_lead_to_the_same_trace_share_a_kernel(compiles):
+    @gluon.jit
+    def kernel(out, RULE: gl.constexpr):
+        gl.store(out, RULE())
+
+    first, second = (kernel[(1,)](np.zeros(1, np.int32), lambda: 7) for _ in range(2))
+    assert (first is second, len(compiles)) == (True, 1)
