@@ -18,7 +18,7 @@ def offsets(shape, layout):
         others = [dim for dim in range(len(shape)) if dim != axis]
         line = layout
         for dim in reversed(others):
-            line = gl.SliceLayout(dim, line)
+            line = line and gl.SliceLayout(dim, line)
         total = total + gl.expand_dims(gl.arange(0, extent, line), others) * math.prod(shape[axis + 1 :])
     return total
 

@@ -1,6 +1,7 @@
 """The commands `layout`, `convert` and `conflicts`."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -56,21 +57,22 @@ class _Tile:
     def __str__(self) -> str:
         return f"shape {self.shape}, {self.element_bytes}-byte elements"
 
-    def view(self, *extra: Layout, hardware: bool = False) -> layouts.View:
-        first, *others = *self.layouts, *extra
+    def view(self, hardware: bool = False) -> layouts.View:
+        first, *others = self.layouts
         return layouts.view(
             first, self.shape, *others, element_bytes=self.element_bytes, banks=self.banks, hardware=hardware
         )
 
-    def save(self, svg: Path | None, html: Path | None, *extra: Layout, hardware: bool = False) -> None:
-        for path, draw in ((svg, layouts.View.svg), (html, layouts.View.html)):
-            if path is not None:
-                text = draw(self.view(*extra, hardware=hardware))
-                try:
-                    path.write_text(text, encoding="utf-8")
-                except OSError as error:
-                    raise typer.BadParameter(f"cannot write {path}: {error.strerror}") from None
-                print(f"wrote {path}")
+
+def _save(make_view: Callable[[], layouts.View], svg: Path | None, html: Path | None) -> None:
+    for path, draw in ((svg, layouts.View.svg), (html, layouts.View.html)):
+        if path is not None:
+            text = draw(make_view())
+            try:
+                path.write_text(text, encoding="utf-8")
+            except OSError as error:
+                raise typer.BadParameter(f"cannot write {path}: {error.strerror}") from None
+            print(f"wrote {path}")
 
 
 @app.command()
@@ -98,7 +100,7 @@ def layout(
     print("\n".join(lines))
     if not (bases or element or svg or html):
         Console(soft_wrap=True).print(tile.view(hardware=hardware))
-    tile.save(svg, html, hardware=hardware)
+    _save(lambda: tile.view(hardware), svg, html)
 
 
 def _facts(layout: Layout, tile: _Tile) -> list[str]:
@@ -140,7 +142,7 @@ def convert(
         src, dst, tile.shape, size, banks=tile.banks, matrix_load=matrix, matrix_store=matrix
     )
     print(f"{tile}\n{cost}")
-    tile.save(svg, html)
+    _save(tile.view, svg, html)
 
 
 @app.command()
@@ -162,4 +164,4 @@ def conflicts(
     if report.conflicts:
         better = layouts.best_shared_layout(registers, registers, tile.shape, size, banks=tile.banks)
         print(f"a layout without conflicts: {better}")
-    tile.save(svg, html)
+    _save(lambda: layouts.conflict_view(registers, memory, tile.shape, size, banks=tile.banks, store=store), svg, html)

@@ -13,6 +13,7 @@ from gluonlite.language._assembly import inline_asm_elementwise
 from gluonlite.language._atomics import (
     atomic_add, atomic_and, atomic_cas, atomic_max, atomic_min, atomic_or, atomic_poll, atomic_xchg, atomic_xor,
 )  # fmt: skip
+from gluonlite.language._bits import bitcast
 from gluonlite.language._block_pointer import advance, make_block_ptr
 from gluonlite.language._combine import associative_scan, gather, histogram, map_elementwise, reduce
 from gluonlite.language._constexpr import constexpr, constexpr_function, constexpr_type, tuple, tuple_type
@@ -60,7 +61,8 @@ __all__ = [
     "PropagateNan", "SharedLinearLayout", "SliceLayout", "SwizzledSharedLayout", "abs", "add", "advance",
     "aggregate_replace", "allocate_shared_memory", "amd", "arange", "argmax", "argmin", "associative_scan", "assume",
     "atomic_add", "atomic_and", "atomic_cas", "atomic_max", "atomic_min", "atomic_or", "atomic_poll", "atomic_xchg",
-    "atomic_xor", "bank_conflicts", "barrier", "base_type", "base_value", "bfloat16", "bitonic_merge", "block_type",
+    "atomic_xor", "bank_conflicts", "barrier", "base_type", "base_value", "bfloat16",
+    "bitcast", "bitonic_merge", "block_type",
     "breakpoint", "broadcast", "broadcast_to", "cast", "cat", "cdiv", "ceil", "clamp", "const", "constexpr",
     "constexpr_function", "constexpr_type", "convert_layout", "cos", "cumprod", "cumsum", "device_assert",
     "device_print", "distributed_type", "div_rn", "dot", "dot_fma", "dot_scaled", "dtype", "erf", "exp", "exp2",

@@ -10,7 +10,7 @@ from gluonlite.layouts.choices.packing import Packing, packing_for
 from gluonlite.layouts.choices.products import ProductLayouts, product_layouts
 from gluonlite.layouts.choices.shared_memory import best_shared_layout
 from gluonlite.layouts.drawing import View
-from gluonlite.layouts.inspect.conflicts import BankReport, Collision, bank_conflicts, bank_report
+from gluonlite.layouts.inspect.conflicts import BankReport, Collision, bank_conflicts, bank_report, conflict_view
 from gluonlite.layouts.inspect.queries import GlobalAccess, Holder, global_access, holders, replication
 from gluonlite.layouts.inspect.report import AddedConversion, LayoutReport, NamedTensor, Remark
 from gluonlite.layouts.named.base import DistributedLayout, Layout, SharedLayout, placement, view
@@ -94,6 +94,7 @@ __all__ = [
     "broadcast_layout",
     "check_distributed",
     "coalesced_layout",
+    "conflict_view",
     "conversion_cost",
     "describe_difference",
     "expand_dims_layout",

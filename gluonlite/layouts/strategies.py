@@ -9,17 +9,19 @@ Each builds a valid layout directly, so nothing is discarded, and shrinks toward
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from hypothesis import strategies as st
 
 from gluonlite.core import dtypes
+from gluonlite.core.errors import LayoutError
 from gluonlite.layouts import arguments
 from gluonlite.layouts.algebra import gf2
 from gluonlite.layouts.algebra.linear import LinearLayout
 from gluonlite.layouts.arguments import Shape, log2
-from gluonlite.layouts.named.base import DistributedLayout, SharedLayout
+from gluonlite.layouts.named.base import DistributedLayout, SharedLayout, distributed_bases
 from gluonlite.layouts.named.blocked import BlockedLayout, DistributedLinearLayout, SliceLayout
 from gluonlite.layouts.named.mma import AMDMFMALayout, DotOperandLayout, NVMMADistributedLayout
 from gluonlite.layouts.named.shared import (
@@ -69,24 +71,70 @@ def _factors(draw: st.DrawFn, total: int, rank: int) -> list[int]:
 def _checked(shape: Sequence[int], warps: int = 1, lanes: int = 32) -> Shape:
     arguments.power_of_two("warps", warps)
     arguments.choice("lanes", lanes, (32, 64))
-    return tuple(arguments.powers_of_two("shape", shape))
+    if not (extents := arguments.extents(shape)):
+        raise arguments.invalid("shape", shape, "a list with an entry for each dimension")
+    return extents
+
+
+def _core(shape: Shape) -> Shape:
+    """Returns the largest power of two in each extent. Threads can only be spread over that much of a tile."""
+    return tuple(extent & -extent for extent in shape)
+
+
+def _fitted(layout: DistributedLayout, shape: Shape) -> DistributedLayout:
+    """Returns `layout`, or if an extent cuts through its threads, the one in which the threads past the core repeat."""
+    try:
+        distributed_bases(layout, shape)
+    except LayoutError:
+        return DistributedLinearLayout.from_linear(layout.to_linear(_core(shape)))
+    return layout
 
 
 @st.composite
-def shapes(draw: st.DrawFn, min_rank: int = 1, max_rank: int = 3, max_elements: int = 4096) -> Shape:
-    """Shapes whose extents are powers of two."""
+def shapes(
+    draw: st.DrawFn, min_rank: int = 1, max_rank: int = 3, max_elements: int = 4096, *, powers_of_two: bool = True
+) -> Shape:
+    """Draws shapes. Without `powers_of_two`, an extent may also have an odd factor, as 80 and 176 do."""
     rank = draw(st.integers(arguments.integer("min_rank", min_rank, 1), max_rank))
     most = arguments.integer("max_elements", max_elements, 1).bit_length() - 1
     # The larger of two draws: tiles smaller than a block are all replication, and should be the minority.
-    return tuple(draw(_factors(1 << max(draw(st.integers(0, most)), draw(st.integers(0, most))), rank)))
+    shape = draw(_factors(1 << max(draw(st.integers(0, most)), draw(st.integers(0, most))), rank))
+    for dim in () if powers_of_two else range(rank):
+        odd = draw(st.sampled_from([1, 3, 5, 7, 11]))
+        shape[dim] = shape[dim] // (1 << log2(odd)) * odd or shape[dim]
+    return tuple(shape)
 
 
 @st.composite
 def blocked_layouts(draw: st.DrawFn, shape: Sequence[int], warps: int = 4, lanes: int = 32) -> BlockedLayout:
-    """`BlockedLayout`s of the shape's rank. They may overhang it."""
-    rank = len(_checked(shape, warps, lanes))
-    counts = (draw(_factors(total, rank)) for total in (draw(_powers(1, 16)), lanes, warps))
-    return BlockedLayout(next(counts), next(counts), next(counts), draw(_orders(rank)))
+    """Draws `BlockedLayout`s for this shape. They may overhang the extents that are powers of two."""
+    shape = _checked(shape, warps, lanes)
+    rank = len(shape)
+    per_thread, *spread = (draw(_factors(total, rank)) for total in (draw(_powers(1, 16)), lanes, warps))
+    if not _has_blocked(shape, lanes * warps):
+        raise arguments.invalid(
+            "shape", list(shape), f"a shape that a BlockedLayout of {lanes * warps} threads can hold"
+        )
+
+    def room(dim: int) -> float:
+        span = per_thread[dim] * spread[0][dim] * spread[1][dim]
+        return math.inf if shape[dim].bit_count() == 1 else _core(shape)[dim] / span
+
+    # Where an extent would cut through the threads, the layout gives up registers and then moves threads elsewhere.
+    while room(tight := min(range(rank), key=room)) < 1:
+        roomy = max(range(rank), key=room)
+        if per_thread[tight] > 1 or room(roomy) < 2:
+            dim = tight if per_thread[tight] > 1 else per_thread.index(max(per_thread))
+            per_thread[dim] //= 2
+        else:
+            counts = max(spread, key=lambda each: each[tight])
+            counts[tight] //= 2
+            counts[roomy] *= 2
+    return BlockedLayout(per_thread, spread[0], spread[1], draw(_orders(rank)))
+
+
+def _has_blocked(shape: Shape, threads: int) -> bool:
+    return any(extent.bit_count() == 1 for extent in shape) or math.prod(_core(shape)) >= threads
 
 
 def _mixed(draw: st.DrawFn, columns: list[int]) -> list[int]:
@@ -103,7 +151,7 @@ def linear_layouts(
     draw: st.DrawFn, shape: Sequence[int], warps: int = 4, lanes: int = 32, *, mixed: bool = True
 ) -> DistributedLinearLayout:
     """Layouts with the element bits dealt out in any order, some replicated, and with `mixed` some XORed together."""
-    shape = _checked(shape, warps, lanes)
+    shape = _core(_checked(shape, warps, lanes))
     bits, threads = sum(map(log2, shape)), log2(lanes * warps)
     spare = max(0, threads - bits) + draw(st.integers(0, 2))
     columns = draw(st.permutations([*gf2.units(bits), *[0] * spare]))
@@ -151,7 +199,9 @@ def distributed_layouts(
 ) -> st.SearchStrategy[DistributedLayout]:
     """Register layouts of every kind for this shape. `mixed=False` leaves out bases that XOR element bits together."""
     shape = _checked(shape, warps, lanes)
-    return st.one_of(*_unsliced(shape, warps, lanes, mixed), _sliced(shape, warps, lanes, mixed))
+    drawn_for = shape if _has_blocked(shape, lanes * warps) else _core(shape)
+    anything = st.one_of(*_unsliced(drawn_for, warps, lanes, mixed), _sliced(drawn_for, warps, lanes, mixed))
+    return anything.map(lambda layout: _fitted(layout, shape))
 
 
 @st.composite
@@ -181,7 +231,7 @@ def layout_pairs(
     src = draw(anything)
     inputs = draw(st.sampled_from([None, ("register", "lane"), None, ("register",)]))
     return LayoutPair(
-        shape, src, draw(anything if inputs is None else _rearranged(src.to_linear(shape), inputs, mixed))
+        shape, src, draw(anything if inputs is None else _rearranged(src.to_linear(_core(shape)), inputs, mixed))
     )
 
 
@@ -191,7 +241,7 @@ def shared_layouts(
 ) -> SharedLayout:
     """Shared layouts of every kind for this shape and element size."""
     shape, size = _checked(shape), arguments.element_size(element_bytes)
-    rank, bits = len(shape), sum(map(log2, shape))
+    whole, rank, bits = arguments.rounded(shape), len(shape), sum(map(log2, shape))
     kind = draw(st.sampled_from(["swizzled", "nvmma", *["linear"] * (bits > 0), *["padded"] * padded]))
     if kind == "swizzled":
         return SwizzledSharedLayout(
@@ -203,8 +253,8 @@ def shared_layouts(
         width = draw(st.sampled_from([width for width in (128, 64, 32, 0) if width <= widest.swizzle_byte_width]))
         return NVMMASharedLayout(width, 8 * size, rank, transposed)
     columns = list(draw(st.permutations(gf2.units(bits)))) if draw(st.booleans()) else list(gf2.units(bits))
-    bases = LinearLayout.from_columns(shape, offset=_mixed(draw, columns)).bases["offset"]
+    bases = LinearLayout.from_columns(whole, offset=_mixed(draw, columns)).bases["offset"]
     if kind == "linear":
         return SharedLinearLayout(bases)
     pairs = st.tuples(_powers(4, 256), _powers(1, 16))
-    return PaddedSharedLayout(draw(st.lists(pairs, min_size=1, max_size=2, unique_by=lambda p: p[0])), bases, [], shape)
+    return PaddedSharedLayout(draw(st.lists(pairs, min_size=1, max_size=2, unique_by=lambda p: p[0])), bases, [], whole)

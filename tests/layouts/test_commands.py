@@ -1,10 +1,13 @@
 """`gluonlite layout`, `convert` and `conflicts` give the library's answers."""
 
+import shutil
+
 import pytest
 from typer.testing import CliRunner
 
 from gluonlite.cli.layouts import app
-from gluonlite.layouts import LayoutError, parse_layout, view
+from gluonlite.layouts import LayoutError, conflict_view, parse_layout, view
+from tests.layouts.browser import title_in_browser
 
 ROWS = "gl.BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0])"
 COLUMNS = "gl.BlockedLayout(size_per_thread=[1, 4], threads_per_warp=[32, 1], warps_per_cta=[1, 4], order=[0, 1])"
@@ -58,3 +61,34 @@ def test_a_refused_picture_leaves_the_file_alone(tmp_path):
         run("layout", ROWS, "--shape", "4096x4096", "--svg", file)
     assert file.read_text() == "mine"
     assert "cannot write" in run("layout", ROWS, "--svg", tmp_path / "absent" / "a.svg", status=2)
+
+
+MEASURE = """<script>
+const clipped = [...document.querySelectorAll(".tile")].filter(tile => tile.scrollWidth > tile.clientWidth);
+document.title = `${clipped.length} clipped, ${document.documentElement.scrollWidth <= innerWidth} fits`;
+</script></body>"""
+
+
+def conflicts_page(tmp_path, layout=COLUMNS, shape="32x16"):
+    run("conflicts", layout, PLAIN, "--shape", shape, "--html", tmp_path / "page.html")
+    return (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_the_page_of_conflicts_has_the_verdict_and_marks_what_collides(tmp_path):
+    page = conflicts_page(tmp_path)
+    assert '<p id="verdict">4-way bank conflict: 16 bytes a lane' in page
+    assert page.count('class="mark"') == 2 * 8 * 4  # Both pictures mark 4 elements for each of 8 lanes.
+    rows = str(conflict_view(parse_layout(COLUMNS), parse_layout(PLAIN), [32, 16], 4)).splitlines()[-32:]
+    assert [[cell.startswith("*") for cell in row.split()[1:6]] for row in rows[7:9]] == [
+        [True] * 4 + [False],
+        [False] * 5,
+    ]
+    page = conflicts_page(tmp_path, "BlockedLayout([1, 4], [8, 4], [4, 1], [1, 0])")
+    assert "no bank conflicts" in page and 'class="mark"' not in page
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+def test_16_columns_fit_a_window_of_1300_pixels(tmp_path):
+    page = conflicts_page(tmp_path, "BlockedLayout([1, 4], [8, 4], [4, 1], [0, 1])", "8x16")
+    (tmp_path / "page.html").write_text(page.replace("</body>", MEASURE), encoding="utf-8")
+    assert title_in_browser(tmp_path / "page.html", 1300) == "0 clipped, true fits"

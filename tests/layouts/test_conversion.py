@@ -10,6 +10,7 @@ from gluonlite.layouts import (
     DotOperandLayout,
     LayoutError,
     NVMMADistributedLayout,
+    conversion_cost,
     plan_conversion,
     strategies,
     to_linear_layout,
@@ -62,6 +63,7 @@ def test_clusters_convert_within_each_block_or_are_refused(data, size):
     if stays_within(src, dst, shape, 64):
         planned(src, dst, shape, size, matrix=True)
     else:
+        assert conversion_cost(src, dst, shape, size).kind == "cluster"
         with pytest.raises(LayoutError, match="between the blocks of a cluster"):
             plan_conversion(src, dst, shape, size)
 

@@ -1,11 +1,9 @@
 """Text, SVG and the page show what the layouts say; the page is driven in a real browser."""
 
-import html
 import io
 import json
 import re
 import shutil
-import subprocess
 from xml.etree import ElementTree
 
 import pytest
@@ -29,6 +27,7 @@ from gluonlite.layouts import (
     strategies,
     view,
 )
+from tests.layouts.browser import title_in_browser
 
 ROWS = BlockedLayout([1, 2], [8, 4], [1, 2], [1, 0])
 SWIZZLED = SwizzledSharedLayout(2, 1, 4, [1, 0])
@@ -119,10 +118,7 @@ def test_pointing_in_a_browser(tmp_path):
     page = view(ROWS, [8, 8], SWIZZLED).html()
     assert not re.search(r"\b(src|href)=|url\(", page)
     (tmp_path / "page.html").write_text(page.replace("</body>", POINT), encoding="utf-8")
-    options = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
-    command = ["chromium", *options, f"--user-data-dir={tmp_path}", "--window-size=1400,900", tmp_path / "page.html"]
-    document = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    element, thread = json.loads(html.unescape(re.search("<title>(.*?)</title>", document)[1]))
+    element, thread = json.loads(title_in_browser(tmp_path / "page.html", 1400))
     assert element == {
         "status": [
             "element [1, 2] in layout 1: warp 0 lane 5 register 0 and 1 more thread",

@@ -13,15 +13,15 @@ NVIDIA_DEPTH_BYTES = 32
 def multiplies(target: Target, element: dtype) -> bool:
     """Returns whether a matrix instruction of the target takes operands of this type."""
     if element.is_fp8():
-        return element in native_fp8(target) and bool({"fp8", "cdna"} & target.features)
+        return element in native_fp8(target) and bool({"fp8", "mfma"} & target.features)
     if element == dtypes.uint8:
         return "mma_v2" in target.features
-    return element in (float16, bfloat16, float32, float64, int8) and bool({"mma_v2", "cdna"} & target.features)
+    return element in (float16, bfloat16, float32, float64, int8) and bool({"mma_v2", "mfma"} & target.features)
 
 
 def native_fp8(target: Target) -> tuple[dtype, dtype]:
-    """The two kinds that the chip multiplies and converts, which AMD calls fp8 and bf8."""
-    if "ocp_fp8" in target.features:
+    """Returns the two kinds that the chip multiplies and converts, if it has any. AMD calls them fp8 and bf8."""
+    if "ocp_fp8" in target.features or "mma_v2" in target.features:
         return dtypes.float8e4nv, dtypes.float8e5
     return dtypes.float8e4b8, dtypes.float8e5b16
 

@@ -115,7 +115,7 @@ def product_layouts(
     obstacle = ""
     if not multiplies(target, element):
         obstacle = f"{target.name} has no matrix instruction for {element!r}"
-    elif arguments.flag("ieee", ieee) and element == dtypes.float32 and "cdna" not in target.features:
+    elif arguments.flag("ieee", ieee) and element == dtypes.float32 and "mfma" not in target.features:
         obstacle = "the tensor cores read float32 as tf32, and IEEE precision was asked for"
     layout, why = _for_fma(product, obstacle) if obstacle else _for_matrix_instruction(product)
 
@@ -173,7 +173,7 @@ def _dealt(shape: Shape, tile: Sequence[int], count: int, rows_first: bool = Fal
 
 def _for_matrix_instruction(product: _Product) -> tuple[DistributedLayout, str]:
     layout: NVMMADistributedLayout | AMDMFMALayout
-    if "cdna" in product.target.features:
+    if "mfma" in product.target.features:
         layout, name, obstacle = _for_mfma(product), "MFMA", ""
     elif obstacle := _against_wgmma(product):
         warps = _dealt(product.shape, (16, 8), product.num_warps, product.chained)

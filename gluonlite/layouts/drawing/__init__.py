@@ -16,23 +16,24 @@ class View:
     """One tile in one or more layouts. `print` it, `rich.print` it for colour, or let Jupyter show it."""
 
     _grids: tuple[grids.Grid, ...]
+    _verdict: str = ""
 
     def __str__(self) -> str:
-        return "\n\n".join(map(text.plain, self._grids))
+        return "\n\n".join(filter(None, [self._verdict, *map(text.plain, self._grids)]))
 
     def __repr__(self) -> str:
         return str(self)
 
     def __rich__(self) -> Text:
-        return text.coloured(self._grids)
+        return text.coloured(self._grids, self._verdict)
 
     def svg(self) -> str:
         """An SVG document."""
-        return svg.document(self._grids)
+        return svg.document(self._grids, self._verdict)
 
     def html(self) -> str:
         """A self-contained page. Pointing at an element lights its threads, its bank and its place in each layout."""
-        return page.document(self._grids)
+        return page.document(self._grids, self._verdict)
 
     def _repr_svg_(self) -> str:
         return self.svg()

@@ -28,6 +28,7 @@ class Cell:
     units: tuple[int, ...] = ()
     """The threads that hold the element, or the banks that it lies in."""
     detail: str = ""
+    is_marked: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Grid:
     rows: Sequence[tuple[str, Sequence[Cell]]]
     units: Grid | None = None
     """The threads or the banks, as a grid of their own."""
+
+    def with_cells(self, change: Callable[[Cell], Cell]) -> Grid:
+        """Returns this grid with each cell changed."""
+        return replace(self, rows=[(name, list(map(change, cells))) for name, cells in self.rows])
 
 
 def _colour(hue: float, lightness: float) -> str:

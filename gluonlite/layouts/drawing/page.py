@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from html import escape
 
 from gluonlite.layouts.drawing import svg
-from gluonlite.layouts.drawing.grids import Grid
+from gluonlite.layouts.drawing.grids import Cell, Grid
 
 _STYLE = """
 body { margin: 0; font: 14px system-ui, sans-serif; color: #111; background: #fff }
 #status { position: sticky; top: 0; padding: 8px 16px; background: #111; color: #fff; white-space: pre; overflow: auto }
 main { display: flex; flex-wrap: wrap; gap: 0 32px; padding: 0 16px 16px }
-section { flex: 1 1 480px; min-width: 0 }
+section { min-width: min(480px, 100%); max-width: 100% }
+section > :not(.tile) { width: 0; min-width: 100% }
+#verdict { margin: 12px 16px 0; white-space: pre-wrap; font: 13px Menlo, Consolas, monospace; color: #111 }
+#verdict::first-line { font-weight: bold; font-size: 16px }
 h2 { font: 600 13px Menlo, Consolas, monospace; overflow-wrap: anywhere }
 p { margin: 8px 0 0; color: #555 }
-.tile, .units { overflow: auto; max-height: 60vh }
+.tile, .units { overflow: auto; max-height: 60vh; scrollbar-gutter: stable }
 .cell { cursor: default }
 .related rect { fill: #ffe14d }
 .lit rect { fill: #111 }
@@ -90,8 +94,19 @@ document.addEventListener("pointerover", event => {
 """
 
 
-def document(grids: Sequence[Grid]) -> str:
-    """A page with a section for each grid."""
+_WIDEST = 1200
+"""A grid of more pixels than this gets shorter labels, so that it needs less scrolling."""
+
+
+def _shortened(cell: Cell) -> Cell:
+    first, *others = cell.label.split("|")
+    return replace(cell, label=f"{first}+{len(others)}") if others else cell
+
+
+def document(grids: Sequence[Grid], verdict: str) -> str:
+    """Returns a page with the verdict, if there is one, and a section for each grid."""
+    grids = [grid.with_cells(_shortened) if svg.width_of(grid) > _WIDEST else grid for grid in grids]
+    heading = f'<p id="verdict">{escape(verdict)}</p>' if verdict else ""
     sections = []
     for number, grid in enumerate(grids, 1):
         assert grid.units is not None
@@ -103,6 +118,6 @@ def document(grids: Sequence[Grid]) -> str:
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta name="viewport" content="width=device-width"><title>gluonlite layouts</title><style>{_STYLE}</style>'
-        f'</head><body><div id="status" role="status"></div><main>{"".join(sections)}</main>'
+        f'</head><body><div id="status" role="status"></div>{heading}<main>{"".join(sections)}</main>'
         f"<script>{_SCRIPT}</script></body></html>\n"
     )

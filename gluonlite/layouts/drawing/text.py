@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gluonlite.layouts.drawing.grids import Grid
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 def _pieces(grid: Grid) -> Iterator[tuple[str, str]]:
     """The text, in runs of one background colour."""
+    grid = grid.with_cells(lambda cell: replace(cell, label="*" * cell.is_marked + cell.label))
     margin = max(len(name) for name, _ in grid.rows)
     width = max(len(grid.columns[-1]), *(len(cell.label) for _, cells in grid.rows for cell in cells))
     yield f"{grid.legend}\n{'':{margin}}" + "".join(f"  {name:>{width}}" for name in grid.columns), ""
@@ -27,9 +29,9 @@ def plain(grid: Grid) -> str:
     return "".join(piece for piece, _ in _pieces(grid))
 
 
-def coloured(grids: Sequence[Grid]) -> Text:
+def coloured(grids: Sequence[Grid], verdict: str) -> Text:
     """The same text, for `rich` to print."""
     from rich.text import Text
 
     texts = (Text.assemble(*((piece, colour and f"black on {colour}") for piece, colour in _pieces(g))) for g in grids)
-    return Text("\n\n", no_wrap=True, overflow="ignore").join(texts)
+    return Text("\n\n", no_wrap=True, overflow="ignore").join([*[Text(verdict)] * bool(verdict), *texts])

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gluonlite.layouts.algebra import gf2
 from gluonlite.layouts.algebra.banks import WORD_BYTES, BankRule, bank_rule, banks_for
 from gluonlite.layouts.algebra.placement import Placement
-from gluonlite.layouts.named.base import Layout, distributed_bases, placement
+from gluonlite.layouts.drawing import View
+from gluonlite.layouts.drawing.grids import Cell
+from gluonlite.layouts.named.base import Layout, distributed_bases, placement, view
 from gluonlite.layouts.named.inference import in_whole_bytes
 from gluonlite.layouts.plans.access import Accessor
 from gluonlite.layouts.plans.holding import Holding
@@ -112,3 +114,28 @@ def bank_conflicts(
 ) -> int:
     """The extra turns in the worst phase of a plain load or store: the `conflicts` of `bank_report`."""
     return bank_report(layout, shared, shape, element_bytes, banks=banks, store=store).conflicts
+
+
+def conflict_view(
+    layout: Layout,
+    shared: Layout,
+    shape: Sequence[int],
+    element_bytes: float,
+    *,
+    banks: str | None = None,
+    store: bool = False,
+) -> View:
+    """Returns a `view` of both layouts that states the `bank_report`, and marks the elements that collide in it."""
+    report = bank_report(layout, shared, shape, element_bytes, banks=banks, store=store)
+    shape, size, layout = in_whole_bytes(shape, element_bytes, layout)
+    tile, linear = placement(shared, shape, size), distributed_bases(layout, shape)
+    starts = [address for collision in report.collisions for address in collision.addresses]
+    colliding = {start + step for start in starts for step in range(report.vector_bytes)}
+
+    def marked(cell: Cell) -> Cell:
+        assert cell.element is not None
+        return replace(cell, is_marked=tile.byte_of(tile.offset(linear.flatten(cell.element))) in colliding)
+
+    grids = view(layout, shape, shared, element_bytes=size, banks=banks)._grids
+    note = "\nThe marked elements collide in the worst phase." if colliding else ""
+    return View(tuple(grid.with_cells(marked) for grid in grids), f"{report}{note}")

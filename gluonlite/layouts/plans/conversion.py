@@ -16,13 +16,13 @@ from gluonlite.layouts.algebra.linear import THREAD_INPUTS
 from gluonlite.layouts.arguments import Shape
 from gluonlite.layouts.named.base import Layout, distributed_bases
 from gluonlite.layouts.named.inference import in_whole_bytes
-from gluonlite.layouts.plans.access import Pattern, SharedAccess
+from gluonlite.layouts.plans.access import VECTOR_BYTES, Pattern, SharedAccess
 from gluonlite.layouts.plans.holding import Holding
 from gluonlite.layouts.plans.registers import describe_difference, registers
 from gluonlite.layouts.plans.shuffles import Exchange, Route
 from gluonlite.layouts.plans.swizzle import Side, Staging, derive
 
-ConversionKind = Literal["nothing", "registers", "shuffles", "shared"]
+ConversionKind = Literal["nothing", "registers", "shuffles", "shared", "cluster"]
 
 SCRATCH_BYTES = 16384
 """The most shared memory that a conversion takes unless told otherwise."""
@@ -55,6 +55,8 @@ class ConversionCost:
     @property
     def brief(self) -> str:
         """The cost in one line."""
+        if self.kind == "cluster":
+            return f"a cluster barrier, through {self.scratch_bytes} bytes of each CTA's shared memory"
         if self.kind == "shared":
             work = f"{self.stores} stores, {self.loads} loads and {self.block_barriers} barriers"
             return f"{work}, through {self.scratch_bytes} bytes of shared memory"
@@ -68,7 +70,7 @@ class ConversionCost:
                 f"scratch: {self.scratch_bytes} bytes; rounds: {self.rounds}; block barriers: {self.block_barriers}"
             )
         else:
-            work = f"{self.shuffles} shuffles and {self.selects} selects"
+            work = self.brief if self.kind == "cluster" else f"{self.shuffles} shuffles and {self.selects} selects"
         return f"method: {self.kind}\nwhy: {self.reason}\neach warp: {work}"
 
 
@@ -129,6 +131,12 @@ def conversion_cost(
     each warp: 2 shuffles and 4 selects
     """
     shape, size, src, dst = in_whole_bytes(shape, element_bytes, src, dst)
+    source, target = _holdings(src, dst, shape)
+    if _crosses_ctas(source, target):
+        held = gf2.rank(target.registers + target.lanes + target.warps)
+        example = describe_difference(src, dst, shape, ("the source", "the destination"))
+        reason = f"elements move between the CTAs of the cluster; {example}"
+        return ConversionCost("cluster", reason, rounds=1, scratch_bytes=max(size << held, VECTOR_BYTES))
     return _choose(*_checked(src, dst, shape, size, banks, matrix_load, matrix_store, max_scratch_bytes))[0]
 
 
@@ -169,8 +177,7 @@ def _checked(
     return src, dst, shape, _Means(size, banks, bool(load), bool(store), 1 << scratch.bit_length() - 1)
 
 
-def holdings(src: Layout, dst: Layout, shape: Shape) -> tuple[Holding, Holding]:
-    """Both ends of a move through one block's shared memory, which must be possible."""
+def _holdings(src: Layout, dst: Layout, shape: Shape) -> tuple[Holding, Holding]:
     linears = distributed_bases(src, shape), distributed_bases(dst, shape)
     if any(linears[0].size(name) != linears[1].size(name) for name in THREAD_INPUTS):
         raise LayoutError(
@@ -178,13 +185,22 @@ def holdings(src: Layout, dst: Layout, shape: Shape) -> tuple[Holding, Holding]:
             cause=describe_difference(src, dst, shape),
             fix="give both the same numbers of lanes, warps and blocks",
         )
-    source, target = (Holding.of(linear, shape) for linear in linears)
+    return Holding.of(linears[0], shape), Holding.of(linears[1], shape)
+
+
+def _crosses_ctas(source: Holding, target: Holding) -> bool:
     needed = (*target.registers, *target.lanes, *target.warps, *_shifts(source.blocks, target.blocks))
-    if not gf2.contains(source.registers + source.lanes + source.warps, *needed):
+    return not gf2.contains(source.registers + source.lanes + source.warps, *needed)
+
+
+def holdings(src: Layout, dst: Layout, shape: Shape) -> tuple[Holding, Holding]:
+    """Returns both ends of a move through one CTA's shared memory, which must be possible."""
+    source, target = _holdings(src, dst, shape)
+    if _crosses_ctas(source, target):
         raise LayoutError(
-            "the conversion would move elements between the blocks of a cluster",
-            cause=f"the block bases are {linears[0].bases['block']} and {linears[1].bases['block']}",
-            fix="give both layouts the same `cga_layout`, or go through global memory",
+            "the elements would move between the blocks of a cluster, which one CTA's shared memory cannot do",
+            cause=f"the block bases are {' and '.join(str(x.to_linear(shape).bases['block']) for x in (src, dst))}",
+            fix="give both layouts the same `cga_layout`; `conversion_cost` and `convert_layout` do cross CTAs",
         )
     return source, target
 
