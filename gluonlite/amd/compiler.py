@@ -45,7 +45,7 @@ class AmdCompiler(Compiler):
         from gluonlite.amd import codegen
 
         image = toolchain.link(codegen.relocatable(program, assembly), kernel)
-        return toolchain.report(image, program, kernel)
+        return toolchain.report(image, program, assembly, kernel)
 
     def models(self) -> Any:
         from gluonlite.amd.model import INSTRUCTIONS

@@ -97,6 +97,10 @@ def _describe(number: int) -> Device:
 def _launcher(number: int, function: int, metadata: Metadata) -> Launcher:
     format, offsets = metadata._record()
     record, launch_kernel, threads = struct.Struct(format), _hip().hipModuleLaunchKernel, metadata.threads
+    no_extras: tuple[None, ...] = (None,)
+    if metadata.launch_cooperative_grid:  # That function is the same, but for the last parameter.
+        launch_kernel, no_extras = _hip().hipModuleLaunchCooperativeKernel, ()
+        launch_kernel.argtypes = _hip().hipModuleLaunchKernel.argtypes[:-1]
     memory_type, pointers_type = ctypes.c_uint64 * (record.size // 8 + 1), c_void_p * len(offsets)
 
     def launch(x: int, y: int, z: int, stream: int, values: list[Any]) -> None:
@@ -109,7 +113,7 @@ def _launcher(number: int, function: int, metadata: Metadata) -> Launcher:
         record.pack_into(memory, 0, *values)
         pointers = pointers_type(*map(ctypes.addressof(memory).__add__, offsets))
         with _on(number):
-            status = launch_kernel(function, x, y, z, threads, 1, 1, metadata.shared, stream, pointers, None)
+            status = launch_kernel(function, x, y, z, threads, 1, 1, metadata.shared, stream, pointers, *no_extras)
         if status:
             raise _failure(f"launching {metadata.name}", status)
 
@@ -120,6 +124,7 @@ class AmdDriver(Driver):
     """Runs kernels on HIP devices."""
 
     device_kind = dlpack.ROCM
+    launches_cooperatively = True
 
     def __init__(self) -> None:
         self._images: list[bytes] = []  # HIP may read a code object again long after loading it

@@ -6,16 +6,17 @@ import functools
 import os
 import re
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from gluonlite.amd import rocm
 from gluonlite.amd.targets import REGISTERS_PER_SIMD, SIMDS, WAVES_PER_SIMD
-from gluonlite.core.backend import Advice, Binary
+from gluonlite.core.backend import Advice, Binary, Spill
 from gluonlite.core.errors import ToolchainError
 from gluonlite.core.location import Location
 from gluonlite.core.program import Program
-from gluonlite.core.tools import run_on
+from gluonlite.core.tools import run_on, source_marks
 
 _NT_AMDGPU_METADATA = 32
 _OLDEST_LINKER = 19
@@ -86,24 +87,48 @@ def _metadata(image: bytes) -> dict[str, Any]:
     return {name.lstrip("."): value for name, value in unpacker.unpack()["amdhsa.kernels"][0].items()}
 
 
-def report(image: bytes, program: Program, kernel: Location) -> Binary:
-    """The code object, with the figures in its metadata."""
+def _spill_sites(assembly: str, kernel: Location) -> tuple[Spill, ...]:
+    """Finds where a kernel spills, by its accesses to scratch memory."""
+    accesses = []
+    for text, (partition, location) in zip(assembly.split("\n"), source_marks(assembly)):
+        if access := re.match(r"\s*scratch_(store|load)", text):
+            accesses.append((partition, location or kernel, access[1] == "store"))
+    return Spill._counted(accesses)
+
+
+def _cta_limits(program: Program, registers: int) -> dict[str, int]:
+    """Gives how many CTAs each resource of a compute unit has room for. Registers are handed out in eights."""
+    rounded_registers = -(-max(registers, 1) // 8) * 8
+    limits = {
+        "registers": SIMDS * (REGISTERS_PER_SIMD // rounded_registers) // program.total_warps,
+        "warps": SIMDS * WAVES_PER_SIMD // program.total_warps,
+    }
+    if program.shared_bytes:
+        limits["shared memory"] = program.target.shared_bytes // program.shared_bytes
+    return limits
+
+
+def report(image: bytes, program: Program, assembly: Callable[[], str], kernel: Location) -> Binary:
+    """Gives the code object, with the figures in its metadata. `assembly` is called only to locate spills."""
     figures = _metadata(image)
     registers, spills = figures["vgpr_count"], figures["vgpr_spill_count"]
-    waves = SIMDS * min(WAVES_PER_SIMD, REGISTERS_PER_SIMD // 8 // -(-max(registers, 1) // 8))
-    blocks = min(waves // program.total_warps, program.target.shared_bytes // max(program.shared_bytes, 1))
-    occupancy = -(-blocks * program.total_warps // SIMDS)
-    notes = []
+    limits = _cta_limits(program, registers)
+    occupancy = -(-min(limits.values()) * program.total_warps // SIMDS)
+    spill_sites = _spill_sites(assembly(), kernel) if spills else ()
+    advice = []
     if spills:
-        notes.append(
+        busiest = spill_sites[0] if spill_sites else kernel
+        text = (
             f"each thread spills {4 * spills} bytes to scratch memory, having used {registers} registers\n"
             "fix: use a smaller tile, more warps, or a lower waves_per_eu"
         )
+        advice.append(Advice(text, busiest.file, busiest.line))
     if occupancy < program.options.waves_per_eu:
-        notes.append(
+        text = (
             f"waves_per_eu is {program.options.waves_per_eu}, but only {occupancy} fit, with {registers} registers "
             f"and {program.shared_bytes} bytes of shared memory\nfix: use smaller tiles or fewer stages"
         )
+        advice.append(Advice(text, kernel.file, kernel.line))
     resources = {
         "accumulation registers": figures["agpr_count"],
         "scalar registers": figures["sgpr_count"],
@@ -111,4 +136,4 @@ def report(image: bytes, program: Program, kernel: Location) -> Binary:
         "stack bytes": figures["private_segment_fixed_size"],
         "occupancy": occupancy,
     }
-    return Binary(image, registers, spills, tuple(Advice(note, kernel.file, kernel.line) for note in notes), resources)
+    return Binary(image, registers, spills, tuple(advice), resources, spill_sites, limits)

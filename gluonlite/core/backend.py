@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import abc
+import collections
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -70,6 +71,16 @@ class Spill:
     stores: int
     loads: int
 
+    @staticmethod
+    def _counted(accesses: Iterable[tuple[int, Location, bool]]) -> tuple[Spill, ...]:
+        """Totals instructions, each given as its partition, its line and whether it stores. The busiest comes first."""
+        counts = collections.Counter(accesses)
+        spills = [
+            Spill(partition, line.file, line.line, counts[partition, line, True], counts[partition, line, False])
+            for partition, line in dict.fromkeys(access[:2] for access in counts)
+        ]
+        return tuple(sorted(spills, key=lambda spill: spill.stores + spill.loads, reverse=True))
+
 
 @dataclass(frozen=True)
 class Binary:
@@ -83,7 +94,7 @@ class Binary:
     resources: Mapping[str, int] = field(default_factory=dict)
     """These are any other figures, such as scalar registers or occupancy."""
     spill_sites: tuple[Spill, ...] = ()
-    """These say where it spills, if that is known."""
+    """These say where it spills, if that is known, with the busiest line first."""
     cta_limits: Mapping[str, int] = field(default_factory=dict)
     """This says how many CTAs each resource of a multiprocessor has room for."""
 

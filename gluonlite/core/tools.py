@@ -34,10 +34,11 @@ def source_marks(assembly: str) -> list[tuple[int, Location | None]]:
     Lowering writes the partition's number as the column. A `.loc` of line 0 marks code that LLVM merged from several
     lines, and the mark before it stays in force.
     """
-    files = {
-        number: os.fsdecode(codecs.decode(name, "unicode_escape").encode("latin-1"))
-        for number, name in re.findall(r'(?m)^\s*\.file\s+(\d+) (?:"" )?"(.*)"$', assembly)
-    }
+    files = {}
+    for number, quoted in re.findall(r'(?m)^\s*\.file\s+(\d+) "(.*)"$', assembly):
+        # The folder may be quoted apart from the name, and bytes that are not ASCII are in octal.
+        path = os.path.join(*quoted.split('" "'))
+        files[number] = os.fsdecode(codecs.decode(path, "unicode_escape").encode("latin-1"))
     marks: list[tuple[int, Location | None]] = [(0, None)]
     for line in assembly.split("\n"):
         mark = re.match(r"\s*\.loc\s+(\d+) ([1-9]\d*) (\d+)", line)

@@ -42,14 +42,13 @@ def _about_spills(binary: Binary, program: Program, kernel: Location) -> list[Ad
     advice = []
     for number, partition in enumerate(program.partitions):
         if sites := [site for site in binary.spill_sites if site.partition == number]:
-            worst = max(sites, key=lambda site: site.stores + site.loads)
             registers = partition.registers or binary.registers
             text = f"each thread spills {total}, having used {registers} registers"
             if len(program.partitions) > 1:
                 text = (
                     f"partition `{partition.name}` does not fit in its {registers} registers; the kernel spills {total}"
                 )
-            advice.append(Advice(f"{text}, most often at this line{fix}", worst.file, worst.line))
+            advice.append(Advice(f"{text}, most often at this line{fix}", sites[0].file, sites[0].line))
     return advice
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import re
 import subprocess
 import tempfile
@@ -58,11 +57,8 @@ def listing(cubin: bytes, ptx: str) -> str:
 
 def find_spills(cubin: bytes, ptx: str, kernel: Location) -> tuple[Spill, ...]:
     """Finds where a kernel spills, by its accesses to local memory. `kernel` stands in for an unknown line."""
-    counts: dict[tuple[int, Location], collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    accesses = []
     for text, partition, location in _lines(cubin, ptx):
         if access := _LOCAL_ACCESS.match(text):
-            counts[partition, location or kernel][access[1]] += 1
-    return tuple(
-        Spill(partition, location.file, location.line, stores=count["STL"], loads=count["LDL"])
-        for (partition, location), count in counts.items()
-    )
+            accesses.append((partition, location or kernel, access[1] == "STL"))
+    return Spill._counted(accesses)

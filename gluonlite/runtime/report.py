@@ -66,7 +66,7 @@ def _spills(program: Program, binary: Binary) -> Iterator[str]:
         return
     yield "Spills: the instructions that store and reload registers, by line"
     rows = []
-    for site in sorted(binary.spill_sites, key=lambda site: site.stores + site.loads, reverse=True):
+    for site in binary.spill_sites:
         partition, place = program.partitions[site.partition], Location(site.file, site.line)
         owner = f"{partition.name} (warps {_warps_of(partition)})"
         rows.append((site.stores, site.loads, owner, place, place.excerpt().strip()))

@@ -5,6 +5,7 @@ import itertools
 import re
 import shutil
 import subprocess
+import warnings
 
 import pytest
 
@@ -124,3 +125,21 @@ def test_occupancy_agrees_with_nvidias_calculator(tmp_path):
     for (name, (threads, shared_kib)), (warps, *rest) in itertools.product(chips.items(), uses):
         expected = fitting(TARGETS[name].arch, threads, shared_kib << 10, 32 * warps, *rest)
         assert min(occupancy.cta_limits(TARGETS[name], warps, *rest).values()) == expected, (name, warps, rest)
+
+
+@gluon.jit
+def holds_a_tile_on_amd(x):
+    pointers = x + gl.arange(0, 32768, layout=gl.BlockedLayout([4], [64], [4], [0]))
+    tile = gl.load(pointers)
+    gl.store(pointers, tile / gl.sum(tile, 0))
+
+
+def test_amd_has_occupancy_and_spills_by_line_too():
+    compiled = holds_a_tile_on_amd.warmup(gl.float32, target="gfx942", waves_per_eu=8)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        report = compiled.report()
+    if "ld.lld" in report:
+        pytest.skip("needs a linker for AMD")
+    (busiest, *_) = re.findall(r"test_report.py:(\d+)  ", report)
+    assert caught[0].lineno == int(busiest) > line_of(holds_a_tile_on_amd, "def ")
+    assert "Occupancy: 8 CTAs on a multiprocessor, limited by registers and warps" in report

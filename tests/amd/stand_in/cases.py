@@ -108,3 +108,14 @@ def test_errors_have_hips_name_and_are_not_left_for_others():
     with pytest.raises(gluon.DriverError, match=r"(?s)hipErrorIllegalAddress.*on host arrays"):
         DRIVER.synchronize(0)
     variable("pending_error").value = 0
+
+
+def test_a_cooperative_launch_has_a_function_of_its_own():
+    x = zeros()
+    for count, cooperative in [(0, False), (1, True)]:
+        add[(3,)](x, x, x, 7, launch_cooperative_grid=cooperative, stream=2**40)
+        assert (variable("cooperative_launches").value, last_launch().grid, last_launch().stream) == (
+            count,
+            [3, 1, 1],
+            2**40,
+        )

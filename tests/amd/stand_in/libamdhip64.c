@@ -115,6 +115,14 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y,
     return hipSuccess;
 }
 
+int cooperative_launches;
+hipError_t hipModuleLaunchCooperativeKernel(hipFunction_t function, unsigned x, unsigned y, unsigned z, unsigned threads,
+                                            unsigned threads_y, unsigned threads_z, unsigned shared, hipStream_t stream,
+                                            void **parameters) {
+    cooperative_launches++;
+    return hipModuleLaunchKernel(function, x, y, z, threads, threads_y, threads_z, shared, stream, parameters, NULL);
+}
+
 hipError_t hipGetDevicePropertiesR0600(hipDeviceProp_tR0600 *properties, int device) {
     *properties = (hipDeviceProp_tR0600){.sharedMemPerBlock = LDS_BYTES[device], .multiProcessorCount = 304 - 48 * device};
     sprintf(properties->name, "Stand-in %d", device);
