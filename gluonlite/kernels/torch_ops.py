@@ -3,7 +3,13 @@
 Under `torch.compile`, the functions of `gluonlite.kernels` call these by themselves.
 """
 
-from gluonlite.kernels._attention.torch_ops import attention, attention_with_lse
+from gluonlite.kernels._attention.torch_ops import (
+    attention,
+    attention_backward,
+    attention_forward,
+    attention_paged,
+    attention_with_lse,
+)
 from gluonlite.kernels._gemm.torch_ops import matmul
 
-__all__ = ["attention", "attention_with_lse", "matmul"]
+__all__ = ["attention", "attention_backward", "attention_forward", "attention_paged", "attention_with_lse", "matmul"]

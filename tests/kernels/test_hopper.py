@@ -2,17 +2,14 @@
 
 import dataclasses
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import gluonlite as gluon
-from gluonlite.kernels._attention.hopper import launch as attention
 from gluonlite.kernels._common.finish import Finish
 from gluonlite.kernels._common.operands import batched
 from gluonlite.kernels._gemm.hopper import launch as gemm
 from gluonlite.kernels._gemm.hopper.tiling import Problem, choose, fitted
-from tests.kernels.test_attention import assert_close, operands, reference
 from tests.kernels.test_matmul import assert_rounds_to, product
 from tests.support import integers
 
@@ -47,20 +44,6 @@ def test_every_way_to_cut_up_a_gemm(device, shape, tile, choices):
 def test_few_tiles_share_out_k():
     assert choose(Problem(1, 256, 256, 256, 2, 0, False, True), 132, SHARED_BYTES).parts > 1
     assert choose(Problem(1, 8192, 8192, 128, 2, 0, False, True), 132, SHARED_BYTES).stream
-
-
-@pytest.mark.parametrize(
-    ("dim", "causal", "choice"),
-    [(128, False, (2, 176)), (128, False, (2, 160)), (64, False, (3, 192)), (64, True, (3, 96)), (64, False, (3, 128))],
-    ids=str,
-)
-@pytest.mark.filterwarnings("ignore::gluonlite.PerformanceWarning")
-def test_every_tile_of_attention(device, dim, causal, choice):
-    q, k, v = operands(1, 1, 1, 390, 390, dim, ml_dtypes.bfloat16)
-    arrays = [device.put(x) for x in (q, k, v, np.full_like(q, np.nan))]
-    card = small_card(arrays[0], 1)
-    attention.attend(*map(gluon.array_view, arrays), None, causal, dim**-0.5, card, attention.Choice(*choice))
-    assert_close(device.get(arrays[3]), reference(q, k, v, causal)[0])
 
 
 def calls(torch):

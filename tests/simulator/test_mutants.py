@@ -17,7 +17,8 @@ from llvmlite import ir
 
 import gluonlite as gluon
 from gluonlite import simulator
-from gluonlite.kernels._attention.hopper import launch as attention
+from gluonlite.kernels._attention import checks
+from gluonlite.kernels._attention.hopper import forward_launch
 from gluonlite.kernels._common.finish import Finish
 from gluonlite.kernels._common.operands import batched
 from gluonlite.kernels._gemm.hopper import launch as gemm
@@ -155,7 +156,8 @@ def run_stream_k():
 def run_attention(keys, **choices):
     """One block makes three tiles."""
     q, out, k = _random(1, 3, 128, 64), _random(1, 3, 128, 64), _random(1, 3, keys, 64)
-    attention.attend(q, k, k, out, None, False, 0.1, _device(1), attention.Choice(2, 16, **choices))
+    work = checks.dense(q, k, k, None, None, checks.Variant(False, 0.1, None, None, None))
+    forward_launch.attend(work._replace(device=_device(1)), out, None, forward_launch.Choice(2, 16, **choices))
 
 
 LIBRARY = {

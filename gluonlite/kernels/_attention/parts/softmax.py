@@ -61,7 +61,7 @@ def _partial_sums(weights: Any) -> Any:
 
 @gluon.aggregate
 class Softmax:
-    """The state of the softmax of some rows. For each tile of logits, call `weigh` and then `add`."""
+    """The state of the softmax of some rows. For each tile of logits, call `raise_peak`, `weigh` and `add`."""
 
     peak: gl.tensor
     sums: gl.tensor
@@ -73,13 +73,16 @@ class Softmax:
         return Softmax(peak, _partial_sums(gl.zeros(shape, gl.float32, layout)))
 
     @gluon.jit
-    def weigh(self, logits: Any, temperature: Any) -> Any:
-        """Returns the state with its new peak, the tile's weights, and the factor by which earlier sums must shrink."""
+    def raise_peak(self, logits: Any, temperature: Any) -> Any:
+        """Returns the state with a peak that covers this tile, and the factor by which earlier sums must shrink."""
         peak = gl.maximum(self.peak, gl.max(logits, 1))
-        factor = gl.where(gl.abs(peak) < temperature.limit, temperature.factor, temperature.coarse)
-        weights = gl.exp2(gl.fma(logits, factor[:, None], (peak * -factor)[:, None]))
-        shrink = gl.exp2((self.peak - peak) * temperature.factor)
-        return Softmax(peak, self.sums), weights, shrink
+        return Softmax(peak, self.sums), gl.exp2((self.peak - peak) * temperature.factor)
+
+    @gluon.jit
+    def weigh(self, logits: Any, temperature: Any) -> Any:
+        """Gives the weights of a tile that the peak covers."""
+        factor = gl.where(gl.abs(self.peak) < temperature.limit, temperature.factor, temperature.coarse)
+        return gl.exp2(gl.fma(logits, factor[:, None], (self.peak * -factor)[:, None]))
 
     @gluon.jit
     def add(self, weights: Any, shrink: Any = None) -> Any:
