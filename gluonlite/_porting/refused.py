@@ -37,14 +37,6 @@ _GFX1250_MODULES = {
 
 # Each row has the modules, the names in them, what those names need, and what to do instead.
 _MISSING_FEATURES = [
-    ("language", "atomic_load atomic_store", "loads and stores with a memory order", "use `gl.atomic_xchg`"),
-    ("language", "inline_asm", "assembly on whole threads", "use `gl.inline_asm_elementwise`"),
-    (
-        "language.nvidia.ampere language.nvidia.hopper",
-        "CachePolicy FractionalEvictionPolicy",
-        "separate L1 and L2 policies",
-        "pass `cache_modifier` and `eviction_policy`",
-    ),
     (
         "language.nvidia.hopper.tma",
         "async_load_im2col tensor_descriptor_im2col",

@@ -21,6 +21,7 @@ _FROM_RESULT: dict[str, Callable[[Op], Any]] = {
     "shape": lambda op: op.result.type.shape,
     "layout": lambda op: op.result.type.layout,
     "types": lambda op: [element_of(result.type) for result in op.results],
+    "result_types": lambda op: [result.type for result in op.results],
     "regions": lambda op: op.regions,
 }
 

@@ -9,12 +9,14 @@ from gluonlite.core.function import base_value
 from gluonlite.language import amd, extra, math, nvidia, target_info
 from gluonlite.language._aggregate import aggregate_replace
 from gluonlite.language._arithmetic import PropagateNan, add, clamp, maximum, minimum, mul, sub, where
-from gluonlite.language._assembly import inline_asm_elementwise
+from gluonlite.language._assembly import inline_asm, inline_asm_elementwise
 from gluonlite.language._atomics import (
-    atomic_add, atomic_and, atomic_cas, atomic_max, atomic_min, atomic_or, atomic_poll, atomic_xchg, atomic_xor,
+    atomic_add, atomic_and, atomic_cas, atomic_load, atomic_max, atomic_min, atomic_or, atomic_poll, atomic_store,
+    atomic_xchg, atomic_xor,
 )  # fmt: skip
 from gluonlite.language._bits import bitcast
 from gluonlite.language._block_pointer import advance, make_block_ptr
+from gluonlite.language._cache_policies import CachePolicy
 from gluonlite.language._combine import associative_scan, gather, histogram, map_elementwise, reduce
 from gluonlite.language._constexpr import constexpr, constexpr_function, constexpr_type, tuple, tuple_type
 from gluonlite.language._debug import breakpoint, device_assert, device_print, static_assert, static_print
@@ -25,7 +27,7 @@ from gluonlite.language._dot import dot, dot_fma, dot_scaled
 from gluonlite.language._hints import assume, expect_zero, max_constancy, max_contiguous, multiple_of
 from gluonlite.language._layout_queries import bank_conflicts
 from gluonlite.language._loops import range, static_range
-from gluonlite.language._memory import CachePolicy, load, store
+from gluonlite.language._memory import load, store
 from gluonlite.language._partitions import warp_specialize
 from gluonlite.language._program import barrier, num_ctas, num_programs, num_warps, program_id
 from gluonlite.language._random import (
@@ -60,20 +62,19 @@ __all__ = [
     "DistributedLinearLayout", "DotOperandLayout", "NVMMADistributedLayout", "NVMMASharedLayout", "PaddedSharedLayout",
     "PropagateNan", "SharedLinearLayout", "SliceLayout", "SwizzledSharedLayout", "abs", "add", "advance",
     "aggregate_replace", "allocate_shared_memory", "amd", "arange", "argmax", "argmin", "associative_scan", "assume",
-    "atomic_add", "atomic_and", "atomic_cas", "atomic_max", "atomic_min", "atomic_or", "atomic_poll", "atomic_xchg",
-    "atomic_xor", "bank_conflicts", "barrier", "base_type", "base_value", "bfloat16",
-    "bitcast", "bitonic_merge", "block_type",
-    "breakpoint", "broadcast", "broadcast_to", "cast", "cat", "cdiv", "ceil", "clamp", "const", "constexpr",
-    "constexpr_function", "constexpr_type", "convert_layout", "cos", "cumprod", "cumsum", "device_assert",
-    "device_print", "distributed_type", "div_rn", "dot", "dot_fma", "dot_scaled", "dtype", "erf", "exp", "exp2",
-    "expand_dims", "expect_zero", "extra", "fdiv", "flip", "float8e4b8", "float8e4b15", "float8e4nv", "float8e5",
-    "float8e5b16", "float16", "float32", "float64", "floor", "fma", "fp4_to_fp", "full", "full_like", "gather",
-    "histogram", "inline_asm_elementwise", "int1", "int8", "int16", "int32", "int64", "interleave", "join", "load",
-    "load_tensor_descriptor", "log", "log2", "make_block_ptr", "make_tensor_descriptor", "map_elementwise", "math",
-    "max", "max_constancy", "max_contiguous", "maximum", "min", "minimum", "mul", "multiple_of", "num_ctas",
-    "num_programs", "num_warps", "nvidia", "only_where", "pair_uniform_to_normal", "permute", "philox", "philox_impl",
-    "pointer_type", "program_id", "rand", "rand4x", "randint", "randint4x", "randn", "randn4x", "range", "ravel",
-    "reduce", "reduce_or", "reshape", "rsqrt", "set_auto_layout", "shared_memory_descriptor",
+    "atomic_add", "atomic_and", "atomic_cas", "atomic_load", "atomic_max", "atomic_min", "atomic_or", "atomic_poll",
+    "atomic_store", "atomic_xchg", "atomic_xor", "bank_conflicts", "barrier", "base_type", "base_value", "bfloat16",
+    "bitcast", "bitonic_merge", "block_type", "breakpoint", "broadcast", "broadcast_to", "cast", "cat", "cdiv", "ceil",
+    "clamp", "const", "constexpr", "constexpr_function", "constexpr_type", "convert_layout", "cos", "cumprod", "cumsum",
+    "device_assert", "device_print", "distributed_type", "div_rn", "dot", "dot_fma", "dot_scaled", "dtype", "erf",
+    "exp", "exp2", "expand_dims", "expect_zero", "extra", "fdiv", "flip", "float8e4b8", "float8e4b15", "float8e4nv",
+    "float8e5", "float8e5b16", "float16", "float32", "float64", "floor", "fma", "fp4_to_fp", "full", "full_like",
+    "gather", "histogram", "inline_asm", "inline_asm_elementwise", "int1", "int8", "int16", "int32", "int64",
+    "interleave", "join", "load", "load_tensor_descriptor", "log", "log2", "make_block_ptr", "make_tensor_descriptor",
+    "map_elementwise", "math", "max", "max_constancy", "max_contiguous", "maximum", "min", "minimum", "mul",
+    "multiple_of", "num_ctas", "num_programs", "num_warps", "nvidia", "only_where", "pair_uniform_to_normal", "permute",
+    "philox", "philox_impl", "pointer_type", "program_id", "rand", "rand4x", "randint", "randint4x", "randn", "randn4x",
+    "range", "ravel", "reduce", "reduce_or", "reshape", "rsqrt", "set_auto_layout", "shared_memory_descriptor",
     "shared_memory_descriptor_type", "sigmoid", "sin", "softmax", "sort", "split", "sqrt", "sqrt_rn", "static_assert",
     "static_print", "static_range", "store", "store_tensor_descriptor", "sub", "subtile", "sum", "swizzle2d",
     "target_info", "tensor", "tensor_descriptor", "tensor_descriptor_type", "thread_barrier", "to_linear_layout",

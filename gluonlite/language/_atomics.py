@@ -7,17 +7,18 @@ from typing import Any
 
 from gluonlite.core import dtypes
 from gluonlite.core.dtypes import pointer_type
-from gluonlite.core.errors import CompilationError, UnsupportedError
+from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
 from gluonlite.language._arithmetic import where
 from gluonlite.language._builtin import builtin, emit, named, static
-from gluonlite.language._memory import aligned, aligned_for_write, check_addresses, pointee
-from gluonlite.language._tensor import apply, convert, method, reinterpret_bits, tensor
+from gluonlite.language._memory import aligned, aligned_for_write, check_addresses, in_bytes, pointee
+from gluonlite.language._shapes import full_like
+from gluonlite.language._tensor import apply, convert, integer, literal, method, reinterpret_bits, tensor
 
 
-def ordering(sem: Any, scope: Any) -> dict[str, str]:
+def ordering(sem: Any, scope: Any, default: str = "acq_rel") -> dict[str, str]:
     """The `sem` and `scope` attributes of an atomic, with their defaults."""
-    return {"sem": static(sem, "`sem`") or "acq_rel", "scope": static(scope, "`scope`") or "gpu"}
+    return {"sem": static(sem, "`sem`") or default, "scope": static(scope, "`scope`") or "gpu"}
 
 
 def kind_for(kind: str, element: dtypes.dtype) -> str:
@@ -81,16 +82,49 @@ def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: str | None = None, scope: 
 
 @method
 @builtin
-def atomic_poll(
-    pointer: Any, expected_value: Any, sem: str | None = None, scope: str | None = None, timeout_ns: None = None
-) -> None:
-    """Spins until the 32-bit or 64-bit integers at `pointer` equal `expected_value`. There can be no timeout.
+def atomic_load(pointer: Any, mask: Any = None, sem: str | None = None, scope: str | None = None) -> tensor:
+    """Reads memory that other threads may be writing. Where `mask` is false nothing is read, and the result is zero.
 
     `sem` is "acquire" (the default) or "relaxed". `scope` is "gpu" (the default), "cta" or "sys".
     """
-    if timeout_ns is not None:
-        raise UnsupportedError("`atomic_poll` cannot time out", fix="leave out `timeout_ns`")
+    element = pointee(pointer, "atomic_load")
+    pointer, stored = in_bytes(pointer, element)
+    order = ordering(sem, scope, default="acquire")
+    return convert(apply(ops.atomic_load, stored, *aligned(pointer, mask), **order), element)
+
+
+@method
+@builtin
+def atomic_store(pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None) -> None:
+    """Writes `val`, where `mask` is true, to memory that other threads may be reading.
+
+    `sem` is "release" (the default) or "relaxed". `scope` is "gpu" (the default), "cta" or "sys".
+    """
+    element = pointee(pointer, "atomic_store", writes=True)
+    check_addresses("atomic_store", pointer, val, mask)
+    pointer, stored = in_bytes(pointer, element)
+    pointer, mask, val = aligned_for_write(pointer, mask, convert(convert(val, element), stored))
+    emit(ops.atomic_store, pointer, val, mask, **ordering(sem, scope, default="release"))
+
+
+@method
+@builtin
+def atomic_poll(
+    pointer: Any, expected_value: Any, sem: str | None = None, scope: str | None = None, timeout_ns: Any = None
+) -> tensor:
+    """Spins until the integers at `pointer` equal `expected_value`, or until `timeout_ns` nanoseconds have passed.
+
+    The result says which of them were seen in time. Each is read at least once. `sem` is "acquire" (the default) or
+    "relaxed". `scope` is "gpu" (the default), "cta" or "sys".
+    """
     element = pointee(pointer, "atomic_poll")
     check_addresses("atomic_poll", pointer, expected_value)
     pointer, _, expected = aligned(pointer, None, convert(expected_value, element))
-    emit(ops.atomic_poll, pointer, expected, **ordering(static(sem, "`sem`") or "acquire", scope))
+    order = ordering(sem, scope, default="acquire")
+    if timeout_ns is None:
+        emit(ops.atomic_poll, pointer, expected, **order)
+        return full_like(expected, True, dtype=dtypes.int1)
+    if (literal(timeout_ns) or 0) < 0:
+        raise CompilationError(f"`timeout_ns` cannot be {timeout_ns}", fix="pass 0 to look once, or None for no limit")
+    timeout = integer(timeout_ns, dtypes.int64, "`timeout_ns`")
+    return apply(ops.timed_poll, dtypes.int1, pointer, expected, timeout, **order)

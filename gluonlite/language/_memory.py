@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from gluonlite.core.dtypes import dtype, int1, int8, pointer_type
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
 from gluonlite.language._block_pointer import block_pointer
-from gluonlite.language._builtin import builtin, describe, emit, static, static_flag
-from gluonlite.language._constexpr import unwrap
+from gluonlite.language._builtin import builtin, describe, emit, static_flag
+from gluonlite.language._cache_policies import AnyCachePolicy, cache_hints
 from gluonlite.language._shapes import broadcast_all
 from gluonlite.language._tensor import (
     Picked,
@@ -24,33 +23,6 @@ from gluonlite.language._tensor import (
     to_tensor,
 )
 from gluonlite.language._write_masks import with_open_masks
-
-
-@dataclass(frozen=True)
-class CachePolicy:
-    """A `cache_modifier` and an `eviction_policy` together, for `cache_policy=`."""
-
-    cache_modifier: str = "none"
-    eviction_policy: str = "evict_normal"
-
-    @property
-    def type(self) -> type:
-        """This class."""
-        return type(self)
-
-
-def cache_hints(cache_modifier: Any, eviction_policy: Any, cache_policy: CachePolicy | None) -> dict[str, str]:
-    """The `cache` and `eviction` attributes of a memory op."""
-    if cache_policy is not None:
-        if cache_modifier or eviction_policy or not isinstance(cache_policy, CachePolicy):
-            raise CompilationError(
-                "`cache_policy` must be a gl.CachePolicy, and takes the place of the other two hints",
-                fix="pass either it, or `cache_modifier` and `eviction_policy`",
-            )
-        cache_modifier, eviction_policy = unwrap(cache_policy.cache_modifier), unwrap(cache_policy.eviction_policy)
-        cache_modifier = "" if cache_modifier in ("none", "") else "." + cache_modifier.removeprefix(".")
-    cache, eviction = static(cache_modifier, "`cache_modifier`"), static(eviction_policy, "`eviction_policy`")
-    return {"cache": cache or "", "eviction": "" if eviction in (None, "evict_normal") else eviction}
 
 
 def pointee(pointer: Any, what: str, *, writes: bool = False) -> dtype:
@@ -80,7 +52,7 @@ def aligned_for_write(pointer: tensor, mask: Any, *values: tensor) -> list[Any]:
     return [places, with_open_masks(places, mask), *stretched]
 
 
-def _in_bytes(pointer: tensor, element: dtype) -> tuple[tensor, dtype]:
+def in_bytes(pointer: tensor, element: dtype) -> tuple[tensor, dtype]:
     """An int1 is stored as a byte."""
     return (reinterpret_bits(pointer, pointer_type(int8)), int8) if element.is_bool() else (pointer, element)
 
@@ -110,7 +82,7 @@ def load(
     eviction_policy: str | None = "",
     volatile: bool = False,
     *,
-    cache_policy: CachePolicy | None = None,
+    cache_policy: AnyCachePolicy | None = None,
 ) -> tensor:
     """Reads global memory. Where `mask` is false nothing is read, and the result is `other`, or else zero.
 
@@ -123,9 +95,9 @@ def load(
     element = pointee(pointer, "load")
     if mask is None and other is not None:
         raise CompilationError("`other` is given without a `mask`", fix="pass a mask, or leave `other` out")
-    pointer, stored = _in_bytes(pointer, element)
+    pointer, stored = in_bytes(pointer, element)
     pointer, mask, other = aligned(pointer, mask, None if other is None else convert(convert(other, element), stored))
-    hints = cache_hints(cache_modifier, eviction_policy, cache_policy)
+    hints = cache_hints(cache_modifier, eviction_policy, cache_policy, "a load", "l1 l2 prefetch_bytes")
     fallback = None if mask is None else other
     loaded = apply(ops.load, stored, pointer, mask, fallback, volatile=static_flag(volatile, "volatile"), **hints)
     return convert(loaded, element)
@@ -141,7 +113,7 @@ def store(
     cache_modifier: str | None = "",
     eviction_policy: str | None = "",
     *,
-    cache_policy: CachePolicy | None = None,
+    cache_policy: AnyCachePolicy | None = None,
 ) -> None:
     """Writes `value`, converted to the pointer's element type, to global memory where `mask` is true."""
     if isinstance(pointer, block_pointer):
@@ -150,6 +122,12 @@ def store(
         _no_block_options(boundary_check)
     element = pointee(pointer, "store", writes=True)
     check_addresses("store", pointer, value, mask)
-    pointer, stored = _in_bytes(pointer, element)
+    pointer, stored = in_bytes(pointer, element)
     pointer, mask, value = aligned_for_write(pointer, mask, convert(convert(value, element), stored))
-    emit(ops.store, pointer, value, mask, **cache_hints(cache_modifier, eviction_policy, cache_policy))
+    emit(
+        ops.store,
+        pointer,
+        value,
+        mask,
+        **cache_hints(cache_modifier, eviction_policy, cache_policy, "a store", "l1 l2"),
+    )

@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gluonlite import ir, layouts
 from gluonlite.core.dtypes import dtype, int32, int64
 from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
-from gluonlite.language._builtin import axis_index, builtin, element_type, emit, instance, static_int, static_ints
+from gluonlite.language._atomics import kind_for
+from gluonlite.language._builtin import (
+    axis_index,
+    builtin,
+    element_type,
+    emit,
+    instance,
+    named,
+    static_int,
+    static_ints,
+)
+from gluonlite.language._memory import aligned
 from gluonlite.language._shapes import broadcast_all, chosen_layout
 from gluonlite.language._structure import Leaf
-from gluonlite.language._tensor import apply, integer, shape_of, tensor, to_tensor
+from gluonlite.language._tensor import apply, convert, integer, shape_of, tensor, to_tensor
 from gluonlite.language._types import shared_memory_descriptor_type
 
 
@@ -128,6 +139,31 @@ class shared_memory_descriptor(Leaf):
     def _keep_alive(self) -> None:
         """Keeps the allocation until here."""
         emit(ops.keep_alive, self)
+
+
+def _atomic_scatter(kind: str, doc: str) -> Callable[..., tensor]:
+    def function(self: shared_memory_descriptor, values: Any, indices: Any, axis: int, mask: Any = None) -> tensor:
+        indices, mask, values = aligned(integer(indices, int32, "an index"), mask, convert(values, self.dtype))
+        attributes = {"axis": axis_index(axis, self.rank), "kind": kind_for(kind, self.dtype)}
+        return apply(ops.shared_atomic, self.dtype, self, values, indices, mask, **attributes)
+
+    doc = f"""Atomically {doc} the places that `scatter` would write, where `mask` is true, and returns the old values.
+
+    Several elements may name one place. Masked-off elements give zero.
+    """
+    return named(function, f"atomic_scatter_{kind}", doc)
+
+
+for _kind, _doc in {
+    "add": "adds `values` to",
+    "max": "keeps the greater of the integers `values` and",
+    "min": "keeps the lesser of the integers `values` and",
+    "and": "ands `values` into",
+    "or": "ors `values` into",
+    "xor": "xors `values` into",
+    "xchg": "writes `values` to",
+}.items():
+    setattr(shared_memory_descriptor, f"atomic_scatter_{_kind}", _atomic_scatter(_kind, _doc))
 
 
 @builtin

@@ -104,6 +104,10 @@ class Hardware(ABC):
         return 0
 
     @abstractmethod
+    def nanoseconds(self) -> llvm.Value:
+        """Reads a clock that runs at a fixed rate, as an i64."""
+
+    @abstractmethod
     def uniform(self, value: llvm.Value) -> llvm.Value:
         """Returns an i32 that is the same in every lane, in a form that lets the assembler see so."""
 
@@ -158,6 +162,10 @@ class Hardware(ABC):
         """Loads atomically from global memory. `op` has the sem and scope."""
 
     @abstractmethod
+    def store_ordered(self, op: Op, pointer: llvm.Value, bits: llvm.Value, mask: Predicate) -> None:
+        """Emits an atomic store of an integer to global memory. `op` has the sem and scope."""
+
+    @abstractmethod
     def shared_base(self) -> Number: ...
 
     def address_in_cta(self, address: Number, rank: Number) -> Number:
@@ -169,6 +177,10 @@ class Hardware(ABC):
 
     @abstractmethod
     def store_shared(self, address: Number, words: Words, mask: Predicate = None, kind: str = "vector") -> None: ...
+
+    @abstractmethod
+    def atomic_shared(self, op: Op, address: Number, value: llvm.Value, mask: Predicate, remote: bool) -> llvm.Value:
+        """Emits a relaxed atomic of the kind that `op` has, and returns the old value, or zero where masked off."""
 
     @abstractmethod
     def increment_shared(self, address: Number, mask: Predicate) -> None:

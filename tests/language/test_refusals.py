@@ -75,7 +75,7 @@ REFUSALS = {
     "layout has rank 1 and is meant for int64 mbarriers, and the shape has rank 2": lambda p, x: (
         gl.allocate_shared_memory(gl.float16, [64, 64], hopper.mbarrier.MBarrierLayout())
     ),
-    "cannot time out": lambda p, x: gl.atomic_poll(p, 1, timeout_ns=10),
+    "`timeout_ns` cannot be -1": lambda p, x: gl.atomic_poll(p, 1, timeout_ns=-1),
     "must be a shared layout": lambda p, x: gl.allocate_shared_memory(gl.int8, [128], LINE),
     "of one shape and dtype": lambda p, x: gl.bank_conflicts(
         x.type, gl.allocate_shared_memory(gl.int8, [8], FLAT).type

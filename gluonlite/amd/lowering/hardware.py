@@ -86,6 +86,11 @@ class AmdHardware(Hardware):
             body.ret(body.load(body.gep(body.call(hidden, []), reader.args, source_etype=I32), typ=I32))
         return self.code.function_of(name, I32, self.code.i32(axis))
 
+    def nanoseconds(self) -> llvm.Value:
+        """The real-time counter ticks at 100 MHz."""
+        ticks = self.code.external("llvm.amdgcn.s.memrealtime", llvm.IntType(64), [])
+        return self.code.op("mul", ticks, self.code.constant(ticks.type, 10))
+
     def uniform(self, value: llvm.Value) -> llvm.Value:
         return self.code.external("llvm.amdgcn.readfirstlane.i32", I32, [value], convergent=True)
 
@@ -164,6 +169,11 @@ class AmdHardware(Hardware):
         load = instructions.AtomicLoad(self.code.block, pointer, _ordering(op), type.width // 8, typ=type)
         return insert(self.code, load, scope=SCOPES[op["scope"]])
 
+    def store_ordered(self, op: Op, pointer: llvm.Value, bits: llvm.Value, mask: Predicate) -> None:
+        with self.code.only_if(mask):
+            store = instructions.AtomicStore(self.code.block, bits, pointer, _ordering(op), bits.type.width // 8)
+            insert(self.code, store, scope=SCOPES[op["scope"]])
+
     def shared_base(self) -> Number:
         return 0
 
@@ -184,6 +194,19 @@ class AmdHardware(Hardware):
     def store_shared(self, address: Number, words: Words, mask: Predicate = None, kind: str = "vector") -> None:
         with self.code.only_if(mask):
             mark_lds(self.code.store(joined(self.code, words), self.lds(address), align=size_of(words)), copy=False)
+
+    def atomic_shared(self, op: Op, address: Number, value: llvm.Value, mask: Predicate, remote: bool) -> llvm.Value:
+        code, kind = (
+            self.code,
+            "fadd" if op["kind"] == "add" and not isinstance(value.type, llvm.IntType) else op["kind"],
+        )
+
+        def access() -> list[llvm.Value]:
+            pointer = self.lds(address)
+            update = instructions.AtomicUpdate(code.block, kind, pointer, value, "monotonic", "")
+            return [insert(code, mark_lds(update, copy=False), scope="workgroup")]
+
+        return masked(code, mask, access, [code.constant(value.type, None)])[0]
 
     def increment_shared(self, address: Number, mask: Predicate) -> None:
         code = self.code

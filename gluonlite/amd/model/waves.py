@@ -35,9 +35,12 @@ def _ctas(call: Call) -> list[Register]:
     return [call.code.ask(lambda cohort: cohort.launch.grid[axis], U32, fixed=True)]
 
 
-@model(r"s\.mem(?:real)?time")
-def _clock(call: Call) -> list[Register]:
-    return [work.read_clock(call.code, U64) or call.code.ask(lambda cohort: time.monotonic_ns(), U64, fixed=False)]
+@model(r"s\.mem(real)?time")
+def _clock(call: Call, is_real_time: str | None) -> list[Register]:
+    """The real-time counter ticks at 100 MHz."""
+    tick_ns = 10 if is_real_time else 1
+    counted = work.read_clock(call.code, U64)
+    return [counted or call.code.ask(lambda cohort: time.monotonic_ns() // tick_ns, U64, fixed=False)]
 
 
 def _barrier_of(cta: CTA) -> barriers.Barrier:

@@ -1,6 +1,7 @@
 """Every op of the tile IR, a file for each family."""
 # ruff: noqa: F403
 
+from gluonlite.ir.ops.assembly import *
 from gluonlite.ir.ops.cdna import *
 from gluonlite.ir.ops.combine import *
 from gluonlite.ir.ops.control import *
@@ -11,5 +12,6 @@ from gluonlite.ir.ops.mma import *
 from gluonlite.ir.ops.program import *
 from gluonlite.ir.ops.shape import *
 from gluonlite.ir.ops.shared import *
+from gluonlite.ir.ops.shared_atomics import *
 from gluonlite.ir.ops.sync import *
 from gluonlite.ir.ops.tma import *

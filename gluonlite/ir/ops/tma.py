@@ -12,7 +12,7 @@ from gluonlite.ir.builder import Builder
 from gluonlite.ir.declare import declare
 from gluonlite.ir.effects import AsyncAccess, Commits, Effect, Global, ReachesCluster
 from gluonlite.ir.graph import Op, Value
-from gluonlite.ir.ops.memory import EVICTION_POLICIES, pointee
+from gluonlite.ir.ops.memory import check_l2_policy, pointee
 from gluonlite.ir.ops.shared import check_match, check_one_tile
 from gluonlite.ir.ops.sync import check_mbarrier, sharing_mask
 from gluonlite.ir.types import DescriptorType, SharedType, TensorType, Type
@@ -34,7 +34,7 @@ _REDUCTIONS = {
 def _check_copy(descriptor: Value, coordinates: tuple[Value, ...], buffer: Value, eviction: str) -> None:
     block = checks.expect(descriptor, DescriptorType, "the first argument of a TMA copy")
     view = check_one_tile(buffer)
-    checks.expect_choice(eviction, EVICTION_POLICIES, "eviction_policy")
+    check_l2_policy(eviction)
     if len(coordinates) != block.rank:
         raise CompilationError(
             f"the descriptor has rank {block.rank}, but there are {len(coordinates)} coordinates",
@@ -112,7 +112,7 @@ def tma_store(
 
 def _check_bulk(pointer: Value, buffer: Value, eviction: str) -> None:
     checks.expect(pointer, dtypes.dtype, "the address of a bulk copy")
-    checks.expect_choice(eviction, EVICTION_POLICIES, "eviction_policy")
+    check_l2_policy(eviction)
     view = check_one_tile(buffer)
     checks.expect_element(buffer, [pointee("a bulk copy", pointer)], "the buffer of this bulk copy")  # type: ignore[list-item]
     size = math.prod(view.shape) * view.element.itemsize

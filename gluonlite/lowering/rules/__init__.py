@@ -16,4 +16,5 @@ from gluonlite.lowering.rules import (  # noqa: F401
     scan,
     shape,
     shared,
+    shared_atomics,
 )

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir as llvm
 
 from gluonlite.core.errors import CompilationError
-from gluonlite.ir import Op, Value, element_of, ops
+from gluonlite.ir import Op, SharedType, Value, element_of, ops
 from gluonlite.lowering.context import Context, Registers, packs_of
+from gluonlite.lowering.interface import Words
 from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import llvm_type, stored_bits
 from gluonlite.lowering.registry import lowers
+from gluonlite.lowering.shared_tile import SharedTile
 
 _IMMEDIATE = ("n", "i")
 
@@ -40,9 +42,10 @@ def _constraints(op: Op, outputs: int, inputs: int) -> tuple[list[str], list[str
     tied = [int(item) for item in arguments if item.isdigit()]
     fits = given == results + arguments + clobbers and (len(results), len(arguments)) == (outputs, inputs)
     if not fits or len(set(tied)) < len(tied) or max(tied, default=-1) >= outputs:
+        packing = f"with pack={op['pack']} " if "pack" in op.attributes else ""
         raise CompilationError(
             f"the constraints {op['constraints']!r} do not fit this assembly's operands",
-            cause=f"with pack={op['pack']} the results take {outputs} registers and the arguments {inputs}",
+            cause=f"{packing}the results take {outputs} registers and the arguments {inputs}",
             fix="give a class such as `=r` for each register of the results, then one such as `r`, or the number of a "
             "result to share with, for each register of the arguments",
         )
@@ -97,24 +100,54 @@ def _argument(cx: Context, constraint: str, value: llvm.Value) -> llvm.Value:
     return value
 
 
+def _statement(cx: Context, op: Op, result_bits: Sequence[int], input_count: int) -> Callable[[Words], Words]:
+    """Checks the op's text and constraints, and returns a function that emits it for some input registers."""
+    outputs, inputs, clobbers = _constraints(op, len(result_bits), input_count)
+    types = [_register(cx, item, bits) for item, bits in zip(outputs, result_bits)]
+    text, constraints = _text(op, len(outputs + inputs)), ",".join(outputs + inputs + clobbers)
+
+    def run(words: Words) -> Words:
+        arguments = [
+            _resized(cx.code, word, types[int(item)]) if item.isdigit() else _argument(cx, item, word)
+            for item, word in zip(inputs, words)
+        ]
+        return cx.code.assembly(text, constraints, arguments, types, pure=op["pure"])
+
+    return run
+
+
+@lowers(ops.thread_asm)
+def _thread_asm(cx: Context, op: Op) -> list[Registers]:
+    words = []
+    for operand in op.operands:
+        if isinstance(operand.type, SharedType):
+            words.append(cx.code.i32(SharedTile.of(cx, operand).address()))
+        else:
+            words += [cx[operand][key] for key in ops.assembly_keys(operand.type)]
+    results: list[Registers] = [{} for _ in op.results]
+    outputs = [
+        (registers, key, llvm_type(element_of(result.type)))
+        for registers, result in zip(results, op.results)
+        for key in ops.assembly_keys(result.type)
+    ]
+    run = _statement(cx, op, [stored_bits(type) for *_, type in outputs], len(words))
+    for (registers, key, type), word in zip(outputs, run(words)):
+        registers.setdefault(key, _resized(cx.code, word, type))
+    return results
+
+
 @lowers(ops.inline_asm)
 def _inline_asm(cx: Context, op: Op) -> list[Registers]:
     code, pack = cx.code, op["pack"]
     made, taken = _widths(op.results, pack), _widths(op.operands, pack)
-    outputs, inputs, clobbers = _constraints(op, sum(map(len, made)), sum(map(len, taken)))
-    types = [_register(cx, item, bits) for item, bits in zip(outputs, (bits for own in made for bits in own))]
-    text, constraints = _text(op, len(outputs + inputs)), ",".join(outputs + inputs + clobbers)
+    run = _statement(cx, op, [bits for own in made for bits in own], sum(map(len, taken)))
     results: list[Registers] = [{} for _ in op.results]
     for keys in packs_of([*op.operands, *op.results][0].type, pack) if op.operands or op.results else [[0]]:
         words = []
         for operand, widths in zip(op.operands, taken):
             values = [cx[operand][key] for key in keys]
             words += values if len(widths) == pack else code.pack(values)
-        arguments = [
-            _resized(code, word, types[int(item)]) if item.isdigit() else _argument(cx, item, word)
-            for item, word in zip(inputs, words)
-        ]
-        returned = iter(code.assembly(text, constraints, arguments, types, pure=op["pure"]))
+        returned = iter(run(words))
         for registers, result, widths in zip(results, op.results, made):
             type = llvm_type(element_of(result.type))
             if len(widths) == pack:

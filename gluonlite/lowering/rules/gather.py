@@ -48,7 +48,7 @@ def _lookup(shape: tuple[int, ...], indices: TensorType, axis: int) -> _Lookup:
     return _Lookup(keys, tuple(map(across, linear.columns(*THREAD_INPUTS))), along)
 
 
-def _places(cx: Context, tile: SharedTile, view: Value, op: Op) -> Iterator[tuple[int, SharedTile, int]]:
+def indexed_places(cx: Context, tile: SharedTile, view: Value, op: Op) -> Iterator[tuple[int, SharedTile, int]]:
     """Yields each key of the indices, with the tile and the offset in it of the element that they name."""
     lookup = _lookup(view.type.shape, op["indices"].type, op["axis"])
     own, along = tile.by_thread(list(map(tile.offset, lookup.threads))), list(map(tile.offset, lookup.along))
@@ -58,7 +58,7 @@ def _places(cx: Context, tile: SharedTile, view: Value, op: Op) -> Iterator[tupl
 
 def _gathered(cx: Context, tile: SharedTile, op: Op) -> Registers:
     type = llvm_type(op.result.type.element)
-    return {key: own.element(offset, type) for key, own, offset in _places(cx, tile, op["source"], op)}
+    return {key: own.element(offset, type) for key, own, offset in indexed_places(cx, tile, op["source"], op)}
 
 
 @lowers(ops.shared_gather)
@@ -70,7 +70,7 @@ def _shared_gather(cx: Context, op: Op) -> Registers:
 def _shared_scatter(cx: Context, op: Op) -> None:
     view, linear = op["destination"], linear_of(op["indices"].type)
     mask = writer(cx, linear)
-    for key, own, offset in _places(cx, tile_of(cx, op, view, linear), view, op):
+    for key, own, offset in indexed_places(cx, tile_of(cx, op, view, linear), view, op):
         own.put(offset, cx.code.pack([cx[op["values"]][key]]), mask)
 
 

@@ -8,7 +8,7 @@ from gluonlite.layouts import gf2
 from gluonlite.lowering.context import Context, keys_of
 from gluonlite.lowering.rules.global_memory import require_vectors, vector_steps, vectors
 from gluonlite.lowering.shared_tile import SharedTile
-from gluonlite.nvidia.lowering.ptx import displaced, lowers, ptx
+from gluonlite.nvidia.lowering.ptx import displaced, lowers, prefetch_hint, ptx
 from gluonlite.nvidia.lowering.sync import barrier_address
 
 
@@ -57,7 +57,7 @@ def _copy(cx: Context, op: Op) -> None:
         require_vectors(cx, pointer, op["mask"], groups, tile.element_bytes)
     # Only a copy of 16 bytes can bypass L1. The eviction policy is left out: with `.L2::cache_hint`, ptxas 13.0 and
     # 13.5 can give LDGSTS a misaligned pair of uniform registers, which is an illegal instruction.
-    name = f"cp.async.{'cg' if size == 16 and op['cache'] != '.ca' else 'ca'}.shared.global"
+    name = f"cp.async.{'cg' if size == 16 and op['cache'] != '.ca' else 'ca'}.shared.global{prefetch_hint(op)}"
     # ptxas would turn a predicate into a branch around each copy, so one branch goes around them all.
     with code.only_if(cx.owns(pointer.type, in_each_block=True)):
         for first, *_ in groups:

@@ -1,4 +1,4 @@
-"""Atomics on global memory (PTX ISA, "atom" and "red")."""
+"""Atomics on global and shared memory (PTX ISA, "atom" and "red")."""
 
 from __future__ import annotations
 
@@ -53,13 +53,14 @@ def _add_by_swapping(code: LlvmBuilder, order: str, pointer: llvm.Value, value: 
 def emit(
     hardware: Hardware,
     op: Op,
+    order: str,
     pointer: llvm.Value,
     values: Sequence[llvm.Value],
     expected: llvm.Value | None,
     mask: Predicate,
 ) -> list[llvm.Value]:
-    """Implements `Hardware.atomic_global`."""
-    code, type, order = hardware.code, values[0].type, f".{op['sem']}.{op['scope']}.global"
+    """Implements `Hardware.atomic_global`. `order` has the modifiers for the semantics, scope and state space."""
+    code, type = hardware.code, values[0].type
     bits, words = stored_bits(type), [code.as_integer(value) for value in values]
     if not _adds_floats(op):
         name = f"{_ON_INTEGERS[op['kind']]}{bits}"
@@ -73,7 +74,7 @@ def emit(
     data, out = ("{{{}}}", "{{{out}}}") if len(words) > 1 else ("{}", "{out}")
     operands = words if expected is None else [code.as_integer(expected), *words]
     zeros = [code.constant(word.type, 0) for word in words]
-    if op.result in hardware.used or op["sem"] in ("acquire", "acq_rel") or op["kind"] in ("xchg", "cas"):
+    if op.result in hardware.used or order.startswith(".acq") or op["kind"] in ("xchg", "cas"):
         results = zeros if mask is not None else [word.type for word in words]
         old = ptx(code, f"atom{order}.{name} {out}, [{{}}], {data}", pointer, operands, results=results, when=mask)
     else:

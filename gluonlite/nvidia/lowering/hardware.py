@@ -17,7 +17,7 @@ from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import F32, F64, GENERIC, I1, I8, I16, I32, I64, VOID
 from gluonlite.nvidia.lowering import atomics, casts, descriptors, partitions
 from gluonlite.nvidia.lowering.operand_registers import protect_registers
-from gluonlite.nvidia.lowering.ptx import displaced, l2_hint, lowers, ptx
+from gluonlite.nvidia.lowering.ptx import displaced, l2_hint, lowers, prefetch_hint, ptx
 
 _APPROXIMATE = {
     "exp2": "ex2.approx.ftz.f32",
@@ -42,11 +42,12 @@ def _shared_form(kind: str, size_bytes: int) -> str:
 
 def _hints(code: LlvmBuilder, op: Op) -> tuple[str, list[llvm.Value]]:
     """As `l2_hint`. For L1, PTX takes a cache operator or an eviction priority, not both. Volatile takes no hint."""
-    if op.attributes.get("volatile") or op["cache"] == ".cv":  # ptxas would move an `ld.cv` out of a polling loop.
-        return ".volatile.global", []
-    for_l1 = op["cache"] or (op["eviction"] and f".L1::{op['eviction']}")
-    for_l2, policy = l2_hint(code, op["eviction"])
-    return f".global{for_l1}{for_l2}", policy
+    if op.attributes.get("volatile"):
+        return f".volatile.global{prefetch_hint(op)}", []
+    priority = op["l1"] or op["eviction"]
+    for_l1 = op["cache"] or (priority and f".L1::{priority}")
+    for_l2, policy = l2_hint(code, op["l2"] or op["eviction"])
+    return f".global{for_l1}{for_l2}{prefetch_hint(op)}", policy
 
 
 class NvidiaHardware(Hardware):
@@ -101,6 +102,9 @@ class NvidiaHardware(Hardware):
     def block_in_cluster(self) -> Number:
         return self._register("cluster.ctarank") if self.kernel.options.num_ctas > 1 else 0
 
+    def nanoseconds(self) -> llvm.Value:
+        return ptx(self.code, "mov.u64 {out}, %globaltimer", results=[I64])[0]
+
     def uniform(self, value: llvm.Value) -> llvm.Value:
         return self.shuffle(value, 0)
 
@@ -151,11 +155,16 @@ class NvidiaHardware(Hardware):
     def atomic_global(
         self, op: Op, pointer: llvm.Value, values: Sequence[llvm.Value], expected: llvm.Value | None, mask: Predicate
     ) -> list[llvm.Value]:
-        return atomics.emit(self, op, pointer, values, expected, mask)
+        return atomics.emit(self, op, f".{op['sem']}.{op['scope']}.global", pointer, values, expected, mask)
 
     def load_ordered(self, op: Op, pointer: llvm.Value, type: llvm.IntType) -> llvm.Value:
         name = f"ld.{op['sem']}.{op['scope']}.global.b{type.width}"
-        return ptx(self.code, "{} {out}, [{}]", name, pointer, results=[type])[0]
+        words = ptx(self.code, "{} {out}, [{}]", name, pointer, results=[I16 if type == I8 else type])
+        return self._narrowed(words, type.width // 8)[0]
+
+    def store_ordered(self, op: Op, pointer: llvm.Value, bits: llvm.Value, mask: Predicate) -> None:
+        name = f"st.{op['sem']}.{op['scope']}.global.b{bits.type.width}"
+        ptx(self.code, "{} [{}], {}", name, pointer, self._widened([bits]), when=mask)
 
     def shared_base(self) -> Number:
         return self.code.op("ptrtoint", self.code.module.get_global("shared_memory"), I32)
@@ -172,6 +181,10 @@ class NvidiaHardware(Hardware):
     def store_shared(self, address: Number, words: Words, mask: Predicate = None, kind: str = "vector") -> None:
         name = "st" + _shared_form(kind, size_of(words))
         ptx(self.code, "{} [{}{}], {{{}}}", name, *displaced(address), self._widened(words), when=mask)
+
+    def atomic_shared(self, op: Op, address: Number, value: llvm.Value, mask: Predicate, remote: bool) -> llvm.Value:
+        order = ".relaxed.cluster.shared::cluster" if remote else ".relaxed.cta.shared"
+        return atomics.emit(self, op, order, self.code.i32(address), [value], None, mask)[0]
 
     def increment_shared(self, address: Number, mask: Predicate) -> None:
         ptx(self.code, "red.relaxed.cta.shared.add.u32 [{}], 1", address, when=mask)

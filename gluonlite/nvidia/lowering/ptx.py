@@ -7,6 +7,7 @@ from typing import Any
 
 from llvmlite import ir as llvm
 
+from gluonlite.ir import Op
 from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import F32, F64, I1, I64, stored_bits
 from gluonlite.lowering.registry import Rules
@@ -74,8 +75,15 @@ def l2_hint(code: LlvmBuilder, eviction: str) -> tuple[str, list[llvm.Value]]:
     """Returns the modifier that gives an access an L2 policy, and the `then` that goes with it."""
     if eviction in ("", "evict_normal"):
         return "", []
-    create = f"createpolicy.fractional.L2::{eviction}.b64 {{out}}, 1.0"
+    priority, fraction, *others = eviction.split() if " " in eviction else (eviction, "1.0")
+    priorities = "".join(f".L2::{each}" for each in (priority, *others))
+    create = f"createpolicy.fractional{priorities}.b64 {{out}}, {fraction}"
     return ".L2::cache_hint", ptx(code, create, results=[I64], pure=True)
+
+
+def prefetch_hint(op: Op) -> str:
+    """Returns the modifier that makes a load fetch more bytes into L2, if the op asks for that."""
+    return f".L2::{op['prefetch_bytes']}B" if op.attributes.get("prefetch_bytes") else ""
 
 
 def displaced(address: Number) -> tuple[Number, str]:

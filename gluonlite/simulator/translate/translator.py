@@ -242,7 +242,7 @@ class _Translator:
                 return [self._offset(instruction)]
             case "icmp" | "fcmp":
                 return self._map(name, operations.comparison(name, instruction.op), dtypes, operands, instruction.flags)
-            case "load" | "load atomic" | "store" | "atomicrmw" | "cmpxchg":
+            case "load" | "load atomic" | "store" | "store atomic" | "atomicrmw" | "cmpxchg":
                 return self._access(instruction, dtypes)
             case "fence":
                 return code.effect(checked.fence) if _SCOPES[instruction.targetscope] == Scope.DEVICE else []

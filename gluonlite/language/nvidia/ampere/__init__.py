@@ -7,10 +7,12 @@ from typing import Any
 from gluonlite.core.dtypes import dtype, float32
 from gluonlite.ir import ops
 from gluonlite.language._builtin import builtin, one_of
+from gluonlite.language._cache_policies import FractionalEvictionPolicy
+from gluonlite.language._cache_policies import NvidiaCachePolicy as CachePolicy
 from gluonlite.language._tensor import apply, tensor, to_tensor
 from gluonlite.language.nvidia.ampere import async_copy, mbarrier
 
-__all__ = ["async_copy", "mbarrier", "mma_v2"]
+__all__ = ["CachePolicy", "FractionalEvictionPolicy", "async_copy", "mbarrier", "mma_v2"]
 
 
 def check_precision(precision: str | None, element: dtype, what: str) -> None:

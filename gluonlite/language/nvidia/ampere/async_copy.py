@@ -6,7 +6,8 @@ from typing import Any
 
 from gluonlite.ir import ops
 from gluonlite.language._builtin import builtin, emit, static_flag, static_int
-from gluonlite.language._memory import CachePolicy, aligned, cache_hints, pointee
+from gluonlite.language._cache_policies import AnyCachePolicy, cache_hints
+from gluonlite.language._memory import aligned, pointee
 from gluonlite.language._shared import buffer_operand, shared_memory_descriptor
 
 __all__ = ["async_copy_global_to_shared", "async_load", "commit_group", "mbarrier_arrive", "wait_group"]
@@ -20,14 +21,14 @@ def async_load(
     cache_modifier: str | None = None,
     eviction_policy: str | None = None,
     volatile: bool = False,
-    cache_policy: CachePolicy | None = None,
+    cache_policy: AnyCachePolicy | None = None,
 ) -> None:
     """Starts copying the elements at `pointer` into `smem`. Where `mask` is false, `smem` gets zero.
 
-    `eviction_policy` has no effect: ptxas can assemble a copy that has one into an illegal instruction.
+    An eviction policy has no effect: ptxas can assemble a copy that has one into an illegal instruction.
     """
     pointee(pointer, "async_load")
-    hints = cache_hints(cache_modifier, eviction_policy, cache_policy)
+    hints = cache_hints(cache_modifier, eviction_policy, cache_policy, "an async copy", "l2 prefetch_bytes")
     emit(ops.async_copy, buffer_operand(smem, "the destination"), *aligned(pointer, mask), **hints)
 
 

@@ -14,8 +14,9 @@ from gluonlite.ir import ops
 from gluonlite.language import _constexpr, _types
 from gluonlite.language._arithmetic import where
 from gluonlite.language._builtin import builtin, emit, instance, named, static, static_flag, static_int, static_ints
+from gluonlite.language._cache_policies import AnyCachePolicy, cache_hints
 from gluonlite.language._constexpr import is_sequence
-from gluonlite.language._memory import CachePolicy, cache_hints, pointee
+from gluonlite.language._memory import pointee
 from gluonlite.language._shared import buffer_operand, shared_layout, shared_memory_descriptor
 from gluonlite.language._structure import Leaf
 from gluonlite.language._tensor import integer, predicate, shape_of, tensor
@@ -120,8 +121,10 @@ def _map_of(descriptor: Any) -> TensorMap:
     return instance(descriptor, tensor_descriptor, "the first argument", "a tensor descriptor")._map
 
 
-def _eviction(eviction_policy: str | None, cache_policy: CachePolicy | None) -> str:
-    return cache_hints(None, eviction_policy, cache_policy)["eviction"]
+def _eviction(eviction_policy: str | None, cache_policy: AnyCachePolicy | None) -> str:
+    """TMA passes L1 by, so its one hint is for L2."""
+    hints = cache_hints(None, eviction_policy, cache_policy, "a TMA copy", "l2")
+    return hints.get("l2", hints["eviction"])
 
 
 @builtin
@@ -151,7 +154,7 @@ def async_load(
     result: shared_memory_descriptor,
     pred: Any = True,
     multicast: bool = False,
-    cache_policy: CachePolicy | None = None,
+    cache_policy: AnyCachePolicy | None = None,
     *,
     eviction_policy: str | None = None,
 ) -> None:
@@ -177,7 +180,7 @@ def async_store(
     tensor_desc: tensor_descriptor,
     coord: Sequence[Any],
     src: shared_memory_descriptor,
-    cache_policy: CachePolicy | None = None,
+    cache_policy: AnyCachePolicy | None = None,
     *,
     eviction_policy: str | None = None,
 ) -> None:
