@@ -38,12 +38,6 @@ _GFX1250_MODULES = {
 # Each row has the modules, the names in them, what those names need, and what to do instead.
 _MISSING_FEATURES = [
     (
-        "language.nvidia.hopper.tma",
-        "async_load_im2col tensor_descriptor_im2col",
-        "TMA's im2col mode",
-        "use tiled descriptors, or `async_copy`",
-    ),
-    (
         "language.amd.cdna3 language.amd.cdna4",
         "scaled_upcast get_scaled_upcast_fp4_scale_layout",
         "conversions that apply a scale",

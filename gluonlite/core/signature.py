@@ -30,6 +30,13 @@ class Descriptor:
     element: dtype
     block_shape: tuple[int, ...]
     layout: Any
+    im2col_rank: int = 0
+    """In im2col mode this is the rank of the array, whose block is [pixels, channels]. Otherwise it is 0."""
+
+    @property
+    def rank(self) -> int:
+        """This is the rank of the array."""
+        return self.im2col_rank or len(self.block_shape)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from gluonlite.frontend.frame import Frame
 from gluonlite.frontend.statements import run_function
 from gluonlite.language._builtin import KernelBuilder, active_builder, builder, keeping_location
 from gluonlite.language._constexpr import Unwrapping, returned, unwrap
-from gluonlite.language.nvidia.hopper.tma import TensorMap, tensor_descriptor
+from gluonlite.language.nvidia.hopper.tma import TensorMap, tensor_descriptor, tensor_descriptor_im2col
 
 MAX_CALL_DEPTH = 64
 """How deep calls between jit functions may nest."""
@@ -78,9 +78,9 @@ def _parameter(name: str, argument: signature.Argument) -> Any:
         return gl.tuple(items, gl.tuple_type((), argument.fields))
     map_type = ir.DescriptorType(argument.element, argument.block_shape, argument.layout)
     tensor_map = TensorMap(builder().kernel.add_parameter(name, map_type), argument.element)
-    shape = [scalar(f"{name}.shape[{dim}]", int32) for dim in range(map_type.rank)]
-    strides = [scalar(f"{name}.strides[{dim}]", int64) for dim in range(map_type.rank)]
-    return tensor_descriptor(tensor_map, shape, strides)
+    shape = [scalar(f"{name}.shape[{dim}]", int32) for dim in range(argument.rank)]
+    strides = [scalar(f"{name}.strides[{dim}]", int64) for dim in range(argument.rank)]
+    return (tensor_descriptor_im2col if argument.im2col_rank else tensor_descriptor)(tensor_map, shape, strides)
 
 
 class _Calls:

@@ -16,6 +16,7 @@ from gluonlite.core.backend import Device, Driver, Launcher, Metadata
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import AFTER_A_FAULT, DriverError, ToolchainError
 from gluonlite.nvidia.binaries import INSTALL
+from gluonlite.nvidia.im2col import Traversal
 from gluonlite.nvidia.targets import TARGETS
 
 # A tensor map moves bits, so only the size matters, except that a NaN fill needs the kind of float.
@@ -135,22 +136,34 @@ def encode_tensor_map(
     box: Sequence[int],
     swizzle_bytes: int,
     fill_nan: bool,
+    rounds_to_tf32: bool = False,
+    traversal: Traversal | None = None,
 ) -> bytes:
-    """Gives the 128 bytes that TMA reads. Sequences start at the innermost dimension, which has no stride."""
+    """Gives the 128 bytes that TMA reads. Sequences start at the innermost dimension, which has no stride.
+
+    With a `traversal` the map is for im2col mode, and `box` is the numbers of channels and of pixels.
+    """
     rank, (data_type, *modes) = len(extents), _map_codes(element, swizzle_bytes, fill_nan)
     wide, narrow = struct.Struct(f"{rank}Q").pack, struct.Struct(f"{rank}I").pack
-    tables = wide(*extents), wide(*strides_bytes, 0), narrow(*box), narrow(*[1] * rank)
+    if rounds_to_tf32:
+        data_type = int(_cuda().CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_TFLOAT32)
+    tables: list[Any] = [wide(*extents), wide(*strides_bytes, 0)]
+    if traversal is None:
+        name = "cuTensorMapEncodeTiled"
+        tables += [narrow(*box), narrow(*[1] * rank)]
+    else:
+        name, corner = "cuTensorMapEncodeIm2col", struct.Struct(f"{rank - 2}i").pack
+        tables += [corner(*traversal.lower_corner), corner(*traversal.upper_corner), *box]
+        tables.append(narrow(*traversal.element_strides))
     memory = (ctypes.c_char * 256)()
     tensor_map = (ctypes.c_char * 128).from_buffer(memory, -ctypes.addressof(memory) % 128)
-    encode = functools.partial(
-        _raw("cuTensorMapEncodeTiled"), tensor_map, data_type, rank, ctypes.c_void_p(address), *tables, *modes
-    )
+    encode = functools.partial(_raw(name), tensor_map, data_type, rank, ctypes.c_void_p(address), *tables, *modes)
     if encode():
         # This thread may have no device yet, or one without TMA.
         with _on(_device_of(address)):
             status = encode()
         if status:
-            raise _failure("cuTensorMapEncodeTiled", _cuda().CUresult(status))
+            raise _failure(name, _cuda().CUresult(status))
     return tensor_map.raw
 
 

@@ -14,9 +14,9 @@ from gluonlite.core.backend import HostDescriptor, pack_address
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import LaunchError
 from gluonlite.core.signature import Descriptor
-from gluonlite.nvidia import driver
+from gluonlite.nvidia import driver, im2col
 
-__all__ = ["TensorDescriptor"]
+__all__ = ["TensorDescriptor", "TensorDescriptorIm2Col"]
 
 _Extents = tuple[int, ...]
 _ALIGNMENT_BYTES = 16
@@ -35,6 +35,8 @@ class TensorDescriptor(HostDescriptor):
 
     Elements outside `shape` read as `padding`: "zero" or "nan". They are not written, except that the hardware stores
     whole groups of 16 bytes: a row whose length is not a multiple of that is overwritten up to the next multiple.
+
+    With `round_f32_to_tf32`, loads round each float32 to the nearest tf32, which the tensor cores would truncate.
     """
 
     base: Any
@@ -61,8 +63,7 @@ class TensorDescriptor(HostDescriptor):
         self.shape = shape = view.shape if shape is None else shape
         self.strides = strides = view.strides if strides is None else strides
         self.block_shape, self.layout, self.padding = block_shape, layout, padding
-        if round_f32_to_tf32:
-            raise LaunchError("round_f32_to_tf32 is not supported", fix="round the tile in the kernel")
+        self.round_f32_to_tf32 = round_f32_to_tf32
         if view.address % _ALIGNMENT_BYTES:
             raise _misaligned(view)
         geometry = _geometry_of(view.dtype.name, tuple(shape), tuple(strides), len(block_shape))
@@ -88,9 +89,71 @@ class TensorDescriptor(HostDescriptor):
             if view.address % _ALIGNMENT_BYTES:
                 raise _misaligned(view)
             geometry = _geometry_of(view.dtype.name, tuple(self.shape), tuple(self.strides), len(self.block_shape))
-        tiles = geometry.recent.get(key := (self.padding, *self.block_shape))
+        tiles = geometry.recent.get(key := (self.padding, self.round_f32_to_tf32, *self.block_shape))
         if tiles is None or tiles.layout is not self.layout:
-            tiles = geometry.recent[key] = _tiles_of(geometry, self.layout, tuple(self.block_shape), self.padding)
+            tiles = _tiles_of(geometry, self.layout, tuple(self.block_shape), self.padding, self.round_f32_to_tf32)
+            geometry.recent[key] = tiles
+        if view.device == HOST:
+            values.append((view, tiles.simulated))
+        else:
+            values.append(pack_address(view.address) + (tiles.after_address or tiles.encode(view.address)))
+        values += geometry.parameters
+        return tiles.descriptor, view
+
+
+@dataclass(repr=False, eq=False)
+class TensorDescriptorIm2Col(HostDescriptor):
+    """Lets a kernel load the inputs of a convolution with `tma.async_load_im2col`.
+
+    `base` is [batch, ..., channels], with one to three spatial dimensions between, and `block_shape` is
+    [pixels, channels]. In each spatial dimension a load visits the pixels from `pixel_box_lower_corner` to below the
+    extent plus `pixel_box_upper_corner`, in steps of `element_strides`, which has an entry for every dimension. The
+    corners are 0 and the steps 1 by default. The other fields are those of a `TensorDescriptor`.
+    """
+
+    base: Any
+    shape: Sequence[int]
+    strides: Sequence[int]
+    block_shape: Sequence[int]
+    layout: Any
+    padding: str = "zero"
+    round_f32_to_tf32: bool = False
+    element_strides: Sequence[int] | None = None
+    pixel_box_lower_corner: Sequence[int] | None = None
+    pixel_box_upper_corner: Sequence[int] | None = None
+    mode = "im2col"
+
+    def __post_init__(self) -> None:
+        self._checked()
+
+    @staticmethod
+    def from_tensor(
+        tensor: Any,
+        block_shape: Sequence[int],
+        layout: Any,
+        padding: str = "zero",
+        round_f32_to_tf32: bool = False,
+        element_strides: Sequence[int] | None = None,
+        pixel_box_lower_corner: Sequence[int] | None = None,
+        pixel_box_upper_corner: Sequence[int] | None = None,
+    ) -> TensorDescriptorIm2Col:
+        """Describes a whole array."""
+        view, pixels = arrays.view(tensor), (element_strides, pixel_box_lower_corner, pixel_box_upper_corner)
+        return TensorDescriptorIm2Col(
+            tensor, view.shape, view.strides, block_shape, layout, padding, round_f32_to_tf32, *pixels
+        )
+
+    def _checked(self) -> tuple[ArrayView, _Geometry, im2col.Traversal]:
+        view, corners = arrays.view(self.base), (self.pixel_box_lower_corner, self.pixel_box_upper_corner)
+        if view.address % _ALIGNMENT_BYTES:
+            raise _misaligned(view)
+        geometry = _geometry_of(view.dtype.name, tuple(self.shape), tuple(self.strides), len(self.shape))
+        return view, geometry, im2col.traversal(geometry.shape, self.element_strides, *corners)
+
+    def _specialize(self, values: list[Any]) -> tuple[Descriptor, ArrayView]:
+        view, geometry, traversal = self._checked()
+        modes = self.padding, self.round_f32_to_tf32, traversal
+        tiles = _tiles_of(geometry, self.layout, tuple(self.block_shape), *modes)
         if view.device == HOST:
             values.append((view, tiles.simulated))
         else:
@@ -119,23 +182,42 @@ def _geometry_of(element_name: str, shape: _Extents, strides: _Extents, block_ra
 class _Tiles:
     """Holds all that a tensor map says, but for its address."""
 
-    def __init__(self, geometry: _Geometry, layout: Any, block_shape: _Extents, padding: str) -> None:
+    def __init__(
+        self,
+        geometry: _Geometry,
+        layout: Any,
+        block_shape: _Extents,
+        padding: str,
+        rounds_to_tf32: bool,
+        traversal: im2col.Traversal | None = None,
+    ) -> None:
         element, shape, strides = geometry.element, geometry.shape, geometry.strides
-        _check_tensor(element.itemsize, shape, strides, len(block_shape))
+        _check_tensor(element.itemsize, shape, strides, len(shape if traversal else block_shape))
+        if rounds_to_tf32 and not element.is_fp32():
+            raise LaunchError(f"a descriptor of {element} cannot round to tf32", fix="leave out `round_f32_to_tf32`")
         if padding != "zero" and not (padding == "nan" and element.is_standard_floating()):
             raise LaunchError(
                 f"a descriptor of {element} cannot be padded with {padding!r}",
                 fix='use "zero", or "nan" with floats of 16 bits or more',
             )
         self.layout = layout
-        self.descriptor, box = _block(element, block_shape, layout)
+        self.descriptor, box = _block(element, block_shape, layout, len(shape) if traversal else 0)
         self.after_address = b""
         # No step is ever taken along an extent of 1, so frameworks give it any stride, including ones TMA refuses.
         steps_bytes = [stride * element.itemsize * (extent > 1) for extent, stride in zip(shape, strides[:-1])]
         self._span_bytes = shape[-1] * element.itemsize + sum((n - 1) * step for n, step in zip(shape, steps_bytes))
         # The driver lists dimensions from the innermost outward.
         extents, steps, box_shape = (tuple(reversed(row)) for row in (shape, steps_bytes, box.shape))
-        self._fields = element, extents, steps, box_shape, box.swizzle_bytes, padding == "nan"
+        self._fields = (
+            element,
+            extents,
+            steps,
+            box_shape,
+            box.swizzle_bytes,
+            padding == "nan",
+            rounds_to_tf32,
+            traversal,
+        )
 
     def encode(self, address: int) -> bytes:
         """Has the driver make the map once, and keeps the part that serves at any address in `after_address`.
@@ -203,8 +285,9 @@ def _check_tensor(itemsize: int, shape: _Extents, strides: _Extents, block_rank:
 
 
 @functools.cache
-def _block(element: dtype, block_shape: _Extents, layout: Any) -> tuple[Descriptor, Any]:
+def _block(element: dtype, block_shape: _Extents, layout: Any, im2col_rank: int) -> tuple[Descriptor, Any]:
     from gluonlite.nvidia.tma_box import box_for
 
     block_shape = tuple(map(operator.index, block_shape))
-    return Descriptor(element, block_shape, layout), box_for(block_shape, element, layout)
+    box = box_for(block_shape, element, layout, im2col=bool(im2col_rank))
+    return Descriptor(element, block_shape, layout, im2col_rank), box

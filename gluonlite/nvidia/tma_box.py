@@ -14,6 +14,7 @@ from gluonlite.core.errors import LayoutError
 from gluonlite.nvidia.swizzle import SWIZZLES, lies_as
 
 _MAX_EXTENT = 256  # of a box, by cuTensorMapEncodeTiled
+_MAX_PIXELS = 1024  # of a box, by cuTensorMapEncodeIm2col
 
 
 class Box(NamedTuple):
@@ -38,16 +39,16 @@ class Box(NamedTuple):
         )
 
 
-def box_for(block_shape: Sequence[int], element: dtype, layout: layouts.SharedLayout) -> Box:
+def box_for(block_shape: Sequence[int], element: dtype, layout: layouts.SharedLayout, im2col: bool = False) -> Box:
     """Returns the largest box that fills the layout.
 
     Blocks of a cluster that hold the same data get boxes to share out.
     """
-    return _box_for(tuple(block_shape), element.itemsize, layout)
+    return _box_for(tuple(block_shape), element.itemsize, layout, im2col)
 
 
 @functools.lru_cache(maxsize=1024)
-def _box_for(shape: tuple[int, ...], size: int, layout: layouts.SharedLayout) -> Box:
+def _box_for(shape: tuple[int, ...], size: int, layout: layouts.SharedLayout, im2col: bool) -> Box:
     if not 1 <= len(shape) <= 5:
         raise LayoutError(f"TMA cannot move a block of rank {len(shape)}", fix="use a rank from 1 to 5")
     where, linear = layouts.placement(layout, shape, size), layout.to_linear(shape)
@@ -65,6 +66,9 @@ def _box_for(shape: tuple[int, ...], size: int, layout: layouts.SharedLayout) ->
         return where.byte_of(where.offset(linear.flatten(index)))
 
     largest = [extent if extent <= _MAX_EXTENT else math.gcd(extent, _MAX_EXTENT) for extent in share]
+    if im2col:
+        _check_pixels(shape, share)
+        largest[0], sharers = shape[0], 1
     for width in SWIZZLES:
         for columns in [width // size] if width else [largest[-1], 16 // size]:
             box = Box((*largest[:-1], columns), width, share)
@@ -75,6 +79,16 @@ def _box_for(shape: tuple[int, ...], size: int, layout: layouts.SharedLayout) ->
         cause=f"it writes rows one after another, with a swizzle of 0, 32, 64 or 128 bytes; the layout is {layout!r}",
         fix="use `NVMMASharedLayout.get_default_for(block_shape, dtype)`, and transpose with `.permute((1, 0))`",
     )
+
+
+def _check_pixels(shape: tuple[int, ...], share: tuple[int, ...]) -> None:
+    """Only the hardware follows a run of pixels round the corners of an image, so one box must take them all."""
+    if len(shape) != 2 or shape[0] > _MAX_PIXELS or share[0] != shape[0]:
+        raise LayoutError(
+            f"im2col mode cannot load a block of shape {list(shape)} in this layout",
+            cause=f"its block is [pixels, channels], with at most {_MAX_PIXELS} pixels, which each CTA holds all of",
+            fix="use fewer pixels, and a cga_layout that splits only the channels",
+        )
 
 
 def _shared_out(box: Box, sharers: int, byte_at: Callable[[Sequence[int]], int], size: int) -> Box:

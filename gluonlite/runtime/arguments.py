@@ -278,7 +278,7 @@ def parameters_of(name: str, argument: Argument) -> Iterator[tuple[str, str]]:
         bits = "P" if argument.type.is_ptr() else _STRUCT_CODES[f"uint{8 * argument.type.itemsize}"]
         yield name, _STRUCT_CODES.get(argument.type.name, bits)
     elif isinstance(argument, Descriptor):
-        dims = range(len(argument.block_shape))
+        dims = range(argument.rank)
         yield name, "128s"
         yield from ((f"{name}.shape[{dim}]", "i") for dim in dims)
         yield from ((f"{name}.strides[{dim}]", "q") for dim in dims)

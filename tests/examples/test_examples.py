@@ -45,6 +45,15 @@ def test_grouped_gemm(device, sizes, depth, width, blocks):
     np.testing.assert_allclose(device.get(out), example["reference"](*arrays), 2e-3, 2e-3)
 
 
+@pytest.mark.parametrize(("taps", "stride", "padding", "dilation"), [((3, 2), 2, 2, 2), ((1, 1), 1, 0, 1)])
+def test_convolution(device, taps, stride, padding, dilation):
+    example = load("convolution", device, "wgmma")
+    images, weights = normal((3, 9, 11, 72), np.float16, 0), normal((*taps, 72, 72), np.float16, 1)
+    out = example["convolution"](device.put(images), device.put(weights), stride, padding, dilation)
+    expected = example["reference"](images, weights, stride, padding, dilation)
+    np.testing.assert_allclose(device.get(out), expected, 2e-3, 2e-3)
+
+
 @pytest.mark.parametrize(("heads", "key_heads", "dim", "page"), [(6, 2, 64, 24), (16, 1, 128, 128)])
 def test_paged_attention(device, heads, key_heads, dim, page):
     example = load("paged_attention", device, "mma_v2")
@@ -58,7 +67,8 @@ def test_paged_attention(device, heads, key_heads, dim, page):
 
 
 @pytest.mark.parametrize(
-    ("name", "feature"), [("rmsnorm_fp8", None), ("grouped_gemm", "wgmma"), ("paged_attention", "mma_v2")]
+    ("name", "feature"),
+    [("rmsnorm_fp8", None), ("grouped_gemm", "wgmma"), ("convolution", "wgmma"), ("paged_attention", "mma_v2")],
 )
 def test_each_runs_as_a_script(device, capsys, name, feature):
     load(name, device, feature, run_name="__main__")

@@ -31,11 +31,13 @@ _REDUCTIONS = {
 }
 
 
-def _check_copy(descriptor: Value, coordinates: tuple[Value, ...], buffer: Value, eviction: str) -> None:
+def _check_copy(
+    descriptor: Value, coordinates: tuple[Value, ...], buffer: Value, eviction: str, im2col: bool = False
+) -> None:
     block = checks.expect(descriptor, DescriptorType, "the first argument of a TMA copy")
     view = check_one_tile(buffer)
     check_l2_policy(eviction)
-    if len(coordinates) != block.rank:
+    if len(coordinates) != block.rank and not im2col:
         raise CompilationError(
             f"the descriptor has rank {block.rank}, but there are {len(coordinates)} coordinates",
             fix="give one coordinate for each dimension",
@@ -91,6 +93,31 @@ def tma_load(
     _check_signal(barrier, predicate)
 
 
+@declare("gl.tma_load_im2col", effects=_load_effects, needs="tma")
+def tma_load_im2col(
+    b: Builder,
+    descriptor: Value,
+    coordinates: tuple[Value, ...],
+    offsets: tuple[Value, ...],
+    barrier: Value,
+    destination: Value,
+    predicate: Value | None,
+    *,
+    multicast: bool = False,
+    eviction: str = "",
+) -> None:
+    """Loads a run of pixels that starts at `coordinates`, each moved by the int16 `offsets` of a filter's tap."""
+    if not 3 <= len(coordinates) == len(offsets) + 2 <= 5:
+        raise CompilationError(
+            f"an im2col load cannot have {len(coordinates)} coordinates and {len(offsets)} offsets",
+            fix="give a coordinate for each dimension of the array, and an offset for each spatial one",
+        )
+    for offset in offsets:
+        checks.expect_scalar(offset, dtypes.int16, "an offset")
+    _check_copy(descriptor, coordinates, destination, eviction, im2col=True)
+    _check_signal(barrier, predicate)
+
+
 @declare("gl.tma_store", *_DRAINS, needs="tma")
 def tma_store(
     b: Builder,
@@ -143,8 +170,15 @@ def bulk_load(
 
 
 @declare("gl.bulk_store", *_DRAINS, needs="tma")
-def bulk_store(b: Builder, pointer: Value, source: Value, *, eviction: str = "") -> None:
+def bulk_store(
+    b: Builder, pointer: Value, source: Value, *, eviction: str = "", reduction: str = "", signed: bool = True
+) -> None:
+    """Drains a buffer to consecutive global memory. With a `reduction`, it combines atomically with what is there."""
     _check_bulk(pointer, source, eviction)
+    checks.expect_choice(reduction, ("", *_REDUCTIONS), "reduction")
+    if reduction:
+        elements = (*_REDUCTIONS[reduction], *[dtypes.float64] * (reduction == "add"))
+        checks.expect_element(source, elements, f"the elements of a bulk {reduction}")
 
 
 @declare(

@@ -42,7 +42,7 @@ def _shared_form(kind: str, size_bytes: int) -> str:
 
 def _hints(code: LlvmBuilder, op: Op) -> tuple[str, list[llvm.Value]]:
     """As `l2_hint`. For L1, PTX takes a cache operator or an eviction priority, not both. Volatile takes no hint."""
-    if op.attributes.get("volatile"):
+    if op.attributes.get("volatile") or op["cache"] == ".cv":  # ptxas would move an `ld.cv` out of a polling loop.
         return f".volatile.global{prefetch_hint(op)}", []
     priority = op["l1"] or op["eviction"]
     for_l1 = op["cache"] or (priority and f".L1::{priority}")

@@ -30,7 +30,8 @@ def _sharing_bits(op: Op) -> list[int]:
 def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tuple[Number, list[Any], Predicate]]:
     """Yields each instruction's shared address, its coordinates from the fastest, and whether this CTA issues it."""
     code, block, tile = cx.code, op["descriptor"].type, SharedTile.of(cx, buffer)
-    box, linear = box_for(block.shape, block.element, block.layout), block.layout.to_linear(block.shape)
+    box = box_for(block.shape, block.element, block.layout, im2col=op.declaration is ops.tma_load_im2col)
+    linear = block.layout.to_linear(block.shape)
     known, unknown = tile.origin_parts
     splits = tuple(gf2.apply(ops.view_columns(buffer.type), column) for column in linear.columns("block"))
     if (
@@ -56,15 +57,17 @@ def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tup
             fix="use an NVMMASharedLayout, which pads its stages",
         )
     own = cx.hardware.block_in_cluster()
+    # A block in im2col mode has fewer dimensions than coordinates, but it is only ever cut along the last of both.
+    leading = [cx.code.i32(cx.number(coordinate)) for coordinate in op["coordinates"][: -block.rank]]
     starts = [
         code.plus(cx.number(coordinate), code.linear([basis[dim] for basis in linear.bases["block"]], own))
-        for dim, coordinate in enumerate(op["coordinates"])
+        for dim, coordinate in enumerate(op["coordinates"][-block.rank :])
     ]
     sharers = gf2.combinations(_sharing_bits(op) if shared_out else [])
     for index, origin in enumerate(box.origins()):
         coordinates = [code.i32(code.plus(start, offset)) for start, offset in zip(starts, origin)]
         issues = code.equal(code.bits(own, sharers[-1]), sharers[index % len(sharers)])
-        yield tile.address(tile.offset(linear.flatten(origin))), coordinates[::-1], issues
+        yield tile.address(tile.offset(linear.flatten(origin))), (leading + coordinates)[::-1], issues
 
 
 def _tensor_map(cx: Context, op: Op) -> Any:
@@ -77,18 +80,19 @@ def _copy(cx: Context, op: Op, name: str, template: str, operands: Sequence[Any]
     ptx(cx.code, f"{name}{hint} {template}", *operands, then=policy, when=when)
 
 
-@lowers(ops.tma_load)
+@lowers(ops.tma_load, ops.tma_load_im2col)
 def _load(cx: Context, op: Op) -> None:
     code, sharing = cx.code, _sharing_bits(op) if op["multicast"] else []
-    name, template, extra = (
-        f"cp.async.bulk.tensor.{len(op['coordinates'])}d.{_COMPLETES}",
-        "[{}], [{}, {{{}}}], [{}]",
-        [],
-    )
+    name, template = f"cp.async.bulk.tensor.{len(op['coordinates'])}d.{_COMPLETES}", "[{}], [{}, {{{}}}], [{}]"
+    extra: list[Any] = []
+    if op.declaration is ops.tma_load_im2col:
+        name, template = name.replace(".mbarrier", ".im2col.mbarrier"), template + ", {{{}}}"
+        extra.append([cx.scalar(offset) for offset in reversed(op["offsets"])])
     if sharing:
         lowest = code.i32(code.bits(cx.hardware.block_in_cluster(), cx.kernel.options.num_ctas - 1 - sum(sharing)))
         receivers = code.op("shl", code.i32(sum(1 << block for block in gf2.combinations(sharing))), lowest)
-        name, template, extra = name + ".multicast::cluster", template + ", {}", [code.op("trunc", receivers, I16)]
+        name, template = name + ".multicast::cluster", template + ", {}"
+        extra.append(code.op("trunc", receivers, I16))
     with code.only_if(leader(cx, op["predicate"])):
         for address, coordinates, issues in _boxes(cx, op, op["destination"], bool(sharing)):
             _copy(
@@ -128,12 +132,25 @@ def _bulk_load(cx: Context, op: Op) -> None:
     _copy(cx, op, f"cp.async.bulk.{_COMPLETES}", "[{}], [{}], {}, [{}]", operands, leader(cx, op["predicate"]))
 
 
+def _bulk_store_name(op: Op) -> str:
+    """Without a tensor map, the instruction must name the type that it reduces. Only min and max care for the sign."""
+    name, kind, element = "async.bulk.global.shared::cta.bulk_group", op["reduction"], op["source"].type.element
+    if not kind:
+        return f"cp.{name}"
+    if element.is_floating():
+        type = ("noftz." if kind == "add" and element.itemsize == 2 else "") + element.name.replace("fp", "f")
+    else:
+        letter = "b" if kind in ("and", "or", "xor") else "s" if op["signed"] and kind != "add" else "u"
+        type = f"{letter}{element.int_bitwidth}"
+    return f"cp.reduce.{name}.{kind}.{type}"
+
+
 @lowers(ops.bulk_store)
 def _bulk_store(cx: Context, op: Op) -> None:
     first_block = None if cx.per_cta else cx.code.equal(cx.hardware.block_in_cluster(), 0)
     with cx.code.only_if(leader(cx)):
         operands = [cx.scalar(op["pointer"]), *_whole(cx, op["source"])]
-        _copy(cx, op, "cp.async.bulk.global.shared::cta.bulk_group", "[{}], [{}], {}", operands, first_block)
+        _copy(cx, op, _bulk_store_name(op), "[{}], [{}], {}", operands, first_block)
         ptx(cx.code, "cp.async.bulk.commit_group")
 
 

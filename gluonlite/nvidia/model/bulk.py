@@ -21,7 +21,7 @@ from gluonlite.simulator.memory.shared_memory import RANK_SHIFT
 from gluonlite.simulator.races.ordering import Queue
 from gluonlite.simulator.report import counters
 from gluonlite.simulator.translate.steps import Register
-from gluonlite.simulator.values import S32, U8, U32, U64, Numbers
+from gluonlite.simulator.values import S32, U8, U16, U32, U64, Numbers
 
 READS, WRITES = Queue("bulk reads of shared memory"), Queue("bulk writes to global memory")
 
@@ -45,11 +45,15 @@ def _plan(op: Instruction, index: int, stores: bool) -> tuple[Plan, list[Registe
     site, operand = op.code.site(replace(LOAD, noun="read of a descriptor")), op.operands[index]
     assert isinstance(operand, Address)
 
-    def plan(threads: Threads, warp: int, place: int, *coordinates: int) -> Transfer:
-        packed = checked.read(Space.GLOBAL, threads.warp_access(site, warp), place + _WHOLE_MAP, CHUNK)
-        return tensor_map.box(packed.tobytes(), coordinates, stores)
+    offsets, rank = op.read_all(3, U16) if "im2col" in op else [], len(operand.coordinates)
 
-    return plan, [op.address(index), *(op.assembly.read(name, S32) for name in operand.coordinates)]
+    def plan(threads: Threads, warp: int, place: int, *numbers: int) -> Transfer:
+        packed = checked.read(Space.GLOBAL, threads.warp_access(site, warp), place + _WHOLE_MAP, CHUNK)
+        if offsets:
+            return tensor_map.pixels(packed.tobytes(), numbers[:rank], numbers[rank:])
+        return tensor_map.box(packed.tobytes(), numbers, stores)
+
+    return plan, [op.address(index), *(op.assembly.read(name, S32) for name in operand.coordinates), *offsets]
 
 
 def _count_sectors(threads: Threads, site: Site, transfer: Transfer) -> None:
@@ -60,7 +64,7 @@ def _count_sectors(threads: Threads, site: Site, transfer: Transfer) -> None:
 _COPY = rf"tensor [1-5]d tile global {SHARED} mbarrier::complete_tx::bytes bulk_group multicast::cluster L2::cache_hint"
 
 
-@model("cp.async.bulk", modifiers=_COPY)
+@model("cp.async.bulk", modifiers=f"{_COPY} im2col")
 def _copy(op: Instruction) -> None:
     if op.spaces == [Space.GLOBAL, Space.SHARED]:
         _store(op)
@@ -68,7 +72,9 @@ def _copy(op: Instruction) -> None:
     if op.spaces != [Space.SHARED, Space.GLOBAL]:
         raise op.unsupported()
     (plan, operands), barrier_index = _plan(op, 1, stores=False), 2 if "tensor" in op else 3
-    receivers = op.read(barrier_index + 1, U32) if "multicast::cluster" in op else op.code.constant(0, U32)
+    receivers = (
+        op.read(barrier_index + 1 + ("im2col" in op), U32) if "multicast::cluster" in op else op.code.constant(0, U32)
+    )
     writing, reading = op.code.site(_LOAD), op.code.site(replace(_LOAD, writes=False, fence=""))
     signalling = op.code.site(replace(mbarrier.ARRIVE, noun="TMA load"))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,7 +11,7 @@ import numpy as np
 from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import KernelFault, UnsupportedError
 from gluonlite.simulator.arguments import ByValue
-from gluonlite.simulator.values import U8, U16, named_dtype
+from gluonlite.simulator.values import U8, U16, U32, named_dtype
 
 CHUNK = 16
 """TMA and wgmma move shared memory, and swizzle it, in pieces of this many bytes."""
@@ -22,7 +22,8 @@ _FORMATS = {
     "global_address": "u8",
     "global_stride": "5u8",
     **dict.fromkeys(("global_dim", "box_dim", "element_stride"), "5u4"),
-    **dict.fromkeys(("rank", "elemtype", "interleave_layout", "swizzle_mode", "fill_mode"), "u1"),
+    **dict.fromkeys(("rank", "elemtype", "interleave_layout", "swizzle_mode", "fill_mode", "im2col"), "u1"),
+    **dict.fromkeys(("lower_corner", "upper_corner"), "3i2"),
 }
 FIELDS = np.dtype({"names": list(_FORMATS), "formats": list(_FORMATS.values()), "itemsize": 128})
 ELEMENTS = (
@@ -37,7 +38,10 @@ ELEMENTS = (
     "float32",
     "float64",
     "bfloat16",
+    "float32",
 )
+_TF32 = 11
+"""This is the `elemtype` of float32 that a load rounds to tf32."""
 SWIZZLE_BYTES = (0, 32, 64, 128)
 
 
@@ -52,6 +56,9 @@ class HostTensorMap(ByValue):
     box: tuple[int, ...]
     swizzle_bytes: int = 0
     fill_nan: bool = False
+    rounds_to_tf32: bool = False
+    traversal: tuple[tuple[int, ...], ...] | None = None
+    """In im2col mode these are the two corners and the element strides, and `box` is (channels, pixels)."""
 
     def pack(self, address: int) -> bytes:
         fields = np.zeros((), FIELDS)
@@ -60,12 +67,18 @@ class HostTensorMap(ByValue):
         fields["global_address"] = address
         fields["global_stride"][: rank - 1] = self.strides_bytes
         fields["global_dim"][:rank] = self.extents
-        fields["box_dim"][:rank] = self.box
+        fields["box_dim"][:rank] = (*self.box, 1, 1, 1)[:rank]
         fields["element_stride"] = 1
         fields["rank"] = rank - 1
         fields["elemtype"] = ELEMENTS.index(name if name in ELEMENTS else f"uint{8 * self.element.itemsize}")
         fields["swizzle_mode"] = SWIZZLE_BYTES.index(self.swizzle_bytes)
         fields["fill_mode"] = self.fill_nan
+        if self.rounds_to_tf32:
+            fields["elemtype"] = _TF32
+        if self.traversal:
+            fields["im2col"] = True
+            for field, numbers in zip(("lower_corner", "upper_corner", "element_stride"), self.traversal):
+                fields[field][: len(numbers)] = numbers
         return fields.tobytes()
 
 
@@ -102,6 +115,7 @@ class Transfer:
     """This says whether the tensor's rows end inside one of the chunks."""
     base: int | None = None
     """This is the address at which the tensor starts."""
+    rounds_to_tf32: bool = False
 
     def shared_addresses(self, start: int) -> np.ndarray:
         """Returns the address in shared memory of each chunk."""
@@ -110,10 +124,18 @@ class Transfer:
 
     def filled(self, units: np.ndarray) -> np.ndarray:
         """Returns the chunks, given the units inside the tensor."""
+        if self.rounds_to_tf32:
+            units = _nearest_tf32(np.ascontiguousarray(units).view(U32)).view(U8)
         if self.inside is not None:
             whole = np.full(self.chunks * CHUNK // 2, self.fill, U16).view(U8).reshape(-1, self.width)
             whole[self.inside], units = units, whole
         return units.reshape(-1, CHUNK)
+
+
+def _nearest_tf32(bits: np.ndarray) -> np.ndarray:
+    """Rounds away the low 13 bits of each float32, with ties to even. A NaN stays one."""
+    rounded = bits + 0xFFF + (bits >> 13 & 1) & 0xFFFFE000
+    return np.where(bits & 0x7FFFFFFF > 0x7F800000, U32.type(0x7FFFE000), rounded)
 
 
 def _require_multiple(size_bytes: int, alignment: int, what: str, fix: str) -> None:
@@ -133,16 +155,20 @@ def run_of_bytes(address: int, size_bytes: int) -> Transfer:
 
 
 @lru_cache(maxsize=64)
-def _unpack(packed: bytes, rank: int) -> tuple[np.void, np.dtype, int]:
+def _unpack(packed: bytes, rank: int, im2col: bool = False) -> tuple[np.void, np.dtype, int]:
     fields = np.frombuffer(packed, FIELDS)[0]
     if fields["rank"] + 1 != rank or not fields["box_dim"][:rank].all() or fields["elemtype"] >= len(ELEMENTS):
         raise KernelFault("uninitialized", f"this is no descriptor of rank {rank}", fix="make the descriptor first")
+    if fields["im2col"] != im2col:
+        modes = ("tiled", "im2col")
+        summary = f"a copy in {modes[im2col]} mode has a descriptor for {modes[not im2col]} mode"
+        raise KernelFault("uninitialized", summary, fix="pass the other kind of descriptor")
     element, swizzle_bytes = named_dtype(ELEMENTS[fields["elemtype"]]), SWIZZLE_BYTES[fields["swizzle_mode"]]
     row_bytes = int(fields["box_dim"][0]) * element.itemsize
     _require_multiple(row_bytes, CHUNK, "a box's innermost extent", "widen the block")
     if (
         fields["interleave_layout"]
-        or (fields["element_stride"][:rank] != 1).any()
+        or ((fields["element_stride"][:rank] != 1).any() and not im2col)
         or swizzle_bytes not in (0, row_bytes)
     ):
         what = "interleaving, element strides, or a box whose rows are not as wide as its swizzle"
@@ -168,9 +194,76 @@ def box(packed: bytes, coordinates: tuple[int, ...], stores: bool) -> Transfer:
         indices = coordinates[axis] + np.arange(0, shape[axis], 1 if axis else width // size)
         addresses = np.add.outer(indices * stride, addresses)
         inside = np.logical_and.outer((indices >= 0) & (indices < extents[axis]), inside)
+    return _transfer(fields, element, swizzle_bytes, addresses, inside, width, bool(ragged))
+
+
+def _transfer(
+    fields: np.void,
+    element: np.dtype,
+    swizzle_bytes: int,
+    addresses: np.ndarray,
+    inside: np.ndarray,
+    width: int,
+    ragged: bool = False,
+) -> Transfer:
+    """`addresses` and `inside` have an entry for each unit of `width` bytes that the copy covers."""
     chosen = None if inside.all() else inside.ravel()
-    addresses = addresses.ravel() if chosen is None else addresses[inside]
-    chunks, fill = math.prod(shape) * size // CHUNK, 0x7FF7 if fields["fill_mode"] else 0
     return Transfer(
-        chunks, addresses, width, chosen, element, 128, swizzle_bytes, fill, bool(ragged), int(fields["global_address"])
+        chunks=inside.size * width // CHUNK,
+        addresses=addresses.ravel() if chosen is None else addresses[inside],
+        width=width,
+        inside=chosen,
+        element=element,
+        alignment=128,
+        swizzle_bytes=swizzle_bytes,
+        fill=0x7FF7 if fields["fill_mode"] else 0,
+        ragged=ragged,
+        base=int(fields["global_address"]),
+        rounds_to_tf32=fields["elemtype"] == _TF32,
     )
+
+
+def _visited(fields: np.void, start: Sequence[int]) -> np.ndarray:
+    """Returns the spatial coordinates and the image of each pixel that a load visits from `start`, innermost first.
+
+    The innermost coordinate takes a step each time. One that leaves the bounding box goes back to the lower corner, and
+    the next one takes a step.
+    """
+    spatial = len(start) - 1
+    lowest, steps = fields["lower_corner"][:spatial].tolist(), fields["element_stride"][1:].tolist()
+    ends = (fields["global_dim"][1 : spatial + 1] + fields["upper_corner"][:spatial].astype(int)).tolist()
+    if not all(low <= at < end for low, at, end in zip(lowest, start, ends)):
+        raise KernelFault(
+            "out-of-bounds",
+            "an im2col load must start inside its descriptor's box of pixels",
+            cause=f"it starts at {list(start[-2::-1])}, and the box runs from {lowest[::-1]} to below {ends[::-1]}",
+            fix="pass where the filter's first tap lies, `output * stride - padding`, and the tap in `offsets`",
+        )
+    at, pixels = list(start), []
+    for _ in range(fields["box_dim"][1]):
+        pixels.append(tuple(at))
+        for dim in range(spatial + 1):
+            at[dim] += steps[dim]
+            if dim == spatial or at[dim] < ends[dim]:
+                break
+            at[dim] = lowest[dim]
+    return np.array(pixels)
+
+
+def pixels(packed: bytes, coordinates: Sequence[int], offsets: Sequence[int]) -> Transfer:
+    """Returns what a load in im2col mode reads (PTX ISA, "im2col mode"). Both sequences start at the innermost."""
+    rank = len(coordinates)
+    fields, element, swizzle_bytes = _unpack(packed, rank, im2col=True)
+    size, (channels, *extents) = element.itemsize, fields["global_dim"][:rank].tolist()
+    fix = f"make the first channel, now {coordinates[0]}, a multiple of {CHUNK // size}"
+    _require_multiple(coordinates[0] * size, CHUNK, "the innermost offset", fix)
+    limit = 1 << {3: 16, 4: 8, 5: 5}[rank]
+    if max(offsets) >= limit:
+        summary = f"an im2col load cannot have the offsets {list(offsets[::-1])}"
+        raise KernelFault("out-of-bounds", summary, fix=f"keep each from 0 to {limit - 1}")
+    read = _visited(fields, coordinates[1:]) + [*offsets, 0]
+    width = size if channels * size % CHUNK else CHUNK
+    columns = coordinates[0] + np.arange(0, fields["box_dim"][0], width // size, dtype=int)
+    rows = int(fields["global_address"]) + read @ fields["global_stride"][: rank - 1].astype(int)
+    inside = np.logical_and.outer(((read >= 0) & (read < extents)).all(axis=1), (columns >= 0) & (columns < channels))
+    return _transfer(fields, element, swizzle_bytes, np.add.outer(rows, columns * size), inside, width)

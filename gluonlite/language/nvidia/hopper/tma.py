@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gluonlite import ir
-from gluonlite.core.dtypes import base_type, dtype, int32, int64
+from gluonlite.core.dtypes import base_type, dtype, int32, int64, uint16
 from gluonlite.core.errors import CompilationError
 from gluonlite.core.function import base_value
 from gluonlite.ir import ops
@@ -23,9 +23,11 @@ from gluonlite.language._tensor import integer, predicate, shape_of, tensor
 
 __all__ = [
     "async_atomic_add", "async_atomic_and", "async_atomic_max", "async_atomic_min", "async_atomic_or",
-    "async_atomic_xor", "async_bulk_load", "async_bulk_store", "async_copy_global_to_shared",
-    "async_copy_shared_to_global", "async_load", "async_store", "make_tensor_descriptor", "prefetch_descriptor",
-    "store_wait", "tensor_descriptor", "tensor_descriptor_type",
+    "async_atomic_xor", "async_bulk_atomic_add", "async_bulk_atomic_and", "async_bulk_atomic_max",
+    "async_bulk_atomic_min", "async_bulk_atomic_or", "async_bulk_atomic_xor", "async_bulk_load", "async_bulk_store",
+    "async_copy_global_to_shared", "async_copy_global_to_shared_im2col", "async_copy_shared_to_global", "async_load",
+    "async_load_im2col", "async_store", "make_tensor_descriptor", "prefetch_descriptor", "store_wait",
+    "tensor_descriptor", "tensor_descriptor_im2col", "tensor_descriptor_im2col_type", "tensor_descriptor_type",
 ]  # fmt: skip
 
 
@@ -98,6 +100,19 @@ class tensor_descriptor(base_value):
         return self.type.nbytes_per_cta
 
 
+class tensor_descriptor_im2col_type(tensor_descriptor_type):
+    """This is the type of a descriptor for im2col mode."""
+
+
+class tensor_descriptor_im2col(tensor_descriptor):
+    """What a kernel receives for a `TensorDescriptorIm2Col`. Its tile is [pixels, channels], whatever its rank."""
+
+    @property
+    def type(self) -> tensor_descriptor_im2col_type:
+        """This is the descriptor's type."""
+        return tensor_descriptor_im2col_type(self.block_type, self.shape.type, self.strides.type, self.layout)
+
+
 def _integers(values: Any, element: dtype, what: str) -> list[tensor]:
     if not is_sequence(values):
         raise CompilationError(
@@ -118,6 +133,9 @@ def _coordinates(coord: Any) -> list[tensor]:
 
 
 def _map_of(descriptor: Any) -> TensorMap:
+    """Returns the tensor map of a descriptor for whole tiles."""
+    if isinstance(descriptor, tensor_descriptor_im2col):
+        raise CompilationError("this descriptor is for im2col mode", fix="load through it with `tma.async_load_im2col`")
     return instance(descriptor, tensor_descriptor, "the first argument", "a tensor descriptor")._map
 
 
@@ -143,7 +161,7 @@ def make_tensor_descriptor(
 @builtin
 def prefetch_descriptor(tensor_desc: tensor_descriptor) -> None:
     """Fetches a descriptor into the cache, so that its first copy starts sooner."""
-    emit(ops.prefetch_descriptor, _map_of(tensor_desc))
+    emit(ops.prefetch_descriptor, instance(tensor_desc, tensor_descriptor, "the argument", "a tensor descriptor")._map)
 
 
 @builtin
@@ -170,6 +188,34 @@ def async_load(
     emit(ops.tma_load, _map_of(tensor_desc), _coordinates(coord), *buffers, predicate(pred), **options)
 
 
+@builtin
+def async_load_im2col(
+    tensor_desc: tensor_descriptor_im2col,
+    coord: Sequence[Any],
+    offsets: Sequence[Any],
+    barrier: shared_memory_descriptor,
+    result: shared_memory_descriptor,
+    pred: Any = True,
+    multicast: bool = False,
+    cache_policy: AnyCachePolicy | None = None,
+) -> None:
+    """Does what `async_load` does, for a run of pixels that each fill a row of `result`.
+
+    `coord` is the image, the first pixel and the first channel. The run goes on through the descriptor's box of pixels
+    in row-major order, and then into the next image. `offsets`, one for each spatial dimension, are added to every
+    pixel. So for a convolution, `coord` says where the filter starts for the first output, and `offsets` picks a tap.
+    """
+    instance(tensor_desc, tensor_descriptor_im2col, "the first argument", "a descriptor for im2col mode")
+    rank, coordinates = len(tensor_desc.shape), _coordinates(coord)
+    if len(coordinates) != rank:
+        summary = f"the descriptor has rank {rank}, but there are {len(coordinates)} coordinates"
+        raise CompilationError(summary, fix="give one coordinate for each dimension")
+    buffers = buffer_operand(barrier, "`barrier`"), buffer_operand(result, "`result`")
+    options = {"multicast": static_flag(multicast, "multicast"), "eviction": _eviction(None, cache_policy)}
+    taps = _integers(offsets, uint16, "`offsets`")
+    emit(ops.tma_load_im2col, tensor_desc._map, coordinates, taps, *buffers, predicate(pred), **options)
+
+
 def _store(descriptor: Any, coord: Any, source: Any, **attributes: str) -> None:
     operands = _map_of(descriptor), _coordinates(coord), buffer_operand(source, "`src`")
     emit(ops.tma_store, *operands, **attributes)
@@ -189,6 +235,7 @@ def async_store(
 
 
 async_copy_global_to_shared = async_load
+async_copy_global_to_shared_im2col = async_load_im2col
 async_copy_shared_to_global = async_store
 
 
@@ -228,6 +275,22 @@ def async_bulk_store(pointer: tensor, src: shared_memory_descriptor, *, eviction
     """Like `async_store`, from a plain row-major buffer to consecutive memory at a 16-byte aligned `pointer`."""
     pointee(pointer, "async_bulk_store", writes=True)
     emit(ops.bulk_store, pointer, buffer_operand(src, "`src`"), eviction=_eviction(eviction_policy, None))
+
+
+def _reducing_bulk_store(kind: str) -> Callable[..., None]:
+    name = f"async_bulk_atomic_{kind}"
+
+    def function(pointer: tensor, src: shared_memory_descriptor, *, eviction_policy: str | None = None) -> None:
+        signed = not pointee(pointer, name, writes=True).is_int_unsigned()
+        attributes = {"eviction": _eviction(eviction_policy, None), "reduction": kind, "signed": signed}
+        emit(ops.bulk_store, pointer, buffer_operand(src, "`src`"), **attributes)
+
+    doc = f"Does what `async_bulk_store` does, but combines each element atomically with what is there, by {kind}."
+    return named(function, name, doc)
+
+
+async_bulk_atomic_add, async_bulk_atomic_min, async_bulk_atomic_max = map(_reducing_bulk_store, ("add", "min", "max"))
+async_bulk_atomic_and, async_bulk_atomic_or, async_bulk_atomic_xor = map(_reducing_bulk_store, ("and", "or", "xor"))
 
 
 @builtin
