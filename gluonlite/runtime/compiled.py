@@ -17,6 +17,7 @@ from gluonlite.core.backend import Advice, Binary, Compiler, Launcher, Metadata,
 from gluonlite.core.errors import LaunchError, OutOfResources, PerformanceWarning, ToolchainError, UnsupportedError
 from gluonlite.core.location import Location
 from gluonlite.core.program import Program
+from gluonlite.layouts import LayoutReport
 from gluonlite.runtime import cache, forking
 from gluonlite.runtime.devices import Gpu
 
@@ -142,6 +143,11 @@ class CompiledKernel:
     @functools.cached_property
     def _disassembly(self) -> str:
         return self._compiler.disassemble(self._assembled().image, self._emitted())
+
+    @functools.cached_property
+    def layouts(self) -> LayoutReport:
+        """This has each named tensor's layout, who chose it and why, and the added conversions. `print` it."""
+        return LayoutReport._from_stored(self._stored_report)
 
     @property
     def n_regs(self) -> int:
