@@ -29,6 +29,9 @@ def integers(*shape, dtype=np.float16, seed=0):
 
 
 def needs(device, feature):
+    """Skips the test unless the target has the feature. A misspelt one would skip it everywhere, so that fails."""
+    targets = (target for backend in gluon.backends.backends.values() for target in backend.compiler.targets.values())
+    assert any(feature in target.features for target in targets), f"no target has the feature {feature!r}"
     if feature not in gluon.device_info(target=device.target).target.features:
         pytest.skip(f"{device.target} lacks {feature}")
 

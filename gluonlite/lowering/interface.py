@@ -60,7 +60,11 @@ class Hardware(ABC):
         """Returns the vendor's own rule for an op, or else the common one."""
         rule = self.rules.get(op.declaration) or lowers.get(op.declaration)
         if rule is None:
-            raise UnsupportedError(f"{op.name} is not supported on {self.target.name}", location=op.location)
+            raise UnsupportedError(
+                f"{op.name} is not supported on {self.target.name}",
+                cause="no lowering rule is registered for it, either for all vendors or by this back end",
+                location=op.location,
+            )
         return rule
 
     def rewrite_kernel(self) -> None:  # noqa: B027

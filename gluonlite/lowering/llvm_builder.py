@@ -161,12 +161,14 @@ class LlvmBuilder(llvm.IRBuilder):
         return self._fold("add", x, y, int.__add__, identity=0)
 
     def flip(self, x: Number, y: Number) -> Number:
+        """Returns `x ^ y`."""
         return self._fold("xor", x, y, int.__xor__, identity=0)
 
     def times(self, x: Number, factor: int) -> Number:
         return self._fold("mul", x, factor, int.__mul__, identity=1) if factor else 0
 
     def bits(self, x: Number, mask: int) -> Number:
+        """Returns `x & mask`."""
         return self._fold("and_", x, mask, int.__and__, identity=-1) if mask else 0
 
     def shift(self, x: Number, left: int) -> Number:
@@ -199,7 +201,12 @@ class LlvmBuilder(llvm.IRBuilder):
             return None if x == y else self.constant(I1, 0)
         return self.op("icmp_unsigned", "==", self.i32(x), self.i32(y))
 
+    def below(self, x: Number, y: Number) -> llvm.Value:
+        """Returns whether `x < y`, taking both as unsigned."""
+        return self.op("icmp_unsigned", "<", self.i32(x), self.i32(y))
+
     def all_of(self, *predicates: Predicate) -> Predicate:
+        """Returns the AND of the predicates, which is None if they all are."""
         result = None
         for predicate in predicates:
             if predicate is not None:

@@ -131,11 +131,11 @@ class SharedTile:
         return self.cx.code.plus(*self.split_address(offset))
 
     def get(self, offset: int, size_bytes: int, kind: str = "vector") -> Words:
-        """Emits one load."""
+        """Emits one load, at `offset` XOR the origin. For an offset that is known only at run time, use `moved`."""
         return self.cx.hardware.load_shared(self.address(offset), size_bytes, kind)
 
     def put(self, offset: int, words: Words, mask: Predicate, kind: str = "vector") -> None:
-        """Emits one store."""
+        """Emits one store of words from `LlvmBuilder.pack`, where `mask` holds. A mask of None always holds."""
         self.cx.hardware.store_shared(self.address(offset), words, mask, kind)
 
     def element(self, offset: int, type: llvm.Type) -> llvm.Value:

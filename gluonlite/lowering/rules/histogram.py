@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from llvmlite import ir as llvm
-
 from gluonlite.ir import Op, ops
 from gluonlite.layouts import gf2
 from gluonlite.layouts.algebra.spread import replica_ctas
@@ -43,17 +41,14 @@ def _total_of_ctas(cx: Context, op: Op, bins: SharedTile) -> Registers:
 def _histogram(cx: Context, op: Op) -> Registers:
     code, type, base = cx.code, op.result.type, cx.address_of(op)
 
-    def below(number: llvm.Value, limit: int) -> llvm.Value:
-        return code.op("icmp_unsigned", "<", number, code.i32(limit))
-
     (bins,), threads = type.shape, cx.threads
     for first in range(0, bins, threads):
-        inside = below(cx.thread, bins - first) if bins - first < threads else None
+        inside = code.below(cx.thread, bins - first) if bins - first < threads else None
         cx.hardware.store_shared(code.plus(code.plus(base, code.times(cx.thread, 4)), 4 * first), [code.i32(0)], inside)
     cx.barrier()
     owner = cx.owns(op["x"].type, in_each_block=True)
     for key, value in cx[op["x"]].items():
-        counts = code.all_of(owner, op["mask"] and cx[op["mask"]][key], below(value, bins))
+        counts = code.all_of(owner, op["mask"] and cx[op["mask"]][key], code.below(value, bins))
         cx.hardware.increment_shared(code.plus(base, code.times(value, 4)), counts)
     counted = SharedTile.dense(cx, base, 4, cx.memory.scratch[op].size_bytes)
     if cx.memory.exchanges_in_cluster(op):

@@ -59,6 +59,6 @@ def meet(cx: Context, place: Number) -> None:
     hardware.store_shared(own_count, [code.plus(count, 1)])
     mbarrier = code.plus(place, code.times(code.bits(count, 1), _MBARRIER_BYTES))
     in_each_cta = hardware.address_in_cta(mbarrier, code.bits(cx.thread, num_ctas - 1))
-    first_lanes = code.op("icmp_unsigned", "<", cx.thread, code.i32(num_ctas))
+    first_lanes = code.below(cx.thread, num_ctas)
     ptx(code, "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [{}]", in_each_cta, when=first_lanes)
     spin(code, "try_wait.parity.acquire.cluster.shared::cta", mbarrier, code.bits(code.shift(count, -1), 1))
