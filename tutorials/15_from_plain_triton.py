@@ -156,9 +156,8 @@ STAGES = 3
 
 @gluon.jit
 def fetch(lefts, rights, a_at, b_at, step, N, K):
-    if step < K // DEEP:
-        async_copy.async_load(lefts.index(step % STAGES), a_at + step * DEEP)
-        async_copy.async_load(rights.index(step % STAGES), b_at + step * DEEP * N)
+    async_copy.async_load(lefts.index(step % STAGES), a_at + step * DEEP, mask=step < K // DEEP)
+    async_copy.async_load(rights.index(step % STAGES), b_at + step * DEEP * N, mask=step < K // DEEP)
     async_copy.commit_group()
 
 
@@ -176,6 +175,7 @@ def pipelined(a, b, c, N, K):
         total = hopper.warpgroup_mma(lefts.index(step % STAGES), rights.index(step % STAGES), total, is_async=True)
         total = hopper.warpgroup_mma_wait(1, [total])
         fetch(lefts, rights, a_at, b_at, step + STAGES - 1, N, K)
+    async_copy.wait_group(0)
     finish(c, total, N)
 
 

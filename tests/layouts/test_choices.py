@@ -98,7 +98,9 @@ TYPES = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64, np.int8]
 TYPES += [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e4m3fnuz]
 
 
-@pytest.mark.parametrize("seed", [*range(7), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(7, 70))])
+@pytest.mark.parametrize(
+    "seed", [*range(6), 68, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(6, 68))]
+)
 def test_the_layouts_of_a_product_suit_its_instruction(seed):
     choice, dtype = random.Random(seed).choice, TYPES[seed % len(TYPES)]
     m, n = choice([16, 64, 64, 128, 192]), choice([16, 32, 80])

@@ -50,9 +50,11 @@ def _swapped(cx: Context, registers: Registers, swaps: Sequence[Swap], travellin
     """Makes the swaps. Elements that share a word, as the keys `travelling` do, are selected together."""
     code, type = cx.code, next(iter(registers.values())).type
     word = [key ^ travelling[0] for key in travelling[: 32 // stored_bits(type)]]
+    # With an extent such as 80, the first word's pattern may lead from other keys out of the tile.
+    tiles_the_keys = all(key ^ within in registers for key in registers for within in word)
     for mask, step in ((swap.thread_mask, swap.key_xor) for swap in swaps):
         stays = code.equal(cx.by_thread([mask >> bit & 1 for bit in range(mask.bit_length())]), 0)
-        if len(word) < 2 or step in word or type == I1:
+        if len(word) < 2 or not tiles_the_keys or step in word or type == I1:
             registers = {key: code.either(stays, own, registers[key ^ step]) for key, own in registers.items()}
             continue
         swapped = Registers()
