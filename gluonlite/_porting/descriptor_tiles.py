@@ -16,7 +16,7 @@ __all__ = ["_experimental_descriptor_load", "_experimental_descriptor_store"]
 
 @jit
 def _experimental_descriptor_load(desc_pointer: Any, offsets: Any, shape: Any, dtype: dtypes.dtype) -> tensor:
-    """The tile at `offsets` of a tensor descriptor, in a layout that the compiler chooses."""
+    """Returns the tile at `offsets` of a tensor descriptor, in a layout that the compiler chooses."""
     block = desc_pointer.block_type
     static_assert(block.shape == shape and block.scalar == dtype, f"the descriptor's tiles are {block}")
     buffer = allocate_shared_memory(dtype, shape, desc_pointer.layout)

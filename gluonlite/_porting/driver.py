@@ -15,21 +15,21 @@ class ActiveDriver:
     """Answers for the current GPU, or for the simulator if there is none."""
 
     def get_current_target(self) -> Target:
-        """The default target, with `backend`, `arch` and `warp_size`. While a kernel compiles, that kernel's target."""
+        """Returns the default target, or while a kernel compiles, that kernel's target."""
         return target_info.current_target()
 
     def get_current_device(self) -> int:
-        """The number of the current GPU; 0 for the simulator."""
+        """Returns the number of the current GPU, or 0 for the simulator."""
         gpu = devices.current_gpu()
         return gpu.number if gpu else 0
 
     @property
     def utils(self) -> ActiveDriver:
-        """Where Gluon programs look for `get_device_properties`."""
+        """Gluon programs look here for `get_device_properties`."""
         return self
 
     def get_device_properties(self, number: int) -> dict[str, int]:
-        """A device's `multiprocessor_count`, `max_shared_mem`, `warpSize` and, on NVIDIA, `max_num_regs`."""
+        """Returns a device's `multiprocessor_count`, `max_shared_mem`, `warpSize` and, on NVIDIA, `max_num_regs`."""
         gpu = devices.current_gpu()
         device = devices.gpu_at(gpu.place._replace(number=number or 0)).device if gpu else devices.device_info()
         return {
@@ -39,7 +39,7 @@ class ActiveDriver:
         } | ({"max_num_regs": 65536} if device.target.backend == "cuda" else {})
 
     def get_active_torch_device(self) -> Any:
-        """The `torch.device` on which to make a kernel's arguments."""
+        """Returns the `torch.device` on which to make a kernel's arguments."""
         import torch
 
         gpu = devices.current_gpu()

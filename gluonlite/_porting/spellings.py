@@ -21,19 +21,19 @@ pi32_t = pointer_type(int32)
 
 
 def condition(arg1: Any, disable_licm: bool = False) -> Any:
-    """The test of a `while`, as it is. `disable_licm` is accepted and has no effect."""
+    """Returns the test of a `while`, as it is. `disable_licm` is accepted and has no effect."""
     return arg1
 
 
 @method
 @builtin
 def view(input: Any, *shape: Any) -> tensor:
-    """An older name of `reshape`."""
+    """This is an older name of `reshape`."""
     return reshape(input, *shape)
 
 
 class function_type(base_type):
-    """The types of a function's results and parameters."""
+    """Holds the types of a function's results and parameters."""
 
     def __init__(self, ret_types: Sequence[Any], param_types: Sequence[Any]) -> None:
         self.ret_types = ret_types
@@ -44,14 +44,15 @@ class function_type(base_type):
 
 
 class nv_tma_desc_type(pointer_type):
-    """The type of a pointer to the bytes of a TMA tensor map."""
+    """This is the type of a pointer to the bytes of a TMA tensor map."""
 
     def __init__(self, const: bool = True, address_space: int = 0) -> None:
         super().__init__(int8, address_space, const)
 
 
 def str_to_ty(name: Any, c: Any = None) -> Any:
-    """The type that a signature spells as `name`: `fp32`, `*i64`, a tuple of such, or `constexpr` with the value `c`.
+    """Returns the type that a signature spells as `name`: `fp32`, `*i64`, a tuple of such, or `constexpr` with the
+    value `c`.
 
     >>> str_to_ty("*fp16")
     gl.pointer_type(gl.float16)

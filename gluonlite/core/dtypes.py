@@ -23,11 +23,11 @@ _FLOATS = {
 
 
 class base_type:
-    """The type of any value in a kernel."""
+    """This is the type of any value in a kernel."""
 
 
 class dtype(base_type):
-    """The type of a scalar, or of a tensor's elements.
+    """This is the type of a scalar, or of a tensor's elements.
 
     The `is_*` methods test for the type or the family that they name. `is_standard_floating` leaves out fp8, `is_bool`
     is `is_int1`, `is_const` is for pointers to constants, and `is_block` is for tensors.
@@ -40,20 +40,20 @@ class dtype(base_type):
     OTHER_TYPES: ClassVar[list[str]] = ["void"]
 
     class SIGNEDNESS(enum.Enum):
-        """Whether an integer type has a sign."""
+        """Says whether an integer type has a sign."""
 
         SIGNED = 0
         UNSIGNED = 1
 
     class KIND(enum.Enum):
-        """The classes of number, in the order they promote."""
+        """These are the classes of number, in the order in which they promote."""
 
         BOOLEAN = 0
         INTEGRAL = 1
         FLOATING = 2
 
     array_name: str | None = None
-    """What NumPy, ml_dtypes and torch call this type, if they have it."""
+    """This is what NumPy, ml_dtypes and torch call this type, if they have it."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -83,33 +83,34 @@ class dtype(base_type):
 
     @functools.cached_property
     def itemsize(self) -> int:
-        """Bytes that one element takes in memory. An int1 takes one."""
+        """This counts the bytes that one element takes in memory. An int1 takes one."""
         return (self.primitive_bitwidth + 7) // 8
 
     @property
     def scalar(self) -> dtype:
-        """The element type: a scalar type is its own."""
+        """This is the element type, and a scalar type is its own."""
         return self
 
     def with_element_ty(self, element_ty: dtype) -> dtype:
-        """The type of the same shape with other elements."""
+        """Returns the type of the same shape with other elements."""
         return element_ty
 
     def kind(self) -> KIND:
-        """Boolean, integral or floating."""
+        """Says whether the type is boolean, integral or floating."""
         return self.KIND.BOOLEAN if self.is_bool() else self.KIND.INTEGRAL if self.is_int() else self.KIND.FLOATING
 
     def get_int_max_value(self) -> int:
-        """The largest value of an integer type."""
-        return (1 << self.int_bitwidth - self.is_int_signed()) - 1
+        """Returns the largest value of an integer type."""
+        value_bits = self.int_bitwidth - 1 if self.is_int_signed() else self.int_bitwidth
+        return 2**value_bits - 1
 
     def get_int_min_value(self) -> int:
-        """The smallest value of an integer type."""
-        return -(1 << self.int_bitwidth - 1) if self.is_int_signed() else 0
+        """Returns the smallest value of an integer type."""
+        return -(2 ** (self.int_bitwidth - 1)) if self.is_int_signed() else 0
 
     @staticmethod
     def is_dtype(type_str: str) -> bool:
-        """Whether `type_str` names a dtype."""
+        """Says whether `type_str` names a dtype."""
         return type_str in dtype.SINT_TYPES + dtype.UINT_TYPES + dtype.FP_TYPES + dtype.OTHER_TYPES
 
     # fmt: off
@@ -146,7 +147,10 @@ class dtype(base_type):
 
 
 class pointer_type(dtype):
-    """The address of an `element_ty` in global memory. A `const` pointer cannot be stored through."""
+    """This is the type of the address of an `element_ty` in global memory.
+
+    A `const` pointer cannot be stored through.
+    """
 
     def __init__(self, element_ty: dtype, address_space: int | str = 1, const: bool = False) -> None:
         element_ty = getattr(element_ty, "value", element_ty)  # it may come in a gl.constexpr

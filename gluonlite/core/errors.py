@@ -22,7 +22,7 @@ AFTER_A_FAULT = "an earlier kernel faulted: restart the process, and run that ke
 
 
 class Error(Exception):
-    """The base of all gluonlite's errors.
+    """This is the base of all gluonlite's errors.
 
     `location` defaults to the user's running line. The compiler replaces it with the kernel's line.
     """
@@ -76,7 +76,7 @@ class UnsupportedError(CompilationError):
 
 
 class OutOfResources(CompilationError):
-    """The kernel needs more shared memory, registers or threads than a block can have."""
+    """The kernel needs more shared memory, registers or threads than a CTA can have."""
 
 
 class LayoutError(Error, ValueError):
@@ -113,6 +113,6 @@ class PerformanceWarning(UserWarning):
 
 
 def refusal(error: Error, location: Location | None) -> CompilationError:
-    """`error` as the compiler reports it: a `CompilationError` at the kernel's line."""
+    """Returns `error` as the compiler reports it: a `CompilationError` at the kernel's line."""
     kind = type(error) if isinstance(error, CompilationError) else CompilationError
     return kind(error.summary, cause=error.cause, fix=error.fix, location=location)

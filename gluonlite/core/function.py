@@ -23,7 +23,7 @@ from gluonlite.core.source import Definition, assigned_names, captured_names, en
 
 inliner: ContextVar[Callable[[JitFunction, tuple[Any, ...], dict[str, Any]], Any] | None]
 inliner = ContextVar("inliner", default=None)
-"""While a kernel compiles, the frontend's hook for calling a jit function."""
+"""While a kernel compiles, this is the frontend's hook for calling a jit function."""
 
 _TYPE_NAMES = (
     {name: number for number in dtypes.NUMBERS for name in (number.name, repr(number).removeprefix("gl."))}
@@ -33,7 +33,7 @@ _TYPE_NAMES = (
 
 
 def parse_type(name: str) -> dtype | None:
-    """The type spelt `fp32`, `float32`, `i64`, `*fp16` (a pointer) or `*kfp16` (a const pointer), if any."""
+    """Returns the type spelt `fp32`, `float32`, `i64`, `*fp16` (a pointer) or `*kfp16` (a const pointer), if any."""
     if name.startswith("*"):
         element = parse_type(name[1:].removeprefix("k"))
         return element and pointer_type(element, const=name.startswith("*k"))
@@ -41,25 +41,25 @@ def parse_type(name: str) -> dtype | None:
 
 
 class base_value:
-    """The base of every value that exists while a kernel runs. Jit functions in its subclasses are methods."""
+    """This is the base of every value that exists while a kernel runs. Jit functions in its subclasses are methods."""
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """One parameter of a jit function, with what its annotation says."""
+    """Describes one parameter of a jit function, with what its annotation says."""
 
     name: str
     default: Any
-    """`inspect.Parameter.empty` if there is none."""
+    """This is `inspect.Parameter.empty` if there is none."""
     is_constexpr: bool
     type: dtype | None
-    """The annotated type, which overrides an argument's own."""
+    """This is the annotated type, which overrides an argument's own."""
     is_const: bool = False
-    """Annotated `gl.const`: a pointer that is only read through."""
+    """This is true for a pointer that is annotated `gl.const`, and so is only read through."""
 
 
 class SourceFunction:
-    """A function, and its source as it stood when the function was defined."""
+    """Holds a function, and its source as it stood when the function was defined."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         if not isinstance(fn, types.FunctionType) or fn.__name__ == "<lambda>":
@@ -77,7 +77,7 @@ class SourceFunction:
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
-        """The function's Python signature."""
+        """This is the function's Python signature."""
         return inspect.signature(self.fn)
 
     @property
@@ -101,7 +101,7 @@ class SourceFunction:
         return captured_names(self.tree)
 
     def scope(self) -> Mapping[str, Any]:
-        """The names that the function sees now: its closure, then its globals, then Python's builtins."""
+        """Returns the names that the function sees now: its closure, then its globals, then Python's builtins."""
         fn = inspect.unwrap(self.fn)
         closure = {}
         for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or ()):
@@ -111,7 +111,7 @@ class SourceFunction:
 
 
 class JitFunction(SourceFunction):
-    """A function written in the kernel language. Calling it from a kernel inlines it."""
+    """This is a function written in the kernel language. Calling it from a kernel inlines it."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         super().__init__(fn)
@@ -195,7 +195,7 @@ def _around_jit(fn: Any) -> Callable[..., Any]:
 
 
 class ConstexprFunction(SourceFunction):
-    """A plain Python function that kernels may call on compile-time values. The host may call it too."""
+    """This is a plain Python function that kernels may call on compile-time values. The host may call it too."""
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -13,7 +13,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 @dataclass(frozen=True)
 class Location:
-    """A span of one source line. Columns count characters from 0; an empty span means the whole line.
+    """Names a span of one source line. Columns count characters from 0; an empty span means the whole line.
 
     Calls between jit functions are inlined, so a location also knows the call that led to it.
     """
@@ -28,14 +28,14 @@ class Location:
         return f"{self.file}:{self.line}"
 
     def stack(self) -> Iterator[Location]:
-        """This location, then each call that led to it."""
+        """Yields this location, and then each call that led to it."""
         location: Location | None = self
         while location is not None:
             yield location
             location = location.caller
 
     def excerpt(self) -> str:
-        """The source line, indented, with carets under the span. Empty when the source is gone."""
+        """Returns the source line, indented, with carets under the span, or nothing if the source is gone."""
         text = linecache.getline(self.file, self.line).rstrip()
         if not text:
             return ""
@@ -46,7 +46,7 @@ class Location:
 
 
 def calling_location() -> Location | None:
-    """The innermost running line that is not gluonlite's own, nor made by `dataclasses` or `functools`."""
+    """Returns the innermost running line that is not gluonlite's own, nor made by `dataclasses` or `functools`."""
     frame = inspect.currentframe()
     while frame is not None:
         file = frame.f_code.co_filename

@@ -241,7 +241,7 @@ class Expressions:
             with keeping_location():
                 return next(elements, end)
 
-        return (element for element in _until(next_element, end))
+        return (element for element in _until(next_element, end))  # `calls.py` knows it by this method's name.
 
     def _ListComp(self, node: ast.ListComp) -> KernelList:
         return KernelList(self._GeneratorExp(node))

@@ -24,13 +24,16 @@ from gluonlite.language._constexpr import Unwrapping, returned, unwrap
 from gluonlite.language.nvidia.hopper.tma import TensorMap, tensor_descriptor, tensor_descriptor_im2col
 
 MAX_CALL_DEPTH = 64
-"""How deep calls between jit functions may nest."""
+"""Calls between jit functions may nest this deep."""
 
 
 def build_kernel(
     function: JitFunction, arguments: Mapping[str, signature.Argument], target: Target, options: Options
 ) -> ir.Kernel:
-    """The tile IR of `function`, for these arguments. Any failure is a `CompilationError` at the kernel's line."""
+    """Returns the tile IR of `function`, for these arguments.
+
+    Any failure is a `CompilationError` at the kernel's line.
+    """
     kernel = ir.Kernel(function.name, target, options, Location(function.file, function.tree.lineno))
     # The copy keeps the context variables that `_build` sets from outliving it.
     copy_context().run(_build, function, arguments, KernelBuilder(kernel))
@@ -61,7 +64,7 @@ def _build(function: JitFunction, arguments: Mapping[str, signature.Argument], k
 
 
 def _parameter(name: str, argument: signature.Argument) -> Any:
-    """What the kernel sees of an argument, after adding the IR parameters that carry it."""
+    """Returns what the kernel sees of an argument, after adding the IR parameters that carry it."""
 
     def scalar(name: str, element: dtype, divisor: int = 1) -> gl.tensor:
         return gl.tensor(builder().kernel.add_parameter(name, element, divisor), element)
@@ -134,7 +137,7 @@ def _too_deep(cause: str) -> CompilationError:
 
 
 def _shortened(location: Location) -> Location:
-    """`location`, with each call that a recursion repeats shown once."""
+    """Returns `location`, with each call that a recursion repeats shown once."""
     places = dict.fromkeys((call.file, call.line, call.column, call.end_column) for call in location.stack())
     shortened = None
     for place in reversed(places):
@@ -143,7 +146,7 @@ def _shortened(location: Location) -> Location:
 
 
 def _origin(error: Exception, location: Location) -> Location:
-    """The kernel's present line, and inside it the lines of the constexpr functions that `error` came through."""
+    """Returns the present line, and inside it those of the constexpr functions that `error` came through."""
     inside: list[tuple[str, int]] = []
     for (caller, _), (frame, line) in itertools.pairwise(traceback.walk_tb(error.__traceback__)):
         if frame.f_code is _Calls.inline.__code__:

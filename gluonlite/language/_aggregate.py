@@ -23,7 +23,7 @@ _LONGEST_FIELDS = 200
 
 @dataclass(frozen=True)
 class aggregate_type(base_type):
-    """The type of an aggregate: its class, and the name and type of each field."""
+    """This is the type of an aggregate: its class, and the name and type of each field."""
 
     base_cls: type
     fields: tuple[tuple[str, Any], ...]
@@ -36,7 +36,7 @@ class aggregate_type(base_type):
 
 
 class Aggregate(base_value):
-    """The base of every class that `aggregate` makes."""
+    """This is the base of every class that `aggregate` makes."""
 
     __slots__ = ("_unfinished",)
     __triton_aggregate__ = True  # Gluon programs test for this mark.
@@ -75,7 +75,7 @@ class Aggregate(base_value):
 
     @property
     def type(self) -> aggregate_type:
-        """The class, and the type of each field."""
+        """This has the class, and the type of each field."""
         return aggregate_type(type(self), tuple((name, type_of(value)) for name, value in vars(self).items()))
 
 
@@ -88,12 +88,12 @@ def _is_unfinished(instance: Aggregate) -> bool:
 
 
 def _is_value_class(annotation: Any) -> bool:
-    """Whether the annotation is one kind of run-time value. In Gluon a bare `base_value` admits tuples too."""
+    """Says whether the annotation is one kind of run-time value. In Gluon a bare `base_value` admits tuples too."""
     return inspect.isclass(annotation) and issubclass(annotation, base_value) and annotation is not base_value
 
 
 def _field_value(cls: type[Aggregate], name: str, value: Any) -> Any:
-    """`value` as the field `name` holds it."""
+    """Returns `value` as the field `name` holds it."""
     if name not in cls._annotations:
         fix = suggestion(name, cls._annotations) or f"declare it in the class, as in `{name}: gl.tensor`"
         raise CompilationError(f"{cls.__name__} has no field `{name}`", fix=fix)
@@ -148,7 +148,7 @@ def aggregate(cls: Class) -> Class:
 
 
 def aggregate_replace(instance: Any, **changes: Any) -> Any:
-    """A copy of an aggregate in which the named fields have new values."""
+    """Returns a copy of an aggregate in which the named fields have new values."""
     if not isinstance(instance, Aggregate):
         raise CompilationError(
             f"{describe(instance)} is not an aggregate", fix="pass an instance of an aggregate class"

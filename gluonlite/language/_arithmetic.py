@@ -18,7 +18,7 @@ from gluonlite.language._promotion import common_type, holds, literal_type, type
 from gluonlite.language._shapes import broadcast_all
 from gluonlite.language._tensor import apply, convert, filled_like, literal, literal_of, method, tensor, to_tensor
 
-# symbol: its method, and its op for (signed integers, unsigned integers, floats)
+# Each symbol has its method, and its op for each kind of element: signed integers, unsigned integers and floats.
 _OPERATORS: dict[str, tuple[str, tuple[Any, Any, Any]]] = {
     "+": ("add", (ops.addi, ops.addi, ops.addf)),
     "-": ("sub", (ops.subi, ops.subi, ops.subf)),
@@ -32,7 +32,7 @@ _OPERATORS: dict[str, tuple[str, tuple[Any, Any, Any]]] = {
     "<<": ("lshift", (ops.shli, ops.shli, None)),
     ">>": ("rshift", (ops.shrsi, ops.shrui, None)),
 }
-# method: its predicate for the same three kinds
+# Each method has its predicate for the same three kinds.
 _COMPARISONS = {
     "eq": ("eq", "eq", "oeq"),
     "ne": ("ne", "ne", "une"),
@@ -44,19 +44,19 @@ _COMPARISONS = {
 
 
 class PropagateNan(enum.Enum):
-    """What `maximum`, `minimum` and `clamp` do with a NaN: pass over it (`NONE`) or return it (`ALL`)."""
+    """Says what `maximum`, `minimum` and `clamp` do with a NaN: pass over it (`NONE`) or return it (`ALL`)."""
 
     NONE = 0
     ALL = 0xFFFF
 
 
 def _kind(element: dtype) -> int:
-    """The column of the tables above."""
+    """Returns the column of the tables above for this element type."""
     return 2 if element.is_floating() else int(element.is_int_unsigned())
 
 
 def _operand(value: Any) -> Any:
-    """A tensor or a Python number."""
+    """Returns an operand as a tensor, or as a Python number if it is a literal."""
     number = literal(unwrap(value))
     return to_tensor(value) if number is None or isinstance(number, KnownScalar) else number
 
@@ -66,7 +66,7 @@ def _type(operand: Any) -> dtype:
 
 
 def promoted(x: Any, y: Any, *, dividing: bool = False) -> list[tensor]:
-    """Two tensors or Python numbers in their common type and shape."""
+    """Converts two tensors or Python numbers to their common type and shape."""
     x, y = _operand(x), _operand(y)
     if _type(x).is_ptr() or _type(y).is_ptr():
         element = _pointer_type(_type(x), _type(y))
@@ -102,8 +102,10 @@ def _binary(symbol: str, x: Any, y: Any) -> tensor:
     left, right = promoted(x, y, dividing=symbol in ("/", "//", "%"))
     if symbol == "/" and left.dtype.is_int():
         left, right = convert(left, float32), convert(right, float32)
-    shifted = symbol == ">>" and isinstance(x, tensor) and left.dtype.is_int()
-    op = _OPERATORS[symbol][1][_kind(x.dtype if shifted else left.dtype)]
+    # Whether `>>` brings in the sign depends on the shifted tensor alone, and not on the count.
+    shifts_a_tensor = symbol == ">>" and isinstance(x, tensor) and left.dtype.is_int()
+    _, ops_by_kind = _OPERATORS[symbol]
+    op = ops_by_kind[_kind(x.dtype if shifts_a_tensor else left.dtype)]
     if op is None:
         fix = "write `gl.floor(x / y)`" if symbol == "//" else "reach a float's bits with `.to(gl.int32, bitcast=True)`"
         raise CompilationError(f"`{symbol}` needs integers, not {_type(x)} and {_type(y)}", fix=fix)
@@ -210,38 +212,38 @@ tensor.__rpow__ = __pow__  # type: ignore[attr-defined]
 @method
 @builtin
 def logical_and(self: tensor, other: Any) -> tensor:
-    """Whether both elements are nonzero."""
+    """Says whether both elements are nonzero."""
     return convert(self, int1) & convert(other, int1)
 
 
 @method
 @builtin
 def logical_or(self: tensor, other: Any) -> tensor:
-    """Whether either element is nonzero."""
+    """Says whether either element is nonzero."""
     return convert(self, int1) | convert(other, int1)
 
 
 @builtin
 def add(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
-    """`x + y`. Integers wrap, whatever `sanitize_overflow` is."""
+    """Returns `x + y`. Integers wrap, whatever `sanitize_overflow` is."""
     return _binary("+", x, y)
 
 
 @builtin
 def sub(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
-    """`x - y`. Integers wrap, whatever `sanitize_overflow` is."""
+    """Returns `x - y`. Integers wrap, whatever `sanitize_overflow` is."""
     return _binary("-", x, y)
 
 
 @builtin
 def mul(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
-    """`x * y`. Integers wrap, whatever `sanitize_overflow` is."""
+    """Returns `x * y`. Integers wrap, whatever `sanitize_overflow` is."""
     return _binary("*", x, y)
 
 
 @builtin
 def where(condition: Any, x: Any, y: Any) -> tensor:
-    """`x` where the condition holds, else `y`. Both are computed everywhere."""
+    """Returns `x` where the condition holds, else `y`. Both are computed everywhere."""
     numbers = [literal(x), literal(y)]
     chosen = promoted(x, y) if None in numbers else [convert(z, type_of_literals(*numbers)) for z in numbers]
     return apply(ops.select, chosen[0].dtype, *broadcast_all(convert(condition, int1), *chosen))
@@ -249,12 +251,12 @@ def where(condition: Any, x: Any, y: Any) -> tensor:
 
 @builtin
 def without_bfloat16(value: Any) -> tensor:
-    """`value`, in float32 if it is bfloat16."""
+    """Returns `value`, in float32 if it is bfloat16."""
     x = to_tensor(value)
     return convert(x, float32) if x.dtype == bfloat16 else x
 
 
-def _extremum(choices: tuple[Any, ...], x: Any, y: Any, propagate_nan: PropagateNan) -> tensor:
+def _extremum(ops_by_kind: tuple[Any, ...], propagating_op: Any, x: Any, y: Any, propagate_nan: PropagateNan) -> tensor:
     instance(propagate_nan, PropagateNan, "`propagate_nan`", "gl.PropagateNan.NONE or gl.PropagateNan.ALL")
     x, y = without_bfloat16(x), without_bfloat16(y)
     if _would_lose_sign(x, y):
@@ -263,26 +265,26 @@ def _extremum(choices: tuple[Any, ...], x: Any, y: Any, propagate_nan: Propagate
         x, y = convert(x, int64), convert(y, int64)
     left, right = promoted(x, y)
     propagates = left.dtype.is_floating() and propagate_nan is PropagateNan.ALL
-    return elementwise(choices[_kind(left.dtype) + propagates], left, right)
+    return elementwise(propagating_op if propagates else ops_by_kind[_kind(left.dtype)], left, right)
 
 
-_maximum = functools.partial(_extremum, (ops.maxsi, ops.maxui, ops.maxnumf, ops.maximumf))
-_minimum = functools.partial(_extremum, (ops.minsi, ops.minui, ops.minnumf, ops.minimumf))
+_maximum = functools.partial(_extremum, (ops.maxsi, ops.maxui, ops.maxnumf), ops.maximumf)
+_minimum = functools.partial(_extremum, (ops.minsi, ops.minui, ops.minnumf), ops.minimumf)
 
 
 @builtin
 def maximum(x: Any, y: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
-    """The greater of each pair. bfloat16 gives float32, and a literal keeps its own type."""
+    """Returns the greater of each pair. bfloat16 gives float32, and a literal keeps its own type."""
     return _maximum(x, y, propagate_nan)
 
 
 @builtin
 def minimum(x: Any, y: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
-    """The lesser of each pair. bfloat16 gives float32, and a literal keeps its own type."""
+    """Returns the lesser of each pair. bfloat16 gives float32, and a literal keeps its own type."""
     return _minimum(x, y, propagate_nan)
 
 
 @builtin
 def clamp(x: Any, min: Any, max: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
-    """`x` limited to the range from `min` to `max`."""
+    """Returns `x` limited to the range from `min` to `max`."""
     return _minimum(_maximum(x, min, propagate_nan), max, propagate_nan)

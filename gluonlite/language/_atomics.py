@@ -17,12 +17,12 @@ from gluonlite.language._tensor import apply, convert, integer, literal, method,
 
 
 def ordering(sem: Any, scope: Any, default: str = "acq_rel") -> dict[str, str]:
-    """The `sem` and `scope` attributes of an atomic, with their defaults."""
+    """Returns the `sem` and `scope` attributes of an atomic, with their defaults."""
     return {"sem": static(sem, "`sem`") or default, "scope": static(scope, "`scope`") or "gpu"}
 
 
 def kind_for(kind: str, element: dtypes.dtype) -> str:
-    """The `kind` attribute of an atomic. The IR's integers have no sign, so an extremum's name carries it."""
+    """Returns the `kind` attribute of an atomic. The IR's integers have no sign, so an extremum's name carries it."""
     return f"u{kind}" if kind in ("max", "min") and element.is_int_unsigned() else kind
 
 
@@ -34,11 +34,14 @@ def _float_extremum(kind: str, pointer: tensor, value: tensor, mask: tensor | No
     bits = reinterpret_bits(value, integers[value.dtype])
     pointer = reinterpret_bits(pointer, pointer_type(bits.dtype))
     negative = bits < 0
-    old = [
-        apply(ops.atomic, bits.dtype, pointer, bits, part if mask is None else part & mask, None, kind=form, **order)
-        for form, part in (("umin" if kind == "max" else "umax", negative), (kind, ~negative))
-    ]
-    return reinterpret_bits(where(negative, *old), value.dtype)
+
+    def update(integer_kind: str, chosen: tensor) -> tensor:
+        own_mask = chosen if mask is None else chosen & mask
+        return apply(ops.atomic, bits.dtype, pointer, bits, own_mask, None, kind=integer_kind, **order)
+
+    old_if_negative = update("umin" if kind == "max" else "umax", negative)
+    old_otherwise = update(kind, ~negative)
+    return reinterpret_bits(where(negative, old_if_negative, old_otherwise), value.dtype)
 
 
 def _atomic(kind: str, doc: str) -> Callable[..., tensor]:

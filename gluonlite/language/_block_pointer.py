@@ -37,7 +37,7 @@ def _one_each(values: Any, rank: int, what: str) -> Sequence[Any]:
 
 
 class block_pointer(base_value):
-    """What `make_block_ptr` returns."""
+    """This is what `make_block_ptr` returns."""
 
     def __init__(self, base: tensor, shape: Any, strides: Any, offsets: Any, block_shape: Any, layout: Any) -> None:
         self.base, self.block_shape, self.layout = base, _constexpr.tuple(block_shape), layout
@@ -48,7 +48,7 @@ class block_pointer(base_value):
 
     @property
     def type(self) -> pointer_type:
-        """A pointer to the type of the block."""
+        """This is a pointer to the type of the block."""
         return pointer_type(block_type(self.base.type.element_ty, self.block_shape))
 
     dtype = type
@@ -58,11 +58,11 @@ class block_pointer(base_value):
 
     @_returns_the_moved_pointer
     def advance(self, offsets: Any) -> block_pointer:
-        """The same as `gl.advance`."""
+        """Does the same as `gl.advance`."""
         return advance(self, offsets)
 
     def store(self, value: Any, *args: Any, **kwargs: Any) -> None:
-        """The same as `gl.store`."""
+        """Does the same as `gl.store`."""
         tensor.store(self, value, *args, **kwargs)  # type: ignore[attr-defined]
 
     def _addresses(self, layout: Any, boundary_check: Any, *unwanted: Any) -> tuple[tensor, tensor | None]:
@@ -96,7 +96,9 @@ class block_pointer(base_value):
 def make_block_ptr(
     base: tensor, shape: Any, strides: Any, offsets: Any, block_shape: Any, order: Any, *, layout: Any = None
 ) -> block_pointer:
-    """A window of `block_shape` at `offsets` in the array at `base`. `order` lists its dimensions, fastest first.
+    """Returns a window of `block_shape` at `offsets` in the array at `base`.
+
+    `order` lists its dimensions, fastest first.
 
     Loads give a tensor in `layout`. By default the compiler chooses one that suits the strides.
     """
@@ -112,7 +114,7 @@ def make_block_ptr(
 @_returns_the_moved_pointer
 @builtin
 def advance(base: block_pointer, offsets: Any) -> block_pointer:
-    """A block pointer whose window has moved by `offsets` elements."""
+    """Returns a block pointer whose window has moved by `offsets` elements."""
     instance(base, block_pointer, "the first argument of `advance`", "a block pointer")
     steps = _one_each(offsets, len(base.offsets), "offsets")
     moved = (old + integer(step, int64, "an offset") for old, step in zip(base.offsets, steps))

@@ -20,7 +20,7 @@ from gluonlite.language._constexpr import Function, is_sequence, unwrap
 from gluonlite.language._structure import Leaf
 
 MAX_STEPS = 100_000
-"""The most statements, unrolled iterations and ops that compiling one kernel may take, all told."""
+"""Compiling one kernel may take this many statements, unrolled iterations and ops, all told."""
 
 _LONGEST_DESCRIPTION = 400
 
@@ -47,14 +47,14 @@ class KernelBuilder(ir.Builder):
 
 
 active_builder: ContextVar[KernelBuilder | None] = ContextVar("active_builder", default=None)
-"""Set by the frontend while it compiles a kernel."""
+"""The frontend sets this while it compiles a kernel."""
 
 # Gluon hands these to its builtins, and people's own builtins pass them on.
 _GLUON_HANDLES = ("_semantic", "_generator", "_builder")
 
 
 def builder() -> KernelBuilder:
-    """The builder of the kernel that is being compiled."""
+    """Returns the builder of the kernel that is being compiled."""
     current = active_builder.get()
     if current is None:
         raise CompilationError(
@@ -120,13 +120,13 @@ def must_use_result(x: Any, s: str | bool = True) -> Any:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A fix for a misspelt name, or nothing if no known name is close."""
+    """Returns a fix for a misspelt name, or nothing if no known name is close."""
     close = difflib.get_close_matches(name, [other for other in known if not other.startswith("_")], n=3)
     return f"did you mean {' or '.join(f'`{other}`' for other in close)}?" if close else ""
 
 
 def describe(value: Any) -> str:
-    """Words for a value in an error."""
+    """Returns the words that stand for a value in an error."""
     if isinstance(value, Leaf):
         return f"a run-time {value}"
     if inspect.isclass(value):
@@ -136,7 +136,7 @@ def describe(value: Any) -> str:
 
 
 def static(value: Any, what: str) -> Any:
-    """`value`, which must be known when compiling."""
+    """Returns `value`, which must be known when compiling."""
     if isinstance(value, Leaf):
         raise CompilationError(
             f"{what} must be known when compiling, but is {describe(value)}",
@@ -147,31 +147,31 @@ def static(value: Any, what: str) -> Any:
 
 
 def static_flag(value: Any, name: str) -> bool:
-    """The truth of the argument `name`, which must be known when compiling."""
+    """Returns the truth of the argument `name`, which must be known when compiling."""
     return bool(static(value, f"`{name}`"))
 
 
 def static_int(value: Any, what: str) -> int:
-    """`value`, which must be an integer that is known when compiling."""
+    """Returns `value`, which must be an integer that is known when compiling."""
     if not hasattr(static(value, what), "__index__"):
         raise CompilationError(f"{what} must be an integer, not {describe(value)}", fix="pass an integer")
     return operator.index(value)
 
 
 def static_ints(values: Any, what: str) -> tuple[int, ...]:
-    """`values`, which must be a list of integers that are known when compiling."""
+    """Returns `values`, which must be a list of integers that are known when compiling."""
     if not is_sequence(values):
         raise CompilationError(f"{what} must be a list, not {describe(values)}", fix="write it as in `[64, 32]`")
     return tuple(static_int(value, f"each entry of {what}") for value in values)
 
 
 def spread(values: Sequence[Any]) -> Sequence[Any]:
-    """The items of a `*shape` parameter, given either one by one or as one list."""
+    """Returns the items of a `*shape` parameter, given either one by one or as one list."""
     return values[0] if len(values) == 1 and is_sequence(values[0]) else values
 
 
 def axis_index(axis: Any, rank: int, what: str = "axis") -> int:
-    """An axis counted from the front. A negative one counts from the back."""
+    """Returns an axis as counted from the front. A negative one counts from the back."""
     index = static_int(axis, f"`{what}`")
     if not -rank <= index < rank:
         fix = f"use a value from {-rank} to {rank - 1}" if rank else "pass a tensor: a scalar has no axes"
@@ -180,21 +180,21 @@ def axis_index(axis: Any, rank: int, what: str = "axis") -> int:
 
 
 def one_of(value: Any, choices: Sequence[Any], what: str) -> Any:
-    """`value`, which must be among `choices`."""
+    """Returns `value`, which must be among `choices`."""
     if static(value, f"`{what}`") not in choices:
         raise CompilationError(f"`{what}` cannot be {value!r}", fix=f"use one of {', '.join(map(repr, choices))}")
     return value
 
 
 def instance(value: Any, kind: Any, what: str, wanted: str) -> Any:
-    """`value`, which must be a `kind`. `wanted` says that in words."""
+    """Returns `value`, which must be a `kind`. `wanted` says that in words."""
     if not isinstance(value, kind):
         raise CompilationError(f"{what} must be {wanted}, not {describe(value)}", fix=f"pass {wanted}")
     return value
 
 
 def element_type(value: Any, what: str = "the dtype") -> dtype:
-    """`value`, which must be the type of a number or pointer."""
+    """Returns `value`, which must be the type of a number or pointer."""
     element = instance(value, dtype, what, "a dtype, such as gl.float32").scalar
     if element.is_void():
         raise CompilationError(f"{what} cannot be void", fix="pass a dtype, such as gl.float32")

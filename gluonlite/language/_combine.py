@@ -28,7 +28,7 @@ from gluonlite.language._types import checked_shape
 
 
 def _scalar_region(function: Callable[..., Any], elements: Sequence[dtype]) -> tuple[ir.Block, list[tensor]]:
-    """A region that runs `function` on scalars of these types, and what it returns."""
+    """Returns a region that runs `function` on scalars of these types, and what it returns."""
     if not callable(function):
         raise CompilationError(f"expected a function, not {describe(function)}", fix="pass a `@gluon.jit` function")
     block = ir.Block(elements)
@@ -70,7 +70,7 @@ def reduce(input: Any, axis: int | None, combine_fn: Callable[..., Any], keep_di
     shape = shape_of(inputs[0])
     if axis is not None:
         axes = [axis_index(axis, len(shape))]
-    elif any(extent & extent - 1 for extent in shape) or not shape:
+    elif any(extent.bit_count() > 1 for extent in shape) or not shape:  # Only powers of two can be flattened.
         axes = list(reversed(range(len(shape))))
     else:
         results, axes = [ravel(x) for x in inputs], [0]
@@ -85,7 +85,7 @@ def reduce(input: Any, axis: int | None, combine_fn: Callable[..., Any], keep_di
 @method
 @builtin
 def associative_scan(input: Any, axis: int, combine_fn: Callable[..., Any], reverse: bool = False) -> Any:
-    """Each element combined with all those before it along `axis`, or with `reverse` all those after it.
+    """Combines each element with all those before it along `axis`, or with `reverse` all those after it.
 
     `input` may be a tuple of tensors. `combine_fn` takes the scalars that come first in the scan, then the later ones,
     and must be associative.
@@ -100,10 +100,10 @@ def associative_scan(input: Any, axis: int, combine_fn: Callable[..., Any], reve
 def map_elementwise(scalar_fn: Callable[..., Any], *args: Any, pack: int = 1) -> Any:
     """Runs a function of scalars, which may branch and loop, on each element.
 
-    With `pack`, it takes that many elements of each argument in turn, and returns that many of each result.
+    With `pack`, it takes that many elements of one argument after another, and returns that many of each result.
     """
     inputs, pack = broadcast_all(*_inputs(args)), static_int(pack, "`pack`")
-    if pack < 1 or pack & pack - 1:
+    if pack < 1 or pack.bit_count() > 1:
         raise CompilationError(f"`pack` cannot be {pack}", fix="use a power of two")
     region, scalars = _scalar_region(scalar_fn, [x.dtype for x in inputs for _ in range(pack)])
     elements = [x.dtype for x in scalars[::pack]]
@@ -120,7 +120,7 @@ def map_elementwise(scalar_fn: Callable[..., Any], *args: Any, pack: int = 1) ->
 @method
 @builtin
 def gather(src: Any, index: Any, axis: int) -> tensor:
-    """The elements of `src` at `index` along `axis`, like NumPy's `take_along_axis`, in the layout of `index`."""
+    """Picks from `src` at `index` along `axis`, as NumPy's `take_along_axis` does, in the layout of `index`."""
     x = to_tensor(src)
     return apply(ops.gather, x.dtype, x, integer(index, int32, "an index"), axis=axis_index(axis, len(shape_of(x))))
 
@@ -128,7 +128,7 @@ def gather(src: Any, index: Any, axis: int) -> tensor:
 @method
 @builtin
 def histogram(input: Any, num_bins: int, mask: Any = None, layout: Any = None) -> tensor:
-    """How many of the elements, among those where `mask` is true, equal each of 0 to `num_bins - 1`."""
+    """Counts how many of the elements, among those where `mask` is true, equal each of 0 to `num_bins - 1`."""
     x, shape = to_tensor(input), checked_shape([num_bins])
     if x.dtype.is_int() and x.dtype.int_bitwidth > 32:  # Narrowing must not wrap a large value into a bin.
         inside = (x >= 0) & (x < shape[0])

@@ -22,7 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class constexpr_type(base_type):
-    """The type of a compile-time value, which is the value itself."""
+    """This is the type of a compile-time value, which is the value itself."""
 
     value: Any
 
@@ -44,15 +44,15 @@ class Constexpr:
 
     @property
     def type(self) -> constexpr_type:
-        """The value's type."""
+        """This is the value's type."""
         return constexpr_type(self.value)
 
     def logical_and(self, other: Any) -> Any:
-        """`self and other`."""
+        """Returns `self and other`."""
         return constexpr(self.value and unwrap(other))
 
     def logical_or(self, other: Any) -> Any:
-        """`self or other`."""
+        """Returns `self or other`."""
         return constexpr(self.value or unwrap(other))
 
     def __repr__(self) -> str:
@@ -95,11 +95,11 @@ for _function in _PLAIN:
 
 
 class Extent(int):
-    """One entry of a tensor's shape: an `int` that also has a constexpr's `value`."""
+    """This is one entry of a tensor's shape: an `int` that also has a constexpr's `value`."""
 
     @property
     def value(self) -> int:
-        """The plain integer."""
+        """This is the plain integer."""
         return int(self)
 
 
@@ -111,7 +111,7 @@ def returned(value: Any) -> Any:
 
 
 class tuple_type(base_type):
-    """The type of a tuple: the type of each item, and for a named tuple its `fields`."""
+    """This is the type of a tuple: the type of each item, and for a named tuple its `fields`."""
 
     def __init__(self, types: Iterable[Any], fields: Iterable[str] | None = None) -> None:
         self.types = list(types)
@@ -148,12 +148,12 @@ class tuple(builtins.tuple[Any, ...]):
 
     @property
     def values(self) -> list[Any]:
-        """The items, as a list."""
+        """These are the items, as a list."""
         return list(self)
 
     @property
     def type(self) -> tuple_type:
-        """The type of each item."""
+        """This is the type of each item."""
         return tuple_type(map(type_of, self), self._fields or None)
 
     def __getattribute__(self, name: str) -> Any:
@@ -190,7 +190,7 @@ class tuple(builtins.tuple[Any, ...]):
 
 
 class KernelList(tuple):
-    """What `[a, b]` makes in a kernel. It is a tuple, with a note of which list it would be in Python.
+    """`[a, b]` makes this in a kernel. It is a tuple, with a note of which list it would be in Python.
 
     The frontend copies sequences freely, and the copies share their `identity`. So it can tell when `+=` would have
     changed a list that two variables hold.
@@ -208,12 +208,12 @@ def as_kernel_sequence(sequence: Any) -> tuple:
 
 
 def is_sequence(value: Any) -> bool:
-    """Whether `value` is a list or any kind of tuple."""
+    """Says whether `value` is a list or any kind of tuple."""
     return isinstance(value, list | builtins.tuple)
 
 
 def with_items(sequence: Any, items: Iterable[Any]) -> Any:
-    """A sequence of the same kind and field names as `sequence` that holds `items`."""
+    """Returns a sequence of the same kind and field names as `sequence` that holds `items`."""
     if isinstance(sequence, KernelList):
         copy = KernelList(items)
         copy.identity = sequence.identity
@@ -224,7 +224,7 @@ def with_items(sequence: Any, items: Iterable[Any]) -> Any:
 
 
 def type_of(value: Any) -> Any:
-    """What `value.type` is in a kernel."""
+    """Returns what `value.type` is in a kernel."""
     value = unwrap(value)
     if is_sequence(value):
         return tuple_type(map(type_of, value), getattr(value, "_fields", None) or None)
@@ -232,7 +232,7 @@ def type_of(value: Any) -> Any:
 
 
 def unwrap(o: Any) -> Any:
-    """`o` with every `constexpr` in it replaced by its value, through lists and tuples."""
+    """Returns `o` with every `constexpr` in it replaced by its value, through lists and tuples."""
     if isinstance(o, constexpr):
         return o.value
     if isinstance(o, Layout):
@@ -246,7 +246,7 @@ def unwrap(o: Any) -> Any:
 
 
 class Unwrapping(ConstexprFunction):
-    """A constexpr function, which gets its arguments as plain values."""
+    """This is a constexpr function, which gets its arguments as plain values."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.fn(*map(unwrap, args), **{name: unwrap(value) for name, value in kwargs.items()})
@@ -258,7 +258,7 @@ def constexpr_function(fn: Function) -> Function:
 
 
 def cdiv(x: Any, y: Any) -> Any:
-    """`x / y` rounded up, for positive integers.
+    """Returns `x / y` rounded up, for positive integers.
 
     >>> cdiv(10, 4)
     3
@@ -269,7 +269,7 @@ def cdiv(x: Any, y: Any) -> Any:
 
 
 def next_power_of_2(n: int) -> int:
-    """The least power of two that is at least `n`; 0 for 0.
+    """Returns the least power of two that is at least `n`, or 0 for 0.
 
     >>> next_power_of_2(100)
     128

@@ -16,7 +16,7 @@ from gluonlite.language._tensor import convert, literal, tensor, to_tensor
 
 @builtin
 def static_print(*values: Any, sep: str = " ", end: str = "\n", file: Any = None, flush: bool = False) -> None:
-    """Python's `print`, while compiling. A run-time value shows its type."""
+    """Runs Python's `print` while compiling. A run-time value shows its type."""
     print(*values, sep=sep, end=end, file=file, flush=flush)
 
 
@@ -65,7 +65,7 @@ def breakpoint() -> None:
 
 
 def stop_with(variables: Mapping[str, Any]) -> None:
-    """A breakpoint that shows these variables. The frontend calls it in place of `breakpoint`."""
+    """Appends a breakpoint that shows these variables. The frontend calls it in place of `breakpoint`."""
     named: list[tuple[str, tensor]] = []
 
     def collect(leaf: Leaf, name: str) -> Leaf:

@@ -21,7 +21,7 @@ _SCALED_FORMATS = {"e4m3": dtypes.float8e4nv, "e5m2": dtypes.float8e5, "bf16": d
 
 @builtin
 def dot_fma(a: Any, b: Any, acc: Any) -> tensor:
-    """`acc + a @ b` by scalar multiply-adds in the type of `acc`.
+    """Computes `acc + a @ b` by scalar multiply-adds in the type of `acc`.
 
     `acc` is in a `BlockedLayout`, and `a` and `b` are in `DotOperandLayout`s of it.
     """
@@ -30,7 +30,7 @@ def dot_fma(a: Any, b: Any, acc: Any) -> tensor:
 
 
 def _tf32_parts(x: tensor) -> tuple[tensor, tensor]:
-    """The part of each float32 that tf32 holds exactly, and the rest."""
+    """Returns the part of each float32 that tf32 holds exactly, and the rest."""
     head = (x.to(dtypes.uint32, bitcast=True) & 0xFFFFE000).to(float32, bitcast=True)
     return head, x - head
 
@@ -90,7 +90,7 @@ def dot(
 
 
 def _decoded(x: tensor, scale: Any, format: str, k_pack: bool, element: dtype) -> tensor:
-    """An operand with K last, as `element`, times its scales."""
+    """Returns an operand with K last, as `element`, times its scales."""
     if one_of(format, ("e2m1", *_SCALED_FORMATS), "format") == "e2m1":
         x = fp4_to_fp(x, element, -1 if k_pack else -2)
     else:
@@ -131,7 +131,8 @@ def dot_scaled(
     rhs_k_pack: bool = True,
     out_dtype: dtype = float32,
 ) -> tensor:
-    """`dot` of microscaled operands, in the formats `"e2m1"` (two to a byte), `"e4m3"`, `"e5m2"`, `"bf16"` or `"fp16"`.
+    """Returns `dot` of microscaled operands, in the formats `"e2m1"` (two to a byte), `"e4m3"`, `"e5m2"`, `"bf16"` or
+    `"fp16"`.
 
     Scales are None, or one e8m0 byte for each group along K: [M, K // 32] and [N, K // 32]. The operands are scaled in
     registers, to float16 if either is `"fp16"` and otherwise to bfloat16.

@@ -20,7 +20,10 @@ def assume(cond: Any) -> None:
 
 @builtin
 def expect_zero(x: Any, mask: Any) -> Any:
-    """`x`, which the author expects to be zero, or too small to matter, where `mask` is true. Nothing is checked."""
+    """Returns `x`, which the author expects to be zero, or too small to matter, where `mask` is true.
+
+    Nothing is checked.
+    """
     return x
 
 
@@ -34,19 +37,19 @@ def _hint(kind: str, input: Any, values: Any) -> Any:
 
 @builtin
 def multiple_of(input: Any, values: Any) -> Any:
-    """`input`, with a promise for each dimension: each run of consecutive values starts at a multiple of it."""
+    """Returns `input`, with a promise for each dimension: each run of consecutive values starts at a multiple of it."""
     return _hint("multiple_of", input, values)
 
 
 @builtin
 def max_contiguous(input: Any, values: Any) -> Any:
-    """`input`, with a promise for each dimension: the values are consecutive in aligned runs of that length."""
+    """Returns `input`, with a promise for each dimension: the values are consecutive in aligned runs of that length."""
     return _hint("max_contiguous", input, values)
 
 
 @builtin
 def max_constancy(input: Any, values: Any) -> Any:
-    """`input`, with a promise for each dimension: the values are equal in aligned runs of that length."""
+    """Returns `input`, with a promise for each dimension: the values are equal in aligned runs of that length."""
     return _hint("max_constancy", input, values)
 
 

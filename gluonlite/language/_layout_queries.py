@@ -13,7 +13,7 @@ layouts.Layout.type = property(constexpr_type)  # type: ignore[attr-defined]
 
 
 def bank_conflicts(distr_ty: distributed_type, shared_ty: shared_memory_descriptor_type) -> int:
-    """How many extra turns the worst phase of a plain load or store between these types takes. 0 is conflict-free.
+    """Counts the extra passes that the worst phase of a plain load or store between these types takes.
 
     Inside a kernel the banks are those of its target; outside, those of the chips with the layout's warp size.
     """

@@ -24,14 +24,14 @@ class _Bounds:
 
 
 class static_range(_Bounds):
-    """Like `range`, but the loop is unrolled, and its variable is a constexpr."""
+    """Counts as `range` does, but the loop is unrolled, and its variable is a constexpr."""
 
     def __init__(self, arg1: Any, arg2: Any = None, step: Any = None) -> None:
         super().__init__(arg1, arg2, step)
 
 
 class range(_Bounds):
-    """A run-time loop, like Python's `range`.
+    """Makes a run-time loop, as Python's `range` does in a kernel.
 
     The other parameters steer Triton's automatic pipelining and unrolling. They are accepted and have no effect.
     """

@@ -26,7 +26,7 @@ from gluonlite.language._write_masks import with_open_masks
 
 
 def pointee(pointer: Any, what: str, *, writes: bool = False) -> dtype:
-    """The type that `pointer` points to."""
+    """Returns the type that `pointer` points to."""
     if not (isinstance(pointer, tensor) and isinstance(pointer.dtype, pointer_type)):
         fix = "pass an array for that parameter" if pointer is None else "add offsets to a pointer: `base + offsets`"
         raise CompilationError(f"`{what}` needs a pointer, not {describe(pointer)}", fix=fix)
@@ -36,7 +36,7 @@ def pointee(pointer: Any, what: str, *, writes: bool = False) -> dtype:
 
 
 def aligned(pointer: tensor, mask: Any, *values: tensor | None) -> list[Any]:
-    """The pointer, mask and values of a memory op in one shape. An absent or always true mask is None."""
+    """Returns the pointer, mask and values of a memory op in one shape. An absent or always true mask is None."""
     mask = None if mask is None or literal(mask) else to_tensor(mask)
     mask = convert(mask, int1) if isinstance(mask, Picked) else mask
     if mask is not None and not mask.dtype.is_bool():
@@ -47,7 +47,7 @@ def aligned(pointer: tensor, mask: Any, *values: tensor | None) -> list[Any]:
 
 
 def aligned_for_write(pointer: tensor, mask: Any, *values: tensor) -> list[Any]:
-    """As `aligned`, for a store or atomic, whose mask also takes in those of `only_where`."""
+    """Does what `aligned` does, for a store or atomic, whose mask also takes in those of `only_where`."""
     places, mask, *stretched = aligned(pointer, mask, *values)
     return [places, with_open_masks(places, mask), *stretched]
 

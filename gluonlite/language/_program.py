@@ -1,4 +1,4 @@
-"""Where a program stands in the grid, and its warps and blocks."""
+"""Where a program stands in the grid, and its warps and CTAs."""
 
 from __future__ import annotations
 
@@ -10,25 +10,28 @@ from gluonlite.language._tensor import apply, tensor
 
 @builtin
 def program_id(axis: int) -> tensor:
-    """This program's index along axis 0, 1 or 2 of the grid. A program is one block, or one cluster of them."""
+    """Returns this program's index along axis 0, 1 or 2 of the grid. A program is one CTA, or one cluster of them."""
     return apply(ops.program_id, int32, axis=static_int(axis, "`axis`"))
 
 
 @builtin
 def num_programs(axis: int) -> tensor:
-    """The extent of the grid along axis 0, 1 or 2."""
+    """Returns the extent of the grid along axis 0, 1 or 2."""
     return apply(ops.num_programs, int32, axis=static_int(axis, "`axis`"))
 
 
 @builtin
 def num_warps() -> int:
-    """How many warps run this code, as a constexpr: the partition's inside `warp_specialize`, else the kernel's."""
+    """Returns how many warps run this code, as a constexpr.
+
+    Inside `warp_specialize` those are the partition's, and elsewhere the kernel's.
+    """
     return builder().num_warps
 
 
 @builtin
 def num_ctas() -> int:
-    """How many blocks a cluster has, as a constexpr."""
+    """Returns how many CTAs a cluster has, as a constexpr."""
     return builder().options.num_ctas
 
 

@@ -14,12 +14,12 @@ _FLOAT32_RANGE = (2.0**-126, (2 - 2.0**-23) * 2.0**127)
 
 
 def holds(element: dtype, value: int) -> bool:
-    """Whether the integer type `element` has the value."""
+    """Says whether the integer type `element` has the value."""
     return element.get_int_min_value() <= value <= element.get_int_max_value()
 
 
 def literal_type(value: Any) -> dtype:
-    """The type of a Python number that has no tensor to take one from."""
+    """Returns the type of a Python number that has no tensor to take one from."""
     if isinstance(value, bool):
         return dtypes.int1
     if isinstance(value, float):
@@ -49,7 +49,7 @@ def type_of_literals(*numbers: Any) -> dtype:
 
 
 def common_type(left: dtype, right: dtype, *, dividing: bool = False) -> dtype:
-    """The type to which both operands are converted. `dividing` is for `/`, `//` and `%`.
+    """Returns the type to which both operands are converted. `dividing` is for `/`, `//` and `%`.
 
     >>> common_type(dtypes.int8, dtypes.uint32), common_type(dtypes.bfloat16, dtypes.int32)
     (gl.uint32, gl.float32)
@@ -78,7 +78,7 @@ def common_type(left: dtype, right: dtype, *, dividing: bool = False) -> dtype:
 
 
 def type_with_literal(element: dtype, literal: Any, *, dividing: bool = False) -> dtype:
-    """The type in which a tensor meets a Python number: the tensor's, unless the number is of a higher kind."""
+    """Returns the type in which a tensor meets a Python number: the tensor's, unless the number is of a higher kind."""
     own = literal_type(literal)
     if own.kind().value > element.kind().value:
         return common_type(element, own, dividing=dividing)

@@ -22,7 +22,7 @@ _CONSTANTS = {
 
 @jit
 def philox_impl(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any, n_rounds: int = 10) -> Any:
-    """Four random words from four words of counter and two of key, all uint32 or all uint64."""
+    """Returns four random words from four words of counter and two of key, all uint32 or all uint64."""
     static_assert(c0.dtype in (uint32, uint64), f"Philox needs uint32 or uint64, not {c0.dtype}")
     constants: constexpr = _CONSTANTS[c0.dtype.int_bitwidth]
     m0, m1, step0, step1 = [cast(number, c0.dtype) for number in constants]
@@ -34,7 +34,7 @@ def philox_impl(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any, n_rounds: 
 
 @jit
 def philox(seed: Any, c0: Any, c1: Any, c2: Any, c3: Any, n_rounds: int = 10) -> Any:
-    """Four random words from an integer seed and four 32-bit, or four 64-bit, counters."""
+    """Returns four random words from an integer seed and four 32-bit, or four 64-bit, counters."""
     static_assert(to_tensor(seed).dtype.is_int(), "the seed must be an integer")
     key = cast(seed, uint64)
     word: constexpr = uint64 if c0.dtype.primitive_bitwidth == 64 else uint32
@@ -44,7 +44,7 @@ def philox(seed: Any, c0: Any, c1: Any, c2: Any, c3: Any, n_rounds: int = 10) ->
 
 @jit
 def randint4x(seed: Any, offset: Any, n_rounds: int = 10) -> Any:
-    """Four tensors of random uint32, fixed by the seed and each element's `offset`."""
+    """Returns four tensors of random uint32, fixed by the seed and each element's `offset`."""
     low = cast(offset, uint32)
     zero = low * 0
     high = cast(offset >> 32, uint32) if offset.dtype.primitive_bitwidth > 32 else zero
@@ -53,13 +53,13 @@ def randint4x(seed: Any, offset: Any, n_rounds: int = 10) -> Any:
 
 @jit
 def randint(seed: Any, offset: Any, n_rounds: int = 10) -> tensor:
-    """Random uint32, fixed by the seed and each element's `offset`."""
+    """Returns random uint32, fixed by the seed and each element's `offset`."""
     return randint4x(seed, offset, n_rounds)[0]
 
 
 @jit
 def uint_to_uniform_float(x: Any) -> tensor:
-    """Random 32-bit or 64-bit integers as float32 that are uniform on [0, 1)."""
+    """Turns random 32-bit or 64-bit integers into float32 that are uniform on [0, 1)."""
     bits: constexpr = x.dtype.primitive_bitwidth
     signed = cast(x, int64 if bits == 64 else int32, bitcast=True)
     # The scale falls short of 2**-(bits - 1), by as many units in the last place as Triton's, so that 1 never comes.
@@ -69,19 +69,19 @@ def uint_to_uniform_float(x: Any) -> tensor:
 
 @jit
 def rand4x(seed: Any, offsets: Any, n_rounds: int = 10) -> Any:
-    """Four tensors of float32 that are uniform on [0, 1)."""
+    """Returns four tensors of float32 that are uniform on [0, 1)."""
     return [uint_to_uniform_float(word) for word in randint4x(seed, offsets, n_rounds)]
 
 
 @jit
 def rand(seed: Any, offset: Any, n_rounds: int = 10) -> tensor:
-    """float32 that are uniform on [0, 1), fixed by the seed and each element's `offset`."""
+    """Returns float32 that are uniform on [0, 1), fixed by the seed and each element's `offset`."""
     return uint_to_uniform_float(randint(seed, offset, n_rounds))
 
 
 @jit
 def pair_uniform_to_normal(u1: Any, u2: Any) -> Any:
-    """Two standard normal values from two uniform ones, by the Box-Muller transform."""
+    """Returns two standard normal values from two uniform ones, by the Box-Muller transform."""
     radius = math.sqrt(-2.0 * math.log(maximum(1.0e-7, u1)))
     angle = 6.283185307179586 * u2
     return radius * math.cos(angle), radius * math.sin(angle)
@@ -89,12 +89,12 @@ def pair_uniform_to_normal(u1: Any, u2: Any) -> Any:
 
 @jit
 def randn4x(seed: Any, offset: Any, n_rounds: int = 10) -> Any:
-    """Four tensors of standard normal float32."""
+    """Returns four tensors of standard normal float32."""
     uniform = rand4x(seed, offset, n_rounds)
     return pair_uniform_to_normal(*uniform[:2]) + pair_uniform_to_normal(*uniform[2:])
 
 
 @jit
 def randn(seed: Any, offset: Any, n_rounds: int = 10) -> tensor:
-    """Standard normal float32, fixed by the seed and each element's `offset`."""
+    """Returns standard normal float32, fixed by the seed and each element's `offset`."""
     return pair_uniform_to_normal(*rand4x(seed, offset, n_rounds)[:2])[0]

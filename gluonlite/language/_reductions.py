@@ -29,21 +29,24 @@ def _extremum_type(element: dtype) -> dtype:
 @method
 @jit
 def sum(input: Any, axis: int | None = None, keep_dims: bool = False, dtype: dtype | None = None) -> tensor:
-    """The sum along `axis`, or of everything, computed in `dtype`. By default small integers widen to 32 bits."""
+    """Returns the sum along `axis`, or of everything, computed in `dtype`.
+
+    By default small integers widen to 32 bits.
+    """
     return reduce(cast(input, dtype or _sum_type(input.dtype)), axis, lambda a, b: a + b, keep_dims)
 
 
 @method
 @jit
 def xor_sum(input: Any, axis: int | None = None, keep_dims: bool = False) -> tensor:
-    """The bitwise xor of the integers along `axis`, or of all."""
+    """Returns the bitwise xor of the integers along `axis`, or of all."""
     return reduce(input, axis, lambda a, b: a ^ b, keep_dims)
 
 
 @method
 @jit
 def reduce_or(input: Any, axis: int | None, keep_dims: bool = False) -> tensor:
-    """The bitwise or of the integers along `axis`, or of all."""
+    """Returns the bitwise or of the integers along `axis`, or of all."""
     return reduce(input, axis, lambda a, b: a | b, keep_dims)
 
 
@@ -71,7 +74,7 @@ def max(
     return_indices_tie_break_left: bool = True,
     keep_dims: bool = False,
 ) -> Any:
-    """The greatest element along `axis`, or of all, passing over NaNs. Types under 32 bits widen.
+    """Returns the greatest element along `axis`, or of all, passing over NaNs. Types under 32 bits widen.
 
     With `return_indices`, also the index of its first occurrence.
     """
@@ -89,7 +92,7 @@ def min(
     return_indices_tie_break_left: bool = True,
     keep_dims: bool = False,
 ) -> Any:
-    """The least element along `axis`, or of all, passing over NaNs. Types under 32 bits widen.
+    """Returns the least element along `axis`, or of all, passing over NaNs. Types under 32 bits widen.
 
     With `return_indices`, also the index of its first occurrence.
     """
@@ -101,21 +104,24 @@ def min(
 @method
 @jit
 def argmax(input: Any, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False) -> tensor:
-    """The index of the first greatest element along `axis`."""
+    """Returns the index of the first greatest element along `axis`."""
     return max(input, axis, return_indices=True, keep_dims=keep_dims)[1]
 
 
 @method
 @jit
 def argmin(input: Any, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False) -> tensor:
-    """The index of the first least element along `axis`."""
+    """Returns the index of the first least element along `axis`."""
     return min(input, axis, return_indices=True, keep_dims=keep_dims)[1]
 
 
 @method
 @jit
 def cumsum(input: Any, axis: int = 0, reverse: bool = False, dtype: dtype | None = None) -> tensor:
-    """The running sums along `axis`, computed in `dtype`. By default small integers and bfloat16 widen to 32 bits."""
+    """Returns the running sums along `axis`, computed in `dtype`.
+
+    By default small integers and bfloat16 widen to 32 bits.
+    """
     x = without_bfloat16(input)
     return associative_scan(cast(x, dtype or _sum_type(x.dtype)), axis, lambda a, b: a + b, reverse)
 
@@ -123,6 +129,6 @@ def cumsum(input: Any, axis: int = 0, reverse: bool = False, dtype: dtype | None
 @method
 @jit
 def cumprod(input: Any, axis: int = 0, reverse: bool = False, dtype: dtype | None = None) -> tensor:
-    """The running products along `axis`, computed in `dtype`. By default bfloat16 widens to float32."""
+    """Returns the running products along `axis`, computed in `dtype`. By default bfloat16 widens to float32."""
     x = without_bfloat16(input)
     return associative_scan(cast(x, dtype or x.dtype), axis, lambda a, b: a * b, reverse)

@@ -29,7 +29,7 @@ from gluonlite.language._types import checked_shape
 
 
 def chosen_layout(layout: Any) -> Any:
-    """A `layout=` argument of a new tensor. None leaves the choice to the compiler."""
+    """Checks the `layout=` argument of a new tensor. None leaves the choice to the compiler."""
     if layout is None:
         return layouts.AutoLayout()
     if not isinstance(layout, layouts.DistributedLayout):
@@ -42,7 +42,7 @@ def chosen_layout(layout: Any) -> Any:
 
 @builtin
 def arange(start: int, end: int, layout: Any = None) -> tensor:
-    """The int32 values from `start` up to, but not including, `end`."""
+    """Returns the int32 values from `start` up to, but not including, `end`."""
     start, end = static_int(start, "the start of `arange`"), static_int(end, "the end of `arange`")
     if not (start < end and holds(int32, start) and holds(int32, end - 1)):
         raise CompilationError(
@@ -53,7 +53,7 @@ def arange(start: int, end: int, layout: Any = None) -> tensor:
 
 @builtin
 def full(shape: Sequence[int], value: Any, dtype: dtype, layout: Any = None) -> tensor:
-    """A tensor that has the scalar `value` everywhere. An empty shape gives a scalar."""
+    """Returns a tensor that has the scalar `value` everywhere. An empty shape gives a scalar."""
     scalar = convert(value if literal(value) is not None else to_tensor(value).item(), element_type(dtype))
     if not (shape := checked_shape(shape)):
         return scalar
@@ -62,13 +62,13 @@ def full(shape: Sequence[int], value: Any, dtype: dtype, layout: Any = None) -> 
 
 @builtin
 def zeros(shape: Sequence[int], dtype: dtype, layout: Any = None) -> tensor:
-    """A tensor of zeros."""
+    """Returns a tensor of zeros."""
     return full(shape, 0, dtype, layout)
 
 
 @builtin
 def full_like(input: Any, value: Any, shape: Any = None, dtype: dtype | None = None, layout: Any = None) -> tensor:
-    """A tensor that has `value` everywhere, with the shape, dtype and layout of `input` unless they are given."""
+    """Returns a tensor full of `value`, with the shape, dtype and layout of `input` unless they are given."""
     x = input if isinstance(input, Leaf) else to_tensor(input)
     layout = layout_of(x) if layout is None and shape_of(x) else layout
     return full(shape_of(x) if shape is None else shape, value, dtype or x.dtype, layout)
@@ -76,13 +76,16 @@ def full_like(input: Any, value: Any, shape: Any = None, dtype: dtype | None = N
 
 @builtin
 def zeros_like(input: Any, shape: Any = None, dtype: dtype | None = None, layout: Any = None) -> tensor:
-    """A tensor of zeros, with the shape, dtype and layout of `input` unless they are given."""
+    """Returns a tensor of zeros, with the shape, dtype and layout of `input` unless they are given."""
     return full_like(input, 0, shape, dtype, layout)
 
 
 @builtin
 def convert_layout(value: Any, layout: Any, assert_trivial: bool = False) -> tensor:
-    """The same tensor in another layout. With `assert_trivial`, it is an error if data must move between threads."""
+    """Returns the same tensor in another layout.
+
+    With `assert_trivial`, it is an error if data must move between threads.
+    """
     x = to_tensor(value)
     trivial = static_flag(assert_trivial, "assert_trivial")
     return apply(ops.convert_layout, x.dtype, x, layout=chosen_layout(layout), assert_trivial=trivial)
@@ -97,7 +100,7 @@ def set_auto_layout(value: Any, layout: Any) -> tensor:
 
 @builtin
 def in_layout_of(x: tensor, model: tensor) -> tensor:
-    """`x`, which was rearranged from `model`, back in the layout of `model`."""
+    """Returns `x`, which was rearranged from `model`, back in the layout of `model`."""
     if not layouts.is_resolved(layout_of(model)) or layout_of(x) == layout_of(model):
         return x
     return convert_layout(x, layout_of(model))
@@ -105,7 +108,7 @@ def in_layout_of(x: tensor, model: tensor) -> tensor:
 
 @builtin
 def indices_along(x: tensor, axis: int) -> tensor:
-    """Each element's index along `axis`, in the shape and layout of `x`."""
+    """Returns each element's index along `axis`, in the shape and layout of `x`."""
     shape, layout = shape_of(x), layout_of(x)
     others = [dim for dim in range(len(shape)) if dim != axis]
     for dim in reversed(others):
@@ -148,7 +151,7 @@ def __getitem__(self: tensor, slices: Any) -> tensor:
 
 
 def _stretch(x: tensor, shape: Sequence[int], layout: Any) -> tensor:
-    """`x` broadcast to `shape`, in `layout` if it is given and suits `x`."""
+    """Returns `x` broadcast to `shape`, in `layout` if it is given and suits `x`."""
     if shape_of(x) == tuple(shape):
         return x
     if not shape_of(x):
@@ -158,19 +161,21 @@ def _stretch(x: tensor, shape: Sequence[int], layout: Any) -> tensor:
 
 
 def broadcast_all(*operands: tensor) -> list[tensor]:
-    """The operands in one shape, by NumPy's rule."""
+    """Returns the operands in one shape, by NumPy's rule."""
     shapes = {shape_of(x) for x in operands}
     if len(shapes) < 2:
         return list(operands)
     rank = max(map(len, shapes))
-    columns = [set(column) for column in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes))]
-    if any(len(column - {1}) > 1 for column in columns):
+    padded_shapes = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    extents_by_dim = [set(extents) for extents in zip(*padded_shapes)]
+    if any(len(extents - {1}) > 1 for extents in extents_by_dim):
         raise CompilationError(
             f"cannot broadcast the shapes {' and '.join(str(x.shape) for x in operands if x.shape)}",
             cause="in each dimension the extents must be equal, or 1",
             fix="add dimensions with `x[:, None]` or `x[None, :]`",
         )
-    shape = tuple(map(max, columns))
+    shape = tuple(map(max, extents_by_dim))
+    # The others take their layout from one operand of full rank: one that has a layout, and if possible the shape.
     tiles = [x for x in operands if len(shape_of(x)) == rank]
     model = max(tiles, key=lambda x: (layouts.is_resolved(layout_of(x)), shape_of(x) == shape))
     whole = _stretch(model, shape, None)
@@ -179,21 +184,21 @@ def broadcast_all(*operands: tensor) -> list[tensor]:
 
 @builtin
 def broadcast(input: Any, other: Any) -> _constexpr.tuple:
-    """Both operands, broadcast to one shape."""
+    """Returns both operands, broadcast to one shape."""
     return _constexpr.tuple(broadcast_all(to_tensor(input), to_tensor(other)))
 
 
 @method
 @builtin
 def broadcast_to(input: Any, *shape: Any) -> tensor:
-    """`input` repeated along its dimensions of extent 1, to make `shape`."""
+    """Returns `input` repeated along its dimensions of extent 1, to make `shape`."""
     return _stretch(to_tensor(input), checked_shape(spread(shape)), None)
 
 
 @method
 @builtin
 def reshape(input: Any, *shape: Any, can_reorder: bool = False) -> tensor:
-    """The same elements, in row-major order, in a new shape. The layout follows, so no data moves."""
+    """Returns the same elements, in row-major order, in a new shape. The layout follows, so no data moves."""
     x, sizes = to_tensor(input), checked_shape(spread(shape))
     if not sizes:
         return x.item()
@@ -205,7 +210,7 @@ def reshape(input: Any, *shape: Any, can_reorder: bool = False) -> tensor:
 @method
 @builtin
 def ravel(x: Any, can_reorder: bool = False) -> tensor:
-    """`x` in one dimension."""
+    """Returns `x` in one dimension."""
     return reshape(x, to_tensor(x).numel)
 
 
@@ -221,13 +226,17 @@ def permute(input: Any, *dims: Any) -> tensor:
 @method
 @builtin
 def trans(input: Any, *dims: Any) -> tensor:
-    """`permute`, which by default swaps the last two dimensions."""
-    return permute(input, *(dims or (*range(len(shape_of(to_tensor(input))) - 2), -1, -2)))
+    """Does what `permute` does, but by default swaps the last two dimensions."""
+    batch_dims = range(len(shape_of(to_tensor(input))) - 2)
+    return permute(input, *(dims or (*batch_dims, -1, -2)))
 
 
 @builtin
 def subtile(source: Any, shape: Sequence[int], offsets: Sequence[int]) -> tensor:
-    """The part of a tensor that has `shape` and starts at `offsets`. It must be some of each thread's registers."""
+    """Returns the part of a tensor that has `shape` and starts at `offsets`.
+
+    It must be some of each thread's registers.
+    """
     x = to_tensor(source)
     return apply(ops.subtile, x.dtype, x, shape=checked_shape(shape), offsets=static_ints(offsets, "`offsets`"))
 
@@ -246,6 +255,6 @@ def join(a: Any, b: Any) -> tensor:
 @method
 @builtin
 def split(a: Any) -> _constexpr.tuple:
-    """The two halves of a last dimension of extent 2. It undoes `join`."""
+    """Returns the two halves of a last dimension of extent 2. It undoes `join`."""
     x = to_tensor(a)
     return _constexpr.tuple(tensor(half, x.dtype) for half in emit(ops.split, x))

@@ -29,7 +29,7 @@ from gluonlite.language._types import shared_memory_descriptor_type
 
 
 def shared_layout(layout: Any) -> Any:
-    """`layout`, which must be one for shared memory."""
+    """Returns `layout`, which must be one for shared memory."""
     return instance(layout, layouts.SharedLayout, "the layout", "a shared layout, such as gl.NVMMASharedLayout")
 
 
@@ -46,38 +46,38 @@ def _shared_type(element: Any, shape: Any, layout: Any) -> ir.SharedType:
 
 
 class shared_memory_descriptor(Leaf):
-    """A view of shared memory. The compiler frees an allocation after the last use of any view of it."""
+    """This is a view of shared memory. The compiler frees an allocation after the last use of any view of it."""
 
     _to_get_a_tensor = "read it into registers with `.load(layout)`"
 
     @property
     def type(self) -> shared_memory_descriptor_type:
-        """The view's type."""
+        """This is the view's type."""
         return shared_memory_descriptor_type(self.dtype, shape_of(self), self.layout, self.handle.type.alloc_shape)
 
     @property
     def shape(self) -> list[int]:
-        """The extents."""
+        """These are the extents."""
         return list(shape_of(self))
 
     @property
     def rank(self) -> int:
-        """The number of dimensions."""
+        """This is the number of dimensions."""
         return len(shape_of(self))
 
     @property
     def numel(self) -> int:
-        """The number of elements."""
+        """This is the number of elements."""
         return math.prod(shape_of(self))
 
     @property
     def layout(self) -> Any:
-        """The shared layout. Dimensions in front of those it covers count whole tiles."""
+        """This is the shared layout. Dimensions in front of those it covers count whole tiles."""
         return self.handle.type.layout
 
     @property
     def nbytes_per_cta(self) -> int:
-        """The bytes of the elements that one block of the cluster holds."""
+        """This counts the bytes of the elements that one CTA of the cluster holds."""
         return self.type.nbytes_per_cta
 
     @builtin
@@ -104,31 +104,31 @@ class shared_memory_descriptor(Leaf):
 
     @builtin
     def index(self, index: Any) -> shared_memory_descriptor:
-        """The view at one index, which may be a run-time value, of the first dimension."""
+        """Returns the view at one index, which may be a run-time value, of the first dimension."""
         return self._with_handle(emit(ops.shared_index, self, integer(index, int32, "an index")))
 
     @builtin
     def slice(self, start: int, length: int, dim: int = 0) -> shared_memory_descriptor:
-        """The view of `length` indices from `start` along `dim`."""
+        """Returns the view of `length` indices from `start` along `dim`."""
         start, length = static_int(start, "the start of a slice"), static_int(length, "the length of a slice")
         dim = axis_index(dim, self.rank, "dim")
         return self._with_handle(emit(ops.shared_slice, self, start=start, length=length, dim=dim))
 
     @builtin
     def permute(self, order: Sequence[int]) -> shared_memory_descriptor:
-        """The view with its dimensions reordered."""
+        """Returns the view with its dimensions reordered."""
         return self._with_handle(emit(ops.shared_permute, self, order=static_ints(order, "the order")))
 
     @builtin
     def reshape(self, shape: Sequence[int]) -> shared_memory_descriptor:
-        """The same elements, in row-major order, in a new shape."""
+        """Returns the same elements, in row-major order, in a new shape."""
         return self._with_handle(emit(ops.shared_reshape, self, shape=static_ints(shape, "the shape")))
 
     @builtin
     def reinterpret(
         self, dtype: dtype | None = None, shape: Any = None, layout: Any = None
     ) -> shared_memory_descriptor:
-        """The same bytes with another dtype, shape or layout."""
+        """Returns the same bytes with another dtype, shape or layout."""
         element = self.dtype if dtype is None else dtype
         type = _shared_type(element, shape_of(self) if shape is None else shape, layout or self.layout)
         return shared_memory_descriptor(emit(ops.shared_reinterpret, self, type=type), element)
@@ -170,7 +170,7 @@ for _kind, _doc in {
 def allocate_shared_memory(
     element_ty: dtype, shape: Sequence[int], layout: Any, value: Any = None
 ) -> shared_memory_descriptor:
-    """A new buffer in shared memory, holding `value` if that is given."""
+    """Allocates a buffer in shared memory, which holds `value` if that is given."""
     buffer = shared_memory_descriptor(emit(ops.shared_alloc, type=_shared_type(element_ty, shape, layout)), element_ty)
     if value is not None:
         buffer.store(value)
@@ -178,5 +178,5 @@ def allocate_shared_memory(
 
 
 def buffer_operand(value: Any, what: str) -> shared_memory_descriptor:
-    """`value`, which must be a view of shared memory."""
+    """Returns `value`, which must be a view of shared memory."""
     return instance(value, shared_memory_descriptor, what, "a shared memory descriptor")

@@ -19,7 +19,7 @@ from gluonlite.language._constexpr import constexpr, is_sequence, unwrap, with_i
 
 
 class Leaf(base_value):
-    """A run-time value that is one IR value. The IR's integers have no sign, so `dtype` is kept beside it."""
+    """This is a run-time value that is one IR value. The IR's integers have no sign, so `dtype` is kept beside it."""
 
     _family: ClassVar[type]
     """Classes of one family may stand in for each other where control flow joins."""
@@ -35,7 +35,7 @@ class Leaf(base_value):
     @property
     @abstractmethod
     def type(self) -> Any:
-        """The value's type."""
+        """This is the value's type."""
 
     def __repr__(self) -> str:
         return str(self.type)
@@ -51,7 +51,7 @@ class Leaf(base_value):
 
 
 def parts(value: Any) -> dict[Any, Any] | None:
-    """What a tuple holds by index, or an aggregate by field. None for a leaf or a constant."""
+    """Returns what a tuple holds by index, or an aggregate by field. A leaf or a constant gives None."""
     if isinstance(value, constexpr):
         value = value.value
     if is_sequence(value):
@@ -62,7 +62,7 @@ def parts(value: Any) -> dict[Any, Any] | None:
 
 
 def with_parts(value: Any, new: dict[Any, Any]) -> Any:
-    """A copy of `value` that holds `new` instead of `parts(value)`."""
+    """Returns a copy of `value` that holds `new` instead of `parts(value)`."""
     if isinstance(value, constexpr):
         return constexpr(with_parts(value.value, new))
     if is_sequence(value):
@@ -75,7 +75,7 @@ def with_parts(value: Any, new: dict[Any, Any]) -> Any:
 
 
 def map_leaves(function: Callable[[Leaf, str], Any], value: Any, name: str = "") -> Any:
-    """`value` with `function(leaf, its name)` in place of each leaf. Names look like `ring.slots[0]`."""
+    """Returns `value` with `function(leaf, its name)` in place of each leaf. Names look like `ring.slots[0]`."""
     inside = parts(value)
     if inside is None:
         return function(unwrap(value), name) if isinstance(unwrap(value), Leaf) else value
@@ -84,14 +84,17 @@ def map_leaves(function: Callable[[Leaf, str], Any], value: Any, name: str = "")
 
 
 def part_name(name: str, key: Any) -> str:
-    """How the author would write that part of the variable `name`. A private part goes by the name of the whole."""
+    """Says how the author would write that part of the variable `name`.
+
+    A private part goes by the name of the whole.
+    """
     if isinstance(key, str):
         return name if key.startswith("_") else f"{name}.{key}"
     return f"{name}[{key}]"
 
 
 def leaves(value: Any) -> list[Leaf]:
-    """The run-time parts of `value`, in order."""
+    """Returns the run-time parts of `value`, in order."""
     inside = parts(value)
     if inside is None:
         return [unwrap(value)] if isinstance(unwrap(value), Leaf) else []
@@ -99,6 +102,6 @@ def leaves(value: Any) -> list[Leaf]:
 
 
 def with_handles(value: Any, handles: Iterable[ir.Value]) -> Any:
-    """`value` with other IR values in its leaves."""
+    """Returns `value` with other IR values in its leaves."""
     remaining = iter(handles)
     return map_leaves(lambda leaf, _: leaf._with_handle(next(remaining)), value)

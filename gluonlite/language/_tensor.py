@@ -22,7 +22,7 @@ from gluonlite.language._types import distributed_type, extents
 
 
 class tensor(Leaf):
-    """A value in registers: a scalar that every thread has, or a tile that a layout deals out to the threads.
+    """This is a value in registers: a scalar that every thread has, or a tile that a layout deals out to the threads.
 
     It has Python's arithmetic, and most of the language's functions as methods.
     """
@@ -41,33 +41,33 @@ class tensor(Leaf):
 
     @property
     def type(self) -> Any:
-        """A scalar's dtype, or a tile's `distributed_type`."""
+        """This is a scalar's dtype, or a tile's `distributed_type`."""
         type = self.handle.type
         return self.dtype if isinstance(type, dtype) else distributed_type(self.dtype, type.shape, type.layout)
 
     @property
     def shape(self) -> _constexpr.tuple:
-        """The extents. A scalar has none."""
+        """These are the extents. A scalar has none."""
         return extents(shape_of(self))
 
     @property
     def numel(self) -> int:
-        """The number of elements."""
+        """This is the number of elements."""
         return _constexpr.Extent(math.prod(shape_of(self)))
 
     @property
     def T(self) -> tensor:
-        """The transpose of a matrix."""
+        """This is the transpose of a matrix."""
         return self.permute(1, 0)
 
     @builtin
     def to(self, dtype: dtype, fp_downcast_rounding: str | None = None, bitcast: bool = False) -> tensor:
-        """The same as `gl.cast`."""
+        """Does the same as `gl.cast`."""
         return cast(self, dtype, fp_downcast_rounding, bitcast)
 
     @builtin
     def item(self) -> tensor:
-        """The only element, as a scalar."""
+        """Returns the only element, as a scalar."""
         return tensor(emit(ops.item, self), self.dtype) if shape_of(self) else self
 
     def __repr__(self) -> str:
@@ -84,7 +84,7 @@ class tensor(Leaf):
 
 
 class Picked(tensor, family=tensor):
-    """What `and` or `or` gives for run-time numbers. Unlike other numbers, it may serve as a mask."""
+    """This is what `and` or `or` gives for run-time numbers. Unlike other numbers, it may serve as a mask."""
 
 
 def method(function: Function) -> Function:
@@ -94,17 +94,17 @@ def method(function: Function) -> Function:
 
 
 def shape_of(x: Leaf) -> tuple[int, ...]:
-    """The extents, as plain integers."""
+    """Returns the extents, as plain integers."""
     return getattr(x.handle.type, "shape", ())
 
 
 def layout_of(x: Leaf) -> Any:
-    """The layout of a tile."""
+    """Returns the layout of a tile."""
     return x.handle.type.layout
 
 
 def literal(value: Any) -> Any:
-    """`value` as a Python number, or None if it is not a compile-time number."""
+    """Returns `value` as a Python number, or None if it is not a compile-time number."""
     if isinstance(value, int | float):
         return bool(value) if isinstance(value, KnownBool) else value
     if isinstance(value, numbers.Real):  # NumPy's scalars.
@@ -118,7 +118,7 @@ def literal_of(value: Any) -> Any:
 
 
 def constant(value: int | float, element: dtype) -> tensor:
-    """A scalar of the given type."""
+    """Returns a scalar of the given type."""
     if element.is_floating() and element != float64:
         value = ctypes.c_float(value).value
     return apply(ops.constant, element, bool(value) if element.is_bool() else +value, element)
@@ -126,7 +126,7 @@ def constant(value: int | float, element: dtype) -> tensor:
 
 @builtin
 def to_tensor(x: Any) -> tensor:
-    """A run-time scalar with the value of a Python number. A tensor is returned as it is."""
+    """Returns a run-time scalar with the value of a Python number. A tensor is returned as it is."""
     if isinstance(x, tensor):
         return x
     if (number := literal(x)) is not None:
@@ -143,13 +143,13 @@ def apply(op: Callable[..., Any], element: dtype, /, *operands: Any, **attribute
 
 
 def filled_like(x: tensor, value: int | float) -> tensor:
-    """A constant of the type of `x`."""
+    """Returns a constant of the type of `x`."""
     scalar = constant(value, x.dtype)
     return apply(ops.splat, x.dtype, scalar, shape=shape_of(x), layout=layout_of(x)) if shape_of(x) else scalar
 
 
 def convert(value: Any, element: dtype, rounding: str = "rtne") -> tensor:
-    """A tensor or a Python number, with elements of another type."""
+    """Converts a tensor or a Python number to another element type."""
     number = literal_of(unwrap(value)) if element == float64 else literal(unwrap(value))
     if number is not None and rounding == "rtne" and (element.is_floating() or math.isfinite(number)):
         return constant(number, element)
@@ -180,7 +180,7 @@ def _convert_pointer(x: tensor, element: dtype) -> tensor:
 
 
 def reinterpret_bits(x: tensor, element: dtype) -> tensor:
-    """The bits of `x` as another type of the same width."""
+    """Returns the bits of `x` as another type of the same width."""
     if ir.signless(x.dtype) == ir.signless(element):
         return tensor(x.handle, element)
     return apply(ops.bitcast, element, x, element=element)
@@ -224,5 +224,5 @@ def integer(value: Any, element: dtype, what: str) -> tensor:
 
 
 def predicate(value: Any) -> tensor | None:
-    """A `pred` operand: an int1, or None if it is always true."""
+    """Returns a `pred` operand as an int1, or None if it is always true."""
     return None if value is None or literal(value) else convert(value, int1)

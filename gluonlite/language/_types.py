@@ -18,16 +18,16 @@ from gluonlite.language._constexpr import (
 )
 
 TRITON_MAX_TENSOR_NUMEL = 1 << 20
-"""The most elements a tensor may have."""
+"""A tensor may have this many elements at most."""
 
 
 def extents(shape: Sequence[int]) -> tuple:
-    """A shape as kernels see it."""
+    """Returns a shape as kernels see it."""
     return tuple(map(Extent, shape))
 
 
 def checked_shape(shape: Any) -> Sequence[int]:
-    """The extents of a new tensor, which must be positive and not too many."""
+    """Returns the extents of a new tensor, which must be positive and not too many."""
     sizes = static_ints(shape, "the shape")
     if min(sizes, default=1) < 1:
         raise CompilationError(f"a tensor cannot have the shape {list(sizes)}", fix="make every extent positive")
@@ -45,7 +45,7 @@ class const:
 
 
 class block_type(dtype):
-    """The type of a tile: its elements and shape."""
+    """This is the type of a tile: its elements and shape."""
 
     def __init__(self, element_ty: dtype, shape: Sequence[int]) -> None:
         self.element_ty = element_type(unwrap(element_ty))
@@ -58,29 +58,29 @@ class block_type(dtype):
 
     @property
     def scalar(self) -> dtype:
-        """The element type."""
+        """This is the element type."""
         return self.element_ty
 
     @property
     def nbytes(self) -> int:
-        """The bytes of all the elements."""
+        """This counts the bytes of all the elements."""
         return self.numel * self.element_ty.itemsize
 
     def is_block(self) -> bool:
-        """True: this is the type of a tile."""
+        """Returns true, since this is the type of a tile."""
         return True
 
     def get_block_shapes(self) -> tuple:
-        """The shape."""
+        """Returns the shape."""
         return self.shape
 
     def with_element_ty(self, scalar_ty: dtype) -> block_type:
-        """The same type with other elements."""
+        """Returns the same type with other elements."""
         return block_type(scalar_ty, self.shape)
 
 
 class distributed_type(block_type):
-    """The type of a tensor: its elements, its shape, and the layout that deals it out to threads."""
+    """This is the type of a tensor: its elements, its shape, and the layout that deals it out to threads."""
 
     def __init__(self, element_ty: dtype, shape: Sequence[int], layout: Any) -> None:
         super().__init__(element_ty, shape)
@@ -96,12 +96,12 @@ class distributed_type(block_type):
     __hash__ = dtype.__hash__
 
     def with_element_ty(self, scalar_ty: dtype) -> distributed_type:
-        """The same type with other elements."""
+        """Returns the same type with other elements."""
         return distributed_type(scalar_ty, self.shape, self.layout)
 
 
 class shared_memory_descriptor_type(base_type):
-    """The type of a view of shared memory. `alloc_shape` is its shape before any slicing."""
+    """This is the type of a view of shared memory. `alloc_shape` is its shape before any slicing."""
 
     def __init__(self, element_ty: dtype, shape: Sequence[int], layout: Any, alloc_shape: Sequence[int]) -> None:
         self.element_ty = element_type(unwrap(element_ty))
@@ -121,12 +121,12 @@ class shared_memory_descriptor_type(base_type):
 
     @property
     def nbytes_per_cta(self) -> int:
-        """The bytes of the elements that one block of the cluster holds."""
+        """This counts the bytes of the elements that one CTA of the cluster holds."""
         view = ir.SharedType(self.element_ty, self.shape, self.layout, self.alloc_shape)
         return view.elements_per_block * self.element_ty.itemsize
 
 
 @constexpr_function
 def get_int_dtype(bitwidth: int, signed: bool) -> dtype:
-    """The integer type of that many bits."""
+    """Returns the integer type of that many bits."""
     return dtype(f"{'int' if signed or bitwidth == 1 else 'uint'}{bitwidth}")

@@ -35,7 +35,7 @@ def only_where(*masks: Any) -> Iterator[None]:
 
 
 def with_open_masks(places: tensor, mask: tensor | None) -> tensor | None:
-    """The mask of a write to `places`, combined with those of the `only_where` statements around it."""
+    """Returns the mask of a write to `places`, combined with those of the `only_where` statements around it."""
     shape = shape_of(places)
     for outer in _open_masks.get():
         extents = list(zip(shape_of(outer), shape))

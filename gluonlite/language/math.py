@@ -52,7 +52,7 @@ rsqrt = _unary("rsqrt", "A fast reciprocal of the square root")
 @method
 @builtin
 def abs(x: Any) -> tensor:
-    """The absolute value."""
+    """Returns the absolute value."""
     x = to_tensor(x)
     if x.dtype.is_fp8():
         return _abs_fp8(x)
@@ -70,13 +70,13 @@ tensor.__abs__ = abs  # type: ignore[attr-defined]
 
 @builtin
 def div_rn(x: Any, y: Any) -> tensor:
-    """The correctly rounded quotient, in float32 or float64."""
+    """Returns the correctly rounded quotient, in float32 or float64."""
     return _on_wide_floats(ops.div_rn, "div_rn", *promoted(to_tensor(x), to_tensor(y)))
 
 
 @builtin
 def fdiv(x: Any, y: Any, ieee_rounding: bool = False, approx: bool = False) -> tensor:
-    """The quotient of floats, in their own type: fast, or with `ieee_rounding` correctly rounded."""
+    """Returns the quotient of floats, in their own type: fast, or with `ieee_rounding` correctly rounded."""
     x, y = promoted(to_tensor(x), to_tensor(y))
     if not x.dtype.is_floating():
         raise CompilationError(f"`fdiv` needs floats, not {x.dtype}", fix="use `/` or `//` on integers")
@@ -86,7 +86,7 @@ def fdiv(x: Any, y: Any, ieee_rounding: bool = False, approx: bool = False) -> t
 
 @builtin
 def fma(x: Any, y: Any, z: Any) -> tensor:
-    """`x * y + z`, rounded once."""
+    """Returns `x * y + z`, rounded once."""
     x, y = promoted(to_tensor(x), to_tensor(y))
     x, z = promoted(x, to_tensor(z))
     return elementwise(ops.fma, *broadcast_all(x, convert(y, x.dtype), z))
@@ -94,5 +94,5 @@ def fma(x: Any, y: Any, z: Any) -> tensor:
 
 @builtin
 def umulhi(x: Any, y: Any) -> tensor:
-    """The high half of the unsigned product of 32-bit or 64-bit integers."""
+    """Returns the high half of the unsigned product of 32-bit or 64-bit integers."""
     return elementwise(ops.umulhi, *promoted(to_tensor(x), to_tensor(y)))

@@ -13,7 +13,7 @@ __all__ = ["cuda_capability_geq", "current_target", "is_cuda", "is_hip", "is_hip
 
 @constexpr_function
 def current_target() -> Target:
-    """The target, with its `backend`, `arch` and `warp_size`."""
+    """Returns the target, with its `backend`, `arch` and `warp_size`."""
     if compiling := active_builder.get():
         return compiling.target
     # Only the runtime knows the devices, and it builds on the language.
@@ -22,29 +22,29 @@ def current_target() -> Target:
 
 @constexpr_function
 def is_cuda() -> bool:
-    """Whether the target is NVIDIA's."""
+    """Says whether the target is NVIDIA's."""
     return current_target().backend == "cuda"
 
 
 @constexpr_function
 def cuda_capability_geq(major: int, minor: int = 0) -> bool:
-    """Whether the target is NVIDIA's, of at least this compute capability."""
+    """Says whether the target is NVIDIA's, of at least this compute capability."""
     return is_cuda() and int(current_target().arch) >= 10 * major + minor
 
 
 @constexpr_function
 def is_hip() -> bool:
-    """Whether the target is AMD's."""
+    """Says whether the target is AMD's."""
     return current_target().backend == "hip"
 
 
 @constexpr_function
 def is_hip_cdna3() -> bool:
-    """Whether the target is gfx942."""
+    """Says whether the target is gfx942."""
     return current_target().arch == "gfx942"
 
 
 @constexpr_function
 def is_hip_cdna4() -> bool:
-    """Whether the target is gfx950."""
+    """Says whether the target is gfx950."""
     return current_target().arch == "gfx950"

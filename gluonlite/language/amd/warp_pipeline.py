@@ -1,4 +1,4 @@
-"""Ping-pong loops, in which two halves of a block take turns at the matrix cores."""
+"""Ping-pong loops, in which two halves of a CTA take turns at the matrix cores."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ __all__ = ["warp_pipeline_stage"]
 
 
 class warp_pipeline_stage:
-    """`with warp_pipeline_stage("load"):` makes its block a stage, which starts with a barrier.
+    """`with warp_pipeline_stage("load"):` makes its body a stage, which starts with a barrier.
 
     In a loop of stages with 8 warps or more, the upper half of the warps runs one stage behind the lower. So a stage
     must not use shared memory that the stage just before it writes, reads or waits for: leave a stage between the two.

@@ -13,17 +13,17 @@ __all__ = ["gdc_launch_dependents", "gdc_wait", "globaltimer", "libdevice", "num
 
 @builtin
 def num_threads() -> int:
-    """How many threads run this code, as a constexpr."""
+    """Returns how many threads run this code, as a constexpr."""
     return num_warps() * builder().target.warp_size
 
 
 @builtin
 def globaltimer() -> tensor:
-    """The GPU's clock, in nanoseconds. Each thread reads it for itself."""
+    """Returns the GPU's clock, in nanoseconds. Each thread reads it for itself."""
     return inline_asm_elementwise("mov.u64 $0, %globaltimer;", "=l", [], int64, is_pure=False, pack=1)
 
 
 @builtin
 def smid() -> tensor:
-    """The number of the multiprocessor that runs this block."""
+    """Returns the number of the multiprocessor that runs this CTA."""
     return inline_asm_elementwise("mov.u32 $0, %smid;", "=r", [], int32, is_pure=False, pack=1)

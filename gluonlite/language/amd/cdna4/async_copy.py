@@ -43,11 +43,11 @@ def buffer_load_to_shared(
     other: Any = None,
     cache_modifier: str = "",
 ) -> None:
-    """`global_load_to_shared` of `ptr + offsets`, as `buffer_load` is to `gl.load`."""
+    """Does `global_load_to_shared` of `ptr + offsets`, and is to it as `buffer_load` is to `gl.load`."""
     _copy(dest, _source("buffer_load_to_shared", ptr, offsets, mask, other), cache_modifier)
 
 
 @builtin
 def load_shared_relaxed(smem: shared_memory_descriptor, layout: Any) -> tensor:
-    """`smem.load(layout)`. Neither waits for copies in flight: `wait_group` does."""
+    """Does `smem.load(layout)`. Neither waits for copies in flight: `wait_group` does."""
     return buffer_operand(smem, "the source").load(layout)

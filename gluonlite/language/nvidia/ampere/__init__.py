@@ -23,7 +23,7 @@ def check_precision(precision: str | None, element: dtype, what: str) -> None:
 
 @builtin
 def mma_v2(a: Any, b: Any, acc: Any, input_precision: str | None = None) -> tensor:
-    """`acc + a @ b` on the tensor cores. float32 operands are read as tf32.
+    """Computes `acc + a @ b` on the tensor cores. float32 operands are read as tf32.
 
     `acc` is in an `NVMMADistributedLayout` of version 2, and `a` and `b` are in `DotOperandLayout`s of it.
     """

@@ -19,11 +19,14 @@ __all__ = ["MBarrierLayout", "allocate_mbarrier", "arrive", "init", "invalidate"
 
 @builtin
 def allocate_mbarrier(batch: int | None = None, two_ctas: bool = False) -> shared_memory_descriptor:
-    """Shared memory for one mbarrier, or for `batch` of them. With `two_ctas`, each pair of blocks shares one."""
-    blocks = num_ctas()
-    layout = MBarrierLayout.multicta(blocks, static_flag(two_ctas, "two_ctas"))
+    """Allocates shared memory for one mbarrier, or for `batch` of them.
+
+    With `two_ctas`, each pair of CTAs shares one.
+    """
+    ctas = num_ctas()
+    layout = MBarrierLayout.multicta(ctas, static_flag(two_ctas, "two_ctas"))
     stages = [] if batch is None else [static_int(batch, "`batch`")]
-    return allocate_shared_memory(int64, [*stages, blocks // 2 if two_ctas else blocks], layout)
+    return allocate_shared_memory(int64, [*stages, ctas // 2 if two_ctas else ctas], layout)
 
 
 @builtin

@@ -20,7 +20,7 @@ from gluonlite.language.nvidia.ampere import check_precision
 
 @dataclass(frozen=True)
 class warpgroup_mma_accumulator_type(base_type):
-    """The type of an accumulator in flight. `tensor_type` is the type that waiting for it gives."""
+    """This is the type of an accumulator in flight. `tensor_type` is the type that waiting for it gives."""
 
     tensor_type: Any
 
@@ -29,19 +29,22 @@ class warpgroup_mma_accumulator_type(base_type):
 
 
 class warpgroup_mma_accumulator(Leaf, family=tensor):
-    """The result of an asynchronous `warpgroup_mma`. It feeds another, or `warpgroup_mma_wait` makes it a tensor."""
+    """This is the result of an asynchronous `warpgroup_mma`.
+
+    It feeds another, or `warpgroup_mma_wait` makes it a tensor.
+    """
 
     _to_get_a_tensor = "wait for it first: `acc = warpgroup_mma_wait(0, deps=[acc])`"
 
     @property
     def type(self) -> warpgroup_mma_accumulator_type:
-        """The accumulator's type."""
+        """This is the accumulator's type."""
         return warpgroup_mma_accumulator_type(tensor(self.handle, self.dtype).type)
 
 
 @builtin
 def warpgroup_mma_init(value: Any) -> warpgroup_mma_accumulator:
-    """A tensor as an accumulator, to start a loop of asynchronous MMAs with."""
+    """Returns a tensor as an accumulator, to start a loop of asynchronous MMAs with."""
     x = to_tensor(value)
     return warpgroup_mma_accumulator(x.handle, x.dtype)
 
@@ -57,7 +60,7 @@ def warpgroup_mma(
     max_num_imprecise_acc: int | None = None,
     is_async: bool = False,
 ) -> Any:
-    """`acc + a @ b` on the tensor cores, or `a @ b` if `use_acc` is false. float32 operands are read as tf32.
+    """Computes `acc + a @ b` on the tensor cores, or `a @ b` if `use_acc` is false. float32 operands are read as tf32.
 
     `b` is in shared memory, and `a` is there or in registers in a `DotOperandLayout`. `acc` is in an
     `NVMMADistributedLayout` of version 3. With `is_async` the result is in flight until `warpgroup_mma_wait`.

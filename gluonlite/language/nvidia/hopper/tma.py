@@ -33,7 +33,7 @@ __all__ = [
 
 @dataclass(frozen=True)
 class tensor_descriptor_type(base_type):
-    """The type of a tensor descriptor."""
+    """This is the type of a tensor descriptor."""
 
     block_type: _types.block_type
     shape_type: Any
@@ -45,13 +45,13 @@ class tensor_descriptor_type(base_type):
 
     @property
     def nbytes_per_cta(self) -> int:
-        """The bytes of a tile that one block of the cluster holds."""
+        """This counts the bytes of a tile that one CTA of the cluster holds."""
         block = self.block_type
         return _types.shared_memory_descriptor_type(block.scalar, block.shape, self.layout, block.shape).nbytes_per_cta
 
 
 class TensorMap(Leaf):
-    """The part of a descriptor that the hardware reads."""
+    """This is the part of a descriptor that the hardware reads."""
 
     @property
     def type(self) -> str:
@@ -59,7 +59,7 @@ class TensorMap(Leaf):
 
 
 class tensor_descriptor(base_value):
-    """An array in global memory, with its `shape` and `strides`, and the tile of it that each copy moves."""
+    """Describes an array in global memory, with its `shape` and `strides`, and the tile of it that each copy moves."""
 
     def __init__(self, tensor_map: TensorMap, shape: Sequence[tensor], strides: Sequence[tensor]) -> None:
         self._map = tensor_map
@@ -71,32 +71,32 @@ class tensor_descriptor(base_value):
 
     @property
     def type(self) -> tensor_descriptor_type:
-        """The descriptor's type."""
+        """This is the descriptor's type."""
         return tensor_descriptor_type(self.block_type, self.shape.type, self.strides.type, self.layout)
 
     @property
     def dtype(self) -> dtype:
-        """The type of the elements."""
+        """This is the type of the elements."""
         return self._map.dtype
 
     @property
     def block_shape(self) -> _constexpr.tuple:
-        """The shape of a tile."""
+        """This is the shape of a tile."""
         return _types.extents(shape_of(self._map))
 
     @property
     def block_type(self) -> _types.block_type:
-        """The type of a tile. Its `nbytes` is what an mbarrier should expect for one load."""
+        """This is the type of a tile. Its `nbytes` is what an mbarrier should expect for one load."""
         return _types.block_type(self.dtype, shape_of(self._map))
 
     @property
     def layout(self) -> Any:
-        """The layout of a tile in shared memory."""
+        """This is the layout of a tile in shared memory."""
         return self._map.handle.type.layout
 
     @property
     def nbytes_per_cta(self) -> int:
-        """The bytes of a tile that one block of the cluster holds."""
+        """This counts the bytes of a tile that one CTA of the cluster holds."""
         return self.type.nbytes_per_cta
 
 
@@ -105,7 +105,7 @@ class tensor_descriptor_im2col_type(tensor_descriptor_type):
 
 
 class tensor_descriptor_im2col(tensor_descriptor):
-    """What a kernel receives for a `TensorDescriptorIm2Col`. Its tile is [pixels, channels], whatever its rank."""
+    """A kernel receives this for a `TensorDescriptorIm2Col`. Its tile is [pixels, channels], whatever its rank."""
 
     @property
     def type(self) -> tensor_descriptor_im2col_type:
@@ -178,7 +178,7 @@ def async_load(
 ) -> None:
     """If `pred` is true, starts copying the tile at `coord` into `result`. Its bytes are counted on `barrier`.
 
-    With `multicast`, the blocks of a cluster that hold the same part of the tile each fetch a share of it for all.
+    With `multicast`, the CTAs of a cluster that hold the same part of the tile each fetch a share of it for all.
     """
     buffers = buffer_operand(barrier, "`barrier`"), buffer_operand(result, "`result`")
     options = {
@@ -264,7 +264,10 @@ def async_bulk_load(
     *,
     eviction_policy: str | None = None,
 ) -> None:
-    """Like `async_load`, from consecutive memory at a 16-byte aligned `pointer` into a plain row-major buffer."""
+    """Starts copying consecutive memory at a 16-byte aligned `pointer` into a plain row-major buffer.
+
+    As for `async_load`, its bytes are counted on `barrier`.
+    """
     pointee(pointer, "async_bulk_load")
     buffers = buffer_operand(barrier, "`barrier`"), buffer_operand(result, "`result`")
     emit(ops.bulk_load, pointer, *buffers, predicate(pred), eviction=_eviction(eviction_policy, None))
@@ -272,7 +275,7 @@ def async_bulk_load(
 
 @builtin
 def async_bulk_store(pointer: tensor, src: shared_memory_descriptor, *, eviction_policy: str | None = None) -> None:
-    """Like `async_store`, from a plain row-major buffer to consecutive memory at a 16-byte aligned `pointer`."""
+    """Starts copying a plain row-major buffer to consecutive memory at a 16-byte aligned `pointer`."""
     pointee(pointer, "async_bulk_store", writes=True)
     emit(ops.bulk_store, pointer, buffer_operand(src, "`src`"), eviction=_eviction(eviction_policy, None))
 
