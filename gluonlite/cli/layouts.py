@@ -1,4 +1,4 @@
-"""The commands `layout`, `convert` and `conflicts`."""
+"""Defines the commands `layout`, `convert` and `conflicts`."""
 
 import re
 from collections.abc import Callable
@@ -36,8 +36,8 @@ def _numbers(option: str, text: str) -> list[int]:
     return [int(part) for part in parts]
 
 
-class _Tile:
-    """The layouts that a command was given, and the options that all commands share."""
+class _TileArguments:
+    """Holds the layouts that a command was given, and the options that all commands share."""
 
     def __init__(self, expressions: list[str], shape: str | None, dtype: str | None, banks: str | None) -> None:
         self.layouts = [parse_layout(expression) for expression in expressions]
@@ -89,7 +89,7 @@ def layout(
     html: HtmlOption = None,
 ) -> None:
     """Show which thread or offset holds each element of a tile."""
-    tile = _Tile([expression, *filter(None, [against])], shape, dtype, banks)
+    tile = _TileArguments([expression, *filter(None, [against])], shape, dtype, banks)
     lines = [str(tile)]
     for each in tile.layouts:
         lines += [str(each), *(f"  {fact}" for fact in _facts(each, tile))]
@@ -103,7 +103,7 @@ def layout(
     _save(lambda: tile.view(hardware), svg, html)
 
 
-def _facts(layout: Layout, tile: _Tile) -> list[str]:
+def _facts(layout: Layout, tile: _TileArguments) -> list[str]:
     if isinstance(layout, layouts.SharedLayout):
         place = layouts.placement(layout, tile.shape, tile.element_bytes)
         return [f"{place.size_bytes} bytes, aligned to {place.alignment}"]
@@ -115,7 +115,7 @@ def _facts(layout: Layout, tile: _Tile) -> list[str]:
     ]
 
 
-def _places(layout: Layout, tile: _Tile, element: list[int]) -> list[str]:
+def _places(layout: Layout, tile: _TileArguments, element: list[int]) -> list[str]:
     if not isinstance(layout, layouts.SharedLayout):
         found = layouts.holders(layout, tile.shape, element)
         return [f"{element}: " + ", ".join(f"{k} {v}" for k, v in holder._asdict().items()) for holder in found]
@@ -136,7 +136,7 @@ def convert(
     html: HtmlOption = None,
 ) -> None:
     """Say what convert_layout between two register layouts costs, and why."""
-    tile = _Tile([source, destination], shape, dtype, banks)
+    tile = _TileArguments([source, destination], shape, dtype, banks)
     (src, dst), size = tile.layouts, tile.element_bytes
     cost = layouts.conversion_cost(
         src, dst, tile.shape, size, banks=tile.banks, matrix_load=matrix, matrix_store=matrix
@@ -157,7 +157,7 @@ def conflicts(
     html: HtmlOption = None,
 ) -> None:
     """Say which lanes collide in which bank when a register layout accesses a shared layout."""
-    tile = _Tile([layout, shared], shape, dtype, banks)
+    tile = _TileArguments([layout, shared], shape, dtype, banks)
     (registers, memory), size = tile.layouts, tile.element_bytes
     report = layouts.bank_report(registers, memory, tile.shape, size, banks=tile.banks, store=store)
     print(f"{tile}\n{report}")

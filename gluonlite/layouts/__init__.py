@@ -1,4 +1,4 @@
-"""Layouts: build, compare, query and draw them, with no GPU and no compiler. See docs/layouts.md."""
+"""Builds, compares, queries, chooses and draws layouts, with no GPU and no compiler. See docs/layouts.md."""
 
 from gluonlite.core.errors import LayoutError
 from gluonlite.layouts import _moved as _moved

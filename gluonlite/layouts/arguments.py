@@ -41,14 +41,14 @@ class _ListOrTuple:
 
 
 class Draft(_ListOrTuple, list[T]):
-    """A copy of a layout's field, to edit. It hashes by its entries, so a deep copy of a layout is still a layout."""
+    """This copy of a layout's field may be edited. It hashes by its entries, so a deep copy stays a layout."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(tuple(tuple(entry) if isinstance(entry, list) else entry for entry in self))
 
 
 class Items(_ListOrTuple, tuple[T, ...]):
-    """A layout's field. It never changes, but its slices and copies are lists that a program can edit.
+    """Holds a layout's field. It never changes, but its slices and copies are lists that a program can edit.
 
     >>> order = Items((1, 0))
     >>> order == [1, 0], [2] + order, order[:1]
@@ -63,7 +63,7 @@ class Items(_ListOrTuple, tuple[T, ...]):
         return Draft(found) if isinstance(index, slice) else found
 
     def copy(self) -> Draft[T]:
-        """A list of the same entries."""
+        """Returns a list of the same entries."""
         return Draft(self)
 
     __copy__ = copy
@@ -73,7 +73,7 @@ class Items(_ListOrTuple, tuple[T, ...]):
 
 
 def plain(value: Any) -> Any:
-    """`value` without the `constexpr` wrappers that it has inside a kernel."""
+    """Returns `value` without the `constexpr` wrappers that it has inside a kernel."""
     while type(value).__name__ == "constexpr":  # The language builds on layouts, so its class is known by name.
         value = value.value
     return value
@@ -91,23 +91,23 @@ class _Brief(reprlib.Repr):
 
 
 def invalid(field: str, value: Any, wanted: str, fix: str = "") -> LayoutError:
-    """The error for a field whose value is not what it must be."""
+    """Returns the error for a field whose value is not what it must be."""
     shown = _Brief().repr(value)
     return LayoutError(f"`{field}` must be {wanted}", cause=f"got {shown}", fix=fix or f"make `{field}` {wanted}")
 
 
 def log2(value: int) -> int:
-    """The bits needed to count `value` things."""
+    """Returns the bits needed to count `value` things."""
     return (value - 1).bit_length()
 
 
 def rounded(shape: Collection[int]) -> Shape:
-    """Each extent rounded up to a power of two."""
+    """Returns each extent rounded up to a power of two."""
     return tuple(1 << log2(extent) for extent in shape)
 
 
 def integer(field: str, value: Any, low: int = 0, high: int = LARGEST) -> int:
-    """An integer from `low` to `high`."""
+    """Returns `value`, which must be an integer from `low` to `high`."""
     value = plain(value)
     try:
         number = None if isinstance(value, bool) else operator.index(value)
@@ -119,7 +119,7 @@ def integer(field: str, value: Any, low: int = 0, high: int = LARGEST) -> int:
 
 
 def power_of_two(field: str, value: Any) -> int:
-    """One of 1, 2, 4..."""
+    """Returns `value`, which must be one of 1, 2, 4..."""
     number = integer(field, value, 1)
     if number.bit_count() != 1:
         raise invalid(field, number, "a power of two", f"use {1 << log2(number) - 1} or {1 << log2(number)}")
@@ -127,7 +127,7 @@ def power_of_two(field: str, value: Any) -> int:
 
 
 def choice(field: str, value: Any, allowed: Collection[int]) -> int:
-    """One of the `allowed` integers."""
+    """Returns `value`, which must be one of the `allowed` integers."""
     number = integer(field, value)
     if number not in allowed:
         raise invalid(field, number, "one of " + ", ".join(map(str, allowed)))
@@ -143,7 +143,7 @@ def element_size(value: Any, *, fractions: bool = False) -> Any:
 
 
 def flag(field: str, value: Any) -> bool:
-    """True or False; 1 and 0 stand for them."""
+    """Returns `value`, which must be True or False. 1 and 0 stand for them."""
     value = plain(value)
     if not isinstance(value, int) or value not in (0, 1):
         raise invalid(field, value, "True or False")
@@ -151,7 +151,7 @@ def flag(field: str, value: Any) -> bool:
 
 
 def sequence(field: str, value: Any, length: int | None = None) -> tuple[Any, ...]:
-    """A list or the like, with `length` entries if that is given."""
+    """Returns the entries of a list or the like, of which there must be `length` if that is given."""
     value = plain(value)
     try:
         entries = None if isinstance(value, str | bytes | Mapping | Set) else tuple(value)
@@ -165,12 +165,12 @@ def sequence(field: str, value: Any, length: int | None = None) -> tuple[Any, ..
 
 
 def integers(field: str, value: Any, length: int | None = None, low: int = 0, high: int = LARGEST) -> Items[int]:
-    """A list of integers from `low` to `high`."""
+    """Checks a list of integers from `low` to `high`."""
     return Items(integer(f"{field}[{i}]", entry, low, high) for i, entry in enumerate(sequence(field, value, length)))
 
 
 def powers_of_two(field: str, value: Any, length: int | None = None) -> Items[int]:
-    """A list of powers of two, with at least one entry."""
+    """Checks a list of powers of two, with at least one entry."""
     entries = sequence(field, value, length)
     if not entries:
         raise invalid(field, value, "a list with an entry for each dimension")
@@ -178,7 +178,7 @@ def powers_of_two(field: str, value: Any, length: int | None = None) -> Items[in
 
 
 def permutation(field: str, value: Any, rank: int | None = None) -> Items[int]:
-    """Each dimension once."""
+    """Checks a list that must name each dimension once."""
     order = integers(field, value, rank)
     if sorted(order) != list(range(len(order) or 1)):
         raise invalid(field, list(order), f"a permutation of {list(range(len(order) or 1))}")
@@ -186,7 +186,7 @@ def permutation(field: str, value: Any, rank: int | None = None) -> Items[int]:
 
 
 def bases(field: str, value: Any, rank: int | None = None) -> Items[Items[int]]:
-    """A list of coordinates, all of one rank."""
+    """Checks a list of coordinates, all of one rank."""
     found = []
     for i, entry in enumerate(sequence(field, value)):
         found.append(integers(f"{field}[{i}]", entry, rank, high=LARGEST - 1))
@@ -195,12 +195,12 @@ def bases(field: str, value: Any, rank: int | None = None) -> Items[Items[int]]:
 
 
 def extents(value: Any) -> Shape:
-    """The shape of a tile."""
+    """Checks the shape of a tile."""
     return tuple(integers("shape", value, low=1))
 
 
 def coordinate(value: Any, shape: Collection[int]) -> Items[int]:
-    """The indices of one element of a tile."""
+    """Checks the indices of one element of a tile."""
     indices = integers("element", value, len(shape))
     if any(index >= extent for index, extent in zip(indices, shape)):
         raise invalid("element", list(indices), f"a coordinate within the shape {list(shape)}")

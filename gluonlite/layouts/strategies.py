@@ -1,4 +1,4 @@
-"""Hypothesis strategies for layouts. They need the `hypothesis` extra.
+"""These Hypothesis strategies draw layouts. They need the `hypothesis` extra.
 
 Each builds a valid layout directly, so nothing is discarded, and shrinks towards small, plain ones::
 
@@ -44,7 +44,7 @@ __all__ = [
 
 
 class LayoutPair(NamedTuple):
-    """Two register layouts for one shape and one set of threads."""
+    """Holds two register layouts for one shape and one set of threads."""
 
     shape: Shape
     src: DistributedLayout
@@ -61,7 +61,7 @@ def _orders(rank: int) -> st.SearchStrategy[list[int]]:
 
 @st.composite
 def _factors(draw: st.DrawFn, total: int, rank: int) -> list[int]:
-    """Powers of two that multiply to `total`."""
+    """Draws powers of two that multiply to `total`."""
     factors = [1] * rank
     for _ in range(log2(total)):
         factors[-1 - draw(st.integers(0, rank - 1))] *= 2
@@ -138,7 +138,7 @@ def _has_blocked(shape: Shape, threads: int) -> bool:
 
 
 def _mixed(draw: st.DrawFn, columns: list[int]) -> list[int]:
-    """`columns` with some XORed into others, which keeps their span."""
+    """Returns `columns` with some XORed into others, which keeps their span."""
     if len(columns) > 1:
         pairs = st.tuples(st.integers(0, len(columns) - 1), st.integers(1, len(columns) - 1))
         for index, distance in draw(st.lists(pairs, max_size=len(columns))):
@@ -150,7 +150,7 @@ def _mixed(draw: st.DrawFn, columns: list[int]) -> list[int]:
 def linear_layouts(
     draw: st.DrawFn, shape: Sequence[int], warps: int = 4, lanes: int = 32, *, mixed: bool = True
 ) -> DistributedLinearLayout:
-    """Layouts with the element bits dealt out in any order, some replicated, and with `mixed` some XORed together."""
+    """Draws layouts whose element bits are dealt out in any order, some replicated, and with `mixed` some XORed."""
     shape = _core(_checked(shape, warps, lanes))
     bits, threads = sum(map(log2, shape)), log2(lanes * warps)
     spare = max(0, threads - bits) + draw(st.integers(0, 2))
@@ -164,7 +164,7 @@ def linear_layouts(
 
 @st.composite
 def mma_layouts(draw: st.DrawFn, warps: int = 4, lanes: int = 32) -> DistributedLayout:
-    """Accumulator and operand layouts of rank 2: NVIDIA's for 32 lanes, AMD's for 64."""
+    """Draws accumulator and operand layouts of rank 2: NVIDIA's for 32 lanes, AMD's for 64."""
     _checked([1], warps, lanes)
     parent: DistributedLayout
     operands = [0, 1]
@@ -197,7 +197,7 @@ def _unsliced(shape: Shape, warps: int, lanes: int, mixed: bool) -> list[st.Sear
 def distributed_layouts(
     shape: Sequence[int], warps: int = 4, lanes: int = 32, *, mixed: bool = True
 ) -> st.SearchStrategy[DistributedLayout]:
-    """Register layouts of every kind for this shape. `mixed=False` leaves out bases that XOR element bits together."""
+    """Draws register layouts of every kind. `mixed=False` leaves out bases that XOR element bits together."""
     shape = _checked(shape, warps, lanes)
     drawn_for = shape if _has_blocked(shape, lanes * warps) else _core(shape)
     anything = st.one_of(*_unsliced(drawn_for, warps, lanes, mixed), _sliced(drawn_for, warps, lanes, mixed))
@@ -206,7 +206,7 @@ def distributed_layouts(
 
 @st.composite
 def _rearranged(draw: st.DrawFn, linear: LinearLayout, inputs: tuple[str, ...], mixed: bool) -> DistributedLayout:
-    """A layout in which elements have moved only among these inputs."""
+    """Draws a layout in which elements have moved only among these inputs."""
     pool = draw(st.permutations(linear.columns(*inputs)))
     if mixed and draw(st.booleans()):
         pool = _mixed(draw, pool)
@@ -225,7 +225,7 @@ def _rearranged(draw: st.DrawFn, linear: LinearLayout, inputs: tuple[str, ...], 
 def layout_pairs(
     draw: st.DrawFn, shape: Sequence[int] | None = None, warps: int = 4, lanes: int = 32, *, mixed: bool = True
 ) -> LayoutPair:
-    """Pairs whose elements move within threads, within warps or anywhere. `shape` is drawn too if it is left out."""
+    """Draws pairs whose elements move within threads, within warps or anywhere, and a shape if none is given."""
     shape = _checked(draw(shapes()) if shape is None else shape, warps, lanes)
     anything = distributed_layouts(shape, warps, lanes, mixed=mixed)
     src = draw(anything)
@@ -239,7 +239,7 @@ def layout_pairs(
 def shared_layouts(
     draw: st.DrawFn, shape: Sequence[int], element_bytes: int = 4, *, padded: bool = True
 ) -> SharedLayout:
-    """Shared layouts of every kind for this shape and element size."""
+    """Draws shared layouts of every kind for this shape and element size."""
     shape, size = _checked(shape), arguments.element_size(element_bytes)
     whole, rank, bits = arguments.rounded(shape), len(shape), sum(map(log2, shape))
     kind = draw(st.sampled_from(["swizzled", "nvmma", *["linear"] * (bits > 0), *["padded"] * padded]))

@@ -1,1 +1,1 @@
-"""Linear layouts over GF(2), and the arithmetic of shared addresses and banks. Nothing here knows a named layout."""
+"""Works on linear layouts over GF(2), shared addresses and banks. Nothing here knows a named layout."""

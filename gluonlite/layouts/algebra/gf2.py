@@ -1,4 +1,4 @@
-"""Linear algebra over GF(2). A vector is an int, addition is XOR, and a matrix is the sequence of its columns."""
+"""Does linear algebra over GF(2). A vector is an int, addition is XOR, and a matrix is a sequence of columns."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 
 def apply(columns: Sequence[int], bits: int) -> int:
-    """The XOR of the columns that `bits` selects.
+    """Returns the XOR of the columns that `bits` selects.
 
     >>> apply([1, 6, 4], 0b110)
     2
@@ -22,17 +22,17 @@ def apply(columns: Sequence[int], bits: int) -> int:
 
 
 def units(count: int) -> tuple[int, ...]:
-    """The columns of the identity matrix: 1, 2, 4..."""
+    """Returns the columns of the identity matrix: 1, 2, 4..."""
     return tuple(1 << bit for bit in range(count))
 
 
 def reach(columns: Iterable[int]) -> int:
-    """Every bit that some XOR of the columns can set."""
+    """Returns every bit that some XOR of the columns can set."""
     return functools.reduce(operator.or_, columns, 0)
 
 
 def remainder(echelon: Iterable[int], vector: int) -> int:
-    """The smallest vector that differs from `vector` by a member of a span. `echelon` is that span's `basis`."""
+    """Returns the smallest vector that differs from `vector` by a member of the span whose `basis` is `echelon`."""
     for member in echelon:
         if vector ^ member < vector:
             vector ^= member
@@ -40,7 +40,7 @@ def remainder(echelon: Iterable[int], vector: int) -> int:
 
 
 def _echelon(vectors: Iterable[int]) -> list[int]:
-    """A basis in which no member has the top bit of an earlier one. That is all that `remainder` needs."""
+    """Returns a basis in which no member has the top bit of an earlier one. That is all that `remainder` needs."""
     found: list[int] = []
     for vector in vectors:
         if vector := remainder(found, vector):
@@ -49,7 +49,7 @@ def _echelon(vectors: Iterable[int]) -> list[int]:
 
 
 def basis(vectors: Iterable[int]) -> tuple[int, ...]:
-    """The reduced basis of a span, ascending. Equal spans have equal bases.
+    """Returns the reduced basis of a span, ascending. Equal spans have equal bases.
 
     >>> basis([3, 1, 2, 12, 0])
     (1, 2, 12)
@@ -58,12 +58,12 @@ def basis(vectors: Iterable[int]) -> tuple[int, ...]:
 
 
 def rank(vectors: Iterable[int]) -> int:
-    """How many of the vectors are independent."""
+    """Returns how many of the vectors are independent."""
     return len(_echelon(vectors))
 
 
 def combinations(columns: Iterable[int]) -> list[int]:
-    """`apply(columns, bits)` for each value of `bits` in turn."""
+    """Returns `apply(columns, bits)` for each value of `bits` in turn."""
     found = [0]
     for column in columns:
         found += [vector ^ column for vector in found]
@@ -71,7 +71,7 @@ def combinations(columns: Iterable[int]) -> list[int]:
 
 
 def span(vectors: Iterable[int]) -> tuple[int, ...]:
-    """Every XOR of the vectors, once each, ascending.
+    """Returns every XOR of the vectors, once each, ascending.
 
     >>> span([5, 1, 4])
     (0, 1, 4, 5)
@@ -80,18 +80,18 @@ def span(vectors: Iterable[int]) -> tuple[int, ...]:
 
 
 def contains(vectors: Iterable[int], *members: int) -> bool:
-    """Whether every member is in the span of `vectors`."""
+    """Returns whether every member is in the span of `vectors`."""
     echelon = _echelon(vectors)
     return not any(remainder(echelon, member) for member in members)
 
 
 def _graph(columns: Sequence[int]) -> list[int]:
-    """A basis of all pairs (image, input), with the image in the high bits so that it is eliminated first."""
+    """Returns a basis of all pairs (image, input). The image has the high bits, so that it is eliminated first."""
     return _echelon(column << len(columns) | 1 << bit for bit, column in enumerate(columns))
 
 
 def solve(columns: Sequence[int], target: int) -> int | None:
-    """The smallest `bits` with `apply(columns, bits) == target`, or None. So earlier columns are preferred.
+    """Returns the smallest `bits` with `apply(columns, bits) == target`, or None. So earlier columns are preferred.
 
     >>> solve([1, 1, 3], 2), solve([1, 1, 3], 4)
     (5, None)
@@ -101,7 +101,7 @@ def solve(columns: Sequence[int], target: int) -> int | None:
 
 
 def preimages(columns: Sequence[int], targets: Iterable[int]) -> tuple[int, ...]:
-    """`solve` for each target, all of which must be in the span. The answer is linear in the target."""
+    """Solves for each target, all of which must be in the span. The answer is linear in the target."""
     graph = _graph(columns)
     found = tuple(remainder(graph, target << len(columns)) for target in targets)
     assert not any(bits >> len(columns) for bits in found), "a target is outside the span"
@@ -109,7 +109,7 @@ def preimages(columns: Sequence[int], targets: Iterable[int]) -> tuple[int, ...]
 
 
 def kernel(columns: Sequence[int]) -> tuple[int, ...]:
-    """The basis of all `bits` with `apply(columns, bits) == 0`.
+    """Returns the basis of all `bits` with `apply(columns, bits) == 0`.
 
     >>> kernel([1, 0, 1])
     (2, 5)
@@ -118,12 +118,12 @@ def kernel(columns: Sequence[int]) -> tuple[int, ...]:
 
 
 def intersection(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...]:
-    """The basis of the vectors that are in both spans."""
+    """Returns the basis of the vectors that are in both spans."""
     return basis(apply(first, bits) for bits in kernel([*first, *second]))
 
 
 def extension(known: Iterable[int], candidates: Iterable[int]) -> tuple[int, ...]:
-    """Those candidates, in order, that are independent of `known` and of each other.
+    """Returns those candidates, in order, that are independent of `known` and of each other.
 
     >>> extension([3], [1, 2, 4])
     (1, 4)

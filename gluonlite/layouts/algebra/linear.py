@@ -1,4 +1,4 @@
-"""The one representation behind every layout, and its algebra."""
+"""Defines the one representation behind every layout, and its algebra."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LETTERS = {"register": "r", "lane": "L", "warp": "W", "block": "B"}
 
 
 def flatten(shape: Sequence[int], coordinate: Iterable[int]) -> int:
-    """The row-major number of an element, with each extent rounded up to a power of two."""
+    """Returns the row-major number of an element, with each extent rounded up to a power of two."""
     number = 0
     for extent, index in zip(shape, coordinate, strict=True):
         number = number << log2(extent) | index
@@ -27,7 +27,7 @@ def flatten(shape: Sequence[int], coordinate: Iterable[int]) -> int:
 
 
 def unflatten(shape: Sequence[int], number: int) -> tuple[int, ...]:
-    """The coordinate that `flatten` gives this number."""
+    """Returns the coordinate that `flatten` gives this number."""
     coordinate = []
     for extent in reversed(shape):
         number, index = divmod(number, 1 << log2(extent))
@@ -76,7 +76,7 @@ class LinearLayout:
 
     @classmethod
     def from_columns(cls, shape: Sequence[int], **columns: Iterable[int]) -> LinearLayout:
-        """The layout whose bases are these element numbers."""
+        """Returns the layout whose bases are these element numbers."""
         layout = cls(shape)
         layout._columns = {name: arguments.sequence(name, group) for name, group in columns.items()}
         size = 1 << layout.bits
@@ -87,49 +87,49 @@ class LinearLayout:
 
     @property
     def shape(self) -> Shape:
-        """The extents, each a power of two."""
+        """Each extent is a power of two."""
         return self._shape
 
     @property
     def rank(self) -> int:
-        """The number of dimensions."""
+        """This is the number of dimensions."""
         return len(self._shape)
 
     @property
     def bits(self) -> int:
-        """The number of bits in an element number."""
+        """This is the number of bits in an element number."""
         return sum(map(log2, self._shape))
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """The names of the inputs."""
+        """These are the names of the inputs."""
         return tuple(self._columns)
 
     @property
     def bases(self) -> Mapping[str, Items[Items[int]]]:
-        """For each input, a coordinate per bit, lowest bit first."""
+        """Each input has a coordinate for each of its bits, lowest bit first."""
         return MappingProxyType(
             {name: Items(Items(self.unflatten(c)) for c in group) for name, group in self._columns.items()}
         )
 
     def columns(self, *names: str) -> tuple[int, ...]:
-        """The bases of these inputs (of all, if none is named) as element numbers. An absent input has none."""
+        """Returns the bases of these inputs (of all, if none is named) as element numbers. An absent input has none."""
         return tuple(column for name in names or self._columns for column in self._columns.get(name, ()))
 
     def size(self, name: str) -> int:
-        """How many values an input takes: 32 for the lanes of an NVIDIA warp."""
+        """Returns how many values an input takes: 32 for the lanes of an NVIDIA warp."""
         return 1 << len(self.columns(name))
 
     def flatten(self, coordinate: Iterable[int]) -> int:
-        """The row-major number of an element."""
+        """Returns the row-major number of an element."""
         return flatten(self._shape, coordinate)
 
     def unflatten(self, number: int) -> tuple[int, ...]:
-        """The coordinate of an element number."""
+        """Returns the coordinate of an element number."""
         return unflatten(self._shape, number)
 
     def positions(self) -> Iterator[dict[str, int]]:
-        """Every value of the inputs, the first input changing fastest."""
+        """Yields every value of the inputs, the first input changing fastest."""
         for values in product(*(range(self.size(name)) for name in reversed(self.inputs))):
             yield dict(zip(self.inputs, reversed(values)))
 
@@ -139,7 +139,7 @@ class LinearLayout:
         return dict(zip(self.inputs, reversed(unflatten(sizes, bits))))
 
     def apply(self, **position: int) -> tuple[int, ...]:
-        """The coordinate that a position holds. Inputs left out are 0."""
+        """Returns the coordinate that a position holds. Inputs left out are 0."""
         self._check_inputs(position)
         number = 0
         for name, value in position.items():
@@ -147,15 +147,15 @@ class LinearLayout:
         return self.unflatten(number)
 
     def is_surjective(self) -> bool:
-        """Whether every element is held somewhere."""
+        """Returns whether every element is held somewhere."""
         return gf2.rank(self.columns()) == self.bits
 
     def is_injective(self) -> bool:
-        """Whether no element is held twice."""
+        """Returns whether no element is held twice."""
         return not gf2.kernel(self.columns())
 
     def free_bits(self) -> dict[str, int]:
-        """For each input, a mask of the bits that reach nothing new.
+        """Returns, for each input, a mask of the bits that reach nothing new.
 
         The positions whose free bits are all 0 hold each element once: they are the ones to store or count it.
 
@@ -165,7 +165,7 @@ class LinearLayout:
         return self.position(sum(1 << bits.bit_length() - 1 for bits in gf2.kernel(self.columns())))
 
     def invert(self) -> LinearLayout:
-        """The layout from `dim0`, `dim1`... to the first position that holds that element, a dimension per input.
+        """Returns the layout from `dim0`, `dim1`... to the first position that holds that element.
 
         >>> LinearLayout(register=[(0, 1)], lane=[(0, 2), (1, 2)]).invert().apply(dim0=1, dim1=1)
         (1, 3)
@@ -202,7 +202,7 @@ class LinearLayout:
         return LinearLayout(outer.shape, **bases)
 
     def __mul__(self, outer: LinearLayout) -> LinearLayout:
-        """The product: copies of this tile, arranged as `outer` says. Each input gets this tile's bits first.
+        """Returns the product: copies of this tile, arranged as `outer` says. Each input gets this tile's bits first.
 
         >>> LinearLayout(register=[(1,)]) * LinearLayout(register=[(2,)], lane=[(1,)])
         LinearLayout(shape=[8], register=[[1], [4]], lane=[[2]])
@@ -216,7 +216,7 @@ class LinearLayout:
         return LinearLayout([a * b for a, b in zip(self._shape, outer.shape)], **bases)
 
     def divide(self, tile: LinearLayout) -> LinearLayout | None:
-        """The `rest` with `tile * rest` equal to this layout, or None if it is not made of such tiles."""
+        """Returns the `rest` with `tile * rest` equal to this layout, or None if it is not made of such tiles."""
         self._check_rank(tile)
         if any(part > whole for part, whole in zip(tile.shape, self._shape)):
             return None
@@ -229,7 +229,7 @@ class LinearLayout:
         return rest if all(whole.columns(name) == self.columns(name) for name in whole.inputs) else None
 
     def sublayout(self, inputs: Sequence[str] | None = None, dims: Sequence[int] | None = None) -> LinearLayout:
-        """Only these inputs and these dimensions, in the order given. Either defaults to all."""
+        """Returns only these inputs and these dimensions, in the order given. Either defaults to all."""
         inputs = self.inputs if inputs is None else inputs
         self._check_inputs(inputs)
         dims = range(self.rank) if dims is None else [arguments.integer("dims", d, 0, self.rank - 1) for d in dims]
@@ -239,7 +239,7 @@ class LinearLayout:
         )
 
     def reshape(self, shape: Sequence[int]) -> LinearLayout:
-        """The same element numbers in another shape."""
+        """Returns the same element numbers in another shape."""
         result = LinearLayout.from_columns(shape)
         if result.bits != self.bits:
             raise arguments.invalid("shape", shape, f"a shape of {1 << self.bits} elements")
@@ -247,7 +247,7 @@ class LinearLayout:
         return result
 
     def grid(self) -> str:
-        """A table with the first position that holds each element.
+        """Returns a table with the first position that holds each element.
 
         >>> print(LinearLayout(register=[(0, 1)], lane=[(0, 2), (1, 2)]).grid())
         L0.r0  L0.r1  L1.r0  L1.r1

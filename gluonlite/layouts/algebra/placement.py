@@ -1,4 +1,4 @@
-"""Where each element of a shared tile lies."""
+"""Says where each element of a shared tile lies."""
 
 from __future__ import annotations
 
@@ -13,31 +13,31 @@ from gluonlite.layouts.arguments import Shape, log2
 
 @dataclass(frozen=True)
 class Placement:
-    """Two steps from an element's number to its byte: XOR `columns` into an offset, then add up `weights`.
+    """Takes an element's number to its byte in two steps: XOR `columns` into an offset, then add up `weights`.
 
     The first step is the linear layout, swizzle included. The second is affine: it makes room for padding, and packs
     an extent that is not a power of two.
     """
 
     columns: tuple[int, ...]
-    """For each bit of the element number, its XOR into the offset. A bit that only chooses the block has 0."""
+    """Each bit of the element's number XORs its entry into the offset. A bit that only chooses the CTA has 0."""
     weights: tuple[int, ...]
-    """For each bit of the offset, the bytes it adds."""
+    """Each bit of the offset adds this many bytes."""
     size_bytes: int
-    """What one block's share takes, with no padding after the last element."""
+    """One CTA's share takes this much, with no padding after the last element."""
     alignment: int
     """The tile must start at a multiple of this many bytes."""
     block_columns: tuple[int, ...]
-    """For each bit of the block number, its XOR into the number of the elements that the block has."""
+    """Each bit of the CTA's rank XORs its entry into the numbers of the elements that the CTA has."""
     vector_bytes: int
-    """The widest aligned access, up to 16 bytes, that neither padding nor packing breaks."""
+    """This is the widest aligned access, up to 16 bytes, that neither padding nor packing breaks."""
 
     def offset(self, number: int) -> int:
-        """The offset of an element within its block's share."""
+        """Returns the offset of an element within its CTA's share."""
         return gf2.apply(self.columns, number)
 
     def byte_of(self, offset: int) -> int:
-        """The bytes from the start of the tile to an offset."""
+        """Returns the bytes from the start of the tile to an offset."""
         return sum(weight for bit, weight in enumerate(self.weights) if offset >> bit & 1)
 
 
@@ -66,7 +66,7 @@ def place(
 
 
 def _short_runs(linear: LinearLayout, shape: Shape, columns: Sequence[int]) -> dict[int, int]:
-    """The runs of offset bits that need not count to a power of two: {lowest bit: how many values it takes}.
+    """Returns the runs of offset bits that need not count to a power of two: {lowest bit: how many values it takes}.
 
     Such a run spells the top bits of one dimension and takes no part in a swizzle.
     """

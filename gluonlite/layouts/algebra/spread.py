@@ -1,4 +1,4 @@
-"""Which CTAs of a cluster hold each element of a tile."""
+"""Says which CTAs of a cluster hold each element of a tile."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def replica_ctas(linear: LinearLayout) -> int:
 
 @dataclass(frozen=True)
 class Spread:
-    """The inverse of a layout's `block` bases.
+    """Holds the inverse of a layout's `block` bases.
 
     Take eight elements on four CTAs. The first bit of the rank picks a half, and the second only makes a copy. So
     element 5 is in CTA 1, and again in CTA 1 ^ 2.
@@ -42,9 +42,9 @@ class Spread:
     """
 
     ranks: tuple[int, ...]
-    """For each bit of an element's number, its XOR into the rank of the first CTA that holds the element."""
+    """Each bit of an element's number XORs its entry into the rank of the first CTA that holds the element."""
     copies: tuple[int, ...]
-    """For each bit of the rank, the XOR that leads to another copy if this bit makes one, and otherwise 0."""
+    """Each bit of the rank has the XOR that leads to another copy if this bit makes one, and otherwise 0."""
 
     @classmethod
     def of(cls, linear: LinearLayout) -> Spread:

@@ -1,1 +1,1 @@
-"""Layouts that are chosen for a purpose, by an author who asks or by the compiler."""
+"""Chooses layouts for a purpose, for an author who asks and for the compiler."""

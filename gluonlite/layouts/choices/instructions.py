@@ -1,4 +1,4 @@
-"""The types and shapes that each chip's matrix instructions take, from the PTX ISA and the CDNA ISA guides."""
+"""Lists the types and shapes that each chip's matrix instructions take, from the PTX ISA and the CDNA ISA guides."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ _WORD_BITS = 32
 
 @dataclass(frozen=True)
 class Packing:
-    """An order in which to store a tile's elements in words of 32 bits, the first in the lowest bits."""
+    """Gives an order in which to store a tile's elements in words of 32 bits, the first in the lowest bits."""
 
     shape: Shape
     element_bits: int

@@ -27,8 +27,8 @@ Instruction = Literal["wgmma", "mma_v2", "mfma", "dot_fma"]
 
 
 @dataclass(frozen=True)
-class _Product:
-    """The checked arguments of `product_layouts`. `shape` is the result's, and `depth` is K."""
+class _ProductArguments:
+    """Holds the checked arguments of `product_layouts`. `shape` is the result's, and `depth` is K."""
 
     shape: Shape
     depth: int
@@ -41,27 +41,27 @@ class _Product:
 
 @dataclass(frozen=True)
 class ProductLayouts:
-    """The layouts for one matrix product."""
+    """Holds the layouts for one matrix product."""
 
     instruction: Instruction
-    """The function of the language to call, except that "wgmma" stands for `warpgroup_mma`."""
+    """Call this function of the language. "wgmma" stands for `warpgroup_mma`."""
     operand_dtype: dtypes.dtype
     """The operands must be converted to this type. It is float16 for a kind of fp8 that the chip cannot multiply."""
     accumulator: DistributedLayout
     a: DotOperandLayout
     """The instruction takes A from registers in this layout."""
     b: DotOperandLayout | None
-    """Likewise for B. It is None for wgmma, which reads B only from shared memory."""
-    _product: _Product = dataclasses.field(repr=False)
+    """It takes B in this layout. For wgmma, which reads B only from shared memory, this is None."""
+    _product: _ProductArguments = dataclasses.field(repr=False)
 
     @property
     def a_shared(self) -> SharedLayout:
-        """The layout in which to keep A in shared memory."""
+        """Keep A in shared memory in this layout."""
         return self._shared(self.a, (*self._product.shape[:-1], self._product.depth), k_dim=-1)
 
     @property
     def b_shared(self) -> SharedLayout:
-        """The layout in which to keep B, as [K, N], in shared memory."""
+        """Keep B, as [K, N], in shared memory in this layout."""
         *batch, _, columns = self._product.shape
         return self._shared(self.b, (*batch, self._product.depth, columns), k_dim=-2)
 
@@ -110,7 +110,9 @@ def product_layouts(
         element = dtypes.float16
     copies = ((0,) * len(a),) * log2(arguments.power_of_two("num_ctas", num_ctas))
     warps = arguments.power_of_two("num_warps", num_warps)
-    product = _Product((*a[:-1], b[-1]), a[-1], element, warps, target, arguments.flag("chained", chained), copies)
+    product = _ProductArguments(
+        (*a[:-1], b[-1]), a[-1], element, warps, target, arguments.flag("chained", chained), copies
+    )
 
     obstacle = ""
     if not multiplies(target, element):
@@ -127,7 +129,7 @@ def product_layouts(
     return _with_operands(product, layout), why
 
 
-def _following(product: _Product, stated: DistributedLayout, obstacle: str) -> tuple[DistributedLayout, str]:
+def _following(product: _ProductArguments, stated: DistributedLayout, obstacle: str) -> tuple[DistributedLayout, str]:
     """Returns the layout to compute in, when the accumulator's is not the one that would have been chosen."""
     if isinstance(stated, NVMMADistributedLayout) and not obstacle:
         return stated, "the accumulator's layout names the instruction"
@@ -140,7 +142,7 @@ def _following(product: _Product, stated: DistributedLayout, obstacle: str) -> t
     return stated if isinstance(stated, BlockedLayout) else layout, why
 
 
-def _for_fma(product: _Product, obstacle: str) -> tuple[BlockedLayout, str]:
+def _for_fma(product: _ProductArguments, obstacle: str) -> tuple[BlockedLayout, str]:
     """Each thread takes a box that is about square, since it must hold whole rows of A and columns of B."""
     lanes, rank = product.target.warp_size, len(product.shape)
     lane_counts = _dealt(product.shape, [1] * rank, lanes)
@@ -171,7 +173,7 @@ def _dealt(shape: Shape, tile: Sequence[int], count: int, rows_first: bool = Fal
     return counts
 
 
-def _for_matrix_instruction(product: _Product) -> tuple[DistributedLayout, str]:
+def _for_matrix_instruction(product: _ProductArguments) -> tuple[DistributedLayout, str]:
     layout: NVMMADistributedLayout | AMDMFMALayout
     if "mfma" in product.target.features:
         layout, name, obstacle = _for_mfma(product), "MFMA", ""
@@ -188,7 +190,7 @@ def _for_matrix_instruction(product: _Product) -> tuple[DistributedLayout, str]:
     return layout, why + f", since {obstacle}" * bool(obstacle)
 
 
-def _against_wgmma(product: _Product) -> str:
+def _against_wgmma(product: _ProductArguments) -> str:
     """Returns why wgmma cannot compute the product, or nothing if it can."""
     if "wgmma" not in product.target.features:
         return f"{product.target.name} has no wgmma"
@@ -207,7 +209,7 @@ def _against_wgmma(product: _Product) -> str:
     return next((f"wgmma needs {need}" for need, is_met in needs.items() if not is_met), "")
 
 
-def _for_wgmma(product: _Product) -> NVMMADistributedLayout:
+def _for_wgmma(product: _ProductArguments) -> NVMMADistributedLayout:
     """Warps stack along M as far as the rows go, and each takes the widest instruction that fits its columns."""
     rows, columns = product.shape
     down = math.gcd(product.num_warps, rows // 16)
@@ -217,7 +219,7 @@ def _for_wgmma(product: _Product) -> NVMMADistributedLayout:
     return NVMMADistributedLayout([3, 0], [down, across], [16, width, depth], product.cga_layout)
 
 
-def _for_mfma(product: _Product) -> AMDMFMALayout:
+def _for_mfma(product: _ProductArguments) -> AMDMFMALayout:
     """The result is transposed so that a lane holds neighbours in a row, as a store and a next product want them."""
     shape, element = product.shape, product.element
     large_tiles = math.prod(shape[:-1]) // 32 * (1 if product.chained else shape[-1] // 32)
@@ -236,7 +238,7 @@ def _for_mfma(product: _Product) -> AMDMFMALayout:
     )
 
 
-def _with_operands(product: _Product, accumulator: DistributedLayout) -> ProductLayouts:
+def _with_operands(product: _ProductArguments, accumulator: DistributedLayout) -> ProductLayouts:
     instruction: Instruction = "dot_fma"
     k_width, size = 0, product.element.itemsize
     if isinstance(accumulator, NVMMADistributedLayout):

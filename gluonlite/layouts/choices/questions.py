@@ -1,4 +1,4 @@
-"""What the functions that choose a layout have in common: each can say why, and each knows the targets."""
+"""Lets each function that chooses a layout say why, and find its target."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Answer = TypeVar("Answer", covariant=True)
 
 
 class Question(Protocol[Arguments, Answer]):
-    """A function that chooses layouts. Given the same arguments, its `why` returns the reason, and `explained` both."""
+    """A question chooses layouts. Given the same arguments, its `why` returns the reason, and `explained` both."""
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer: ...
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class View:
-    """One tile in one or more layouts. `print` it, `rich.print` it for colour, or let Jupyter show it."""
+    """Shows one tile in one or more layouts. `print` it, `rich.print` it for colour, or let Jupyter show it."""
 
     _grids: tuple[grids.Grid, ...]
     _verdict: str = ""
@@ -28,11 +28,11 @@ class View:
         return text.coloured(self._grids, self._verdict)
 
     def svg(self) -> str:
-        """An SVG document."""
+        """Returns an SVG document."""
         return svg.document(self._grids, self._verdict)
 
     def html(self) -> str:
-        """A self-contained page. Pointing at an element lights its threads, its bank and its place in each layout."""
+        """Returns a page in which pointing at an element lights its threads, its bank and its place in each layout."""
         return page.document(self._grids, self._verdict)
 
     def _repr_svg_(self) -> str:

@@ -1,4 +1,4 @@
-"""What a picture shows, apart from how it is drawn: a grid of labelled, coloured cells."""
+"""Says what a picture shows, apart from how it is drawn: a grid of labelled, coloured cells."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from gluonlite.layouts.arguments import Shape
 
 _MAX_PLACES = 16 * MAX_CELLS
 _ROW = 32
-"""Cells in a row, where the tile does not say."""
+"""A row has this many cells, unless the tile says otherwise."""
 _NAMED = 4
-"""The most holders that a label spells out."""
+"""A label spells out at most this many holders."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Cell:
     colour: str
     element: tuple[int, ...] | None = None
     units: tuple[int, ...] = ()
-    """The threads that hold the element, or the banks that it lies in."""
+    """These are the threads that hold the element, or the banks that it lies in."""
     detail: str = ""
     is_marked: bool = False
 
@@ -38,7 +38,7 @@ class Grid:
     columns: Sequence[str]
     rows: Sequence[tuple[str, Sequence[Cell]]]
     units: Grid | None = None
-    """The threads or the banks, as a grid of their own."""
+    """This has the threads or the banks, as a grid of their own."""
 
     def with_cells(self, change: Callable[[Cell], Cell]) -> Grid:
         """Returns this grid with each cell changed."""
@@ -50,7 +50,7 @@ def _colour(hue: float, lightness: float) -> str:
 
 
 def _thread_colour(thread: int, lanes: int, threads: int) -> str:
-    """A hue for each warp, darkening with the lane. A lone warp has the whole spectrum."""
+    """Returns a hue for each warp, darkening with the lane. A lone warp has the whole spectrum."""
     warp, lane = divmod(thread, lanes)
     if threads == lanes:
         return _colour(0.58 + lane / lanes, 0.82)

@@ -9,7 +9,7 @@ from html import escape
 from gluonlite.layouts.drawing.grids import Grid
 
 _LETTER, _LINE, _CELL, _MARGIN = 6.7, 16, 20, 8
-"""In pixels: a character's width, the heights of a line and of a cell, and the space round the picture."""
+"""These are a character's width, the heights of a line and of a cell, and the margin, all in pixels."""
 
 
 def document(grids: Sequence[Grid], verdict: str = "", *, captions: bool = True) -> str:
@@ -46,7 +46,7 @@ def width_of(grid: Grid) -> int:
 
 
 def _drawn(grid: Grid, captions: bool) -> tuple[str, int, int]:
-    """One grid's elements, width and height."""
+    """Returns one grid's elements, width and height."""
     (left, step), width = _columns(grid), width_of(grid)
     lines = [*textwrap.wrap(grid.title, max(72, int(width / _LETTER))), grid.legend] if captions else []
     parts = [_text(0, _LINE * (i + 1) - 4, line) for i, line in enumerate(lines)]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _pieces(grid: Grid) -> Iterator[tuple[str, str]]:
-    """The text, in runs of one background colour."""
+    """Yields the text, in runs of one background colour."""
     grid = grid.with_cells(lambda cell: replace(cell, label="*" * cell.is_marked + cell.label))
     margin = max(len(name) for name, _ in grid.rows)
     width = max(len(grid.columns[-1]), *(len(cell.label) for _, cells in grid.rows for cell in cells))
@@ -25,12 +25,12 @@ def _pieces(grid: Grid) -> Iterator[tuple[str, str]]:
 
 
 def plain(grid: Grid) -> str:
-    """A grid without colour."""
+    """Returns a grid without colour."""
     return "".join(piece for piece, _ in _pieces(grid))
 
 
 def coloured(grids: Sequence[Grid], verdict: str) -> Text:
-    """The same text, for `rich` to print."""
+    """Returns the same text, for `rich` to print."""
     from rich.text import Text
 
     texts = (Text.assemble(*((piece, colour and f"black on {colour}") for piece, colour in _pieces(g))) for g in grids)

@@ -1,1 +1,1 @@
-"""Questions that authors ask about a layout that they have."""
+"""Answers the questions that authors ask about a layout that they have."""

@@ -1,4 +1,4 @@
-"""Bank conflicts between a register layout and a shared layout: how many, which lanes, and how to have none."""
+"""Finds the bank conflicts between a register layout and a shared layout: how many, and in which lanes."""
 
 from __future__ import annotations
 
@@ -18,24 +18,24 @@ from gluonlite.layouts.plans.holding import Holding
 
 
 class Collision(NamedTuple):
-    """Lanes that are served together, but want different words from one bank. A wider access starts at that bank."""
+    """These lanes are served together, but want different words from one bank. A wider access starts there."""
 
     bank: int
     lanes: tuple[int, ...]
     addresses: tuple[int, ...]
-    """For each lane, in bytes from the start of the tile."""
+    """Each lane's address counts bytes from the start of the tile."""
 
 
 @dataclass(frozen=True)
 class BankReport:
-    """The worst phase of a plain load or store. `str` gives it in words."""
+    """Describes the worst phase of a plain load or store. `str` gives it in words."""
 
     conflicts: int
-    """The extra turns that the phase takes: 0 is conflict-free, 7 is eight-way."""
+    """The phase takes this many extra wavefronts: 0 is conflict-free, and 7 is eight-way."""
     vector_bytes: int
-    """What each lane moves in one instruction."""
+    """Each lane moves this much in one instruction."""
     phase: tuple[int, ...]
-    """The lanes that are served together."""
+    """These lanes are served together."""
     collisions: tuple[Collision, ...]
 
     def __str__(self) -> str:
@@ -54,7 +54,7 @@ def bank_report(
     banks: str | None = None,
     store: bool = False,
 ) -> BankReport:
-    """Which lanes collide in which bank when `layout` loads from `shared`, or stores to it, with the widest vectors.
+    """Says which lanes collide in which bank when `layout` loads from or stores to `shared` with wide vectors.
 
     `banks` is "nvidia", "cdna3" or "cdna4". It defaults to "nvidia", or to "cdna3" for 64 lanes.
 
@@ -72,7 +72,7 @@ def bank_report(
     pattern = accessor.best(tile.vector_bytes)
     width = size << len(pattern.group)
     rule = bank_rule(accessor.banks, width, store=store)
-    # Merging two phases can only save turns, so like Gluon the report does not count what it fails to save.
+    # Merging two phases can only save wavefronts, so like Gluon the report does not count what it fails to save.
     lanes = gf2.span(rule.phase_in(holding.lanes, merged=False))
     offsets = [gf2.apply(pattern.thread_offsets, lane) for lane in lanes]
 
@@ -94,13 +94,13 @@ def _phase(lanes: Sequence[int], offsets: Sequence[int], tile: Placement, rule: 
     for lane, offset in zip(lanes, offsets):
         address = tile.byte_of(offset)
         by_bank.setdefault(address // WORD_BYTES % rule.banks, {})[lane] = address
-    turns = {bank: len({address // WORD_BYTES for address in users.values()}) for bank, users in by_bank.items()}
+    words = {bank: len({address // WORD_BYTES for address in users.values()}) for bank, users in by_bank.items()}
     collisions = (
         Collision(bank, tuple(users), tuple(users.values()))
         for bank, users in sorted(by_bank.items())
-        if turns[bank] > 1
+        if words[bank] > 1
     )
-    return BankReport(max(turns.values()) - 1, width, tuple(lanes), tuple(collisions))
+    return BankReport(max(words.values()) - 1, width, tuple(lanes), tuple(collisions))
 
 
 def bank_conflicts(
@@ -112,7 +112,7 @@ def bank_conflicts(
     banks: str | None = None,
     store: bool = False,
 ) -> int:
-    """The extra turns in the worst phase of a plain load or store: the `conflicts` of `bank_report`."""
+    """Returns the extra wavefronts in the worst phase of a plain load or store, as `bank_report` finds them."""
     return bank_report(layout, shared, shape, element_bytes, banks=banks, store=store).conflicts
 
 

@@ -1,4 +1,4 @@
-"""Questions about one register layout: who holds an element, and how well it suits global memory."""
+"""Answers questions about one register layout: who holds an element, and how well it suits global memory."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ MAX_HOLDERS = 1 << 16
 
 
 class Holder(NamedTuple):
-    """A place where an element is held."""
+    """Names a place where an element is held."""
 
     block: int
     warp: int
@@ -31,7 +31,7 @@ class Holder(NamedTuple):
 
 
 def replication(layout: Layout, shape: Sequence[int]) -> int:
-    """How many threads hold each element. Above 1, a load fetches everything that many times.
+    """Returns how many threads hold each element. Above 1, a load fetches everything that many times.
 
     >>> from gluonlite.layouts import BlockedLayout
     >>> replication(BlockedLayout([4], [32], [4], [0]), [128])
@@ -42,7 +42,7 @@ def replication(layout: Layout, shape: Sequence[int]) -> int:
 
 
 def holders(layout: Layout, shape: Sequence[int], element: Sequence[int]) -> list[Holder]:
-    """Every thread that holds the element at this coordinate, in order, each with its first such register.
+    """Lists every thread that holds the element at this coordinate, in order, with its first such register.
 
     >>> from gluonlite.layouts import BlockedLayout
     >>> holders(BlockedLayout([2], [32], [2], [0]), [64], [7])
@@ -59,15 +59,15 @@ def holders(layout: Layout, shape: Sequence[int], element: Sequence[int]) -> lis
 
 @dataclass(frozen=True)
 class GlobalAccess:
-    """How one warp loads or stores a whole tile in global memory. `str` gives it in words."""
+    """Says how one warp loads or stores a whole tile in global memory. `str` gives it in words."""
 
     vector_bytes: int
-    """What each lane moves in one instruction."""
+    """Each lane moves this much in one instruction."""
     instructions: int
     sectors: int
-    """The 32-byte sectors that the warp's first instruction touches."""
+    """The warp's first instruction touches this many sectors of 32 bytes."""
     ideal_sectors: int
-    """The fewest sectors that could hold the same distinct bytes."""
+    """The same distinct bytes could lie in this few sectors."""
 
     def __str__(self) -> str:
         return (
@@ -79,7 +79,7 @@ class GlobalAccess:
 def global_access(
     layout: Layout, shape: Sequence[int], element_bytes: float, strides: Sequence[int] | None = None
 ) -> GlobalAccess:
-    """The vector width and sectors of a load or store whose first element starts a sector.
+    """Returns the vector width and sectors of a load or store whose first element starts a sector.
 
     `strides` are in elements, and default to those of a row-major array of this shape.
 

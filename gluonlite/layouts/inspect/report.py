@@ -1,4 +1,4 @@
-"""The account of a compiled kernel's layouts, which `compiled.layouts` gives."""
+"""Holds the account of a compiled kernel's layouts, which `compiled.layouts` gives."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gluonlite.layouts.named.parsing import parse_layout
 
 
 class NamedTensor(NamedTuple):
-    """A tensor that the source assigns to a variable. It has an entry for each layout that it is computed in."""
+    """Describes a tensor that the source assigns to a variable, in one of the layouts that it is computed in."""
 
     name: str
     file: str
@@ -30,7 +30,7 @@ class NamedTensor(NamedTuple):
 
 
 class AddedConversion(NamedTuple):
-    """A move to another layout that the source does not spell out. `line` makes the tensor, and `used_at` reads it."""
+    """Describes a move that the source does not spell out. `line` makes the tensor, and `used_at` reads it."""
 
     expression: str
     file: str
@@ -44,7 +44,7 @@ class AddedConversion(NamedTuple):
 
 
 class Remark(NamedTuple):
-    """A sentence about one line of the source."""
+    """Holds a sentence about one line of the source."""
 
     file: str
     line: int
@@ -53,7 +53,7 @@ class Remark(NamedTuple):
 
 @dataclass(frozen=True)
 class LayoutReport:
-    """The layouts of one compiled kernel. `print` it to see them as code to paste."""
+    """Lists the layouts of one compiled kernel. `print` it to see them as code to paste."""
 
     kernel: str
     target: str

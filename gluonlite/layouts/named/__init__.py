@@ -1,1 +1,1 @@
-"""The layouts that kernels name, such as `BlockedLayout`. Each is a recipe for a `LinearLayout`."""
+"""Defines the layouts that kernels name, such as `BlockedLayout`. Each is a recipe for a `LinearLayout`."""

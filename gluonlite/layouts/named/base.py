@@ -1,4 +1,4 @@
-"""What all named layouts share."""
+"""Defines what all named layouts share."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from gluonlite.layouts.named.tiling import cluster_split
 
 
 class Layout(metaclass=Remembered):
-    """A recipe that gives a `LinearLayout` for a shape. Layouts are immutable, hashable and picklable.
+    """A layout is a recipe that gives a `LinearLayout` for a shape. It is immutable, hashable and picklable.
 
     `==` compares recipes. To ask whether two recipes mean the same for a shape, use `same_distribution`. The lists of a
     `copy.deepcopy` may be edited in place, and are checked when a kernel uses it.
@@ -37,7 +37,7 @@ class Layout(metaclass=Remembered):
         def cga_layout(self) -> Sequence[Sequence[int]]: ...
 
     def to_linear(self, shape: Sequence[int]) -> LinearLayout:
-        """The bases for a tile of this shape, with each extent rounded up to a power of two."""
+        """Returns the bases for a tile of this shape, with each extent rounded up to a power of two."""
         return _to_linear(self._settled(), arguments.extents(shape))
 
     def format_tensor_view(self, shape: Sequence[int]) -> str:
@@ -56,7 +56,7 @@ class Layout(metaclass=Remembered):
 
     @abstractmethod
     def _linear(self, shape: Shape) -> LinearLayout:
-        """The bases for a shape of the right rank, whose extents are powers of two."""
+        """Returns the bases for a shape of the right rank, whose extents are powers of two."""
 
     @abstractmethod
     def _pattern_shape(self) -> Shape:
@@ -124,7 +124,7 @@ def _to_linear(layout: Layout, shape: Shape) -> LinearLayout:
 
 
 def distributed_bases(layout: Layout, shape: Sequence[int]) -> LinearLayout:
-    """`layout.to_linear(shape)`, for a register layout that can hold exactly this shape."""
+    """Returns `layout.to_linear(shape)`, for a register layout that can hold exactly this shape."""
     layout, shape = arguments.plain(layout), arguments.extents(shape)
     if not isinstance(layout, DistributedLayout):
         raise arguments.invalid("layout", layout, "a distributed layout, such as a BlockedLayout")
@@ -135,7 +135,7 @@ def distributed_bases(layout: Layout, shape: Sequence[int]) -> LinearLayout:
 
 
 def placement(layout: Layout, shape: Sequence[int], element_bytes: int) -> Placement:
-    """Where the elements of one tile lie in shared memory.
+    """Returns where the elements of one tile lie in shared memory.
 
     Two 64-column panels of 176 rows each take 176 rows, not 256:
 
@@ -167,7 +167,7 @@ def per_block(piece: Callable[[Any, Shape], LinearLayout]) -> Callable[..., Line
 
 
 def explicit(shape: Shape | None, **fields: Items[Items[int]]) -> LinearLayout:
-    """The layout of bases that a user wrote out, which must reach every element. Inputs are named as the fields."""
+    """Returns the layout of bases that a user wrote out, which must reach every element."""
     linear = LinearLayout(shape, **fields)
     if missing := gf2.extension(linear.columns(), gf2.units(linear.bits)):
         raise LayoutError(
@@ -186,7 +186,7 @@ def view(
     banks: str | None = None,
     hardware: bool = False,
 ) -> View:
-    """A picture of a tile in `layout`, and in each of `others`.
+    """Returns a picture of a tile in `layout`, and in each of `others`.
 
     Each element shows its `thread:register`, or its offset in shared memory. With `hardware`, each register or offset
     shows its element. `shape` defaults to one repeat of the layout's pattern. Shared layouts are coloured by bank, for

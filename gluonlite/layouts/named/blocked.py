@@ -1,4 +1,4 @@
-"""Register layouts that belong to no matrix instruction."""
+"""Defines the register layouts that belong to no matrix instruction."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from gluonlite.layouts import arguments
 from gluonlite.layouts.algebra.linear import LinearLayout
 from gluonlite.layouts.arguments import Items, Shape
 from gluonlite.layouts.named.base import DistributedLayout, Layout, explicit, per_block
-from gluonlite.layouts.named.tiling import Tile, backwards, checked_cluster
+from gluonlite.layouts.named.tiling import GrowingTile, backwards, checked_cluster
 
 
 @dataclass(frozen=True)
 class BlockedLayout(DistributedLayout):
-    """Each thread holds a small box of elements, a warp a box of threads, and a block a box of warps.
+    """Each thread holds a small box of elements, a warp a box of threads, and a CTA a box of warps.
 
     `order` lists the fastest dimension first. A larger tile repeats the pattern in more registers; a smaller one is
     replicated.
@@ -42,19 +42,19 @@ class BlockedLayout(DistributedLayout):
 
     @property
     def rank(self) -> int:
-        """The number of dimensions."""
+        """This is the number of dimensions."""
         return len(self.size_per_thread)
 
     @per_block
     def _linear(self, shape: Shape) -> LinearLayout:
-        tile = Tile(self.rank).spread("register", self.size_per_thread, self.order)
+        tile = GrowingTile(self.rank).spread("register", self.size_per_thread, self.order)
         tile.spread("lane", self.threads_per_warp, self.order).spread("warp", self.warps_per_cta, self.order)
         return tile.cover("register", shape, self.order).fit(shape)
 
 
 @dataclass(frozen=True)
 class SliceLayout(DistributedLayout):
-    """`parent` without dimension `dim`: what a reduction along `dim` gives, and what `expand_dims` there takes."""
+    """This is `parent` without dimension `dim`. A reduction along `dim` gives it, and `expand_dims` takes it."""
 
     dim: int
     parent: DistributedLayout
@@ -68,12 +68,12 @@ class SliceLayout(DistributedLayout):
 
     @property
     def rank(self) -> int:
-        """The number of dimensions."""
+        """This is the number of dimensions."""
         return self.parent.rank - 1
 
     @property
     def cga_layout(self) -> Sequence[Sequence[int]]:
-        """The parent's, without `dim`."""
+        """This is the parent's, without `dim`."""
         return Items(Items((*basis[: self.dim], *basis[self.dim + 1 :])) for basis in self.parent.cga_layout)
 
     def _pattern_shape(self) -> Shape:
@@ -89,7 +89,7 @@ class SliceLayout(DistributedLayout):
 
 @dataclass(frozen=True)
 class DistributedLinearLayout(DistributedLayout):
-    """A register layout given by its bases, as `LinearLayout` explains them. It can express any other.
+    """Gives a register layout by its bases, as `LinearLayout` explains them. It can express any other.
 
     Used with a smaller shape than its own it wraps around; with a larger one it repeats in more registers.
     """
@@ -110,18 +110,18 @@ class DistributedLinearLayout(DistributedLayout):
 
     @classmethod
     def from_linear(cls, linear: LinearLayout) -> DistributedLinearLayout:
-        """The layout with the register, lane, warp and block bases of `linear`."""
+        """Returns the layout with the register, lane, warp and block bases of `linear`."""
         register, lane, warp, block = (linear.bases.get(name, ()) for name in ("register", "lane", "warp", "block"))
         return cls(register, lane, warp, block, linear.shape)
 
     @property
     def rank(self) -> int:
-        """The number of dimensions."""
+        """This is the number of dimensions."""
         return len(self.shape)
 
     @property
     def cga_layout(self) -> Sequence[Sequence[int]]:
-        """`block_bases`, counted in the smallest step that blocks take along each dimension."""
+        """This is `block_bases`, counted in the smallest step that CTAs take along each dimension."""
         steps = [min((i & -i for i in indices if i), default=1) for indices in zip(*self.block_bases)]
         return Items(Items(i // step for i, step in zip(basis, steps)) for basis in self.block_bases)
 
@@ -129,7 +129,7 @@ class DistributedLinearLayout(DistributedLayout):
         return tuple(self.shape)
 
     def _linear(self, shape: Shape) -> LinearLayout:
-        tile = Tile(self.rank)
+        tile = GrowingTile(self.rank)
         tile.extents = list(self.shape)
         kept = [b for b in self.reg_bases if not any(b) or any(i % n for i, n in zip(b, shape))]
         groups = {"register": kept, "lane": self.lane_bases, "warp": self.warp_bases, "block": self.block_bases}
@@ -148,7 +148,7 @@ class _Placeholder(DistributedLayout):
 
     @property
     def cga_layout(self) -> Sequence[Sequence[int]]:
-        """Empty until the layout is chosen."""
+        """It is empty until the layout is chosen."""
         return Items()
 
     def _linear(self, shape: Shape) -> LinearLayout:
@@ -172,7 +172,7 @@ class CoalescedLayout(_Placeholder):
 
 
 def is_resolved(layout: Layout) -> bool:
-    """False for `AutoLayout`, `CoalescedLayout` and slices of them, which have no bases yet."""
+    """Returns False for `AutoLayout`, `CoalescedLayout` and slices of them, which have no bases yet."""
     while isinstance(layout, SliceLayout):
         layout = layout.parent
     return not isinstance(layout, _Placeholder)

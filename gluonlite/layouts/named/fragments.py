@@ -1,10 +1,10 @@
-"""How the lanes of one warp hold the matrices of one instruction, as data.
+"""Says how the lanes of one warp hold the matrices of one instruction.
 
 A fragment is a list of steps, lowest bits first. The step `("lane", "N", 4)` lays four copies of all that came before
 side by side along N, and lets the next two bits of the lane's number choose among them. So in NVIDIA's accumulator a
 lane has two neighbouring columns, and four lanes share a row:
 
->>> tile = lay_out(nvidia_accumulator(columns=8), Tile(2), M=0, N=1)
+>>> tile = lay_out(nvidia_accumulator(columns=8), GrowingTile(2), M=0, N=1)
 >>> tile.extents, tile.bases["register"], tile.bases["lane"]
 ([16, 8], [[0, 1], [8, 0]], [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0]])
 
@@ -16,13 +16,13 @@ guide (`V_MFMA_*`). WMMA's agree with the bases that Triton 3.6 gives.
 
 from __future__ import annotations
 
-from gluonlite.layouts.named.tiling import Tile
+from gluonlite.layouts.named.tiling import GrowingTile
 
 Fragment = tuple[tuple[str, str, int], ...]
 _WAVE = 64
 
 
-def lay_out(fragment: Fragment, tile: Tile, **dims: int) -> Tile:
+def lay_out(fragment: Fragment, tile: GrowingTile, **dims: int) -> GrowingTile:
     """Grows `tile` by the fragment's steps. `dims` gives the dimension of the tile that each name stands for."""
     for position, along, count in fragment:
         tile.grow(position, dims.get(along, 0), count, copies=along == "copies")

@@ -1,4 +1,4 @@
-"""The layout of each shape operation's result. None of them moves data between threads."""
+"""Gives the layout of each shape operation's result. None of them moves data between threads."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Kind = TypeVar("Kind", DistributedLayout, SharedLayout, Layout)
 
 
 def to_linear_layout(layout: Layout, shape: Sequence[int]) -> DistributedLinearLayout | SharedLinearLayout:
-    """`layout` with its bases written out for this shape, as a layout that a kernel can use."""
+    """Returns `layout` with its bases written out for this shape, as a layout that a kernel can use."""
     layout = arguments.plain(layout)
     if isinstance(layout, PaddedSharedLayout) or not isinstance(layout, Layout):
         raise arguments.invalid("layout", layout, "a layout without padding", "for a padded one, use `placement`")
@@ -34,7 +34,7 @@ def to_linear_layout(layout: Layout, shape: Sequence[int]) -> DistributedLinearL
 
 
 def _spelled(linear: LinearLayout, like: Layout, candidate: Layout | None = None) -> Layout:
-    """`linear` as a layout of the same kind as `like`: the named `candidate` if that has these bases."""
+    """Returns `linear` as a layout of the same kind as `like`: the named `candidate` if that has these bases."""
     if candidate is not None:
         try:
             if candidate.to_linear(linear.shape) == linear:
@@ -50,7 +50,7 @@ def _spelled(linear: LinearLayout, like: Layout, candidate: Layout | None = None
 
 
 def _unresolved(layout: Layout) -> DistributedLayout:
-    """What an operation makes of a placeholder."""
+    """Returns what an operation makes of a placeholder."""
     assert isinstance(layout, DistributedLayout)
     return AutoLayout() if isinstance(layout, SliceLayout) else layout
 
@@ -60,7 +60,7 @@ def _axis(axis: int, rank: int) -> int:
 
 
 def _gaps(shape: Shape) -> list[int]:
-    """Equal for two shapes that number their elements alike: each power of two joins the extent before it."""
+    """Returns a key that is equal for shapes that number their elements alike. A power of two joins its left."""
     merged = [1]
     for extent in shape:
         merged += [merged.pop() * extent] if extent.bit_count() == 1 else [extent]
@@ -68,7 +68,7 @@ def _gaps(shape: Shape) -> list[int]:
 
 
 def reshape_layout(layout: Kind, shape: Sequence[int], new_shape: Sequence[int]) -> Kind:
-    """The layout after a row-major reshape. Every element keeps its number."""
+    """Returns the layout after a row-major reshape. Every element keeps its number."""
     old, new = arguments.extents(shape), arguments.extents(new_shape)
     if math.prod(old) != math.prod(new):
         raise LayoutError(
@@ -99,7 +99,7 @@ def reshape_layout(layout: Kind, shape: Sequence[int], new_shape: Sequence[int])
 
 
 def _groups(old: Shape, new: Shape) -> Iterator[tuple[range, range]]:
-    """The shortest runs of old and new dimensions that have the same elements. Trailing 1s join the run before."""
+    """Yields the shortest runs of old and new dimensions with the same elements. Trailing 1s join the run before."""
     i = j = 0
     while i < len(old):
         p, q = i + 1, j + 1
@@ -114,7 +114,7 @@ def _groups(old: Shape, new: Shape) -> Iterator[tuple[range, range]]:
 
 
 def _reshaped_blocked(layout: BlockedLayout, old: Shape, new: Shape) -> BlockedLayout | None:
-    """The only `BlockedLayout` that might hold the reshaped tile. The caller checks whether it does."""
+    """Returns the only `BlockedLayout` that might hold the reshaped tile. The caller checks whether it does."""
     levels = (layout.size_per_thread, layout.threads_per_warp, layout.warps_per_cta)
     counts, room, speed = [[1] * len(new) for _ in levels], list(new), {}
     for sources, targets in _groups(old, new):
@@ -131,7 +131,7 @@ def _reshaped_blocked(layout: BlockedLayout, old: Shape, new: Shape) -> BlockedL
 
 
 def permute_layout(layout: Kind, shape: Sequence[int], order: Sequence[int]) -> Kind:
-    """The layout after a transpose whose dimension `i` is the old `order[i]`."""
+    """Returns the layout after a transpose whose dimension `i` is the old `order[i]`."""
     shape = arguments.extents(shape)
     order = arguments.permutation("order", order, len(shape))
     if not is_resolved(layout):
@@ -154,7 +154,7 @@ def permute_layout(layout: Kind, shape: Sequence[int], order: Sequence[int]) -> 
 
 
 def expand_dims_layout(layout: DistributedLayout, shape: Sequence[int], axis: int) -> DistributedLayout:
-    """The layout after inserting an extent of 1 at `axis`: the parent of a `SliceLayout` on that axis."""
+    """Returns the layout after inserting an extent of 1 at `axis`: the parent of a `SliceLayout` on that axis."""
     axis = _axis(axis, len(arguments.extents(shape)) + 1)
     if isinstance(layout, SliceLayout) and layout.dim == axis:
         return layout.parent
@@ -169,19 +169,19 @@ def expand_dims_layout(layout: DistributedLayout, shape: Sequence[int], axis: in
 
 
 def reduce_layout(layout: DistributedLayout, shape: Sequence[int], axis: int) -> DistributedLayout:
-    """The layout after reducing `axis` away: a `SliceLayout`, of rank 0 if the result is a scalar."""
+    """Returns the layout after reducing `axis` away: a `SliceLayout`, of rank 0 if the result is a scalar."""
     axis = _axis(axis, len(arguments.extents(shape)))
     return SliceLayout(axis, layout) if is_resolved(layout) else _unresolved(layout)
 
 
 def scan_layout(layout: DistributedLayout, shape: Sequence[int], axis: int) -> DistributedLayout:
-    """The layout after a scan along `axis`: the same."""
+    """Returns the layout after a scan along `axis`: the same."""
     _axis(axis, len(arguments.extents(shape)))
     return layout
 
 
 def broadcast_layout(layout: DistributedLayout, shape: Sequence[int], new_shape: Sequence[int]) -> DistributedLayout:
-    """The layout after stretching extents of 1: the same recipe, since each thread has what it will need."""
+    """Returns the layout after stretching extents of 1: the same recipe, since each thread has what it will need."""
     old, new = arguments.extents(shape), arguments.extents(new_shape)
     if len(old) != len(new) or any(extent not in (1, wanted) for extent, wanted in zip(old, new)):
         raise LayoutError(
@@ -193,7 +193,7 @@ def broadcast_layout(layout: DistributedLayout, shape: Sequence[int], new_shape:
 
 
 def join_layout(layout: DistributedLayout, shape: Sequence[int]) -> DistributedLayout:
-    """The layout after pairing two tensors along a new last dimension. A thread holds both of each pair."""
+    """Returns the layout after pairing two tensors along a new last dimension. A thread holds both of each pair."""
     if not is_resolved(layout):
         return _unresolved(layout)
     linear, rank = layout.to_linear(shape), layout.rank
@@ -215,7 +215,7 @@ def join_layout(layout: DistributedLayout, shape: Sequence[int]) -> DistributedL
 
 
 def split_layout(layout: DistributedLayout, shape: Sequence[int]) -> DistributedLayout:
-    """The layout of each half after splitting a last dimension of 2. A thread must hold both of each pair."""
+    """Returns the layout of each half after splitting a last dimension of 2. A thread must hold both of each pair."""
     shape = arguments.extents(shape)
     if shape[-1:] != (2,):
         raise LayoutError(

@@ -51,7 +51,7 @@ def remembered(build: Function) -> Function:
 
 
 class Remembered(type):
-    """The class of classes whose immutable instances are shared."""
+    """A class of this metaclass shares its immutable instances."""
 
     def __init__(cls, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -62,5 +62,5 @@ class Remembered(type):
 
     @property
     def __signature__(cls) -> inspect.Signature:
-        """The constructor's, which `__call__` would otherwise hide."""
+        """This is the constructor's, which `__call__` would otherwise hide."""
         return inspect.signature(functools.partial(cast(Any, cls).__init__, None))

@@ -1,4 +1,4 @@
-"""The register layouts of matrix instructions: accumulators, and the operands that go with them."""
+"""Defines the register layouts of matrix instructions: accumulators, and the operands that go with them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gluonlite.layouts.named import fragments
 from gluonlite.layouts.named.base import DistributedLayout, per_block
 from gluonlite.layouts.named.blocked import BlockedLayout
 from gluonlite.layouts.named.fragments import Fragment, lay_out
-from gluonlite.layouts.named.tiling import Tile, backwards, checked_cluster
+from gluonlite.layouts.named.tiling import GrowingTile, backwards, checked_cluster
 
 _MFMA_TILES = ((32, 32), (16, 16), (64, 4), (4, 64))
 
@@ -26,18 +26,18 @@ def _checked_warps(value: Sequence[int], ranks: Sequence[int]) -> Items[int]:
 
 
 class MatrixLayout(DistributedLayout):
-    """The accumulator of a matrix instruction. Its last two dimensions are M and N, and one before them is a batch."""
+    """Lays out a matrix instruction's result. The last two dimensions are M and N, and one before them is a batch."""
 
     warps_per_cta: Sequence[int]
 
     @property
     def rank(self) -> int:
-        """The number of dimensions."""
+        """This is the number of dimensions."""
         return len(self.warps_per_cta)
 
     @property
     def _warp_order(self) -> Sequence[int]:
-        """The dimensions in the order in which consecutive warps fill them."""
+        """Consecutive warps fill the dimensions in this order."""
         return backwards(self.rank)
 
     def _tiles_along(self, dim: int) -> int:
@@ -48,9 +48,9 @@ class MatrixLayout(DistributedLayout):
     def _operand_fragment(self, index: int, k_width: int) -> Fragment:
         """Returns one warp's share of operand A (0) or B (1)."""
 
-    def _operand_tile(self, index: int, k_width: int, shape: Shape) -> Tile:
+    def _operand_tile(self, index: int, k_width: int, shape: Shape) -> GrowingTile:
         k, outer = _operand_dims(self.rank, index)
-        tile = lay_out(self._operand_fragment(index, k_width), Tile(self.rank), K=k, outer=outer)
+        tile = lay_out(self._operand_fragment(index, k_width), GrowingTile(self.rank), K=k, outer=outer)
         tile.cover("register", shape, [k]).grow("register", outer, self._tiles_along(outer))
         tile.spread("warp", self.warps_per_cta, self._warp_order, copies=k)
         return tile.cover("register", shape, backwards(self.rank))
@@ -63,7 +63,7 @@ def _operand_dims(rank: int, index: int) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class NVMMADistributedLayout(MatrixLayout):
-    """The accumulator of `mma.sync` (version [2, 0]) or `wgmma` (version [3, 0]).
+    """Lays out the accumulator of `mma.sync` (version [2, 0]) or `wgmma` (version [3, 0]).
 
     `instr_shape` is one warp's share of an instruction: [16, 8] for version 2 ([1, 16, 8] with a batch dimension), and
     [16, N, K] for version 3, where N is a multiple of 8 up to 256. With a batch dimension it may start with a 1.
@@ -103,7 +103,7 @@ class NVMMADistributedLayout(MatrixLayout):
     @per_block
     def _linear(self, shape: Shape) -> LinearLayout:
         fragment = fragments.nvidia_accumulator(8 if self.version[0] == 2 else self.instr_shape[-2])
-        tile = lay_out(fragment, Tile(self.rank), M=self.rank - 2, N=self.rank - 1)
+        tile = lay_out(fragment, GrowingTile(self.rank), M=self.rank - 2, N=self.rank - 1)
         tile.spread("warp", self.warps_per_cta, self._warp_order)
         return tile.cover("register", shape, backwards(self.rank)).fit(shape)
 
@@ -141,7 +141,7 @@ class _AMDLayout(MatrixLayout):
     def _linear(self, shape: Shape) -> LinearLayout:
         m, n = self.rank - 2, self.rank - 1
         down, across = (n, m) if self.transposed else (m, n)
-        tile = lay_out(self._fragment(), Tile(self.rank), M=down, N=across)
+        tile = lay_out(self._fragment(), GrowingTile(self.rank), M=down, N=across)
         for dim in backwards(self.rank):
             tile.grow("register", dim, self._tiles_along(dim))
             tile.grow("warp", dim, self.warps_per_cta[dim]).cover("register", shape, [dim])
@@ -150,7 +150,7 @@ class _AMDLayout(MatrixLayout):
 
 @dataclass(frozen=True)
 class AMDMFMALayout(_AMDLayout):
-    """The accumulator of AMD's `V_MFMA` instructions, for waves of 64 lanes.
+    """Lays out the accumulator of AMD's `V_MFMA` instructions, for waves of 64 lanes.
 
     `version` is 1 to 4 for CDNA1 to CDNA4, and `instr_shape` is [M, N, K]. A lane holds neighbours along M, or along N
     if `transposed`. `tiles_per_warp` gives each wave that many neighbouring instruction tiles.
@@ -190,7 +190,7 @@ class AMDMFMALayout(_AMDLayout):
 
 @dataclass(frozen=True)
 class AMDWMMALayout(_AMDLayout):
-    """The accumulator of AMD's `V_WMMA` instructions, for waves of 32 lanes.
+    """Lays out the accumulator of AMD's `V_WMMA` instructions, for waves of 32 lanes.
 
     `version` is 1 for RDNA3, 2 for RDNA4 and 3 for gfx1250, and `instr_shape` is [16, 16, K]. No target has these
     instructions, but the layout can be built, compared and viewed.
@@ -220,7 +220,7 @@ class AMDWMMALayout(_AMDLayout):
 
 @dataclass(frozen=True)
 class DotOperandLayout(DistributedLayout):
-    """Operand A (`operand_index` 0) or B (1) of a matrix product whose accumulator has the layout `parent`.
+    """Lays out operand A (`operand_index` 0) or B (1) of a product whose accumulator has the layout `parent`.
 
     A thread holds `k_width` neighbours along K. With a `BlockedLayout` parent it holds all of K, and `k_width` is 0.
     """
@@ -250,12 +250,12 @@ class DotOperandLayout(DistributedLayout):
 
     @property
     def rank(self) -> int:
-        """The number of dimensions."""
+        """This is the number of dimensions."""
         return self.parent.rank
 
     @property
     def cga_layout(self) -> Sequence[Sequence[int]]:
-        """The parent's, except that the CTAs of a cluster share K."""
+        """This is the parent's, except that the CTAs of a cluster share K."""
         k, _ = _operand_dims(self.rank, self.operand_index)
         return Items(Items(0 if dim == k else i for dim, i in enumerate(basis)) for basis in self.parent.cga_layout)
 
@@ -267,7 +267,7 @@ class DotOperandLayout(DistributedLayout):
         assert isinstance(parent, BlockedLayout)
         k, _ = _operand_dims(self.rank, self.operand_index)
         per_thread = [shape[k] if dim == k else count for dim, count in enumerate(parent.size_per_thread)]
-        tile = Tile(self.rank).spread("register", per_thread, parent.order)
+        tile = GrowingTile(self.rank).spread("register", per_thread, parent.order)
         tile.spread("lane", parent.threads_per_warp, parent.order, copies=k)
         tile.spread("warp", parent.warps_per_cta, parent.order, copies=k)
         return tile.cover("register", shape, parent.order).fit(shape)

@@ -41,7 +41,7 @@ _FIX = "write one constructor call with literal arguments, such as BlockedLayout
 
 @functools.lru_cache(maxsize=4096)
 def parse_layout(text: str) -> Layout:
-    """The layout that `text` spells: a `repr`, or a call as a kernel would write it, with literal arguments.
+    """Returns the layout that `text` spells: a `repr`, or a call as a kernel would write it, with literal arguments.
 
     >>> parse_layout("gl.NVMMASharedLayout.get_default_for([64, 32], gl.float16)").swizzle_byte_width
     64
@@ -58,7 +58,7 @@ def parse_layout(text: str) -> Layout:
 
 
 def _last_name(node: ast.expr) -> str:
-    """`c` of `a.b.c`, or nothing if the node is not a dotted name."""
+    """Returns `c` of `a.b.c`, or nothing if the node is not a dotted name."""
     if isinstance(node, ast.Attribute):
         return node.attr if _last_name(node.value) else ""
     return node.id if isinstance(node, ast.Name) else ""

@@ -1,4 +1,4 @@
-"""Layouts of shared memory."""
+"""Defines the layouts of shared memory."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ from gluonlite.layouts.algebra.linear import LinearLayout, unflatten
 from gluonlite.layouts.arguments import Items, Shape, log2
 from gluonlite.layouts.named.base import SharedLayout, explicit, per_block
 from gluonlite.layouts.named.memo import remembered
-from gluonlite.layouts.named.tiling import Tile, backwards, checked_cluster, cluster_split, over_cluster
+from gluonlite.layouts.named.tiling import GrowingTile, backwards, checked_cluster, cluster_split, over_cluster
 
 _TMA_BOX = 256
-"""The largest extent of one TMA transfer."""
+"""This is the largest extent of one TMA transfer."""
 _SWIZZLE_ROWS = 8
 """NVIDIA's swizzles repeat after this many rows."""
 
 
 @dataclass(frozen=True)
 class SwizzledSharedLayout(SharedLayout):
-    """Rows of `vec`-element groups, with group `g` of row `r` stored in place `g ^ (r // per_phase % max_phase)`.
+    """Cuts rows into groups of `vec`, and stores group `g` of row `r` in place `g ^ (r // per_phase % max_phase)`.
 
     `order` lists the fastest dimension first. `SwizzledSharedLayout(1, 1, 1, [1, 0])` is plain row-major.
     """
@@ -46,7 +46,7 @@ class SwizzledSharedLayout(SharedLayout):
 
     @property
     def rank(self) -> int:
-        """The number of dimensions."""
+        """This is the number of dimensions."""
         return len(self.order)
 
     def _pattern_shape(self) -> Shape:
@@ -57,7 +57,7 @@ class SwizzledSharedLayout(SharedLayout):
 
     @per_block
     def _linear(self, shape: Shape) -> LinearLayout:
-        tile = Tile(self.rank, ["offset"]).cover("offset", shape, self.order)
+        tile = GrowingTile(self.rank, ["offset"]).cover("offset", shape, self.order)
         if self.rank > 1:
             column, row = self.order[:2]
             for basis in tile.bases["offset"]:
@@ -66,14 +66,14 @@ class SwizzledSharedLayout(SharedLayout):
 
 
 class MBarrierLayout(SwizzledSharedLayout):
-    """The layout of an mbarrier: one int64 for each block, or for each group of blocks that share it."""
+    """Lays out an mbarrier: one int64 for each CTA, or for each group of CTAs that share it."""
 
     def __init__(self, cga_layout: Sequence[Sequence[int]] | None = None) -> None:
         super().__init__(1, 1, 1, [0], checked_cluster(cga_layout, 1))
 
     @staticmethod
     def multicta(num_ctas: int, two_cta: bool = False) -> MBarrierLayout:
-        """A barrier for each of `num_ctas` blocks, or with `two_cta` for each pair."""
+        """Returns the layout with a barrier for each of `num_ctas` CTAs, or with `two_cta` for each pair."""
         count, paired = arguments.power_of_two("num_ctas", num_ctas), arguments.flag("two_cta", two_cta)
         if paired and count == 1:
             raise arguments.invalid("num_ctas", count, "at least 2 with `two_cta`")
@@ -85,7 +85,7 @@ class MBarrierLayout(SwizzledSharedLayout):
 
 @dataclass(frozen=True)
 class NVMMASharedLayout(SharedLayout):
-    """The layout that TMA writes and wgmma reads.
+    """TMA writes this layout, and wgmma reads it.
 
     The tile is cut into panels `swizzle_byte_width` bytes wide along the last dimension (the first, if `transposed`).
     Within a panel, bits 7 and up of the byte address are XORed into bits 4 and up. A width of 0 is plain row-major.
@@ -121,7 +121,7 @@ class NVMMASharedLayout(SharedLayout):
         fp4_padded: bool = False,
         cga_layout: Sequence[Sequence[int]] | None = None,
     ) -> NVMMASharedLayout:
-        """The layout with the widest swizzle that a tile of this shape and dtype allows."""
+        """Returns the layout with the widest swizzle that a tile of this shape and dtype allows."""
         shape, dtype = arguments.integers("block_shape", block_shape, low=1), arguments.plain(dtype)
         if not shape:
             raise arguments.invalid("block_shape", block_shape, "a list with an entry for each dimension")
@@ -151,14 +151,14 @@ class NVMMASharedLayout(SharedLayout):
     @per_block
     def _linear(self, shape: Shape) -> LinearLayout:
         box = [min(extent, _TMA_BOX) for extent in shape]
-        tile = Tile(self.rank, ["offset"])
+        tile = GrowingTile(self.rank, ["offset"])
         if self.swizzle_byte_width:
             self._add_panel(tile, box, shape)
         else:
             tile.cover("offset", box, backwards(self.rank))
         return tile.cover("offset", shape, range(self.rank)).fit(shape)
 
-    def _add_panel(self, tile: Tile, box: list[int], shape: Shape) -> None:
+    def _add_panel(self, tile: GrowingTile, box: list[int], shape: Shape) -> None:
         inner = 0 if self.transposed else self.rank - 1
         outer = box[:inner] + box[inner + 1 :]
         chunk = 128 // self.element_bitwidth >> self.fp4_padded  # The elements in 16 bytes, which move together.
@@ -208,7 +208,7 @@ def _exactly(linear: LinearLayout, shape: Shape, layout: SharedLayout) -> Linear
 
 @dataclass(frozen=True)
 class SharedLinearLayout(SharedLayout):
-    """A shared layout given by its bases: the element at each power-of-two offset. `alignment` is in bytes."""
+    """Gives a shared layout by its bases: the element at each power-of-two offset. `alignment` is in bytes."""
 
     offset_bases: Sequence[Sequence[int]]
     block_bases: Sequence[Sequence[int]] = Items()
@@ -226,7 +226,7 @@ class SharedLinearLayout(SharedLayout):
 
     @classmethod
     def from_linear(cls, linear: LinearLayout, alignment: int = 16) -> SharedLinearLayout:
-        """The layout with the offset and block bases of `linear`."""
+        """Returns the layout with the offset and block bases of `linear`."""
         offsets, blocks = (linear.bases.get(name, ()) for name in ("offset", "block"))
         # A single element has no bases to give the rank, so it gets an unused offset.
         return cls(offsets if offsets or blocks else [[0] * linear.rank], blocks, alignment)
@@ -237,12 +237,12 @@ class SharedLinearLayout(SharedLayout):
 
     @property
     def shape(self) -> Sequence[int]:
-        """The shape that the bases cover."""
+        """This is the shape that the bases cover."""
         return Items(self._bases.shape)
 
     @property
     def rank(self) -> int:
-        """The number of dimensions."""
+        """This is the number of dimensions."""
         return len((self.offset_bases or self.block_bases)[0])
 
     def _alignment(self) -> int:
@@ -257,7 +257,7 @@ class SharedLinearLayout(SharedLayout):
 
 @dataclass(frozen=True, init=False)
 class PaddedSharedLayout(SharedLayout):
-    """Bases as in `SharedLinearLayout`, then gaps: `[interval, padding]` skips `padding` elements every `interval`.
+    """Adds gaps to a `SharedLinearLayout`: `[interval, padding]` skips `padding` elements after every `interval`.
 
     `cga_layout` is the newer name of `block_bases`.
     """
@@ -297,7 +297,7 @@ class PaddedSharedLayout(SharedLayout):
         order: Sequence[int],
         cga_layout: Sequence[Sequence[int]] = (),
     ) -> PaddedSharedLayout:
-        """Padding over a plain layout of `shape`, whose fastest dimension is first in `order`."""
+        """Returns padding over a plain layout of `shape`, whose fastest dimension is first in `order`."""
         extents = arguments.powers_of_two("shape", shape)
         with arguments.rank_from("shape"):
             plain = SwizzledSharedLayout(1, 1, 1, arguments.permutation("order", order, len(extents)), cga_layout)
@@ -306,12 +306,12 @@ class PaddedSharedLayout(SharedLayout):
 
     @property
     def rank(self) -> int:
-        """The number of dimensions."""
+        """This is the number of dimensions."""
         return len(self.shape)
 
     @property
     def cga_layout(self) -> Sequence[Sequence[int]]:
-        """`block_bases`."""
+        """This is `block_bases`."""
         return self.block_bases
 
     def verify(self) -> None:

@@ -1,4 +1,4 @@
-"""How the named layouts write down their bases: a tile that grows, then is fitted to a shape and to a cluster."""
+"""Helps the named layouts write down their bases: a tile grows, and is then fitted to a shape and a cluster."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from gluonlite.layouts.algebra.linear import LinearLayout
 from gluonlite.layouts.arguments import Items, Shape, log2
 
 
-class Tile:
-    """A layout under construction. Each step lays copies of all that came before side by side.
+class GrowingTile:
+    """Builds up a layout. Each step lays copies of all that came before side by side.
 
-    >>> Tile(2).grow("register", 1, 2).grow("lane", 1, 2).grow("lane", 0, 4).bases["lane"]
+    >>> GrowingTile(2).grow("register", 1, 2).grow("lane", 1, 2).grow("lane", 0, 4).bases["lane"]
     [[0, 2], [1, 0], [2, 0]]
     """
 
@@ -21,7 +21,7 @@ class Tile:
         self.extents = [1] * rank
         self.bases: dict[str, list[list[int]]] = {name: [] for name in inputs}
 
-    def grow(self, name: str, dim: int, count: int, *, copies: bool = False) -> Tile:
+    def grow(self, name: str, dim: int, count: int, *, copies: bool = False) -> GrowingTile:
         """Input `name` steps `count` times along `dim`; or, with `copies`, holds the same elements `count` times."""
         for _ in range(log2(count)):
             basis = [0] * len(self.extents)
@@ -31,31 +31,33 @@ class Tile:
             self.bases[name].append(basis)
         return self
 
-    def spread(self, name: str, counts: Sequence[int], order: Iterable[int], *, copies: int | None = None) -> Tile:
+    def spread(
+        self, name: str, counts: Sequence[int], order: Iterable[int], *, copies: int | None = None
+    ) -> GrowingTile:
         """Grows by `counts[dim]` along each dimension in turn, except that dimension `copies` is replicated."""
         for dim in order:
             self.grow(name, dim, counts[dim], copies=dim == copies)
         return self
 
-    def cover(self, name: str, shape: Sequence[int], order: Iterable[int]) -> Tile:
+    def cover(self, name: str, shape: Sequence[int], order: Iterable[int]) -> GrowingTile:
         """Grows along each dimension in turn until it is as large as `shape`."""
         for dim in order:
             self.grow(name, dim, max(1, shape[dim] // self.extents[dim]))
         return self
 
     def fit(self, shape: Shape) -> LinearLayout:
-        """The finished layout. Whatever overhangs `shape` wraps around, and so is replicated."""
+        """Returns the finished layout. Whatever overhangs `shape` wraps around, and so is replicated."""
         bases = {name: [[i % n for i, n in zip(b, shape)] for b in group] for name, group in self.bases.items()}
         return LinearLayout(shape, **bases)
 
 
 def backwards(rank: int) -> range:
-    """The row-major order: the last dimension first."""
+    """Returns the row-major order: the last dimension first."""
     return range(rank - 1, -1, -1)
 
 
 def checked_cluster(value: Any, rank: int) -> Items[Items[int]]:
-    """A valid `cga_layout`: its bases number the pieces of a tile, and every piece goes to some block."""
+    """Checks a `cga_layout`: its bases number the pieces of a tile, and every piece goes to some CTA."""
     bases = arguments.bases("cga_layout", () if arguments.plain(value) is None else value, rank)
     if not LinearLayout(block=bases).is_surjective():
         raise arguments.invalid(
@@ -65,7 +67,7 @@ def checked_cluster(value: Any, rank: int) -> Items[Items[int]]:
 
 
 def cluster_split(cga_layout: Sequence[Sequence[int]], shape: Shape) -> LinearLayout:
-    """Which piece of `shape` each block has. A dimension is never cut into more pieces than it has elements."""
+    """Returns which piece of `shape` each CTA has. No dimension is cut into more pieces than it has elements."""
     pieces = LinearLayout(block=cga_layout).shape if cga_layout else (1,) * len(shape)
     pieces = tuple(map(min, pieces, shape))
     return LinearLayout(pieces, block=[[i % n for i, n in zip(basis, pieces)] for basis in cga_layout])

@@ -1,4 +1,8 @@
-"""Which instructions move a tensor between registers and shared memory."""
+"""Plans which instructions move a tensor between registers and shared memory.
+
+Shared memory serves the lanes of an instruction in *phases*. A phase takes one *wavefront*, or several if its lanes
+want different words from one bank. The plan with the fewest wavefronts wins.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +20,12 @@ from gluonlite.layouts.plans.holding import Holding
 
 AccessKind = Literal["vector", "matrix", "matrix_transposed"]
 VECTOR_BYTES = 16
-"""The widest access, and the row of a matrix instruction."""
+"""This is the widest access, and also the row of a matrix instruction."""
 
 
 @dataclass(frozen=True)
 class SharedAccess:
-    """The instructions of one load or store. In each step a thread addresses the element offset
+    """Lists the instructions of one load or store. In each step a thread addresses the element offset
 
         step offset ^ apply(thread_offsets, thread) ^ apply(block_offsets, block)
 
@@ -35,54 +39,54 @@ class SharedAccess:
     kind: AccessKind
     thread_offsets: tuple[int, ...]
     steps: tuple[tuple[int, tuple[int, ...]], ...]
-    """For each instruction: its offset, and its keys. All have the same number of keys."""
+    """Each instruction has an offset and its keys. All have the same number of keys."""
     block_offsets: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """A `SharedAccess` before its steps are listed, so that it can be costed whatever the size of the tile."""
+    """Describes a `SharedAccess` before its steps are listed, so that a tile of any size can be costed."""
 
     kind: AccessKind
     thread_offsets: tuple[int, ...]
     group: tuple[int, ...]
     """A step's keys are its first key XOR each combination of these."""
     instructions: int
-    """For each warp."""
+    """Each warp issues this many."""
     phases: int
-    """Of one instruction."""
+    """One instruction has this many phases."""
     ways: int
-    """The turns that each phase takes: 1 without bank conflicts."""
+    """Each phase takes this many wavefronts, which is 1 without bank conflicts."""
 
     @property
     def wavefronts(self) -> int:
-        """The turns of shared memory that one warp takes in all."""
+        """One warp's accesses take this many passes through shared memory in all."""
         return self.instructions * self.phases * self.ways
 
 
 @dataclass(frozen=True)
 class Accessor:
-    """A tensor's registers facing a shared tile."""
+    """Finds the ways in which a tensor's registers can reach a shared tile."""
 
     holding: Holding
     columns: tuple[int, ...]
-    """As `Placement.columns`."""
+    """These are as in `Placement.columns`."""
     element_bytes: int
     banks: str = "nvidia"
     store: bool = False
     round_size: int = 0
-    """Not 0 for the scratch of a conversion: offsets this far apart are in different rounds, which no step may mix."""
+    """In scratch, offsets this far apart are in different rounds, which no step may mix. Elsewhere it is 0."""
 
     def offset(self, number: int) -> int:
         return gf2.apply(self.columns, number)
 
     def best(self, max_bytes: int = VECTOR_BYTES, matrix: bool = False) -> Pattern:
-        """The pattern with the fewest wavefronts, then the fewest instructions."""
+        """Returns the pattern with the fewest wavefronts, then the fewest instructions."""
         patterns = [*(self._matrices() if matrix and max_bytes >= VECTOR_BYTES else ()), self._vector(max_bytes)]
         return min(patterns, key=lambda pattern: (pattern.wavefronts, pattern.instructions))
 
     def listed(self, pattern: Pattern, keys: Sequence[int]) -> SharedAccess:
-        """The steps that cover `keys`."""
+        """Returns the steps that cover `keys`."""
         members, steps, done = gf2.combinations(pattern.group), [], set[int]()
         low = len(members) if pattern.kind == "vector" else VECTOR_BYTES // self.element_bytes
         for key in keys:
@@ -95,7 +99,7 @@ class Accessor:
         return SharedAccess(pattern.kind, pattern.thread_offsets, tuple(steps), blocks)
 
     def _run(self, limit: int) -> list[int]:
-        """The keys at offsets 1, 2, 4..., for as many of the first `limit` bits as the registers have."""
+        """Returns the keys at offsets 1, 2, 4..., for as many of the first `limit` bits as the registers have."""
         free, run = self.holding.free, list[int]()
         offsets = [self.offset(key) for key in free]
         while len(run) < limit and (bits := gf2.solve(offsets, 1 << len(run))) is not None:
@@ -103,7 +107,7 @@ class Accessor:
         return run
 
     def _in_round(self, vectors: Sequence[int], offsets: Sequence[int]) -> list[int]:
-        """A basis for those XORs of `vectors` whose XOR of `offsets` stays within one round."""
+        """Returns a basis for those XORs of `vectors` whose XOR of `offsets` stays within one round."""
         if not self.round_size:
             return list(vectors)
         return [gf2.apply(vectors, bits) for bits in gf2.kernel([offset // self.round_size for offset in offsets])]
@@ -144,7 +148,7 @@ class Accessor:
                 yield from self._matrix("matrix_transposed", [pair], (self.offset(pair), *lanes[:2]), [])
 
     def _matrix(self, kind: AccessKind, word: list[int], rows: Sequence[int], run: list[int]) -> Iterator[Pattern]:
-        """The pattern whose registers hold the keys `word` and whose eight rows lie at `rows`, if all rows align."""
+        """Yields the pattern whose registers hold the keys `word` and whose eight rows lie at `rows`, if they align."""
         holding, row = self.holding, VECTOR_BYTES // self.element_bytes
 
         def leading(key: int) -> int:
@@ -170,7 +174,7 @@ def plan_shared_access(
     matrix: bool = False,
     fixed_bits: int = 0,
 ) -> SharedAccess:
-    """The widest accesses that move a tensor's `keys` to or from a shared tile.
+    """Returns the widest accesses that move a tensor's `keys` to or from a shared tile.
 
     `linear` is the register layout, `keys` its `registers`, and `columns` are as in `Placement`. No access is wider
     than `max_bytes`, or spans an offset bit in the mask `fixed_bits`. With `matrix`, `ldmatrix` or `stmatrix` is used

@@ -19,13 +19,13 @@ from gluonlite.layouts.named.inference import in_whole_bytes
 from gluonlite.layouts.plans.access import VECTOR_BYTES, Pattern, SharedAccess
 from gluonlite.layouts.plans.holding import Holding
 from gluonlite.layouts.plans.registers import describe_difference, registers
-from gluonlite.layouts.plans.shuffles import Exchange, Route
+from gluonlite.layouts.plans.shuffles import Exchange, ShuffleRoute
 from gluonlite.layouts.plans.swizzle import Side, Staging, derive
 
 ConversionKind = Literal["nothing", "registers", "shuffles", "shared", "cluster"]
 
 SCRATCH_BYTES = 16384
-"""The most shared memory that a conversion takes unless told otherwise."""
+"""A conversion takes at most this much shared memory, unless it is told otherwise."""
 
 # Rough prices, in turns of the shared-memory crossbar. They decide only between shuffles and scratch within a warp.
 _SELECT_PRICE = 0.25
@@ -34,7 +34,7 @@ _ROUND_PRICE = 16
 
 @dataclass(frozen=True)
 class ConversionCost:
-    """What a conversion takes, for each warp, and why. `str` gives it in words."""
+    """Says what a conversion takes, for each warp, and why. `str` gives it in words."""
 
     kind: ConversionKind
     reason: str
@@ -45,16 +45,16 @@ class ConversionCost:
     store_instruction: str = ""
     load_instruction: str = ""
     wavefronts: int = 0
-    """The turns of shared memory that the stores and loads take."""
+    """The stores and loads take this many passes through shared memory."""
     bank_conflicts: int = 0
-    """The most extra turns in any phase."""
+    """The worst phase takes this many extra wavefronts."""
     rounds: int = 0
     scratch_bytes: int = 0
     block_barriers: int = 0
 
     @property
     def brief(self) -> str:
-        """The cost in one line."""
+        """This gives the cost in one line."""
         if self.kind == "cluster":
             return f"a cluster barrier, through {self.scratch_bytes} bytes of each CTA's shared memory"
         if self.kind == "shared":
@@ -76,7 +76,7 @@ class ConversionCost:
 
 @dataclass(frozen=True)
 class Round:
-    """Part of a tensor's trip through scratch: the stores, a barrier, then the load.
+    """One round of a tensor's trip through scratch is the stores, a barrier, and then the load.
 
     Another barrier separates it from the next round.
     """
@@ -89,7 +89,7 @@ class Round:
 
 @dataclass(frozen=True)
 class Conversion:
-    """A plan that lowering follows.
+    """Lowering follows this plan, according to its `kind`.
 
     - "nothing": the destination's keys are among the source's.
     - "registers", "shuffles": follow `exchange`. The first has only swaps and kept keys.
@@ -102,7 +102,7 @@ class Conversion:
     exchange: Exchange | None = None
     rounds: tuple[Round, ...] = ()
     writer_turns: tuple[int, ...] = ()
-    """For each bit of the thread's number (lanes, then warps), its XOR into the thread's turn.
+    """Each bit of the thread's number (lanes, then warps) has an entry, which it XORs into the thread's turn.
 
     All 0 when every thread stores in every round. Threads that hold only copies never get a turn. The lanes of a warp
     share their turn if the stores are matrix instructions.
@@ -122,7 +122,7 @@ def conversion_cost(
     matrix_store: bool = False,
     max_scratch_bytes: int = SCRATCH_BYTES,
 ) -> ConversionCost:
-    """The cost of `plan_conversion` with these arguments. It works on bases, so the tile may be of any size.
+    """Returns the cost of `convert_layout`, as `plan_conversion` plans it. The tile may be of any size.
 
     >>> from gluonlite.layouts import BlockedLayout
     >>> print(conversion_cost(BlockedLayout([2], [32], [1], [0]), BlockedLayout([1], [32], [1], [0]), [64], 4))
@@ -151,7 +151,7 @@ def plan_conversion(
     matrix_store: bool = False,
     max_scratch_bytes: int = SCRATCH_BYTES,
 ) -> Conversion:
-    """The cheapest way from one register layout to another: nothing, selects, shuffles or shared memory.
+    """Plans the cheapest way from one register layout to another: nothing, selects, shuffles or shared memory.
 
     `banks` is as for `bank_report`. `matrix_load` and `matrix_store` allow `ldmatrix` and `stmatrix`.
     Scratch stays within `max_scratch_bytes`, or one element for each thread if that is more.
@@ -211,11 +211,11 @@ def _shifts(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class _Trip:
-    """A trip through scratch, before its keys are listed."""
+    """Describes a trip through scratch, before its keys are listed."""
 
     staging: Staging
     copies: tuple[int, ...]
-    """For each bit of the thread's number, whether it only tells copies apart."""
+    """Each bit of the thread's number has an entry, which is true if the bit only tells copies apart."""
     private: bool
 
 
@@ -238,7 +238,9 @@ def _trip(source: Holding, target: Holding, means: _Means, *, private: bool) -> 
 
 
 @functools.lru_cache(maxsize=1024)
-def _choose(src: Layout, dst: Layout, shape: Shape, means: _Means) -> tuple[ConversionCost, Route | _Trip | None]:
+def _choose(
+    src: Layout, dst: Layout, shape: Shape, means: _Means
+) -> tuple[ConversionCost, ShuffleRoute | _Trip | None]:
     source, target = holdings(src, dst, shape)
     shifts = _shifts(source.threads, target.threads)
     if not any(shifts) and gf2.contains(source.registers, *target.registers):
@@ -247,7 +249,7 @@ def _choose(src: Layout, dst: Layout, shape: Shape, means: _Means) -> tuple[Conv
     if not gf2.contains(source.registers + source.lanes, *target.registers, *shifts):
         trip = _trip(source, target, means, private=False)
         return _trip_cost(trip, f"elements move between warps; {example}"), trip
-    route = Route(source, target, means.element_bytes)
+    route = ShuffleRoute(source, target, means.element_bytes)
     if not route.shuffles:
         reason = "every thread has its elements, in an order that depends on the thread"
         return ConversionCost("registers", reason, route.selects), route

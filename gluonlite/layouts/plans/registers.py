@@ -1,4 +1,4 @@
-"""What a register layout means for one tile: its registers, whether it fits a launch, and how two differ.
+"""Says what a register layout means for one tile: its registers, whether it fits a launch, and how two differ.
 
 A tensor is a value for each *key*. Thread `t` holds element `key ^ start(t)` under that key, where `start(t)` is the
 XOR of the lane, warp and block columns that `t` selects.
@@ -18,11 +18,11 @@ from gluonlite.layouts.named.base import Layout, distributed_bases
 from gluonlite.layouts.named.blocked import is_resolved
 
 MAX_REGISTERS = 1 << 16
-"""The most elements of one tensor that a thread may hold."""
+"""A thread may hold at most this many elements of one tensor."""
 
 
 def registers(layout: Layout, shape: Sequence[int]) -> tuple[int, ...]:
-    """The keys of a tensor's registers, ascending: the elements that thread 0 holds.
+    """Returns the keys of a tensor's registers, ascending: the elements that thread 0 holds.
 
     Elements are numbered row-major with each extent rounded up to a power of two. Registers that lie outside the true
     extents are left out.
@@ -71,7 +71,7 @@ def check_distributed(layout: Layout, shape: Sequence[int], *, warp_size: int, n
 
 
 def same_distribution(a: Layout, b: Layout, shape: Sequence[int]) -> bool:
-    """Whether each key means the same element in both layouts, so that they are interchangeable for this shape."""
+    """Returns whether each key means the same element in both layouts, which makes them interchangeable."""
     if a == b or not (is_resolved(a) and is_resolved(b)):
         return a == b
     first, second = a.to_linear(shape), b.to_linear(shape)
@@ -82,7 +82,7 @@ def same_distribution(a: Layout, b: Layout, shape: Sequence[int]) -> bool:
 def describe_difference(
     a: Layout, b: Layout, shape: Sequence[int], names: tuple[str, str] = ("the first", "the second")
 ) -> str:
-    """One way in which two register layouts differ, in words. `names` says what to call them.
+    """Describes one way in which two register layouts differ. `names` says what to call them.
 
     >>> from gluonlite.layouts import BlockedLayout
     >>> describe_difference(BlockedLayout([2], [32], [1], [0]), BlockedLayout([1], [32], [1], [0]), [64])

@@ -5,6 +5,19 @@ so are dictated by the instruction. The rest are free. Two lanes collide when th
 the positions that pick the bank, so the vectors at all *other* positions must span nothing that the lanes of a phase
 span. Each is picked outside both the writer's and the reader's span, which is always possible while neither is
 everything: if `a` is outside one and `b` outside the other, then `a`, `b` or `a ^ b` is outside both.
+
+Take a 32 x 32 tile of words, which a warp writes a row at a time and reads a column at a time. The writer's lanes span
+the column bits, and the reader's span the row bits. The first five offset bits pick the bank. Each of the other five is
+a row bit XOR a column bit, so it is in neither span. That is the familiar diagonal swizzle:
+
+>>> columns, rows = (1, 2, 4, 8, 16), (32, 64, 128, 256, 512)
+>>> by_row = Holding(registers=rows, free=(), count=32, lanes=columns, warps=(), blocks=())
+>>> by_column = Holding(registers=columns, free=(), count=32, lanes=rows, warps=(), blocks=())
+>>> staging = derive(Side(by_row, store=True, matrix=False), Side(by_column, store=False, matrix=False), 4, "nvidia")
+>>> [divmod(element, 32) for element in staging.offsets[5:]], staging.ways
+([(1, 1), (2, 2), (4, 4), (8, 8), (16, 16)], 1)
+
+With no `free` registers, as here, each access is one element. Otherwise the search first tries wider ones.
 """
 
 from __future__ import annotations
@@ -22,7 +35,7 @@ from gluonlite.layouts.plans.holding import Holding
 
 @dataclass(frozen=True)
 class Side:
-    """The writer or the reader."""
+    """Describes the writer or the reader."""
 
     holding: Holding
     store: bool
@@ -31,10 +44,10 @@ class Side:
 
 @dataclass(frozen=True)
 class Staging:
-    """A shared layout, and how each side uses it."""
+    """Holds a shared layout, and how each side uses it."""
 
     offsets: tuple[int, ...]
-    """The element at each offset bit of one round."""
+    """This has the element at each offset bit of one round."""
     rounds: int
     writer: Accessor
     store: Pattern
@@ -47,7 +60,7 @@ class Staging:
 
     @property
     def store_passes(self) -> int:
-        """How often a warp issues each store: more than once if its lanes write in different rounds."""
+        """A warp issues each store this often. It is more than once if its lanes write in different rounds."""
         lanes = self.writer.holding.lanes
         return 1 << gf2.rank(self.writer.offset(lane) >> len(self.offsets) for lane in lanes)
 
@@ -62,21 +75,21 @@ class Staging:
 
 @dataclass(frozen=True)
 class _Form:
-    """What an instruction demands of the layout."""
+    """Says what an instruction demands of the layout."""
 
     low: tuple[int, ...]
-    """The elements at the first offset bits."""
+    """These elements must lie at the first offset bits."""
     aligned: tuple[int, ...]
-    """Elements that must have none of those bits."""
+    """These elements must have none of those bits."""
     phase: tuple[int, ...]
-    """The XORs between addresses that are served together."""
+    """Addresses that are served together differ by these XORs."""
     banks: int
     together: tuple[int, ...] = ()
-    """Further elements that one instruction covers, and that should so be in one round."""
+    """One instruction also covers these elements, so they should be in one round."""
 
 
 def derive(writer: Side, reader: Side, element_bytes: int, banks: str, max_bytes: int | None = None) -> Staging:
-    """The cheapest staging of all that `writer` holds: a tile for the author, or scratch in rounds of `max_bytes`."""
+    """Returns the cheapest staging of all that `writer` holds: a whole tile, or scratch in rounds of `max_bytes`."""
     return _Search(writer, reader, element_bytes, banks, max_bytes).best()
 
 
@@ -103,7 +116,7 @@ class _Search:
         return min(filter(None, found), key=lambda each: (each.ways, each.wavefronts, each.instructions, each.rounds))
 
     def _widest_run(self, own: Holding, other: Holding) -> tuple[int, ...]:
-        """Registers for the widest vector, starting with those that the other side can put in a vector too."""
+        """Returns the registers for the widest vector, first those that the other side can put in a vector too."""
         common = gf2.extension(own.threads + other.threads, gf2.intersection(own.free, other.free))
         apart = gf2.extension(own.threads + common, gf2.intersection(own.free, other.threads))
         run = common + apart + gf2.extension(own.threads + common + apart, own.free)
@@ -132,7 +145,7 @@ class _Search:
             yield _Form(own.lanes[2:], rows + outer + own.registers, rows, banks, own.lanes + own.free[:3])
 
     def _following(self, side: Side, lead: _Form) -> _Form:
-        """The best form whose first offsets agree with the leader's."""
+        """Returns the best form whose first offsets agree with the leader's."""
         leader = self.reader if side.store else self.writer
         forms = [form for form in self._matrices(side, leader.holding) if form.low == lead.low]
         for width in range(len(lead.low), -1, -1):
@@ -171,7 +184,7 @@ class _Search:
         return Staging(offsets, 1 << len(later), writer, patterns[0], reader, patterns[1])
 
     def _complement(self, lead: _Form, follow: _Form, everything: tuple[int, ...]) -> tuple[int, ...]:
-        """A basis of the elements that have none of the leader's low offset bits."""
+        """Returns a basis of the elements that have none of the leader's low offset bits."""
         low = lead.low
         rest = gf2.extension((), lead.aligned)
         # A narrower follower needs its lanes spread over the banks within the leader's access too.
@@ -182,12 +195,12 @@ class _Search:
         return rest + gf2.extension(low + rest, follow.aligned + everything)
 
     def _spread(self, low: tuple[int, ...], space: tuple[int, ...], forms: Sequence[_Form]) -> tuple[int, ...]:
-        """An ordered basis of `space`, to follow `low`, in which no phase of `forms` collides if that can be."""
+        """Orders a basis of `space`, to follow `low`, so that no phase of `forms` collides if that can be."""
         in_word = max(1, WORD_BYTES // self.element_bytes)
         phases = [gf2.intersection(space, form.phase + low[: log2(in_word)]) for form in forms]
 
         def at_risk(position: int) -> list[int]:
-            """The sides for which this offset bit does not pick the bank."""
+            """Returns the sides for which this offset bit does not pick the bank."""
             address = self.element_bytes << position
             return [side for side, form in enumerate(forms) if not WORD_BYTES <= address < WORD_BYTES * form.banks]
 
@@ -203,5 +216,5 @@ class _Search:
 
 
 def _apart(vectors: Sequence[int], others: Sequence[int]) -> bool:
-    """Whether `vectors` are independent, even given `others`."""
+    """Returns whether `vectors` are independent, even given `others`."""
     return len(gf2.extension(others, vectors)) == len(vectors)

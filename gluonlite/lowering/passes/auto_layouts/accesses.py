@@ -1,4 +1,4 @@
-"""What the addresses of a global load or store ask of its layout."""
+"""Says what the addresses of a global load or store ask of its layout."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from gluonlite.lowering.passes.auto_layouts.upstream import upstream_in
 
 @dataclass(frozen=True)
 class Addresses:
-    """What is known of a tile of addresses."""
+    """Says what is known of a tile of addresses."""
 
     shape: tuple[int, ...]
     element_bytes: int
     order: tuple[int, ...]
-    """The dimensions, with the longest runs of consecutive addresses first."""
+    """The dimension with the longest runs of consecutive addresses comes first."""
     run_bytes: int
     vector_bytes: int
 

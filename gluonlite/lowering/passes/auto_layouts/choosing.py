@@ -1,4 +1,4 @@
-"""The rule by which open tensors get their layouts. It makes one choice at a time, and never goes back.
+"""Open tensors get their layouts by this rule. It makes one choice at a time, and never goes back.
 
 *Index arithmetic* is whatever is computed, element by element, from `arange`, scalars, and loads of at most one element
 for each thread. It gets no layout here, because it is recomputed in each layout that needs it. The other tensors get
@@ -148,7 +148,7 @@ class _Chooser:
                     queue.append(other)
 
     def urgency(self, tie: Tie) -> tuple[int, ...]:
-        """The order of step 4. Of two accesses with equal vectors, the one with larger elements suits both."""
+        """Orders step 4. Of two accesses with equal vectors, the one with larger elements suits both."""
         addresses = self.addresses.get(tie)
         return (tie.size, addresses.vector_bytes, addresses.element_bytes) if addresses else (tie.size,)
 

@@ -62,9 +62,9 @@ class _Expander:
         self.chained = chained_products(kernel)
         self.use_counts = Counter(value for op in kernel.body.walk() for value in op.operands)
         self.homes: dict[Value, Block] = {}
-        """The block in which each value is made."""
+        """This has the block in which each value is made."""
         self.around: list[tuple[Block, Op]] = []
-        """The ops around the present one, outermost first, each with the block that it is in."""
+        """These are the ops around the present one, outermost first, each with the block that it is in."""
         self.moved: dict[tuple[Block, Value, Any], Value] = {}
         self.unfenced: list[Block] = []
 

@@ -37,7 +37,7 @@ class _Rewriter:
         self.ties, self.notes = ties, notes
         self.provided: dict[Value, Value] = {}
         self.versions: dict[Value, dict[DistributedLayout, Value]] = defaultdict(dict)
-        """For each tensor, its copies or conversions by their layouts."""
+        """This has each tensor's copies or conversions, by their layouts."""
         self.origins: dict[Value, str] = {}
         self.copies: dict[Op, list[Op]] = {}
 

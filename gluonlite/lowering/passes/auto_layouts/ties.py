@@ -1,4 +1,4 @@
-"""Which layouts must agree, and where a conversion could go.
+"""Says which layouts must agree, and where a conversion could go.
 
 A *tie* is a set of values whose layouts decide one another: the operands and results of one op, or the values that one
 variable of a loop passes through. In `y = sum(x, 1)`, the layout of `x` gives that of `y`, and the other way round.
@@ -82,13 +82,13 @@ class Tie:
     results: list[Value]
     is_uniform: bool = True
     is_stated: bool = False
-    """Whether the author's layouts decide it."""
+    """This is true if the author's layouts decide it."""
     origin: str = ""
     """Names what its layout was chosen for. It is empty until the tie has a layout."""
 
     @property
     def size(self) -> int:
-        """The number of elements in its largest tensor."""
+        """This is the number of elements in its largest tensor."""
         return max(map(elements_of, self.operands + self.results))
 
     @property
@@ -101,7 +101,7 @@ def elements_of(value: Value) -> int:
 
 
 class Ties:
-    """The ties of a kernel that have an open tensor, in the order of their ops."""
+    """Finds the ties of a kernel that have an open tensor, in the order of their ops."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
