@@ -10,6 +10,15 @@ from gluonlite.kernels._attention.torch_ops import (
     attention_paged,
     attention_with_lse,
 )
-from gluonlite.kernels._gemm.torch_ops import matmul
+from gluonlite.kernels._gemm.torch_ops import grouped_matmul, linear, matmul
 
-__all__ = ["attention", "attention_backward", "attention_forward", "attention_paged", "attention_with_lse", "matmul"]
+__all__ = [
+    "attention",
+    "attention_backward",
+    "attention_forward",
+    "attention_paged",
+    "attention_with_lse",
+    "grouped_matmul",
+    "linear",
+    "matmul",
+]

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import gluonlite as gluon
-from gluonlite import language as gl
 from gluonlite.kernels import matmul
 from tests.support import integers
 
@@ -129,19 +128,6 @@ def test_scaled_fp8(device, types, order, fast):
     by_row = 2.0 ** integers(136, 1, dtype=np.float32)
     got = matmul(device.put(a), device.put(b), scale_a=device.put(by_row), scale_b=0.25, fast_accum=fast)
     assert_rounds_to(device.get(got), product(a, b) * by_row / 4, bfloat16)
-
-
-@gluon.jit
-def bias_and_relu(x, rows, columns, bias):
-    return gl.maximum(x + gl.load(bias + columns), 0.0)
-
-
-@pytest.mark.parametrize("shape", [(200, 136, 72), (16, 72, 2056)], ids=str)
-def test_epilogue(device, shape):
-    M, N, K = shape
-    a, b, bias = integers(M, K), integers(K, N), integers(N, dtype=np.float32)
-    got = matmul(device.put(a), device.put(b), epilogue=bias_and_relu, epilogue_args=[device.put(bias)])
-    assert_rounds_to(device.get(got), np.maximum(product(a, b) + bias, 0), np.float16)
 
 
 @pytest.mark.parametrize(

@@ -19,10 +19,7 @@ import gluonlite as gluon
 from gluonlite import simulator
 from gluonlite.kernels._attention import checks
 from gluonlite.kernels._attention.hopper import forward_launch
-from gluonlite.kernels._common.finish import Finish
-from gluonlite.kernels._common.operands import batched
-from gluonlite.kernels._gemm.hopper import launch as gemm
-from gluonlite.kernels._gemm.hopper import tiling as gemm_tiling
+from tests.kernels.gemm_runs import GEMM_RUNS
 from tests.simulator.variants import SAMPLES, variant
 
 
@@ -139,20 +136,6 @@ def _device(multiprocessors):
     return dataclasses.replace(gluon.device_info(_random(1)), multiprocessors=multiprocessors)
 
 
-def run_gemm(**choices):
-    """Each block makes three tiles of two panels, in five steps through a ring of two stages."""
-    tiling = gemm_tiling.Tiling(64, 128, stages=2, **choices)
-    rows = 64 * tiling.cluster
-    a, b, out = (batched(_random(*shape)) for shape in [(rows, 320), (320, 384), (rows, 384)])
-    gemm.multiply(a, b, out, Finish(), False, _device(tiling.cluster), tiling)
-
-
-def run_stream_k():
-    """Three blocks make five tiles, so one is free to help with the last two."""
-    a, b, out = (batched(_random(*shape)) for shape in [(64, 768), (768, 320), (64, 320)])
-    gemm.multiply(a, b, out, Finish(), False, _device(3), gemm_tiling.Tiling(64, 64, stages=2, stream=True))
-
-
 def run_attention(keys, **choices):
     """One block makes three tiles."""
     q, out, k = _random(1, 3, 128, 64), _random(1, 3, 128, 64), _random(1, 3, keys, 64)
@@ -161,7 +144,7 @@ def run_attention(keys, **choices):
 
 
 LIBRARY = {
-    "gemm": [run_gemm, lambda: run_gemm(overlap=True), lambda: run_gemm(cluster=2), run_stream_k],
+    "gemm": GEMM_RUNS,
     "attention": [lambda: run_attention(96), lambda: run_attention(16)],
 }
 

@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import gluonlite as gluon
 from gluonlite import ArrayView
-
-
-def is_traced() -> bool:
-    """Whether `torch.compile` is reading the caller's code, so that its tensors have no memory."""
-    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
 def views(**arrays: Any) -> list[ArrayView]:
@@ -51,6 +45,11 @@ def batched(view: ArrayView) -> ArrayView:
     if len(view.shape) == 3 and (view.strides[0] or view.shape[0] < 2):
         return view
     return reshaped(view, (1, *view.shape[-2:]), (0, *view.strides[-2:]))
+
+
+def batch_strides(view: ArrayView) -> tuple[int, ...]:
+    """The strides of a batch of matrices. The first is 0 for a batch of one, so that it can serve a larger batch."""
+    return view.strides[0] * (view.shape[0] > 1), *view.strides[1:]
 
 
 @functools.lru_cache(maxsize=1024)

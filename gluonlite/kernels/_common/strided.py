@@ -10,6 +10,7 @@ from gluonlite import language as gl
 from gluonlite.kernels._common.finish import Finish, store_finished
 from gluonlite.kernels._common.indices import indices
 from gluonlite.kernels._common.operands import (
+    batch_strides,
     has_aligned_rows,
     has_whole_rows,
     padded,
@@ -17,12 +18,11 @@ from gluonlite.kernels._common.operands import (
     transposed,
     with_aligned_rows,
 )
-from gluonlite.language.nvidia import hopper
 
 _ROWS, _COLUMNS = 16, 64
 
 
-@gluon.jit
+@gluon.jit(do_not_specialize=["M"])
 def _sum_kernel(
     source: Any,
     source_strides: Any,
@@ -33,7 +33,6 @@ def _sum_kernel(
     finish: Any,
     PARTS: gl.constexpr,
     layout: gl.constexpr,
-    EARLY: gl.constexpr,
 ) -> None:
     across, down = gl.cdiv(N, _COLUMNS), gl.cdiv(M, _ROWS)
     tile = gl.program_id(0)
@@ -42,26 +41,21 @@ def _sum_kernel(
     inside = (rows < M) & (columns < N)
     rows, columns = rows.to(gl.int64), columns.to(gl.int64)
     source += rows * source_strides[1] + columns * source_strides[2]
-    if EARLY:
-        hopper.gdc_wait()
     total = gl.zeros([_ROWS, _COLUMNS], gl.float32, layout)
     for part in gl.static_range(PARTS):
         loaded = gl.load(source + (batch * PARTS + part) * source_strides[0], inside).to(gl.float32)
         total = loaded if part == 0 else total + loaded
-    store_finished(out + batch * out_strides[0], out_strides[1:], total, finish, row, column, M, N)
+    store_finished(out, out_strides, total, finish, (batch, row, column), M, N)
 
 
-def sum_into(out: ArrayView, source: ArrayView, parts: int, finish: Finish, target: Any, early: bool = False) -> None:
-    """`out[b] = finish(sum of source[b * parts : (b + 1) * parts])`, in order, for any strides.
-
-    If `early`, the launch overlaps the end of the Hopper kernel that writes `source`.
-    """
-    batch, M, N = out.shape
+def sum_into(out: ArrayView, source: ArrayView, parts: int, finish: Finish, target: Any) -> None:
+    """`out[b] = finish(sum of source[b * parts : (b + 1) * parts])`, in order, for any strides."""
+    batch, M, N = *out.shape[:2], out.shape[2] * int(finish.narrowing)
     lanes = target.warp_size
     layout = gl.BlockedLayout([1, 8], [lanes // 8, 8], [4, 1], [1, 0])
     grid = (batch * gluon.cdiv(M, _ROWS) * gluon.cdiv(N, _COLUMNS),)
-    arguments = source, source.strides, out, out.strides, M, N, finish, parts, layout, early
-    _sum_kernel[grid](*arguments, launch_pdl=early, target=target.name)
+    arguments = source, batch_strides(source), out, batch_strides(out), M, N, finish, parts, layout
+    _sum_kernel[grid](*arguments, target=target.name)
 
 
 def aligned(view: ArrayView, target: Any) -> ArrayView:

@@ -1,4 +1,4 @@
-"""A GEMM with a block for each tile of the result, fed by `cp.async` through a ring of three stages. It is untuned."""
+"""A GEMM with a CTA for each tile of the result, fed by `cp.async` through a ring of three stages. It is untuned."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
-from gluonlite.kernels._common.finish import Finish, store_finished
+from gluonlite.kernels._common.finish import store_finished
 from gluonlite.kernels._common.indices import indices
-from gluonlite.kernels._common.operands import transposed
+from gluonlite.kernels._common.operands import batch_strides, transposed
 from gluonlite.kernels._common.strided import in_whole_vectors
+from gluonlite.kernels._gemm.product import Product
 from gluonlite.language.nvidia.ampere import async_copy, mma_v2
 
 _SIZE, _STEP_BYTES, _STAGES, _WARPS = 128, 64, 3, 8
@@ -72,30 +73,21 @@ def _gemm(
         b.start(column, step + _STAGES - 1)
         async_copy.commit_group()
     async_copy.wait_group(0)
-    store_finished(out + batch.to(gl.int64) * strides[0], strides[1:], total, finish, row, column, M, N)
+    store_finished(out, strides, total, finish, (batch, row, column), M, N)
 
 
 def _operand(view: ArrayView, target: Any) -> tuple[ArrayView, tuple[int, ...], bool]:
+    """For a batch of [outer, K] matrices: the array to read, the `sizes` of its `_Feed`, and `along_k`."""
     view, along_k = in_whole_vectors(view, target)
-    width = 16 // view.dtype.itemsize
-    return (
-        view,
-        (
-            view.strides[0] // width * (view.shape[0] > 1),
-            view.strides[1] // width,
-            view.shape[1],
-            view.shape[2] // width,
-        ),
-        along_k,
-    )
+    width, (batch_stride, row_stride, _) = 16 // view.dtype.itemsize, batch_strides(view)
+    return view, (batch_stride // width, row_stride // width, view.shape[1], view.shape[2] // width), along_k
 
 
-def multiply(a: ArrayView, b: ArrayView, out: ArrayView, finish: Finish, fast_accum: bool, device: Any) -> Any:
-    """`out = finish(a @ b)`, all with a batch dimension. `fast_accum` changes nothing. Returns the compiled kernel."""
-    (batch, M, N), steps = out.shape, cdiv(a.shape[2] * a.dtype.itemsize, _STEP_BYTES)
+def multiply(product: Product, device: Any) -> Any:
+    """Carries out a plain product, and returns the compiled kernel. `fast_accum` changes nothing."""
+    a, b, out, finish = product[:4]
+    (batch, M, _), N, steps = out.shape, product.columns, cdiv(a.shape[2] * a.dtype.itemsize, _STEP_BYTES)
     bases, sizes, along_k = zip(*(_operand(view, device.target) for view in (a, transposed(b))))
-    grid, options = (
-        (batch * cdiv(M, _SIZE) * cdiv(N, _SIZE),),
-        {"num_warps": _WARPS, "maxnreg": 255, "target": device.target.name},
-    )
-    return _gemm[grid](bases, sizes, out, out.strides, M, N, steps, finish, along_k, **options)
+    grid = (batch * cdiv(M, _SIZE) * cdiv(N, _SIZE),)
+    options = {"num_warps": _WARPS, "maxnreg": 255, "target": device.target.name}
+    return _gemm[grid](bases, sizes, out, batch_strides(out), M, N, steps, finish, along_k, **options)

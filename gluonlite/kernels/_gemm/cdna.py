@@ -1,7 +1,8 @@
-"""A GEMM with a block for each tile of the result.
+"""A GEMM with a CTA for each tile of the result.
 
 Each operand has two buffers in LDS. While the waves multiply from one, the next step's tile is on its way to the other,
-so a step needs one barrier. The loop takes two steps a turn, which lets the compiler see which buffer is which.
+so a step needs one barrier. The loop takes two steps in each iteration, which lets the compiler see which buffer
+is which.
 """
 
 from __future__ import annotations
@@ -13,9 +14,10 @@ from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
 from gluonlite.kernels._common.cdna.routes import VECTOR_BYTES, route
 from gluonlite.kernels._common.cdna.tiles import Feed, elements, place_in_line, steps_of
-from gluonlite.kernels._common.finish import Finish, store_finished
-from gluonlite.kernels._common.operands import transposed
+from gluonlite.kernels._common.finish import store_finished
+from gluonlite.kernels._common.operands import batch_strides, transposed
 from gluonlite.kernels._common.strided import in_whole_vectors
+from gluonlite.kernels._gemm.product import Product
 from gluonlite.language.amd import AMDMFMALayout, cdna4
 
 _BAND = 4
@@ -66,7 +68,7 @@ def _gemm(
     if routes[0].direct:
         cdna4.async_copy.wait_group(0)  # the last copy, of nothing, must end before the buffers have another use
 
-    store_finished(out + batch.to(gl.int64) * strides[0], strides[1:], total, finish, row, column, M, N)
+    store_finished(out, strides, total, finish, (batch, row, column), M, N)
 
 
 def _operand(view: ArrayView, size: int, step: int, layout: Any, warps: int, target: Any) -> tuple[Any, ...]:
@@ -78,14 +80,13 @@ def _operand(view: ArrayView, size: int, step: int, layout: Any, warps: int, tar
     return view, sizes, route(shape, view.dtype.itemsize, layout, along_k, warps)
 
 
-def multiply(
-    a: ArrayView, b: ArrayView, out: ArrayView, finish: Finish, fast_accum: bool, device: Any, size: int | None = None
-) -> Any:
-    """`out = finish(a @ b)`, all with a batch dimension, in tiles of `size` squared. Returns the compiled kernel.
+def multiply(product: Product, device: Any, size: int | None = None) -> Any:
+    """Carries out a plain product in tiles of `size` squared, and returns the compiled kernel.
 
     The matrix cores always sum in float32, so `fast_accum` changes nothing.
     """
-    (batch, M, N), target, element_bytes = out.shape, device.target, a.dtype.itemsize
+    a, b, out, finish = product[:4]
+    (batch, M, _), N, target, element_bytes = out.shape, product.columns, device.target, a.dtype.itemsize
     fills_the_chip = min(M, N) > 128 and batch * cdiv(M, 256) * cdiv(N, 256) >= device.multiprocessors
     size, newer = size or (256 if fills_the_chip else 128), target.name == "gfx950"
     warps, step = size // 32, (128 if 4 * size * 128 <= target.shared_bytes else 64) // element_bytes
@@ -96,4 +97,4 @@ def multiply(
         for index, view in enumerate((a, transposed(b)))
     ))  # fmt: skip
     grid, options = (batch * cdiv(M, size) * cdiv(N, size),), {"num_warps": warps, "target": target.name}
-    return _gemm[grid](bases, sizes, out, out.strides, M, N, a.shape[2], finish, size, routes, **options)
+    return _gemm[grid](bases, sizes, out, batch_strides(out), M, N, a.shape[2], finish, size, routes, **options)

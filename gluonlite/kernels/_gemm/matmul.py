@@ -1,4 +1,4 @@
-"""`matmul`: checks its arguments, and hands them to the kernel for the target."""
+"""`matmul`: checks its arguments, and describes the product that they ask for."""
 
 from __future__ import annotations
 
@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import gluonlite as gluon
-from gluonlite import ArrayView
+from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
-from gluonlite.kernels._common import repeats
-from gluonlite.kernels._common.families import kernels_for
-from gluonlite.kernels._common.finish import Finish
-from gluonlite.kernels._common.operands import batched, expect_dtype, is_traced, overlap, views, with_aligned_rows
-from gluonlite.kernels._common.strided import sum_into
+from gluonlite.kernels._common.frameworks import needs_torch
+from gluonlite.kernels._common.operands import batched, expect_dtype, views
+from gluonlite.kernels._gemm.dispatch import carry_out
+from gluonlite.kernels._gemm.epilogues import finish_with
+from gluonlite.kernels._gemm.product import SCALE_BLOCK, Product
 
-_HALVES = (gl.float16, gl.bfloat16)
+HALVES = (gl.float16, gl.bfloat16)
 _BYTES = (gl.float8e4nv, gl.float8e5)
 _GFX942_BYTES = (gl.float8e4b8, gl.float8e5b16)
 
 
-def _product_shape(a: ArrayView, b: ArrayView) -> tuple[int, ...]:
+def _result_shape(a: ArrayView, b: ArrayView, narrowing: int) -> tuple[int, ...]:
     batches = {view.shape[0] for view in (a, b) if len(view.shape) == 3}
     if {len(a.shape), len(b.shape)} - {2, 3} or a.shape[-1] != b.shape[-2] or len(batches - {1}) > 1:
         raise gluon.LaunchError(
@@ -29,18 +29,83 @@ def _product_shape(a: ArrayView, b: ArrayView) -> tuple[int, ...]:
             cause=f"they are {a.shape} and {b.shape}",
             fix="pass [M, K] and [K, N], either or both with one batch dimension in front",
         )
-    return *(batches - {1} or batches), a.shape[-2], b.shape[-1]
+    if b.shape[-1] % narrowing:
+        cause = f"the epilogue returns half the columns, and `b` is {b.shape}"
+        raise gluon.LaunchError("`b` must have an even number of columns", cause=cause, fix="pad it with a column")
+    return *(batches - {1} or batches), a.shape[-2], b.shape[-1] // narrowing
 
 
-def _scale(name: str, scale: Any, count: int, a: ArrayView) -> Any:
-    if not isinstance(scale, ArrayView):
-        return scale
-    _, view = views(a=a, **{name: scale})
-    expect_dtype(name, view, [gl.float32])
+def _check_out(out: ArrayView, shape: tuple[int, ...]) -> None:
+    expect_dtype("out", out, (*HALVES, gl.float32))
+    shares_places = 0 not in shape and any(extent > 1 and not stride for extent, stride in zip(shape, out.strides))
+    if out.shape != shape or shares_places:
+        raise gluon.LaunchError(
+            f"`out` must have shape {shape}, and a place for each element",
+            cause=f"it has shape {out.shape} and strides {out.strides}",
+            fix="leave it out, to get a new array",
+        )
+
+
+def vector(name: str, view: ArrayView, count: int, other_forms: str = "") -> tuple[ArrayView, int | None]:
+    """An array of one element or of `count`, as a scale or bias of a `Finish`."""
     strides = [stride for extent, stride in zip(view.shape, view.strides) if extent != 1]
     if len(strides) > 1 or math.prod(view.shape) not in (1, count):
-        raise gluon.LaunchError(f"`{name}` must have 1 or {count} elements", cause=f"its shape is {view.shape}")
-    return repeats.unowned(view), strides[0] if strides else None
+        fix = f"pass an array of shape ({count},){other_forms}"
+        raise gluon.LaunchError(
+            f"`{name}` must have 1 or {count} elements", cause=f"its shape is {view.shape}", fix=fix
+        )
+    return view, strides[0] if strides else None
+
+
+def _with_scales(product: Product, scale_a: Any, scale_b: Any) -> Product:
+    (_, M, K), N, scales = product.a.shape, product.columns, {"scale_a": scale_a, "scale_b": scale_b}
+    for name, scale in scales.items():
+        if not (scale is None or isinstance(scale, numbers.Real)):
+            expect_dtype(name, views(a=product.a, **{name: scale})[1], [gl.float32])
+
+    blocks = (M, cdiv(K, SCALE_BLOCK)), (cdiv(K, SCALE_BLOCK), cdiv(N, SCALE_BLOCK))
+    if K and product.a.dtype.is_fp8() and tuple(getattr(scale, "shape", None) for scale in scales.values()) == blocks:
+        return product._replace(block_scales=(scale_a, scale_b))
+
+    def whole_product_scale(name: str, count: int) -> Any:
+        if isinstance(scale := scales[name], ArrayView):
+            return vector(name, scale, count, f", or with fp8 operands, block scales of {blocks[0]} and {blocks[1]}")
+        return None if scale is None else float(scale)
+
+    if not K and getattr(scale_a, "shape", None) == blocks[0]:
+        return product  # There are no blocks to scale.
+    row_scale, column_scale = whole_product_scale("scale_a", M), whole_product_scale("scale_b", N)
+    return product._replace(finish=product.finish._replace(row_scale=row_scale, column_scale=column_scale))
+
+
+@gluon.planned(outputs=["out"])
+def launch_matmul(
+    a: Any,
+    b: Any,
+    out: Any,
+    out_dtype: Any,
+    scale_a: Any,
+    scale_b: Any,
+    fast_accum: bool,
+    epilogue: Any,
+    epilogue_args: Sequence[Any] | None,
+    target: str | None,
+    tune: bool,
+) -> Any:
+    """`matmul`, without torch's gradients and tracing."""
+    a, b = views(a=a, b=b)
+    device = gluon.device_info(a, target)
+    fp8 = _GFX942_BYTES if device.target.name == "gfx942" else _BYTES
+    finish = finish_with(epilogue, epilogue_args or (), device.target)
+    shape = _result_shape(a, b, int(finish.narrowing))
+    expect_dtype("a", a, HALVES + fp8)
+    expect_dtype("b", b, fp8 if a.dtype in fp8 else [a.dtype])
+    if out is None:
+        out = gluon.empty(shape, out_dtype or (gl.bfloat16 if a.dtype.is_fp8() else None), like=a)
+    _check_out(views(a=a, out=out)[1], shape)
+    product = Product(batched(a), batched(b), batched(out), finish, bool(fast_accum))
+    carry_out(_with_scales(product, scale_a, scale_b), device, tune)
+    return out
 
 
 def matmul(
@@ -55,6 +120,7 @@ def matmul(
     epilogue: Any = None,
     epilogue_args: Sequence[Any] = (),
     target: str | None = None,
+    tune: bool = False,
 ) -> Any:
     """`a @ b`, summed in float32. `a` is [M, K] and `b` is [K, N]; either may have a batch dimension in front.
 
@@ -66,58 +132,21 @@ def matmul(
     the operands' type, and for fp8 to bfloat16. Equal inputs give equal bits.
 
     `scale_a` and `scale_b` multiply the product. Each is a number, or a float32 array of one element, or of one for
-    each row of `a` or column of `b`. With `fast_accum`, fp8 products are summed in the tensor cores' short accumulator
-    alone; otherwise that is emptied into float32 after every 128 terms.
+    each row of `a` or column of `b`. For fp8 they may instead be block scales with any strides: `scale_a` of
+    [M, K / 128] and `scale_b` of [K / 128, N / 128], rounded up. With `fast_accum` and no block scales, fp8 is summed
+    in the tensor cores' short accumulator alone; otherwise that is emptied into float32 after every 128 terms.
 
     `epilogue` is a jit function `(x, rows, columns, *epilogue_args)` that returns what to store for the scaled
     float32 tile `x`. `rows` is [m, 1] and `columns` is [1, n]; both stay inside the matrix, so loads need no mask.
+    Stores and atomics in the shape of `x` act once for each element of the matrix. If the function has one more
+    parameter, called `batch`, that gets the batch index. If it returns [m, n / 2], the result has N / 2 columns.
+
+    With `tune`, the first call for a shape on a Hopper GPU times the likeliest tilings, and the winner is kept on disk.
     """
-    if is_traced():
-        from gluonlite.kernels._gemm import torch_ops
+    if needs_torch(a, b, out, scale_a, scale_b, *epilogue_args):
+        from gluonlite.kernels._gemm.torch_ops import matmul_in_torch
 
-        return torch_ops.traced_matmul(a, b, out, out_dtype, (scale_a, scale_b), fast_accum, epilogue, target)
-    left, right = views(a=a, b=b)
-    shape = _product_shape(left, right)
-    if out is None:
-        out = gluon.empty(shape, out_dtype or (gl.bfloat16 if left.dtype.is_fp8() else None), like=left)
-    scale_a, scale_b = (
-        x if x is None else float(x) if isinstance(x, numbers.Real) else gluon.array_view(x) for x in (scale_a, scale_b)
-    )
-    result = gluon.array_view(out)
-    key = repeats.key_for("matmul", target, left, right, result, scale_a, scale_b, bool(fast_accum), epilogue)
-    if launch := repeats.launches.get(key):
-        launch(left)
-        return out
-
-    views(a=left, out=result)
-    device = gluon.device_info(left, target)
-    fp8 = _GFX942_BYTES if device.target.name == "gfx942" else _BYTES
-    expect_dtype("a", left, _HALVES + fp8)
-    expect_dtype("b", right, fp8 if left.dtype in fp8 else [left.dtype])
-    expect_dtype("out", result, (*_HALVES, gl.float32))
-    shares_places = 0 not in shape and any(extent > 1 and not stride for extent, stride in zip(shape, result.strides))
-    if result.shape != shape or shares_places:
-        cause = f"it has shape {result.shape} and strides {result.strides}"
-        raise gluon.LaunchError(f"`out` must have shape {shape}, and a place for each element", cause=cause)
-    scales = _scale("scale_a", scale_a, shape[-2], left), _scale("scale_b", scale_b, shape[-1], left)
-    finish = Finish(*scales, epilogue, tuple(epilogue_args))
-    gemm = kernels_for(device.target, "gemm")
-    left, right, result = map(batched, (left, right, result))
-    if 0 in shape:
-        return out
-    if left.shape[-1] == 0:
-        sum_into(result, result, 0, finish, device.target)
-    elif overlap(result, left) or overlap(result, right):
-        apart = with_aligned_rows(result.shape, result.dtype, left)
-        gemm.multiply(left, right, apart, finish, fast_accum, device)
-        sum_into(result, apart, 1, Finish(), device.target)
-    elif (
-        epilogue is None
-        and hasattr(gemm, "bind")
-        and (launch := gemm.bind(left, right, result, finish, fast_accum, device))
-    ):
-        launch(left)
-        repeats.remember(key, launch)
-    else:
-        gemm.multiply(left, right, result, finish, fast_accum, device)
-    return out
+        scales = scale_a, scale_b
+        return matmul_in_torch(a, b, out, out_dtype, scales, fast_accum, epilogue, epilogue_args, target, tune)
+    arguments = epilogue_args or None  # An empty sequence would cost more to look up.
+    return launch_matmul(a, b, out, out_dtype, scale_a, scale_b, fast_accum, epilogue, arguments, target, tune)

@@ -11,14 +11,18 @@ from gluonlite.language.nvidia.hopper import mbarrier
 
 @gluon.aggregate
 class Ring:
-    """The mbarriers of the stages. Both sides count their turns from 0, and turn `t` uses stage `t % stages`."""
+    """The mbarriers that say when each stage is full, and when it is empty again.
+
+    Both sides count their iterations from 0, and iteration `i` uses stage `i % stages`. One trip round all the stages
+    is a lap, and the parity of the lap is the phase to wait for.
+    """
 
     full: gl.shared_memory_descriptor
     empty: gl.shared_memory_descriptor
 
     @gluon.jit
     def create(stages: gl.constexpr, consumers: gl.constexpr) -> Any:
-        """In a cluster, a multicast fills a stage in every block, so every block's consumers must be done with it."""
+        """In a cluster, a multicast fills a stage in every CTA, so every CTA's consumers must be done with it."""
         full = mbarrier.allocate_mbarrier(stages)
         empty = mbarrier.allocate_mbarrier(stages)
         for stage in gl.static_range(stages):
@@ -27,28 +31,35 @@ class Ring:
         return Ring(full, empty)  # type: ignore[call-arg]
 
     @gluon.jit
-    def stage(self, turn: Any) -> Any:
-        return (turn.to(gl.uint32) % self.full.shape[0]).to(gl.int32)
+    def stage(self, iteration: Any) -> Any:
+        return (iteration.to(gl.uint32) % self.full.shape[0]).to(gl.int32)
 
     @gluon.jit
-    def lap(self, turn: Any) -> Any:
-        return (turn.to(gl.uint32) // self.full.shape[0]).to(gl.int32)
+    def lap(self, iteration: Any) -> Any:
+        return (iteration.to(gl.uint32) // self.full.shape[0]).to(gl.int32)
 
     @gluon.jit
-    def acquire(self, turn: Any, size_bytes: gl.constexpr) -> Any:
+    def acquire(self, iteration: Any, size_bytes: gl.constexpr) -> Any:
         """Waits for the stage to be free. Returns it, and the mbarrier for copies of `size_bytes` to signal."""
-        stage = self.stage(turn)
-        mbarrier.wait(self.empty.index(stage), self.lap(turn) ^ 1)  # the first lap passes at once
+        stage = self.stage(iteration)
+        mbarrier.wait(self.empty.index(stage), self.lap(iteration) ^ 1)  # the first lap passes at once
         mbarrier.expect(self.full.index(stage), size_bytes)
         return stage, self.full.index(stage)
 
     @gluon.jit
-    def wait(self, turn: Any) -> Any:
+    def wait(self, iteration: Any) -> Any:
         """Waits for the stage to be filled, and returns it."""
-        stage = self.stage(turn)
-        mbarrier.wait(self.full.index(stage), self.lap(turn))
+        stage = self.stage(iteration)
+        mbarrier.wait(self.full.index(stage), self.lap(iteration))
         return stage
 
     @gluon.jit
-    def release(self, turn: Any, pred: Any = True) -> None:
-        mbarrier.arrive(self.empty.index(self.stage(turn)), pred=pred, all_ctas=True)
+    def release(self, iteration: Any, pred: Any = True) -> None:
+        """Tells the producer that this consumer is done with the stage."""
+        mbarrier.arrive(self.empty.index(self.stage(iteration)), pred=pred, all_ctas=True)
+
+    @gluon.jit
+    def drain(self, iterations: Any) -> None:
+        """Waits until every consumer in the cluster has released all of the producer's `iterations`."""
+        for iteration in range(gl.maximum(iterations - self.full.shape[0], 0), iterations):
+            mbarrier.wait(self.empty.index(self.stage(iteration)), self.lap(iteration))

@@ -1,8 +1,7 @@
-"""A persistent, warp-specialised GEMM.
+"""A persistent, warp-specialised matrix product, for every format of operands.
 
 One warp feeds a ring of operand tiles by TMA, while the kernel's own warps multiply them. A finished tile is rounded
-and kept in registers, and goes out in panels during the first steps of the next, so the tensor cores never wait for
-it. In a cluster the blocks take tiles one above the other, and share the loads of `b`.
+and kept in registers, and goes out in panels during the first steps of the next, so the tensor cores never wait for it.
 """
 
 from __future__ import annotations
@@ -11,160 +10,101 @@ from typing import Any
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from gluonlite.kernels._common.finish import finished
 from gluonlite.kernels._common.hopper.ring import Ring
-from gluonlite.kernels._gemm.hopper.schedule import Schedule, receive, send
+from gluonlite.kernels._gemm.hopper.output import Output
+from gluonlite.kernels._gemm.hopper.relay import add_received, send
+from gluonlite.kernels._gemm.hopper.schedule import Schedule
 from gluonlite.language.nvidia import hopper
 from gluonlite.language.nvidia.hopper import tma
 
-PRODUCER_REGISTERS = 40
-
-
-@gluon.aggregate
-class Operand:
-    """`a` as [M, K] tiles or `b` as [N, K] tiles, whichever way round memory has them."""
-
-    descriptor: tma.tensor_descriptor
-    stages: gl.shared_memory_descriptor
-    along_k: gl.constexpr
-    """Whether K is the contiguous dimension."""
-
-    @gluon.jit
-    def create(descriptor: Any, along_k: gl.constexpr, layout: gl.constexpr, STAGES: gl.constexpr) -> Any:
-        stages = gl.allocate_shared_memory(descriptor.dtype, [STAGES, *descriptor.block_shape[1:]], layout)
-        return Operand(descriptor, stages, along_k)  # type: ignore[call-arg]
-
-    @gluon.jit
-    def load(self, batch: Any, outer: Any, depth: Any, barrier: Any, stage: Any, policy: gl.constexpr) -> None:
-        batch = gl.minimum(batch, self.descriptor.shape[0] - 1)  # one matrix may serve the whole batch
-        corner = [batch, outer, depth] if self.along_k else [batch, depth, outer]
-        tma.async_load(
-            self.descriptor, corner, barrier, self.stages.index(stage), multicast=True, eviction_policy=policy
-        )
-
-    @gluon.jit
-    def tile(self, stage: Any) -> Any:
-        return self.stages.index(stage) if self.along_k else self.stages.index(stage).permute((1, 0))
+_PRODUCER_REGISTERS = 40
 
 
 @gluon.jit
-def _produce(a: Any, b: Any, ring: Any, schedule: Any) -> None:
-    tiling: gl.constexpr = schedule.tiling
-    DEPTH: gl.constexpr = a.tile(0).shape[1]
-    turn = 0
-    for piece in range(schedule.pieces()):
-        matrix, row, column, first, last = schedule.locate(piece)
-        for count in range(last - first):
-            step = last - 1 - count if piece % 2 else first + count  # turning back starts on what L2 still has
-            stage, barrier = ring.acquire(turn, a.descriptor.nbytes_per_cta + b.descriptor.nbytes_per_cta)
-            a.load(matrix // tiling.parts, row, step * DEPTH, barrier, stage, tiling.a_policy)
-            b.load(matrix // tiling.parts, column, step * DEPTH, barrier, stage, tiling.b_policy)
-            turn += 1
+def _produce(operands: Any, ring: Any, schedule: Any) -> None:
+    iteration = 0
+    for index in range(schedule.count_pieces()):
+        piece = schedule.locate(index)
+        for count in range(piece.last - piece.first):
+            # Every other piece goes through K backwards, and so starts on what L2 still has.
+            step = piece.last - 1 - count if index % 2 else piece.first + count
+            stage, barrier = ring.acquire(iteration, operands.size_bytes)
+            operands.load(piece, step, barrier, stage)
+            iteration += 1
+    if gl.num_ctas() > 1:
+        ring.drain(iteration)  # A CTA must not leave while the other's signals are on their way to it.
 
 
 @gluon.jit
-def _store_panel(out: Any, buffer: Any, tile: Any, corner: Any, index: gl.constexpr, policy: gl.constexpr) -> None:
-    WIDTH: gl.constexpr = buffer.shape[1]
-    buffer.store(gl.subtile(tile, buffer.shape, [0, index * WIDTH]))
-    hopper.fence_async_shared()
-    tma.async_store(out, [corner[0], corner[1], corner[2] + index * WIDTH], buffer, eviction_policy=policy)
-
-
-@gluon.jit
-def _free_buffer(staging: Any, index: gl.constexpr, PANELS: gl.constexpr) -> Any:
-    # Each tile starts again at the first of the two, which the last panel of the one before may have used.
-    tma.store_wait(0 if index == 0 and PANELS % 2 else 1)
-    return staging.index(index % 2)
-
-
-@gluon.jit
-def _consume(a: Any, b: Any, out: Any, staging: Any, ring: Any, schedule: Any, relay: Any, finish: Any) -> None:
-    tiling: gl.constexpr = schedule.tiling
-    SHAPE: gl.constexpr = [tiling.rows * gl.num_ctas(), tiling.columns]
-    PANELS: gl.constexpr = tiling.columns // staging.shape[2]
-    # A product that is added up in float32 is done when it returns. Otherwise one step's may lag behind.
-    LAG: gl.constexpr = 0 if tiling.imprecise_depth else 1
-    WIDTH: gl.constexpr = tiling.columns if LAG or tiling.columns < 256 else 128
-    instruction: gl.constexpr = [16, WIDTH, 256 // a.descriptor.dtype.primitive_bitwidth]
-    layout: gl.constexpr = gl.NVMMADistributedLayout(
-        [3, 0], [gl.num_warps(), 1], instruction, staging.layout.cga_layout
-    )
-    total = gl.zeros(SHAPE, gl.float32, layout)
-    rounded, corner, unstored = gl.zeros(SHAPE, out.dtype, layout), (0, 0, 0), False
-    turn = 0
-    for piece in range(schedule.pieces()):
-        matrix, row, column, first, last = schedule.locate(piece)
-        if not LAG:
-            total = gl.zeros(SHAPE, gl.float32, layout)
-        for count in range(last - first):
-            stage = ring.wait(turn)
-            total = hopper.warpgroup_mma(
-                a.tile(stage),
-                b.tile(stage).permute((1, 0)),
-                total,
-                use_acc=not LAG or count > 0,
-                max_num_imprecise_acc=tiling.imprecise_depth,
-                is_async=True,
-            )
-            total = hopper.warpgroup_mma_wait(LAG, [total])
-            ring.release(turn - LAG, pred=count >= LAG)
-            if tiling.overlap and unstored and count < PANELS:
-                for panel in gl.static_range(PANELS):
-                    if count == panel:
-                        _store_panel(
-                            out, _free_buffer(staging, panel, PANELS), rounded, corner, panel, tiling.out_policy
-                        )
-            turn += 1
+def _consume(operands: Any, ring: Any, schedule: Any, output: Any, relay: Any, finish: Any) -> None:
+    OVERLAP: gl.constexpr = schedule.config.overlap
+    LAG: gl.constexpr = operands.lag
+    total, pieces, iteration = operands.zeros(), schedule.count_pieces(), 0
+    if pieces == 0:
+        return
+    blank = output.blank(total, finish)
+    waiting_tile, waiting_place, is_waiting = blank, (0, 0, 0, 0), False
+    next_piece = schedule.locate(0)
+    for index in range(pieces):
+        piece = next_piece
+        if not (LAG and OVERLAP):  # Otherwise the first MMA ignores what the accumulator holds.
+            total = operands.zeros()
+        for count in range(piece.last - piece.first):
+            total = operands.multiply(total, ring.wait(iteration), count == 0)
+            ring.release(iteration - LAG, pred=count >= LAG)
+            if OVERLAP and is_waiting and count < schedule.config.panels:
+                output.store_panel(waiting_tile, waiting_place, index - 1, count)
+            iteration += 1
+        if index + 1 < pieces:
+            next_piece = schedule.locate(index + 1)  # Its divisions are slow, and here the last MMA hides them.
         if LAG:
             total = hopper.warpgroup_mma_wait(0, [total])
-            ring.release(turn - 1)
-        unstored = True
-        if relay is not None and piece >= schedule.rounds:
-            if first > 0:
-                send(relay, schedule, piece, total)
-                unstored = False
-            else:
-                total += receive(relay, schedule, piece, total)
-        rounded = finished(total, finish, row, column, schedule.M, schedule.N).to(out.dtype)
-        corner = (matrix, row, column)
-        if unstored and piece == schedule.pieces() - 1:
-            # Nothing more will be loaded, and the ring has room for all the panels at once.
-            spare = b.stages.reinterpret(out.dtype, [PANELS, *staging.shape[1:]], staging.layout)
-            for panel in gl.static_range(PANELS):
-                _store_panel(out, spare.index(panel), rounded, corner, panel, tiling.out_policy)
-        elif not tiling.overlap and unstored:
-            for panel in gl.static_range(PANELS):
-                _store_panel(out, _free_buffer(staging, panel, PANELS), rounded, corner, panel, tiling.out_policy)
+            ring.release(iteration - 1)
+
+        is_shared = index >= schedule.deal.rounds and schedule.deal.shares > 0
+        if relay is not None and is_shared and schedule.is_helper():
+            send(relay, schedule, index, total)
+            waiting_tile, is_waiting = blank, False
+        else:
+            if relay is not None and is_shared:
+                total = add_received(relay, schedule, index, total)
+            waiting_tile, is_waiting = output.round(total, finish, piece, schedule.deal.N), True
+            waiting_place = piece.batch, piece.row, piece.column // finish.narrowing, piece.end_row
+            if not OVERLAP and index + 1 < pieces:
+                output.store(waiting_tile, waiting_place, index)
+    if is_waiting:
+        output.store_last(waiting_tile, waiting_place, pieces - 1, operands.spare())
     tma.store_wait(0)
 
 
-@gluon.jit(do_not_specialize=["plan", "relay"])
+@gluon.jit(do_not_specialize=["arguments", "out", "deal", "relay"])
 def gemm(
-    a: Any,
-    b: Any,
+    arguments: Any,
     out: Any,
-    plan: Any,
+    deal: Any,
+    tables: Any,
     relay: Any,
     finish: Any,
-    tiling: gl.constexpr,
-    along_k: gl.constexpr,
-    layouts: gl.constexpr,
+    Format: gl.constexpr,
+    constants: gl.constexpr,
+    out_layout: gl.constexpr,
+    config: gl.constexpr,
 ) -> None:
-    """The descriptors have a batch dimension. `layouts` are those of one tile of each, without it."""
-    for descriptor in (a, b, out):
-        tma.prefetch_descriptor(descriptor)
-    if tiling.parts > 1:
-        hopper.gdc_launch_dependents()
-    left = Operand.create(a, along_k[0], layouts[0], tiling.stages)
-    right = Operand.create(b, along_k[1], layouts[1], tiling.stages)
-    staging = gl.allocate_shared_memory(out.dtype, [2, *out.block_shape[1:]], layouts[2])
-    ring = Ring.create(tiling.stages, 1)
-    schedule = Schedule(*plan, tiling)  # type: ignore[call-arg]
+    """`Format` is `Dense`, `BlockScaled` or `FourBit`, and is made from `arguments` and `constants`."""
+    operands = Format.create(arguments, constants, config)
+    output = Output.create(out, out_layout, config)
+    ring = Ring.create(config.stages, 1)
+    # Only mbarriers cross the cluster, so its two barriers need not wait for memory, as the compiler's own would.
+    if gl.num_ctas() > 1:
+        hopper.cluster.barrier(relaxed=True)
+    # All that may overlap the end of the stream's last kernel is done. The next kernel may start in the same way.
+    hopper.gdc_wait()
+    hopper.gdc_launch_dependents()
+    schedule = Schedule.create(deal, tables, config)
     gl.warp_specialize(
-        [
-            (_consume, (left, right, out, staging, ring, schedule, relay, finish)),
-            (_produce, (left, right, ring, schedule)),
-        ],
+        [(_consume, (operands, ring, schedule, output, relay, finish)), (_produce, (operands, ring, schedule))],
         [1],
-        [PRODUCER_REGISTERS] if tiling.rows * tiling.columns > 128 * 64 else None,
+        [_PRODUCER_REGISTERS] if config.warps > 4 else None,
     )
+    if gl.num_ctas() > 1:
+        hopper.cluster.barrier(relaxed=True)

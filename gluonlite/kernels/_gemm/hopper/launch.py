@@ -1,12 +1,11 @@
-"""Describes the operands of a GEMM to TMA, and launches the kernel."""
+"""Describes the operands of a product to TMA, and launches the kernel."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from gluonlite import ArrayView
-from gluonlite import language as gl
+from gluonlite import ArrayView, cdiv
 from gluonlite.kernels._common.finish import Finish
 from gluonlite.kernels._common.hopper.tiles import describe
 from gluonlite.kernels._common.operands import (
@@ -17,73 +16,151 @@ from gluonlite.kernels._common.operands import (
     transposed,
     with_aligned_rows,
 )
-from gluonlite.kernels._common.repeats import Launch, unowned
 from gluonlite.kernels._common.strided import aligned, sum_into
-from gluonlite.kernels._gemm.hopper import kernel as gemm_kernel
-from gluonlite.kernels._gemm.hopper import tiling as gemm_tiling
-from gluonlite.kernels._gemm.hopper.schedule import plan_for, relay_for
-from gluonlite.kernels._gemm.hopper.tiling import STEP_BYTES, Tiling
+from gluonlite.kernels._gemm.hopper.block_scaled import BlockScaled
+from gluonlite.kernels._gemm.hopper.candidates import Workload, configure
+from gluonlite.kernels._gemm.hopper.choice import Choice, choose
+from gluonlite.kernels._gemm.hopper.config import Config
+from gluonlite.kernels._gemm.hopper.dense import Dense
+from gluonlite.kernels._gemm.hopper.estimate import split
+from gluonlite.kernels._gemm.hopper.four_bit import FourBit
+from gluonlite.kernels._gemm.hopper.kernel import gemm
+from gluonlite.kernels._gemm.hopper.relay import make_relay
+from gluonlite.kernels._gemm.hopper.schedule import Deal
+from gluonlite.kernels._gemm.int4_format import BLOCK_DEPTH
+from gluonlite.kernels._gemm.product import Product
+from gluonlite.kernels._gemm.row_tiles import most_row_tiles, row_tiles
+
+_PDL = True
+_LARGE_BYTES = 20 << 20
+"""An array of this size that is touched only once is not worth a place in L2."""
 
 
-def _steps(a: ArrayView) -> int:
-    return math.ceil(a.shape[2] * a.dtype.itemsize / STEP_BYTES)
+def _format(product: Product) -> Any:
+    if product.packed:
+        return "four-bit"
+    if product.block_scales:
+        return "block-scaled"
+    return "16-bit" if product.a.dtype.itemsize == 2 else "fast fp8" if product.fast_accum else "fp8"
 
 
-def _choose(a: ArrayView, b: ArrayView, out: ArrayView, fast_accum: bool, device: Any) -> Tiling:
-    imprecise_depth = STEP_BYTES if a.dtype.is_fp8() and not fast_accum else 0
-    straddles = any((view.address | max(view.strides[1:]) * view.dtype.itemsize) % STEP_BYTES for view in (a, b))
-    batch, M, N = out.shape
-    problem = gemm_tiling.Problem(
-        batch, M, N, _steps(a), out.dtype.itemsize, imprecise_depth, straddles, b.strides[1] == 1
+def _alignment(view: ArrayView) -> int:
+    return max(math.gcd(128, view.address, max(view.strides[1:]) * view.dtype.itemsize), 16)
+
+
+def _may_copy(product: Product) -> bool:
+    """Whether this product, or one that differs from it only in M, needs a copy of an operand or of the result."""
+    b = transposed(product.b)
+    reads_b = bool(product.packed) or has_aligned_rows(b if reads_along_k(b) else product.b)
+    narrowed_bytes = product.columns // int(product.finish.narrowing) * product.out.dtype.itemsize
+    a_rows_end_whole = product.a.shape[2] * product.a.dtype.itemsize % 16 == 0
+    return not (reads_b and has_aligned_rows(product.a) and a_rows_end_whole and narrowed_bytes % 16 == 0)
+
+
+def workload(product: Product, device: Any) -> Workload:
+    """What the choice of a tile needs to know of a product."""
+    (_, M, K), batch = product.a.shape, product.out.shape[0]
+    operands = product.a, transposed(product.b)
+    return Workload(
+        M,
+        product.columns,
+        K if product.depths is None else cdiv(K, batch),
+        batch,
+        _format(product),
+        product.out.dtype.itemsize,
+        along_k=(reads_along_k(operands[0]) or bool(product.packed), reads_along_k(operands[1])),
+        alignments=(_alignment(operands[0]), _alignment(operands[1])),
+        narrowing=0 if product.finish.epilogue is None else int(product.finish.narrowing),
+        groups=0 if product.ends is None else product.b.shape[0],
+        ragged_depth=product.depths is not None,
+        may_copy=_may_copy(product),
+        multiprocessors=device.multiprocessors,
+        shared_bytes=device.shared_bytes,
     )
-    return gemm_tiling.choose(problem, device.multiprocessors, device.target.shared_bytes)
 
 
-def _bound(
-    a: ArrayView, b: ArrayView, out: ArrayView, shape: tuple[int, ...], finish: Finish, tiling: Tiling, device: Any
-) -> Launch:
-    """The launch for a product of this `shape`. `a` and `b` are [outer, K], and `out` has whole rows."""
-    along_k, depth, maps = (reads_along_k(a), reads_along_k(b)), STEP_BYTES // a.dtype.itemsize, []
-    for view, by_rows, outer, split in zip((a, b), along_k, (tiling.rows, tiling.columns), ((1, 0), (0, 0))):
-        way = 1 if by_rows else -1
-        view = aligned(view if by_rows else transposed(view), device.target)
-        maps.append(describe(view, (outer, depth)[::way], split[::way], tiling.cluster))
-    panel = tiling.rows, gemm_tiling.panel_columns(tiling.columns, out.dtype.itemsize)
-    descriptors, layouts = zip(*maps, describe(out, panel, (1, 0), tiling.cluster))
-    grid, plan = plan_for(tiling, *shape, _steps(a), device.multiprocessors)
-    options = {"num_warps": min(tiling.rows // 16, 8), "num_ctas": tiling.cluster, "target": device.target.name}
-
-    def launch(like: ArrayView) -> Any:
-        relay = relay_for(tiling, plan, like) if tiling.stream else None
-        return gemm_kernel.gemm[(grid,)](*descriptors, plan, relay, finish, tiling, along_k, layouts, **options)
-
-    return launch
+def _operand(view: ArrayView, along_k: bool, gives_rows: bool, config: Config, target: Any) -> tuple[Any, Any]:
+    """The descriptor and constants of an `Operand` of [outer, K] matrices. One gives the accumulator's rows."""
+    outer = config.shape[0] // config.cluster if gives_rows else config.shape[1]
+    tile, cluster_split = (outer, config.depth), (int(gives_rows), 0)
+    if not along_k:
+        view, tile, cluster_split = transposed(view), tile[::-1], cluster_split[::-1]
+    descriptor, layout = describe(aligned(view, target), tile, cluster_split, config.cluster)
+    return descriptor, (layout, along_k)
 
 
-def bind(a: ArrayView, b: ArrayView, out: ArrayView, finish: Finish, fast_accum: bool, device: Any) -> Launch | None:
-    """`multiply` as one launch that can be made again, if it needs no copy and no second kernel."""
-    tiling, operands = _choose(a, b, out, fast_accum, device), (unowned(a), unowned(transposed(b)))
-    in_place = all(has_aligned_rows(view if reads_along_k(view) else transposed(view)) for view in operands)
-    if in_place and tiling.parts == 1 and has_whole_rows(out):
-        return _bound(*operands, unowned(out), out.shape, finish, tiling, device)
-    return None
+def _passes_through(view: ArrayView, readers: int, deal: Deal) -> bool:
+    """Whether an operand, each part of which so many programs read, is large and is not read again in a later round."""
+    is_one_round = deal.rounds + (deal.left_over > 0) == 1
+    return (readers == 1 or is_one_round) and math.prod(view.shape) * view.dtype.itemsize > _LARGE_BYTES
 
 
-def multiply(
-    a: ArrayView,
-    b: ArrayView,
-    out: ArrayView,
-    finish: Finish,
-    fast_accum: bool,
-    device: Any,
-    tiling: Tiling | None = None,
-) -> Any:
-    """`out = finish(a @ b)`, all with a batch dimension. Returns the compiled kernel."""
-    tiling = tiling or _choose(a, b, out, fast_accum, device)
-    if tiling.parts == 1 and has_whole_rows(out):
-        return _bound(a, transposed(b), out, out.shape, finish, tiling, device)(a)
-    split = tiling.parts > 1
-    parts = with_aligned_rows((out.shape[0] * tiling.parts, *out.shape[1:]), gl.float32 if split else out.dtype, a)
-    compiled = _bound(a, transposed(b), padded(parts), out.shape, Finish() if split else finish, tiling, device)(a)
-    sum_into(out, parts, tiling.parts, finish if split else Finish(), device.target, early=split)
-    return compiled
+def _operands(product: Product, work: Workload, config: Config, deal: Deal, target: Any) -> tuple[Any, Any, Any]:
+    """The format of the operands, and the arguments and constants from which the kernel makes it."""
+    a_map, a_constants = _operand(product.a, work.along_k[0], not config.swapped, config, target)
+    a = a_map, _passes_through(product.a, deal.across, deal)
+    if product.packed:
+        words, scales, group = product.packed
+        return FourBit, (a, (words, scales, words.shape[1] * BLOCK_DEPTH)), (a_constants, group)
+
+    b_map, b_constants = _operand(transposed(product.b), work.along_k[1], config.swapped, config, target)
+    b = b_map, _passes_through(product.b, cdiv(work.M, config.height * max(work.groups, 1)), deal)
+    constants = a_constants, b_constants, work.adds_each_step
+    if product.block_scales:
+        by_step = product.block_scales[0], transposed(product.block_scales[1])
+        return BlockScaled, (a, b, *[(view, view.shape[0], *view.strides) for view in by_step]), constants
+    return Dense, (a, b), constants
+
+
+def _output(product: Product, config: Config) -> tuple[Any, Any]:
+    """The arguments of the kernel's `Output`, and the layout of its buffers."""
+    out, size = product.out, product.out.dtype.itemsize
+    cluster_split = (0, 1) if config.swapped else (1, 0)
+    descriptor, layout = describe(out, config.panel, cluster_split, config.cluster)
+    rows_in_memory = () if product.ends is None else (out, out.shape[2] * size // 16)
+    return (descriptor, math.prod(out.shape) * size > _LARGE_BYTES, rows_in_memory), layout
+
+
+def _deal(work: Workload, choice: Choice, config: Config) -> tuple[int, Deal]:
+    """The number of programs, and their `Deal`."""
+    steps, across = cdiv(work.K, config.depth), cdiv(work.N, config.width)
+    down = most_row_tiles(work.M, work.groups, config.height) if work.groups else cdiv(work.M, config.height)
+    slots = work.multiprocessors * choice.tile.resident // config.cluster
+    programs, rounds, left_over, share_steps, _ = map(
+        int, split(work.batch * down * across, slots, steps, choice.shares)
+    )
+    # Tiles that run together should cover about a square, unless all of `b` stays in L2 anyway.
+    band_rows = 1024 if work.N * work.K * work.b_bytes <= 12 << 20 else 2048
+    band = band_rows // config.height
+    sharing = rounds, left_over, choice.shares, share_steps
+    return programs, Deal(work.M, work.N, steps, down, across, band, *sharing, work.groups)
+
+
+def multiply(product: Product, device: Any, choice: Choice | None = None) -> Any:
+    """Carries out a product, and returns the compiled kernel."""
+    out, target = product.out, device.target
+    if not has_whole_rows(out):
+        whole = with_aligned_rows(out.shape, out.dtype, out)
+        compiled = multiply(product._replace(out=padded(whole)), device, choice)
+        sum_into(out, whole, 1, Finish(), target)
+        return compiled
+
+    work = workload(product, device)
+    choice = choice or choose(work)
+    tile, config = choice.tile, configure(choice.tile, work)
+    programs, deal = _deal(work, choice, config)
+    Format, arguments, constants = _operands(product, work, config, deal, target)
+    output, out_layout = _output(product, config)
+    row_table = None if product.ends is None else row_tiles(product.ends, work.M, config.height, target)
+    relay = None
+    if not (work.groups or work.ragged_depth):
+        relay = make_relay(deal.left_over * deal.shares, tile.cluster, tile.rows * tile.columns, out)
+    return gemm[(programs,)](
+        *(arguments, output, deal, (row_table, product.depths), relay, product.finish),
+        *(Format, constants, out_layout, config),
+        num_warps=tile.warps,
+        num_ctas=tile.cluster,
+        maxnreg=tile.registers,
+        launch_pdl=_PDL,
+        target=target.name,
+    )

@@ -1,157 +1,141 @@
-"""Deals the tiles of a GEMM out to the blocks: planned on the host, followed in the kernel.
+"""Deals the tiles of a product out to the programs. The host works out a `Deal`, and the kernel follows it.
 
-Tiles are numbered by batch, then by part of K, then in bands of tile rows, down each column of a band. All blocks do
-`rounds` whole tiles. If the tiles left over are fewer than the blocks, the idle blocks may help (stream-K): they do the
-last `tail` steps of those tiles, and send their sums to the owners through global memory.
+A program is one CTA, or one cluster. Tiles are numbered by batch, and then in bands of tile rows, down each column of
+a band. A *step* is the part of K that one stage of the ring holds, and a *piece* is a run of the steps of one tile.
+
+Every program first does `rounds` whole tiles. The tiles left over are fewer than the programs, so some programs would
+then be idle. Those become *helpers*: each tile that is left over gives its last steps away in `shares` equal pieces,
+and its *owner* adds the helpers' sums to its own. Here five programs share two tiles of eight steps:
+
+    program   0  helper   tile 0, steps 6 and 7
+              1  helper   tile 1, steps 6 and 7
+              2  helper   nothing
+              3  owner    tile 0, steps 0 to 5
+              4  owner    tile 1, steps 0 to 5
+
+This covers both what is called split-K, where `rounds` is 0, and stream-K. The helpers are the first programs, so an
+owner never waits for a program that has not started.
 """
 
 from __future__ import annotations
 
-import functools
-import itertools
-import secrets
 from typing import Any, NamedTuple
 
 import gluonlite as gluon
-from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
-from gluonlite.kernels._common.indices import indices
+from gluonlite.kernels._gemm.row_tiles import read_row_tile
 
-HANDOVER_STEPS = 4
-"""About how many steps it takes to send a tile's sums."""
-
-# New memory holds anything, so a flag is set by writing a number that no earlier launch has used.
-_tickets = itertools.count(1 << 62 | secrets.randbits(61))
+_MOST_PANELS = 32
+"""A piece of this many steps is long enough for any tile before it to be stored."""
 
 
-class Plan(NamedTuple):
-    M: int
-    N: int
-    steps: int
-    down: int
-    across: int
-    band: int
-    rounds: int
-    left: int
-    tail: int
+class Deal(NamedTuple):
+    """The numbers from which each program finds its pieces. `down` and `across` count the tiles of one matrix."""
+
+    M: Any
+    N: Any
+    steps: Any
+    down: Any
+    across: Any
+    band: Any
+    """The number of tile rows in a band."""
+    rounds: Any
+    left_over: Any
+    shares: Any
+    share_steps: Any
+    groups: Any
 
 
-class Relay(NamedTuple):
-    sums: Any
-    """Those of every shared tile, and then an int64 flag for each block of each."""
-    ticket: int
+class Piece(NamedTuple):
+    """Steps `first` to `last`, exclusive, of the tile whose corner in the product is (`batch`, `row`, `column`)."""
 
-
-def tail_steps(tiles: int, slots: int, steps: int) -> int:
-    """The steps that each tile of the last round can give away, for helpers and owners to finish together."""
-    if not tiles % slots:
-        return 0
-    each = cdiv(tiles % slots, slots - tiles % slots)
-    return max(steps - each * HANDOVER_STEPS, 0) // (each + 1)
-
-
-@functools.lru_cache(maxsize=1024)
-def plan_for(tiling: Any, batch: int, M: int, N: int, steps: int, multiprocessors: int) -> tuple[int, Plan]:
-    """The grid, and the plan."""
-    rows, slots = tiling.rows * tiling.cluster, multiprocessors // tiling.cluster
-    down, across = cdiv(M, rows), cdiv(N, tiling.columns)
-    tiles = batch * tiling.parts * down * across
-    grid, tail = (slots, tail_steps(tiles, slots, steps)) if tiling.stream else (min(tiles, slots), 0)
-    # Tiles that run together should cover about a square, unless all of `b` stays in L2 anyway.
-    band_rows = 1024 if N * steps <= 3072 * 32 else 2048
-    return grid, Plan(M, N, steps, down, across, band_rows // rows, tiles // grid, tiles % grid, tail)
-
-
-def relay_for(tiling: Any, plan: Plan, like: ArrayView) -> Relay:
-    blocks = plan.left * tiling.cluster
-    return Relay(gluon.empty(blocks * (tiling.rows * tiling.columns + 2), gl.float32, like=like), next(_tickets))
-
-
-@gluon.aggregate
-class Schedule:
-    """A `Plan` in the kernel. A block's *pieces* are its tiles, or parts of them."""
-
-    M: gl.tensor
-    N: gl.tensor
-    steps: gl.tensor
-    down: gl.tensor
-    across: gl.tensor
-    band: gl.tensor
-    rounds: gl.tensor
-    left: gl.tensor
-    tail: gl.tensor
-    tiling: gl.constexpr
-
-    @gluon.jit
-    def helpers(self) -> Any:
-        """They are the first blocks, so that an owner never waits for a block that has not started."""
-        return gl.num_programs(0) - self.left
-
-    @gluon.jit
-    def pieces(self) -> Any:
-        block = gl.program_id(0)
-        if self.tiling.stream:
-            return self.rounds + gl.where(block < self.helpers(), gl.cdiv(self.left - block, self.helpers()), 1)
-        return self.rounds + (block < self.left)
-
-    @gluon.jit
-    def shared_tile(self, piece: Any) -> Any:
-        """Which of the tiles left over a piece belongs to."""
-        block = gl.program_id(0)
-        return block + gl.where(block < self.helpers(), piece - self.rounds, -1) * self.helpers()
-
-    @gluon.jit
-    def locate(self, piece: Any) -> Any:
-        """The matrix of the output that a piece goes to, its corner there, and the range of its steps along K."""
-        tile, first, last = piece * gl.num_programs(0) + gl.program_id(0), 0, self.steps
-        if self.tiling.stream and piece >= self.rounds:
-            tile, last = self.rounds * gl.num_programs(0) + self.shared_tile(piece), self.steps - self.tail
-            if gl.program_id(0) < self.helpers():
-                first, last = last, self.steps
-        matrix, tile = _divide(tile, self.down * self.across)
-        band, within = _divide(tile, self.band * self.across)
-        column, row = _divide(within, gl.minimum(self.band, self.down - band * self.band))
-        if band % 2:  # turning back starts on the part of `b` that L2 still has
-            column = self.across - 1 - column
-        if self.tiling.parts > 1:
-            part = matrix % self.tiling.parts
-            first, last = part * self.steps // self.tiling.parts, (part + 1) * self.steps // self.tiling.parts
-        row = (band * self.band + row) * self.tiling.rows * gl.num_ctas()
-        return matrix, row, column * self.tiling.columns, first, last
+    batch: Any
+    row: Any
+    column: Any
+    first: Any
+    last: Any
+    b_batch: Any
+    """Which matrix of `b` to read."""
+    end_row: Any
+    """The tile has no rows from this one on."""
 
 
 @gluon.jit
 def _divide(number: Any, by: Any) -> Any:
-    """Quotient and remainder. Division is slow, and a small problem waits for it before its first load."""
+    """The quotient and remainder. Division is slow, and a small product waits for it before its first load."""
     quotient = 0
     if number >= by:
         quotient = (number.to(gl.uint32) // by.to(gl.uint32)).to(gl.int32)
     return quotient, number - quotient * by
 
 
-@gluon.jit
-def _places(relay: Any, schedule: Any, piece: Any, like: Any) -> Any:
-    """Where a tile's sums go, in panels of 8 columns to keep a warp's accesses together, and each block's flag."""
-    ROWS: gl.constexpr = like.shape[0]
-    tile, flags = schedule.shared_tile(piece), (relay.sums + schedule.left * like.numel).to(gl.pointer_type(gl.int64))
-    rows, columns = indices(like.shape, like.type.layout)
-    sums = relay.sums + tile * like.numel + rows * 8 + (columns // 8 * (ROWS * 8) + columns % 8)
-    by_block: gl.constexpr = gl.BlockedLayout([1], [32], [gl.num_warps()], [0], [[1]] * (gl.num_ctas() - 1))
-    return gl.multiple_of(sums, [4, 32]), flags + tile * gl.num_ctas() + gl.arange(0, gl.num_ctas(), by_block)
+@gluon.aggregate
+class Schedule:
+    """A program's view of the `Deal`. The two tables are None, except in a grouped product and in its gradient."""
 
+    deal: gl.tuple
+    tables: gl.tuple
+    """These are the table of `row_tiles`, and `Product.depths`."""
+    config: gl.constexpr
 
-@gluon.jit
-def send(relay: Any, schedule: Any, piece: Any, total: Any) -> None:
-    sums, flag = _places(relay, schedule, piece, total)
-    gl.store(sums, total)
-    gl.barrier()
-    gl.atomic_xchg(flag, relay.ticket, sem="release")
+    @gluon.jit
+    def create(deal: Any, tables: Any, config: gl.constexpr) -> Any:
+        if tables[0] is not None:
+            down = gl.load(tables[0])
+            rounds, left_over = _divide(down * deal.across, gl.num_programs(0))
+            deal = Deal(deal.M, deal.N, deal.steps, down, deal.across, deal.band, rounds, left_over, *deal[-3:])
+        return Schedule(deal, tables, config)  # type: ignore[call-arg]
 
+    @gluon.jit
+    def helpers(self) -> Any:
+        """The number of programs that own none of the tiles left over."""
+        return gl.num_programs(0) - self.deal.left_over
 
-@gluon.jit
-def receive(relay: Any, schedule: Any, piece: Any, like: Any) -> Any:
-    sums, flag = _places(relay, schedule, piece, like)
-    gl.atomic_poll(flag, relay.ticket)
-    gl.barrier()
-    gl.store(flag, 0)  # a CUDA graph replays the same ticket
-    return gl.load(sums, cache_modifier=".cg")
+    @gluon.jit
+    def is_helper(self) -> Any:
+        return gl.program_id(0) < self.helpers()
+
+    @gluon.jit
+    def count_pieces(self) -> Any:
+        """The number of pieces that this program does."""
+        last_pieces = 1
+        if self.is_helper():
+            not_earlier_helpers = self.deal.left_over * self.deal.shares - gl.program_id(0)
+            last_pieces = _divide(not_earlier_helpers + self.helpers() - 1, self.helpers())[0]
+        return self.deal.rounds + last_pieces
+
+    @gluon.jit
+    def shared_place(self, index: Any) -> Any:
+        """For a piece after the whole rounds: which share it is, and of which tile left over. An owner's is share 0."""
+        place = gl.program_id(0) - self.helpers()
+        if self.is_helper():
+            place = gl.program_id(0) + (index - self.deal.rounds) * self.helpers()
+        return _divide(place, self.deal.left_over)
+
+    @gluon.jit
+    def locate(self, index: Any) -> Any:
+        """This program's piece number `index`."""
+        deal, row_table, depths = self.deal, self.tables[0], self.tables[1]
+        tile, first, last = index * gl.num_programs(0) + gl.program_id(0), 0, deal.steps
+        if index >= deal.rounds:
+            share, left_tile = self.shared_place(index)
+            tile, last = deal.rounds * gl.num_programs(0) + left_tile, deal.steps - deal.shares * deal.share_steps
+            if self.is_helper():
+                first = last + share * deal.share_steps
+                last = first + deal.share_steps
+
+        batch, tile = _divide(tile, deal.down * deal.across)
+        band, within_band = _divide(tile, deal.band * deal.across)
+        tile_column, row_in_band = _divide(within_band, gl.minimum(deal.band, deal.down - band * deal.band))
+        if band % 2:  # Going back the way that the last band came starts on the part of `b` that L2 still has.
+            tile_column = deal.across - 1 - tile_column
+        tile_row = band * deal.band + row_in_band
+
+        b_batch, row, end_row = batch, tile_row * self.config.height, deal.M
+        if row_table is not None:
+            b_batch, row, end_row = read_row_tile(row_table, tile_row)
+            if b_batch == deal.groups:  # These rows are in no group. Past the end of K, both operands read as zeros.
+                first, last = deal.steps, deal.steps + gl.minimum(deal.steps, _MOST_PANELS)
+        if depths is not None:
+            first, last = [gl.load(depths + batch + side) // self.config.depth for side in range(2)]
+        return Piece(batch, row, tile_column * self.config.width, first, last, b_batch, end_row)

@@ -1,0 +1,186 @@
+"""Estimates how long a product takes with each tile and each number of shares.
+
+Every function here works on NumPy arrays, so that one call rates all the candidates.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gluonlite.kernels._gemm.hopper.candidates import Workload, configure
+from gluonlite.kernels._gemm.hopper.config import Tile
+
+_HANDOVER_STEPS = 3
+"""It takes a helper about this many steps to send its sums."""
+
+
+class Costs(NamedTuple):
+    """The constants of the estimate, as `benchmarks/gemm_sweep.py` fitted them on an H200.
+
+    Times are in nanoseconds. A *line* is 128 bytes of one row of an operand, and an *area* counts thousands of the
+    accumulator's elements.
+    """
+
+    launch: float = 6000
+    cluster_launch: float = 622
+    multiply: float = 12.1
+    """The time to take an area through one line's worth of K."""
+    narrowness: float = 34.2
+    """An MMA takes as long as if it had this many more columns."""
+    one_warpgroup: float = 0.245
+    """MMAs take this much longer, as a fraction, when no second warpgroup fills their gaps."""
+    adding: float = 0.185
+    """They take this much longer when each step is added into float32."""
+    unpacking: float = 22.5
+    """The time to unpack a block of four-bit weights."""
+    crowding: float = 0.376
+    """Steps take this much longer when the whole chip is busy, since its clock falls."""
+    line: float = 0.161
+    """The time for a multiprocessor to load one line."""
+    crowded_line: float = 0.467
+    """This is added to `line` when all of them load at once."""
+    straddle_64: float = 0.803
+    straddle_32: float = 1.07
+    straddle_16: float = 2.67
+    """A line costs this much more, as a fraction, where rows are aligned only to so many bytes."""
+    multicast: float = 0.426
+    """A line that both CTAs of a cluster get counts for this much in each."""
+    latency: float = 907
+    """The time from a stage being free to its being full."""
+    memory_kilobyte: float = 0.234
+    stored_kilobyte: float = 0.0366
+    """The times for the whole chip to read a kilobyte from memory, and to write one."""
+    piece: float = 926
+    store: float = 56.2
+    """The time for the last store of an area."""
+    midway_store: float = 41.6
+    """The time for any other store of an area, if it does not overlap the next piece."""
+    panel: float = 36.6
+    short_rows: float = 20
+    """This is added to `store` when a panel has only 32 bytes of each row of the result, and half of it for 64."""
+    relay: float = 653
+    send: float = 53.6
+    receive: float = 41.6
+    """The times to hand over any sums at all, and to send and to receive an area."""
+    step_sharpness: float = 5.91
+    total_sharpness: float = 2.08
+    """These say how well the parts of a step, and the steps and memory, hide each other."""
+
+
+class Split(NamedTuple):
+    """How the tiles of a product go to the programs. `schedule.py` explains the words."""
+
+    programs: Any
+    rounds: Any
+    left_over: Any
+    share_steps: Any
+    pieces_each: Any
+    """The most pieces that one helper does."""
+
+
+def _cdiv(numerator: Any, denominator: Any) -> Any:
+    return -(-numerator // denominator)
+
+
+def split(tiles: Any, slots: Any, steps: Any, shares: Any) -> Split:
+    """The split among at most `slots` programs in which helpers and owners finish together.
+
+    >>> [int(number) for number in split(tiles=2, slots=5, steps=21, shares=1)]
+    [4, 0, 2, 9, 1]
+    """
+    rounds, left_over = divmod(tiles, slots)
+    pieces_each = _cdiv(left_over * shares, slots - left_over)
+    helpers = _cdiv(left_over * shares, np.maximum(pieces_each, 1))
+    parts = np.maximum(pieces_each + shares, 1)
+    share_steps = (steps - pieces_each * _HANDOVER_STEPS + parts // 2) // parts * (shares > 0)
+    return Split(np.where(rounds > 0, slots, left_over + helpers), rounds, left_over, share_steps, pieces_each)
+
+
+class _Facts(NamedTuple):
+    """What is known of some tiles before M is. Each field has a row for each tile."""
+
+    rows: Any
+    columns: Any
+    swapped: Any
+    cluster: Any
+    resident: Any
+    height: Any
+    width: Any
+    depth: Any
+    stages: Any
+    panels: Any
+    overlap: Any
+
+
+@functools.lru_cache(maxsize=512)
+def _facts(tiles: Sequence[Tile], work: Workload) -> _Facts:
+    configs = [configure(tile, work) for tile in tiles]
+    records = [(*tile, *[getattr(config, name) for name in _Facts._fields[5:]]) for tile, config in zip(tiles, configs)]
+    return _Facts(*np.array(records).T[:, :, None])
+
+
+def _together(sharpness: float, *times: Any) -> Any:
+    """The time of things that run at once. It is a little more than the longest, since they never overlap perfectly."""
+    return sum(time**sharpness for time in times) ** (1 / sharpness)
+
+
+def _step_time(work: Workload, M: Any, tile: _Facts, busy: Any, costs: Costs) -> Any:
+    """The time of one step along K, while the fraction `busy` of the chip's places for CTAs is in use."""
+    lines_deep, neighbours = tile.depth * work.a_bytes / 128, np.maximum(busy * tile.resident, 1)
+    slowdown = 1 + costs.one_warpgroup * (tile.rows == 64) + costs.adding * work.adds_each_step
+    multiplying = costs.multiply * tile.rows * (tile.columns + costs.narrowness) / 1000 * slowdown * neighbours
+    unpacking = costs.unpacking * (work.format == "four-bit") * np.sqrt(neighbours)
+
+    extra = {16: costs.straddle_16, 32: costs.straddle_32, 64: costs.straddle_64, 128: 0.0}
+    shared = np.where(tile.cluster > 1, costs.multicast, 1)
+    a_lines = np.where(tile.swapped, np.minimum(tile.columns, M) * shared, np.minimum(tile.rows, M))
+    b_lines = np.where(tile.swapped, tile.rows, tile.columns * shared) * work.b_bytes / work.a_bytes
+    lines = a_lines * (1 + extra[work.alignments[0]]) + b_lines * (1 + extra[work.alignments[1]])
+    loading = lines * (costs.line + costs.crowded_line * busy) * neighbours
+
+    waiting = costs.latency / (tile.stages - 1) / lines_deep
+    computing = (multiplying + unpacking) * (1 + costs.crowding * busy)
+    return lines_deep * _together(costs.step_sharpness, computing, loading, waiting)
+
+
+def nanoseconds(work: Workload, M: Any, tiles: Sequence[Tile], shares: Any, costs: Costs = Costs()) -> Any:  # noqa: B008
+    """The time of the work with `M` rows, as [tiles, shares]. It is infinite where those shares are impossible.
+
+    `M` may be an array of shape [n, 1, 1], which adds a dimension in front.
+    """
+    tile = _facts(tiles, work._replace(M=0))
+    steps, slots = _cdiv(work.K, tile.depth), work.multiprocessors * tile.resident // tile.cluster
+    down = _cdiv(M, tile.height)
+    if work.groups:  # Their sizes are unknown, so take them to vary about their mean.
+        down = np.minimum(np.ceil(work.groups * np.maximum(M / work.groups / tile.height + 0.5, 1)), M).astype(int)
+    count = work.batch * down * _cdiv(work.N, tile.width)
+    dealt = split(count, slots, steps, shares)
+
+    # A piece must be long enough for the tile before it to be stored.
+    owner_steps, fewest = steps - shares * dealt.share_steps, np.where(dealt.rounds * tile.overlap, tile.panels, 1)
+    possible = (shares == 0) | (dealt.left_over > 0) & (np.minimum(dealt.share_steps, owner_steps) >= fewest)
+
+    area, pieces = tile.rows * tile.columns / 1000, dealt.rounds + (dealt.left_over > 0)
+    last_steps = np.maximum(owner_steps, dealt.pieces_each * dealt.share_steps) * (dealt.left_over > 0)
+    busy = np.minimum(count * steps / (slots * (dealt.rounds * steps + last_steps)), 1)
+    step = _step_time(work, M, tile, busy, costs)
+    handing_over = (shares > 0) * costs.relay + dealt.pieces_each * (costs.send * area + costs.piece)
+    helper_time = dealt.pieces_each * dealt.share_steps * step + handing_over
+    last_round = np.maximum(owner_steps * step, helper_time) * (dealt.left_over > 0)
+    stores = (pieces - 1) * (costs.piece + np.where(tile.overlap, 0, costs.midway_store * area))
+    working = dealt.rounds * steps * step + last_round + stores
+
+    read_bytes = work.batch * (M * work.a_bytes + work.N * np.clip(work.groups, 1, M) * work.b_bytes) * work.K
+    written_bytes = work.batch * M * work.N * work.out_bytes * (pieces - 1) / pieces
+    memory = (costs.memory_kilobyte * read_bytes + costs.stored_kilobyte * written_bytes) / 1000
+
+    start = costs.launch + costs.cluster_launch * (tile.cluster > 1)
+    panel_row_bytes = np.where(tile.swapped, 128, tile.columns // tile.panels * work.out_bytes)
+    store = (costs.store + costs.short_rows * (32 / panel_row_bytes) * (panel_row_bytes < 128)) * work.out_bytes / 2
+    end = (store + costs.receive * shares) * area + costs.panel * tile.panels
+    end = end + costs.relay / 2 * (shares > 0)
+    return np.where(possible, start + _together(costs.total_sharpness, working, memory) + end, np.inf)
