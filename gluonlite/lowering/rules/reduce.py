@@ -51,7 +51,7 @@ _COMMUTATIVE = {
 }
 
 
-class _Exchange(NamedTuple):
+class _Pairing(NamedTuple):
     lanes: int
     """The partner's lane differs by this XOR."""
     key: int
@@ -63,7 +63,7 @@ class _Exchange(NamedTuple):
 class _Plan(NamedTuple):
     projection: tuple[int, ...]
     """These columns take an element's number to the number of its result."""
-    exchanges: tuple[_Exchange, ...]
+    exchanges: tuple[_Pairing, ...]
     parts: int
     """This says how many partial results the warps are left with."""
     slots: tuple[int, ...]
@@ -95,7 +95,7 @@ def _plan(type: TensorType, axis: int) -> _Plan:
         (position,) = gf2.preimages([*registers, *lanes], [vector])
         partner = position >> len(registers)
         key = gf2.apply(projection, gf2.apply(lanes, partner))
-        exchanges.append(_Exchange(partner, key, second=tuple(bits >> index & 1 for bits in coordinates)))
+        exchanges.append(_Pairing(partner, key, second=tuple(bits >> index & 1 for bits in coordinates)))
     parts = 1 << len(across_warps)
     slots = gf2.basis(gf2.apply(projection, column) for column in basis)
     part = tuple((bits >> first_warp) % parts for bits in coordinates)
@@ -129,7 +129,7 @@ def _in_scratch(plan: _Plan, linear: LinearLayout, own_parts: int, parts: Sequen
     )
 
 
-def _reading(plan: _Plan, linear: LinearLayout) -> tuple[LinearLayout, int, Sequence[_Exchange]]:
+def _reading(plan: _Plan, linear: LinearLayout) -> tuple[LinearLayout, int, Sequence[_Pairing]]:
     """Returns the layout in which threads read scratch, how many parts each reads, and the exchanges that follow.
 
     The lanes that shared out the elements of a result now share out its parts.
@@ -177,7 +177,7 @@ def from_partner(cx: Context, partial: Partial, lanes: int) -> Partial:
     return [cx.code.exchange([value], cx.hardware.shuffle_xor, lanes)[0] for value in partial] if lanes else partial
 
 
-def _exchange(cx: Context, combiner: Block, exchange: _Exchange, partials: dict[int, Partial]) -> dict[int, Partial]:
+def _exchange(cx: Context, combiner: Block, exchange: _Pairing, partials: dict[int, Partial]) -> dict[int, Partial]:
     code, result = cx.code, dict[int, Partial]()
     # Partners put the halves in the same order, so that every copy of a result has the same bits.
     in_order = None if commutes(combiner) else code.equal(cx.by_thread(exchange.second), 0)
