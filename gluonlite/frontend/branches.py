@@ -101,7 +101,9 @@ class Branch:
             self._results.append(leaf._with_handle(leaf.handle))
             return self._results[-1]
 
-        return map_leaves(yield_leaf, value)
+        result = map_leaves(yield_leaf, value)
+        builder().changes.note_copied(value, result)
+        return result
 
     def finish(self) -> None:
         """Appends the `if`, and gives its results to the values that `join` and `bring_out` returned."""
@@ -121,7 +123,8 @@ class Branch:
                 variables = self._join_variables(first[exit].variables, second[exit].variables)
             else:
                 side = int(exit in second)
-                variables = self.bring_out(side, (first, second)[side][exit].variables)
+                own = (first, second)[side][exit].variables
+                variables = {name: self.bring_out(side, value) for name, value in own.items()}
             is_tested = len(exits) > 1 and exit is not Exit.RETURN
             flags = [exit in ends and ends[exit].taken for ends in (first, second)]
             merged[exit] = End(variables, self.join(flags[0], flags[1], "") if is_tested else True)

@@ -310,5 +310,9 @@ def at_run_time(value: Any) -> Any:
     """Returns `value` as an assignment stores it: numbers become scalars, inside tuples too."""
     value = plain(value)
     if is_sequence(value):
-        return with_items(value if hasattr(value, "_fields") else as_kernel_sequence(value), map(at_run_time, value))
+        stored = with_items(value if hasattr(value, "_fields") else as_kernel_sequence(value), map(at_run_time, value))
+        if isinstance(value, list) and builder().changes.is_of_the_host(value):
+            stored.identity = value
+            builder().changes.note_copied(value, stored)
+        return stored
     return gl.to_tensor(value) if isinstance(value, int | float) else value

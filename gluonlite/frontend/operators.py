@@ -68,7 +68,7 @@ def binary(op: ast.operator | ast.cmpop, left: Any, right: Any) -> Any:
 
 def in_place(op: ast.operator, old: Any, operand: Any) -> Any:
     """Returns what `+=` or one of its kin assigns. A list never changes here, so that must not be seen to matter."""
-    if isinstance(old, KernelList) and _count_holders(old) > 1:
+    if isinstance(old, KernelList) and (isinstance(old.identity, list) or _count_holders(old) > 1):
         raise CompilationError(
             "this would change a list that another variable holds too",
             cause="in a kernel a list never changes, so unlike in Python the other variable would not see it",

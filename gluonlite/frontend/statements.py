@@ -42,6 +42,8 @@ def run_function(frame: Frame) -> Any:
     with builder().changes.inside(frame):
         ends = _Body(frame, frame.function.tree.body, Exit.RETURN, may_return=True).run()
     frame.variables = ends[Exit.RETURN].variables
+    for name in frame.variables.keys() - {RESULT}:  # A closure may hold these for as long as it likes.
+        builder().changes.from_the_host(frame.variables[name])
     return frame.variables[RESULT]
 
 
@@ -138,7 +140,8 @@ class _Body:
     def _Assert(self, node: ast.Assert) -> None:
         condition = self.expressions.truth(node.test)
         if isinstance(condition, gl.tensor) or not condition:
-            message = self.evaluate(node.msg) if node.msg else ast.unparse(node.test)
+            with builder().changes.at_run_time():
+                message = self.evaluate(node.msg) if node.msg else ast.unparse(node.test)
             self.frame.at(node)
             gl.device_assert(condition, message)
 

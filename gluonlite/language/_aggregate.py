@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, dataclass_transform
 
 from gluonlite.core.dtypes import base_type
 from gluonlite.core.errors import CompilationError
@@ -113,6 +113,7 @@ def _field_value(cls: type[Aggregate], name: str, value: Any) -> Any:
     return value
 
 
+@dataclass_transform(eq_default=False)
 def aggregate(cls: Class) -> Class:
     """Makes a class usable in kernels: a fixed record of run-time values and constexprs, with jit methods.
 

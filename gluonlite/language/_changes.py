@@ -19,6 +19,7 @@ import array
 import collections
 import contextlib
 import functools
+import gc
 import inspect
 import io
 import sys
@@ -30,6 +31,7 @@ from typing import Any, Protocol
 from gluonlite.core.errors import CompilationError
 from gluonlite.core.function import ConstexprFunction, JitFunction
 from gluonlite.language._constexpr import constexpr
+from gluonlite.language._structure import parts
 
 _State = dict[Any, Any]
 """This is what an object holds, by field, key or position."""
@@ -51,6 +53,8 @@ class Changes:
         """For each open run-time construct, this has the values that were in reach before it."""
         self._of_the_host: dict[int, Any] = {}
         self._merged: dict[int, Any] = {}
+        self._caches: dict[int, Any] = {}
+        """These are the dicts in which a function stored its result under run-time control flow."""
 
     @contextmanager
     def inside(self, frame: _HasVariables) -> Iterator[None]:
@@ -61,6 +65,12 @@ class Changes:
 
     def from_the_host(self, value: Any) -> Any:
         """Notes that `value`, such as a global, is older than the kernel, and returns it."""
+        if id(value) in self._caches:
+            raise CompilationError(
+                "what this dict holds is decided at run time",
+                cause="a function stored its result in it inside a run-time `if` or loop",
+                fix="read it only through that function, or call the function outside the `if` or loop",
+            )
         self._of_the_host[id(value)] = value
         return value
 
@@ -68,6 +78,17 @@ class Changes:
         """Notes that `result` stands for either of two objects, as a run-time condition decides. None may change."""
         if first is not second and type(first).__hash__ is None and _state_of(first) is not None:
             self._merged.update({id(value): value for value in (first, second, result)})
+
+    def note_copied(self, original: Any, copy: Any) -> None:
+        """Notes that `copy` has the structure of `original`, and takes its place. Neither may change now."""
+        if original is not copy:
+            self.note_merged(original, copy, copy)
+            for own, other in zip(*((parts(value) or {}).values() for value in (original, copy))):
+                self.note_copied(own, other)
+
+    def is_of_the_host(self, value: Any) -> bool:
+        """Says whether the kernel found `value` itself among its globals, closures or defaults."""
+        return id(value) in self._of_the_host
 
     @contextmanager
     def at_run_time(self) -> Iterator[None]:
@@ -88,6 +109,8 @@ class Changes:
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls a function, and refuses the changes that it must not make. A jit function is watched line by line."""
+        if hasattr(function, "cache_info"):  # What `functools.cache` returns may be as old as the program.
+            return self.from_the_host(function(*args, **kwargs))
         if not (self._older or self._merged) or isinstance(getattr(function, "__func__", function), JitFunction):
             return function(*args, **kwargs)
         before = _reach([function, *args, *kwargs.values()])
@@ -103,38 +126,52 @@ class Changes:
         yield
         self._check(before, None)
 
+    def _is_a_variable(self, value: Any) -> bool:
+        return any(value is variable for frame in self.frames for variable in frame.variables.values())
+
     def _check(self, before: dict[int, tuple[Any, _State]], result: Any) -> None:
-        changed = [value for value, state in before.values() if _has_changed(value, state, result)]
-        if not changed:
-            return
-        older = _reach([*self._older, *self._of_the_host.values()]) if self._older else {}
+        changed = []
+        for value, state in before.values():
+            if _changes_when_used(value):
+                changed.append(value)
+            elif not _is_same(state, after := _state_of(value) or {}):
+                is_in_view = isinstance(value, dict) and (self.is_of_the_host(value) or self._is_a_variable(value))
+                if is_in_view or not _is_caching(value, state, after, result):
+                    changed.append(value)
+                elif isinstance(value, dict):
+                    self._caches[id(value)] = value
+        older = _reach([*self._older, *self._of_the_host.values()]) if changed and self._older else {}
         for value in changed:
             if id(value) in older or id(value) in self._merged:
-                subject = f"a global of `{value.__name__}`" if inspect.isfunction(value) else _words_for(value)
-                raise CompilationError(
-                    f"this changes {subject}, and whether or how often it does so is decided at run time",
-                    cause="Python objects exist only while compiling, when each branch and loop body runs just once",
-                    fix="assign a new value to a variable instead, or move the change out of the run-time `if` or loop",
-                )
+                raise _refusal(value)
+
+
+def _refusal(value: Any) -> CompilationError:
+    return CompilationError(
+        f"this changes {_words_for(value)}, and whether or how often it does so is decided at run time",
+        cause="Python objects exist only while compiling, when each branch and loop body runs just once",
+        fix="assign a new value to a variable instead, or move the change out of the run-time `if` or loop",
+    )
 
 
 def _words_for(value: Any) -> str:
+    if inspect.isfunction(value):
+        return f"a global of `{value.__name__}`"
     if isinstance(value, types.CellType):
         return "a variable of a closure"
     return f"the class {value.__name__}" if isinstance(value, type) else f"an object of type {type(value).__name__}"
 
 
-def _has_changed(value: Any, before: _State, result: Any) -> bool:
-    if _changes_when_used(value):
-        return True
-    after = _state_of(value) or {}
-    if list(after) == list(before) and all(after[key] is before[key] for key in before):
+def _is_same(before: _State, after: _State) -> bool:
+    return list(after) == list(before) and all(after[key] is before[key] for key in before)
+
+
+def _is_caching(value: Any, before: _State, after: _State, result: Any) -> bool:
+    """Says whether a call only filled in its own result, as a cache or a lazy property does. That is harmless."""
+    if result is None or isinstance(value, list | collections.deque):
         return False
-    # A function that only fills in what it returns, as a cache or a lazy property does, means the same every time.
     keeps_the_old = all(key in after and (after[key] is old or old is None) for key, old in before.items())
-    filled_in = [new for key, new in after.items() if before.get(key) is None]
-    is_sequence = isinstance(value, list | collections.deque)
-    return is_sequence or result is None or not (keeps_the_old and any(new is result for new in filled_in))
+    return keeps_the_old and any(new is result for key, new in after.items() if before.get(key) is None)
 
 
 def _changes_when_used(value: Any) -> bool:
@@ -163,11 +200,11 @@ def _state_of(value: Any) -> _State | None:
     if isinstance(value, int | float | str | None):
         return None
     if isinstance(value, dict):
-        return dict(value)
+        return {**_fields_of(value), **value}
     if isinstance(value, list | tuple | collections.deque):
-        return dict(enumerate(value))
+        return _fields_of(value) | dict(enumerate(value))
     if isinstance(value, set):
-        return dict.fromkeys(value)
+        return _fields_of(value) | dict.fromkeys(value)
     if isinstance(value, constexpr | ConstexprFunction):
         return {0: value.value if isinstance(value, constexpr) else value.fn}
     if isinstance(value, _WRAPPERS):
@@ -183,10 +220,20 @@ def _state_of(value: Any) -> _State | None:
     if isinstance(value, bytearray | array.array) or hasattr(type(value), "__array_interface__"):
         return {bytes(value) if isinstance(value, bytearray) else value.tobytes(): None}
     if isinstance(value, types.SimpleNamespace) or _is_the_authors(type(value).__module__):
-        slots = [name for name, slot in vars(type(value)).items() if isinstance(slot, types.MemberDescriptorType)]
-        fields = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
-        return fields | {"__class__": type(value)}
-    return {} if _changes_when_used(value) else None
+        return _fields_of(value)
+    # An iterator such as `map` may run a function that it holds.
+    return dict(enumerate(gc.get_referents(value))) if _changes_when_used(value) else None
+
+
+def _fields_of(value: Any) -> _State:
+    """Returns the attributes of an object of one of the author's classes, and the class."""
+    classes = [cls for cls in type(value).__mro__ if cls is types.SimpleNamespace or _is_the_authors(cls.__module__)]
+    if not classes:
+        return {}
+    members = [member for cls in classes for member in vars(cls).items()]
+    slots = {name: getattr(value, name, None) for name, member in members if inspect.ismemberdescriptor(member)}
+    slots.pop("__dict__", None)
+    return slots | getattr(value, "__dict__", {}) | {"__class__": type(value)}
 
 
 _WRAPPERS = (

@@ -193,11 +193,11 @@ class KernelList(tuple):
     """`[a, b]` makes this in a kernel. It is a tuple, with a note of which list it would be in Python.
 
     The frontend copies sequences freely, and the copies share their `identity`. So it can tell when `+=` would have
-    changed a list that two variables hold.
+    changed a list that two variables hold. The identity of a copy of the host's list is that list.
     """
 
     def __init__(self, args: Iterable[Any] = ()) -> None:
-        self.identity = object()
+        self.identity: Any = object()
 
 
 def as_kernel_sequence(sequence: Any) -> tuple:

@@ -18,9 +18,26 @@ class _Bounds:
         if isinstance(self.step, int) and self.step == 0:
             raise CompilationError("a loop's step cannot be 0", fix="use a positive or negative step")
 
-    def __iter__(self) -> Iterator[Any]:
+    def _indices(self) -> builtins.range:
         bounds = (self.start, self.end, self.step)
-        return iter(builtins.range(*(static_int(bound, "each bound of an unrolled loop") for bound in bounds)))
+        return builtins.range(*(static_int(bound, "each bound of an unrolled loop") for bound in bounds))
+
+    # Anywhere but in a `for`, a range is Python's, so its bounds must be known when compiling.
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._indices())
+
+    def __len__(self) -> int:
+        return len(self._indices())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._indices()[index]
+
+    def __eq__(self, other: object) -> bool:
+        return self._indices() == (other._indices() if isinstance(other, _Bounds) else other)
+
+    def __hash__(self) -> int:
+        return hash(self._indices())
 
 
 class static_range(_Bounds):

@@ -46,6 +46,9 @@ class Leaf(base_value):
             f"a run-time {self} cannot be a key of a dict or an item of a set", fix="choose with `if` or `gl.where`"
         )
 
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # It never changes, and a copy of its IR value would belong to no kernel.
+
     def _with_handle(self, handle: ir.Value) -> Self:
         return self.__class__(handle, self.dtype)
 

@@ -257,6 +257,13 @@ def objects_change_where_the_compiler_can_follow(a, b):
 
 
 @case
+def ranges_outside_a_loop(a, b):
+    for i in reversed(range(3)):
+        a = a * 3 + i
+    return a + len(range(1, 9, 3)) + range(5)[-1] + (100 if range(0) or range(2) != range(0, 2) else 0)
+
+
+@case
 def signed_zeros_and_wide_numbers_join(a, b):
     zero = 0.0 if a > b else -0.0
     wide = -1 if a > 2 else 2**31

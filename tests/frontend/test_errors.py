@@ -15,7 +15,7 @@ LINE = gl.BlockedLayout([1], [32], [4], [0])
 OTHER = gl.BlockedLayout([2], [32], [4], [0])
 MMA = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 16])
 total = 5
-LOG = []
+LOG, REMEMBERED = [], {}
 Rising, Falling = collections.namedtuple("Rising", "low high"), collections.namedtuple("Falling", "high low")
 CASES = []
 
@@ -263,6 +263,49 @@ class Tally:
 def object_changed_by_a_property(pointer):
     tally = Tally()
     gl.reduce(tile(), 0, lambda a, b: a + b + int(tally.ticket))  # here
+
+
+@refused("changes an object of type list")
+def list_changed_through_map(pointer):
+    if gl.program_id(0):
+        list(map(LOG.append, (1, 2)))  # here
+
+
+@gluon.jit
+def adder():
+    table = {}
+    return lambda: table.update(x=1)  # here
+
+
+@refused("changes an object of type dict")
+def dict_of_a_closure_changed(pointer):
+    add = adder()
+    if gl.program_id(0):
+        add()
+
+
+def remember(key):
+    REMEMBERED[key] = len(REMEMBERED) + 0.5
+    return REMEMBERED[key]
+
+
+@refused("what this dict holds is decided at run time")
+def cache_read_from_outside(pointer):
+    if gl.program_id(0):
+        remember(object())
+    gl.store(pointer, len(REMEMBERED))  # here
+
+
+@refused("a list that another variable holds too")
+def global_list_extended_through_an_alias(pointer):
+    items = LOG
+    items += [1]  # here
+
+
+@refused("must be known when compiling")
+def truth_of_a_run_time_range(pointer):
+    if range(gl.program_id(0)):  # here
+        pass
 
 
 @refused("changes an object of type tuple_iterator")
