@@ -36,6 +36,7 @@ from gluonlite.runtime.memory import DeviceArray, empty, reinterpret, to_device,
 from gluonlite.runtime.plan import record_launches
 from gluonlite.runtime.planned import planned
 from gluonlite.runtime.scratch import set_allocator
+from gluonlite.runtime.timeline import Timeline, timeline
 
 if TYPE_CHECKING:
     from gluonlite import kernels, simulator
@@ -59,6 +60,7 @@ __all__ = [
     "LayoutError",
     "OutOfResources",
     "PerformanceWarning",
+    "Timeline",
     "ToolchainError",
     "UnsupportedError",
     "aggregate",
@@ -86,6 +88,7 @@ __all__ = [
     "set_allocator",
     "simulator",
     "testing",
+    "timeline",
     "to_device",
     "to_host",
 ]

@@ -33,14 +33,14 @@ def check(result: Any, expected: np.ndarray, tolerance: float = 1e-2) -> None:
 
 
 def show(picture: Any) -> None:
-    """Draws a `layouts.view`: as an image in a notebook, and as coloured text in a terminal."""
+    """Draws a `layouts.view` or a timeline: as an image in a notebook, and as text in a terminal."""
     console = Console(soft_wrap=True)
     if console.is_jupyter:
         from IPython.display import display
 
         display(picture)
     else:
-        console.print(picture)
+        console.print(picture, markup=False, highlight=False)
 
 
 @contextmanager

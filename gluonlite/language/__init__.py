@@ -35,6 +35,7 @@ from gluonlite.language._random import (
     uint_to_uniform_float,
 )  # fmt: skip
 from gluonlite.language._reductions import argmax, argmin, cumprod, cumsum, max, min, reduce_or, sum, xor_sum
+from gluonlite.language._scope import scope
 from gluonlite.language._shapes import (
     arange, broadcast, broadcast_to, convert_layout, expand_dims, full, full_like, join, permute, ravel, reshape,
     set_auto_layout, split, subtile, trans, zeros, zeros_like,
@@ -74,7 +75,7 @@ __all__ = [
     "map_elementwise", "math", "max", "max_constancy", "max_contiguous", "maximum", "min", "minimum", "mul",
     "multiple_of", "num_ctas", "num_programs", "num_warps", "nvidia", "only_where", "pair_uniform_to_normal", "permute",
     "philox", "philox_impl", "pointer_type", "program_id", "rand", "rand4x", "randint", "randint4x", "randn", "randn4x",
-    "range", "ravel", "reduce", "reduce_or", "reshape", "rsqrt", "set_auto_layout", "shared_memory_descriptor",
+    "range", "ravel", "reduce", "reduce_or", "reshape", "rsqrt", "scope", "set_auto_layout", "shared_memory_descriptor",
     "shared_memory_descriptor_type", "sigmoid", "sin", "softmax", "sort", "split", "sqrt", "sqrt_rn", "static_assert",
     "static_print", "static_range", "store", "store_tensor_descriptor", "sub", "subtile", "sum", "swizzle2d",
     "target_info", "tensor", "tensor_descriptor", "tensor_descriptor_type", "thread_barrier", "to_linear_layout",

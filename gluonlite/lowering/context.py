@@ -39,6 +39,7 @@ from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import llvm_type, stored_bits
 from gluonlite.lowering.passes.alignment import Facts, analyse_alignment
 from gluonlite.lowering.passes.memory_plan import MemoryPlan
+from gluonlite.lowering.timeline.recorder import Recorder
 
 Registers = dict[int, Any]
 
@@ -97,6 +98,7 @@ class Context:
         self.values: dict[Value, Registers] = {}
         self.partition = Partition(self.kernel.name, range(self.kernel.options.num_warps))
         self.partitions = [self.partition]
+        self.recorder: Recorder | None = None
         self.per_cta = False
         """This says whether the current op depends on the CTA's rank, so that each CTA must act for itself."""
         self._lines = LineInfo(code.function, self.kernel.location)
@@ -214,7 +216,7 @@ class Context:
         outer = self.code.note
         for op in block.ops:
             if op.declaration not in (ops.yield_, ops.condition):
-                self.emit(op)
+                (self.recorder or self).emit(op)
         self.annotate(outer)
 
     def emit(self, op: Op) -> None:
@@ -222,7 +224,7 @@ class Context:
             self.memory.aliases.owners(tuple(op.operands)) | {op} if op.effects or op in self.memory.scratch else ()
         )
         buffers = sorted((self.memory.buffers[o] for o in owners if o in self.memory.buffers), key=lambda b: b.offset)
-        self.annotate(Note(op.location, op.name, tuple(buffers)))
+        self.annotate(Note(op.location, op.name, tuple(buffers), partition=self.partition.name))
         self.per_cta = op in self.memory.per_cta.ops
         with blaming(op):
             results = self.hardware.rule_for(op).emit(self, op)

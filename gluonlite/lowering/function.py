@@ -15,6 +15,7 @@ from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import GLOBAL, I1, I8, VOID, Attributes
 from gluonlite.lowering.pipeline import run_passes
+from gluonlite.lowering.timeline.recorder import Recorder
 
 _RESERVED = ("A7", "WARP_SZ", "function_name", "inlined_at", "shared_memory", "vprintf")
 """These are the words that ptxas refuses as a kernel's name, and the symbols that a kernel's own code may use."""
@@ -60,7 +61,9 @@ def lower(hardware: Hardware) -> Program:
     cx = Context(hardware, code, memory)
     for value, argument in zip(kernel.body.arguments, function.args):
         cx.values[value] = {0: code.from_integer(argument, I1) if str(value.type) == "int1" else argument}
+    cx.recorder = Recorder(cx, hardware.markers) if hardware.markers.request else None
     hardware.emit_body(cx)
+    probes = cx.recorder.finish() if cx.recorder else None
     code.sweep()
     buffers = tuple(memory.buffers.values())
     return Program(
@@ -73,5 +76,6 @@ def lower(hardware: Hardware) -> Program:
         partitions=tuple(cx.partitions),
         notes=code.notes,
         additions=tuple(memory.additions),
+        probes=probes,
         global_scratch_bytes=hardware.global_scratch_bytes,
     )

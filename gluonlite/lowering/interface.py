@@ -19,6 +19,7 @@ from gluonlite.lowering.llvm_types import I8, llvm_type, mangled
 from gluonlite.lowering.passes.allocation import Scratch
 from gluonlite.lowering.passes.per_cta import PerCta
 from gluonlite.lowering.registry import Rule, Rules, lowers
+from gluonlite.lowering.timeline.markers import Markers
 
 if TYPE_CHECKING:
     from gluonlite.core.program import Partition
@@ -52,6 +53,9 @@ class Hardware(ABC):
         self.target = kernel.target
         self.total_warps = kernel.options.num_warps
         self.global_scratch_bytes = 0
+        self.worker_warps: dict[Op, list[range]] = {}
+        """This gives the warps of each worker, for each `warp_specialize`."""
+        self.markers = Markers()
         self.per_cta = PerCta()
 
     # The kernel as a whole
@@ -220,6 +224,10 @@ class Hardware(ABC):
         """Returns the type in which a class of inline assembly, such as `r`, takes an operand of this width, if it
         exists.
         """
+
+    def cycles(self) -> llvm.Value:
+        """Reads the multiprocessor's cycle counter, as an i32, in order with the kernel's other effects."""
+        raise UnsupportedError(f"a timeline is not supported on {self.target.name}")
 
     # Debugging. The simulator passes over these, and acts on the marker that comes before them.
 

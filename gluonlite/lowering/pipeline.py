@@ -18,6 +18,7 @@ from gluonlite.lowering.passes.dead_code import remove_dead_code
 from gluonlite.lowering.passes.in_flight import InFlight
 from gluonlite.lowering.passes.memory_plan import MemoryPlan
 from gluonlite.lowering.passes.per_cta import find_per_cta
+from gluonlite.lowering.timeline.markers import take_markers
 
 if TYPE_CHECKING:
     from gluonlite.lowering.interface import Hardware
@@ -28,6 +29,7 @@ def run_passes(hardware: Hardware) -> MemoryPlan:
     kernel = hardware.kernel
 
     # The kernel takes its final form.
+    hardware.markers = take_markers(kernel)
     remove_dead_code(kernel.body)
     resolve_auto_layouts(kernel)
     hardware.rewrite_kernel()

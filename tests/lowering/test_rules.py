@@ -16,6 +16,7 @@ from gluonlite.ir.declare import DECLARATIONS
 from gluonlite.layouts import BlockedLayout
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.registry import lowers
+from gluonlite.lowering.timeline.markers import MARKERS
 
 ELEMENTS = list(dict.fromkeys(map(signless, dtypes.NUMBERS)))
 
@@ -25,7 +26,7 @@ def test_every_op_has_a_rule():
     lowered = {*lowers, ops.yield_, ops.condition, ops.dot}.union(
         *(vendor.rules for vendor in Hardware.__subclasses__())
     )
-    assert [name for name, op in DECLARATIONS.items() if op not in lowered] == []
+    assert [name for name, op in DECLARATIONS.items() if op not in lowered and op not in MARKERS] == []
 
 
 def forms():

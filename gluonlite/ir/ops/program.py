@@ -61,3 +61,23 @@ def print_(
 @declare("gl.breakpoint", Effect())
 def breakpoint_(b: Builder, values: tuple[Value, ...], *, names: tuple[str, ...], signed: tuple[bool, ...]) -> None:
     """Stops the simulator, with these scalars and tensors on show. A GPU ignores it."""
+
+
+# The markers of the timeline are taken out before any other pass runs, so they change nothing else.
+
+
+@declare("gl.scope_start", Effect())
+def scope_start(b: Builder, *, name: str) -> None:
+    """Starts a named span, which lasts until the matching `scope_end` in the same block."""
+
+
+@declare("gl.scope_end", Effect())
+def scope_end(b: Builder) -> None:
+    """Ends the innermost open scope."""
+
+
+@declare("gl.timeline", Effect())
+def record_timeline(b: Builder, logs: Value, clusters: tuple[Value, ...], *, capacity: int) -> None:
+    """Makes the kernel time its waits, in the first CTA of the `clusters` with these numbers, into memory at `logs`."""
+    for cluster in clusters:
+        checks.expect_scalar(cluster, dtypes.int64, "the number of a cluster")

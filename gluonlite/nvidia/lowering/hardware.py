@@ -60,7 +60,7 @@ class NvidiaHardware(Hardware):
         super().__init__(kernel)
         self.matrix_store = "stmatrix" in self.target.features
         self.workers = partitions.Workers(kernel)
-        self.total_warps = self.workers.total_warps
+        self.total_warps, self.worker_warps = self.workers.total_warps, self.workers.sites
         self.global_scratch_bytes = descriptors.MAP_BYTES * sum(map(len, descriptors.plan_slots(kernel).values()))
 
     def rewrite_kernel(self) -> None:
@@ -213,6 +213,9 @@ class NvidiaHardware(Hardware):
 
     def register_type(self, constraint: str, bits: int) -> llvm.Type | None:
         return _REGISTERS.get(constraint)
+
+    def cycles(self) -> llvm.Value:
+        return ptx(self.code, "mov.u32 {out}, %clock", results=[I32])[0]
 
     def print_line(self, format: str, arguments: Sequence[llvm.Value]) -> None:
         code = self.code

@@ -51,15 +51,16 @@ _VARYING: dict[str, Callable[[Cohort], Numbers]] = {
     "smid": lambda cohort: (cohort.cta.cluster.number * _ctas(cohort) + cohort.cta.rank) % _MULTIPROCESSORS,
     **{f"clusterid.{name}": partial(_cluster_id, axis) for axis, name in enumerate("xyz")},
     **{f"ctaid.{name}": partial(_cluster_id, axis) for axis, name in enumerate("yz", 1)},
-    **dict.fromkeys(("clock", "clock64", "globaltimer", "globaltimer_lo"), lambda cohort: time.monotonic_ns()),
+    **dict.fromkeys(("clock", "clock64", "globaltimer"), lambda cohort: time.monotonic_ns()),
 }
 
 
 def read(code: StepCode, name: str) -> Register:
     """Returns the register that PTX calls `%name`. LLVM's names have dots for underscores."""
-    if name in ("clock", "globaltimer_lo") and (steps := work.read_clock(code, U32)):
+    dtype = U64 if name in ("clock64", "globaltimer") else U32
+    if name in ("clock", "globaltimer") and (steps := work.read_clock(code, dtype)):
         return steps
     for spelling in (name, name.replace(".", "_", 1)):
         if question := _FIXED.get(spelling) or _VARYING.get(spelling):
-            return code.ask(question, U64 if name in ("clock64", "globaltimer") else U32, fixed=spelling in _FIXED)
+            return code.ask(question, dtype, fixed=spelling in _FIXED)
     raise code.unsupported(f"the special register `%{name}`")

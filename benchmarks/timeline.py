@@ -1,0 +1,59 @@
+"""What a timeline costs the library's kernels, and how much of their time it accounts for. It needs a GPU."""
+
+import statistics
+import time
+from functools import partial
+
+import numpy as np
+
+import gluonlite as gluon
+
+ROUNDS = 7
+random = np.random.default_rng(0)
+
+
+def operand(*shape):
+    return gluon.to_device(random.standard_normal(shape, np.float32).astype(np.float16))
+
+
+def cases():
+    """Yields the name of each call, the call, and the array that it fills."""
+    for size in (2048, 4096, 8192):
+        a, out = operand(size, size), operand(size, size)
+        yield f"matmul {size}^3", partial(gluon.kernels.matmul, a, a.T, out=out), out
+    for dim, causal in ((128, False), (128, True), (64, False)):
+        q, out = operand(1, 32, 4096, dim), operand(1, 32, 4096, dim)
+        name = f"attention 32 x 4096 x {dim}" + " causal" * causal
+        yield name, partial(gluon.kernels.attention, q, q, q, causal=causal, out=out), out
+
+
+def microseconds(run):
+    time.sleep(0.02)  # A hot GPU slows down.
+    return 1000 * gluon.testing.do_bench(run, warmup=1, rep=5, return_mode="median")
+
+
+def measure(run, out):
+    """Returns the median times without and with a timeline, the share of the latter that it spans, and the timeline."""
+    run()
+    expected = gluon.to_host(out)
+    plain, timed, spanned = [], [], []
+    for _ in range(ROUNDS):
+        plain.append(microseconds(run))
+        with gluon.timeline(launches=3) as timeline:
+            timed.append(microseconds(run))
+        spanned.append(statistics.median(launch.microseconds for launch in timeline.launches) / timed[-1])
+    np.testing.assert_array_equal(gluon.to_host(out), expected)
+    return *map(statistics.median, (plain, timed, spanned)), timeline
+
+
+def main():
+    print(f"{gluon.device_info().name:34}{'plain µs':>10}{'timed µs':>10}{'cost':>8}{'spanned':>9}  notes")
+    for name, run, out in cases():
+        plain, timed, spanned, timeline = measure(run, out)
+        notes = " ".join(timeline.launches[-1].notes)
+        print(f"{name:34}{plain:10.0f}{timed:10.0f}{timed / plain - 1:8.1%}{spanned:9.0%}  {notes}", flush=True)
+    print(timeline)
+
+
+if __name__ == "__main__":
+    main()
