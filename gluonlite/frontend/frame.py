@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 import linecache
 import os
@@ -61,15 +62,8 @@ class Frame:
 
     def at(self, node: Any) -> None:
         """Makes `node` the place of the next ops and errors."""
-        if self._is_hidden:
-            return
-        columns = [node.col_offset, node.end_col_offset]
-        text = linecache.getline(self.function.file, node.lineno)
-        if not text.isascii():  # The syntax tree counts bytes.
-            columns = [len(text.encode()[:column].decode(errors="ignore")) for column in columns]
-        if node.end_lineno != node.lineno:
-            columns[1] = len(text)
-        builder().location = Location(self.function.file, node.lineno, columns[0], columns[1], self.caller)
+        if not self._is_hidden:
+            builder().location = Location(self.function.file, *_span(self.function.file, node), self.caller)
 
     def read(self, node: ast.Name) -> Any:
         """Returns the value of a name: a variable, or else one from the function's closure, its module or Python."""
@@ -117,6 +111,16 @@ class Frame:
         """Returns the author's variables, without those of the frontend."""
         outer = self.parent.named_variables() if self.parent else {}
         return outer | {name: value for name, value in self.variables.items() if _is_the_authors(name)}
+
+
+@functools.lru_cache(maxsize=4096)
+def _span(file: str, node: Any) -> tuple[int, int, int]:
+    """Returns the first line of `node`, and the columns at which it starts and ends there."""
+    start, end = node.col_offset, node.end_col_offset
+    text = linecache.getline(file, node.lineno)
+    if not text.isascii():  # The syntax tree counts bytes.
+        start, end = (len(text.encode()[:column].decode(errors="ignore")) for column in (start, end))
+    return node.lineno, start, end if node.end_lineno == node.lineno else len(text)
 
 
 def _is_the_authors(name: str) -> bool:

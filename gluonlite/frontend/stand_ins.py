@@ -46,6 +46,8 @@ def _look_up(owner: Any, name: str) -> Any:
     changes = builder().changes
     if inspect.ismodule(owner):
         return changes.from_the_host(getattr(owner, name))
+    if isinstance(owner, Leaf | gl.dtype) or (isinstance(owner, Aggregate) and name in vars(owner)):
+        return getattr(owner, name)
     member = inspect.getattr_static(owner, name, _MISSING)
     may_run_code = member is _MISSING or isinstance(member, property | functools.cached_property)
     value = changes.call(getattr, owner, name) if may_run_code else getattr(owner, name)

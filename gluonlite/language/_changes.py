@@ -28,16 +28,19 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
+from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import CompilationError
 from gluonlite.core.function import ConstexprFunction, JitFunction
 from gluonlite.language._constexpr import constexpr
-from gluonlite.language._structure import parts
+from gluonlite.language._structure import Leaf, parts
+from gluonlite.layouts import Layout
 
 _State = dict[Any, Any]
 """This is what an object holds, by field, key or position."""
 
 _LIBRARIES = sys.stdlib_module_names | {"gluonlite", "numpy", "torch", "ml_dtypes"}
 """What these packages keep inside their own objects, such as a logger's cache, is not watched."""
+_NEVER_CHANGING = (Leaf, int, float, str, types.NoneType, dtype, Layout, JitFunction)
 
 
 class _HasVariables(Protocol):
@@ -197,7 +200,7 @@ def _is_the_authors(module_name: str | None) -> bool:
 
 def _state_of(value: Any) -> _State | None:
     """Returns what `value` holds, or None if it is not watched."""
-    if isinstance(value, int | float | str | None):
+    if isinstance(value, _NEVER_CHANGING):
         return None
     if isinstance(value, dict):
         return {**_fields_of(value), **value}
