@@ -9,7 +9,7 @@ last, which adds these names to the public modules. docs/porting.md describes th
 | `refused.py` | The names of chips that are not among our targets, which import but cannot be called |
 | `spellings.py`, `descriptor_tiles.py` | Functions and types that only Triton's tile language has |
 | `host_descriptor.py` | Triton's `TensorDescriptor` for the host |
-| `user_builtins.py` | Gluon's `@builtin` decorator |
+| `user_builtins.py` | Gluon's `@builtin` decorator, and `extern_elementwise` |
 | `driver.py` | `runtime.driver.active` |
 | `modules.py` | The functions with which the others make modules |
 """

@@ -88,6 +88,7 @@ def _install_language_paths() -> None:
         "builtin": user_builtins.builtin,
         "constexpr_function": _constexpr.constexpr_function,
         "extern": user_builtins.builtin,
+        "extern_elementwise": user_builtins.extern_elementwise,
         "get_int_dtype": _types.get_int_dtype,
         "must_use_result": _builtin.must_use_result,
         "__getattr__": _from_the_language,

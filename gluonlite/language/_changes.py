@@ -15,32 +15,17 @@ from before the construct leads to it.
 
 from __future__ import annotations
 
-import array
 import collections
-import contextlib
-import functools
-import gc
 import inspect
-import io
-import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from gluonlite.core.dtypes import dtype
 from gluonlite.core.errors import CompilationError
-from gluonlite.core.function import ConstexprFunction, JitFunction
-from gluonlite.language._constexpr import constexpr
-from gluonlite.language._structure import Leaf, parts
-from gluonlite.layouts import Layout
-
-_State = dict[Any, Any]
-"""This is what an object holds, by field, key or position."""
-
-_LIBRARIES = sys.stdlib_module_names | {"gluonlite", "numpy", "torch", "ml_dtypes"}
-"""What these packages keep inside their own objects, such as a logger's cache, is not watched."""
-_NEVER_CHANGING = (Leaf, int, float, str, types.NoneType, dtype, Layout, JitFunction)
+from gluonlite.core.function import JitFunction
+from gluonlite.language._object_states import State, changes_when_used, reach, state_of
+from gluonlite.language._structure import parts
 
 
 class _HasVariables(Protocol):
@@ -79,7 +64,7 @@ class Changes:
 
     def note_merged(self, first: Any, second: Any, result: Any) -> None:
         """Notes that `result` stands for either of two objects, as a run-time condition decides. None may change."""
-        if first is not second and type(first).__hash__ is None and _state_of(first) is not None:
+        if first is not second and type(first).__hash__ is None and state_of(first) is not None:
             self._merged.update({id(value): value for value in (first, second, result)})
 
     def note_copied(self, original: Any, copy: Any) -> None:
@@ -116,7 +101,7 @@ class Changes:
             return self.from_the_host(function(*args, **kwargs))
         if not (self._older or self._merged) or isinstance(getattr(function, "__func__", function), JitFunction):
             return function(*args, **kwargs)
-        before = _reach([function, *args, *kwargs.values()])
+        before = reach([function, *args, *kwargs.values()])
         result = function(*args, **kwargs)
         is_python_code = not inspect.isbuiltin(function) or function is getattr
         self._check(before, result if is_python_code else None)
@@ -125,25 +110,25 @@ class Changes:
     @contextmanager
     def watching(self, value: Any) -> Iterator[None]:
         """Refuses the changes that the body of the `with` must not make to what `value` leads to."""
-        before = _reach([value]) if self._older or self._merged else {}
+        before = reach([value]) if self._older or self._merged else {}
         yield
         self._check(before, None)
 
     def _is_a_variable(self, value: Any) -> bool:
         return any(value is variable for frame in self.frames for variable in frame.variables.values())
 
-    def _check(self, before: dict[int, tuple[Any, _State]], result: Any) -> None:
+    def _check(self, before: dict[int, tuple[Any, State]], result: Any) -> None:
         changed = []
         for value, state in before.values():
-            if _changes_when_used(value):
+            if changes_when_used(value):
                 changed.append(value)
-            elif not _is_same(state, after := _state_of(value) or {}):
+            elif not _is_same(state, after := state_of(value) or {}):
                 is_in_view = isinstance(value, dict) and (self.is_of_the_host(value) or self._is_a_variable(value))
                 if is_in_view or not _is_caching(value, state, after, result):
                     changed.append(value)
                 elif isinstance(value, dict):
                     self._caches[id(value)] = value
-        older = _reach([*self._older, *self._of_the_host.values()]) if changed and self._older else {}
+        older = reach([*self._older, *self._of_the_host.values()]) if changed and self._older else {}
         for value in changed:
             if id(value) in older or id(value) in self._merged:
                 raise _refusal(value)
@@ -165,97 +150,13 @@ def _words_for(value: Any) -> str:
     return f"the class {value.__name__}" if isinstance(value, type) else f"an object of type {type(value).__name__}"
 
 
-def _is_same(before: _State, after: _State) -> bool:
+def _is_same(before: State, after: State) -> bool:
     return list(after) == list(before) and all(after[key] is before[key] for key in before)
 
 
-def _is_caching(value: Any, before: _State, after: _State, result: Any) -> bool:
+def _is_caching(value: Any, before: State, after: State, result: Any) -> bool:
     """Says whether a call only filled in its own result, as a cache or a lazy property does. That is harmless."""
     if result is None or isinstance(value, list | collections.deque):
         return False
     keeps_the_old = all(key in after and (after[key] is old or old is None) for key, old in before.items())
     return keeps_the_old and any(new is result for key, new in after.items() if before.get(key) is None)
-
-
-def _changes_when_used(value: Any) -> bool:
-    """An iterator or a source of random numbers does not show its state, so it is taken to change."""
-    is_random = type(value).__module__.startswith(("random", "numpy.random"))
-    return is_random or (isinstance(value, Iterator) and not isinstance(value, io.IOBase))
-
-
-def _reach(roots: Iterable[Any]) -> dict[int, tuple[Any, _State]]:
-    """Finds the objects that `roots` lead to, and returns each with its state, by its `id`."""
-    found, pending = {}, list(roots)
-    while pending:
-        value = pending.pop()
-        if id(value) not in found and (state := _state_of(value)) is not None:
-            found[id(value)] = value, state
-            pending += state.values()
-    return found
-
-
-def _is_the_authors(module_name: str | None) -> bool:
-    return (module_name or "").partition(".")[0] not in _LIBRARIES
-
-
-def _state_of(value: Any) -> _State | None:
-    """Returns what `value` holds, or None if it is not watched."""
-    if isinstance(value, _NEVER_CHANGING):
-        return None
-    if isinstance(value, dict):
-        return {**_fields_of(value), **value}
-    if isinstance(value, list | tuple | collections.deque):
-        return _fields_of(value) | dict(enumerate(value))
-    if isinstance(value, set):
-        return _fields_of(value) | dict.fromkeys(value)
-    if isinstance(value, constexpr | ConstexprFunction):
-        return {0: value.value if isinstance(value, constexpr) else value.fn}
-    if isinstance(value, _WRAPPERS):
-        return {name: inner for name in _WRAPPED if not inspect.ismodule(inner := getattr(value, name, None))}
-    if isinstance(value, types.CellType):
-        with contextlib.suppress(ValueError):  # The cell is empty.
-            return {0: value.cell_contents}
-        return {}
-    if isinstance(value, types.FunctionType):
-        return _state_of_function(value) if _is_the_authors(value.__globals__.get("__name__")) else None
-    if isinstance(value, type):
-        return {**vars(value), **dict(enumerate(value.__bases__))} if _is_the_authors(value.__module__) else None
-    if isinstance(value, bytearray | array.array) or hasattr(type(value), "__array_interface__"):
-        return {bytes(value) if isinstance(value, bytearray) else value.tobytes(): None}
-    if isinstance(value, types.SimpleNamespace) or _is_the_authors(type(value).__module__):
-        return _fields_of(value)
-    # An iterator such as `map` may run a function that it holds.
-    return dict(enumerate(gc.get_referents(value))) if _changes_when_used(value) else None
-
-
-def _fields_of(value: Any) -> _State:
-    """Returns the attributes of an object of one of the author's classes, and the class."""
-    classes = [cls for cls in type(value).__mro__ if cls is types.SimpleNamespace or _is_the_authors(cls.__module__)]
-    if not classes:
-        return {}
-    members = [member for cls in classes for member in vars(cls).items()]
-    slots = {name: getattr(value, name, None) for name, member in members if inspect.ismemberdescriptor(member)}
-    slots.pop("__dict__", None)
-    return slots | getattr(value, "__dict__", {}) | {"__class__": type(value)}
-
-
-_WRAPPERS = (
-    types.MethodType | types.BuiltinMethodType | types.MethodWrapperType | functools.partial | functools.cached_property
-) | (property | staticmethod | classmethod)
-_WRAPPED = ("__self__", "__func__", "func", "args", "keywords", "fget")
-"""These are the attributes in which one of `_WRAPPERS` may keep a function, or what is passed to it."""
-
-
-def _state_of_function(function: types.FunctionType) -> _State:
-    """A function holds its closure, its defaults, and what it names among its globals and the author's modules."""
-    codes = [function.__code__]
-    names: list[str] = []
-    for code in codes:
-        names += code.co_names
-        codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    own = function.__globals__
-    modules = [own[name] for name in names if inspect.ismodule(own.get(name)) and _is_the_authors(own[name].__name__)]
-    namespaces = enumerate([own, vars(function), *map(vars, modules)])
-    state: _State = {(number, name): space[name] for number, space in namespaces for name in names if name in space}
-    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    return state | dict(enumerate([*(function.__closure__ or ()), *defaults]))

@@ -79,3 +79,15 @@ def test_errors_have_tritons_classes():
     with pytest.raises(UnsupportedLanguageConstruct) as caught:
         trace(raises)
     assert isinstance(caught.value, gluon.TritonError)
+
+
+def test_an_external_function_is_found_by_its_symbol(device):
+    @gl.core.extern
+    def call(x, symbol, _semantic=None):
+        forms = {(gl.core.dtype("fp32"),): (symbol.value, gl.core.dtype("fp32"))}
+        return gl.core.extern_elementwise("", "", [x], forms, is_pure=True, _semantic=_semantic)
+
+    x = sample(64, np.float32)
+    check(device, lambda x: call(x, "__nv_truncf"), [x], np.trunc(x))
+    with pytest.raises(gluon.UnsupportedError, match="no external function __nv_absent"):
+        trace(lambda pointer: call(gl.load(pointer), "__nv_absent"))
