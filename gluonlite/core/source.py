@@ -30,7 +30,9 @@ class Definition:
         linecache.checkcache(file)
         self._lines = linecache.getlines(file, fn.__globals__)
         # Python may have read the file long ago, for instance if a factory defines the function.
-        self._may_be_newer = os.path.isfile(file) and os.stat(file).st_ctime > _IMPORTED_AT - 1
+        # A notebook puts each cell's text in `linecache` itself, with no time, and that text is never out of date.
+        is_from_a_file = bool(self._lines) and linecache.cache.get(file, (0, None))[1] is not None  # type: ignore[misc]
+        self._may_be_newer = is_from_a_file and os.path.isfile(file) and os.stat(file).st_ctime > _IMPORTED_AT - 1
 
     @functools.cached_property
     def _path(self) -> list[Any]:
