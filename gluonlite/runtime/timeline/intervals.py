@@ -84,7 +84,9 @@ def _is_scope(interval: Interval) -> bool:
 def _work(behind: Location | None, ahead: Location | None, definition: Location) -> Probe:
     start = f"line {behind.line}" if behind else "its start"
     end = f"line {ahead.line}" if ahead else "its end"
-    return Probe("work", "works", f"between {start} and {end}", behind or definition)
+    return Probe(
+        "work", "works", f"after {start}" if start == end else f"between {start} and {end}", behind or definition
+    )
 
 
 @dataclass

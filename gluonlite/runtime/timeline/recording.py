@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from gluonlite.core import arrays, dtypes
-from gluonlite.core.arrays import HOST, ArrayView
+from gluonlite.core.arrays import HOST, ArrayView, Place
 from gluonlite.core.backend import Launcher
 from gluonlite.core.errors import LaunchError, PerformanceWarning
 from gluonlite.core.grid import program_ids
@@ -85,6 +85,7 @@ class Timeline:
         self._blocks, self._capacity = blocks, capacity
         self._kept: deque[Any] = deque(maxlen=launches)
         self._dropped = Counter[str]()
+        self._launchers: dict[tuple[CompiledKernel, Place | None], Launcher] = {}
         self._lock = threading.Lock()
 
     @property
@@ -151,6 +152,10 @@ class Timeline:
         return arrays.view(memory.empty(size_bytes, like=somewhere))
 
     def _launcher(self, kernel: CompiledKernel, gpu: Gpu | None) -> Launcher:
+        key = kernel, gpu.place if gpu else None
+        return self._launchers.get(key) or self._launchers.setdefault(key, self._make_launcher(kernel, gpu))
+
+    def _make_launcher(self, kernel: CompiledKernel, gpu: Gpu | None) -> Launcher:
         slots = len(self._blocks) if self._blocks else _DEFAULT_BLOCKS
         timed = instrumented(kernel, slots, self._capacity)
         table = timed._lowered().probes

@@ -102,8 +102,11 @@ def _sentence(launch: TimedLaunch, partition: str, cost: Cost) -> str:
     by_partition: dict[str, list[Location]] = defaultdict(list)
     for name, location, _ in probe.signallers:
         by_partition[name].append(location)
-    signals = [f"`{name}` signals at {_lines(places, probe.location.file)}" for name, places in by_partition.items()]
-    text += f", which {' and '.join(signals)}." if signals else "."
+    by_lines: dict[str, list[str]] = defaultdict(list)
+    for name, locations in by_partition.items():
+        by_lines[_lines(locations, probe.location.file)].append(f"`{name}`")
+    signals = [f"{_listed(names)} signal{'s' * (len(names) == 1)} at {lines}" for lines, names in by_lines.items()]
+    text += f", which {', and '.join(signals)}." if signals else "."
     is_refilled = cost.count > 2 * len(launch.tracks) and any(one.is_copy for one in probe.signallers)
     if is_refilled and len(probe.stages) == 1:
         text += " It has one stage, so each copy must wait for the last one to be used."
@@ -113,9 +116,13 @@ def _sentence(launch: TimedLaunch, partition: str, cost: Cost) -> str:
 def _lines(locations: list[Location], file: str) -> str:
     """Returns words such as "lines 38 and 39". Lines outside `file` come with their file's name."""
     is_near = all(location.file == file for location in locations)
-    *others, last = dict.fromkeys(str(location.line) if is_near else place(location) for location in locations)
-    listed = f"{', '.join(others)} and {last}" if others else last
-    return f"line{'s' * bool(others)} {listed}" if is_near else listed
+    ordered = sorted(locations, key=lambda location: (location.file, location.line))
+    lines = list(dict.fromkeys(str(location.line) if is_near else place(location) for location in ordered))
+    return f"line{'s' * (len(lines) > 1)} {_listed(lines)}" if is_near else _listed(lines)
+
+
+def _listed(words: list[str]) -> str:
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
 
 
 def _table(lines: list[Cost], scopes: list[Cost]) -> Iterator[str]:

@@ -18,6 +18,7 @@ from gluonlite.language.nvidia.hopper import tma
 from gluonlite.nvidia import driver
 from gluonlite.nvidia.hopper import TensorDescriptor
 from gluonlite.runtime import devices
+from gluonlite.runtime.timeline.recording import instrumented
 from tests.runtime.stand_in.support import (
     LAYOUT,
     Foreign,
@@ -369,3 +370,20 @@ def test_a_kernel_compiled_ahead_is_launched_as_it_was_compiled():
         assert last_launch(kernel).values == [address(x), struct.pack("q", number)]
     with pytest.raises(gluon.LaunchError, match="not a multiple of 16"):
         kernel[(1,)](x[1:], 1)
+
+
+def test_a_timeline_takes_over_a_kernel_that_has_a_shortcut_and_reuses_its_logs():
+    x = zeros()
+    for _ in range(100):
+        plain = anything[(10,)](x)
+    with gluon.timeline(launches=1, capacity=8) as timeline:
+        timed, logs = instrumented(plain, 4, 8), set()
+        for _ in range(3):
+            assert anything[(10,)](x) is plain
+            given, pointer, *clusters = last_launch(timed).values
+            logs.add(struct.unpack("Q", pointer)[0])
+        ctypes.memset(min(logs), 0, timed._lowered().probes.size_bytes)  # The stand-in runs nothing.
+    assert given == address(x) and clusters == [struct.pack("q", number) for number in (0, 3, 6, 9)] and len(logs) == 1
+    assert "dropped: 2 of `anything`" in str(timeline)
+    anything[(10,)](x)
+    assert len(timeline.launches) == 1
