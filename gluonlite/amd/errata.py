@@ -16,12 +16,13 @@ _FEATURES_OFF = {
     "dot1-insts": "A sum of byte products becomes a `v_dot4` that also swallows operations other than sums (198412).",
     "dot7-insts": "The same holds for the unsigned `v_dot4`.",
 }
-_PASSES_OFF = {
-    "amdgpu-sdwa-peephole": "A 16-bit shift is folded into an operand that is extended to 32 bits instead (198491).",
-    "amdgpu-codegenprepare-mul24": "A 24-bit product loses its operands' masks when a 64-bit sum takes it in (198729).",
+_FLAGS = {
+    # The pass's own flag would also drop the clean-up passes that follow it.
+    "--opt-disable=si-peephole-sdwa": "A 16-bit shift is folded into an operand that is extended to 32 bits (198491).",
+    "--amdgpu-codegenprepare-mul24=false": "A 24-bit product loses its operands' masks inside a 64-bit sum (198729).",
 }
 FEATURES = ",".join(f"-{name}" for name in _FEATURES_OFF)
-FLAGS = tuple(f"--{name}=false" for name in _PASSES_OFF)
+FLAGS = tuple(_FLAGS)
 
 _VALUE = r'%(?:[-\w.$]+|"[^"]*")'
 _FLOAT_OF = {"i16": "half", "i32": "float", "i64": "double"}
