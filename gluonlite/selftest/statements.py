@@ -12,7 +12,7 @@ import numpy as np
 
 from gluonlite.selftest.data import DTYPES, FLOATS, INTEGERS, bits_of
 from gluonlite.selftest.kernel import RandomKernel, Statement, walk
-from gluonlite.selftest.writer import KernelWriter, Recipe, Tile
+from gluonlite.selftest.writer import KernelWriter, Recipe, RandomTensor
 
 _Write = Callable[[KernelWriter], object]
 _KINDS: dict[str, _Write] = {}
@@ -33,7 +33,7 @@ def random_kernel(seed: int, recipe: Recipe) -> RandomKernel:
     for _ in range(recipe.statements):
         _KINDS[w.pick(w.kinds)](w)
     read = set().union(*(statement.names - {statement.defines} for statement in walk(w.statements)))
-    for x in w.tiles:
+    for x in w.tensors:
         if x.name not in read or recipe.portable or w.random.random() < 0.05:
             w.store(x, w.pick([None, None, None, w.mask(x.layout)]))
     n = w.pick([w.tiling.columns // 2 + 2, w.tiling.columns + 1, 16, 3])
@@ -68,7 +68,7 @@ def _scalar(w: KernelWriter, dtype: str) -> tuple[str, str]:
 # Memory
 
 
-def load(w: KernelWriter, layout: int | None = None) -> Tile:
+def load(w: KernelWriter, layout: int | None = None) -> RandomTensor:
     dtype, layout = w.dtype(), w.layout() if layout is None else layout
     array, mask = w.input(dtype), w.pick([None, w.mask(layout)])
     offsets = f"pid * {w.tiling.size} + {w.pick(['', '', '16 + ', '2 + ', 'n % 32 + '])}{w.offsets(layout)}"
@@ -78,7 +78,7 @@ def load(w: KernelWriter, layout: int | None = None) -> Tile:
     return w.define(dtype, layout, f"{start}, {mask}, 7)", f"np.where({mask}, {array}[{offsets}], {dtype}(7))")
 
 
-def positions(w: KernelWriter, layout: int | None = None) -> Tile:
+def positions(w: KernelWriter, layout: int | None = None) -> RandomTensor:
     """Make a tensor of the elements' own numbers. The optimiser knows their range, unlike that of loaded values."""
     layout = w.layout() if layout is None else layout
     text = w.pick([f"at{layout}", f"at{layout}", f"at{layout} - n", f"at{layout} + {w.pick(w.scalars)}"])
@@ -175,7 +175,7 @@ def divide(w: KernelWriter) -> None:
         w.define(x.dtype, x.layout, f"gl.where({test}, {x} {symbol} {y}, {literal})", numpy)
     elif guard == "mask":
         result = w.define(x.dtype, x.layout, f"{x} {symbol} {y}", f"{function}({x}, {y})")
-        w.tiles.remove(result)  # Nothing else may read it, since it is unspecified where the mask is off.
+        w.tensors.remove(result)  # Nothing else may read it, since it is unspecified where the mask is off.
         w.store(result, test)
     elif guard == "if":
         result, (divisor, numpy) = w.define(x.dtype, x.layout, x.name), _scalar(w, x.dtype)
@@ -327,7 +327,7 @@ def product(w: KernelWriter) -> None:
 # Control flow
 
 
-def _update(w: KernelWriter, carried: Tile, *scalars: str) -> tuple[Statement, ...]:
+def _update(w: KernelWriter, carried: RandomTensor, *scalars: str) -> tuple[Statement, ...]:
     """Return the body of a loop or a branch: a statement or two, whose last result is mixed into `carried`."""
     with w.nested(*scalars) as body:
         barred = ["atomic", "early_return"] + ["loop", "branch"] * (w.depth > 1)

@@ -29,7 +29,7 @@ class Recipe:
     """Whether to keep to integer arithmetic in which no thread needs another's values."""
 
 
-class Tile(NamedTuple):
+class RandomTensor(NamedTuple):
     """A variable that holds a tensor. `layout` is the number of its layout."""
 
     name: str
@@ -58,7 +58,7 @@ class KernelWriter:
         self.dtypes = self.random.sample([*self.all_dtypes, "int32", "uint32"], self.pick([1, 2, 3]))
         self.kinds: list[str] = []
         self.statements = [Statement("pid = gl.program_id(0)", "pid = program_id", "pid")]
-        self.tiles: list[Tile] = []
+        self.tensors: list[RandomTensor] = []
         self.scalars = ["pid", "n", "edge"]
         self.depth = 0
         self._numbers = itertools.count(1)
@@ -76,32 +76,36 @@ class KernelWriter:
     def assign(self, name: str, text: str, numpy: str = "") -> None:
         self.statements.append(Statement(f"{name} = {text}", f"{name} = {numpy or text}", name))
 
-    def define(self, dtype: str, layout: int, text: str, numpy: str = "", has_effect: bool = False) -> Tile:
+    def define(self, dtype: str, layout: int, text: str, numpy: str = "", has_effect: bool = False) -> RandomTensor:
         """Assign an expression to a new variable. Both its forms are cast to `dtype`, whatever they promote to."""
-        tile, array = Tile(self.new_name(), dtype, layout), self.input(dtype)
+        tensor, array = RandomTensor(self.new_name(), dtype, layout), self.input(dtype)
         stand_ins = [(f"gl.load({array} + at{layout})", f"{array}[at{layout}]")]
-        stand_ins += [(x.name, x.name) for x in self.tiles if (x.dtype, x.layout) == (dtype, layout) and x.name in text]
-        simpler = tuple(Statement(f"{tile} = {ours}", f"{tile} = {theirs}", tile.name) for ours, theirs in stand_ins)
-        text, numpy = f"{tile} = ({text}).to(gl.{dtype})", f"{tile} = ({numpy or text}).astype({dtype})"
-        self.statements.append(Statement(text, numpy, tile.name, has_effect, simpler=simpler))
-        self.tiles.append(tile)
-        return tile
+        stand_ins += [
+            (x.name, x.name) for x in self.tensors if (x.dtype, x.layout) == (dtype, layout) and x.name in text
+        ]
+        simpler = tuple(
+            Statement(f"{tensor} = {ours}", f"{tensor} = {theirs}", tensor.name) for ours, theirs in stand_ins
+        )
+        text, numpy = f"{tensor} = ({text}).to(gl.{dtype})", f"{tensor} = ({numpy or text}).astype({dtype})"
+        self.statements.append(Statement(text, numpy, tensor.name, has_effect, simpler=simpler))
+        self.tensors.append(tensor)
+        return tensor
 
-    def store(self, x: Tile, mask: str | None = None) -> None:
+    def store(self, x: RandomTensor, mask: str | None = None) -> None:
         """Write `x` to an output of its own."""
         number, size = next(self._numbers), self.tiling.size
 
-        def plain(tile: Tile, offsets: str, mask: str | None) -> tuple[str, str]:
-            array, offsets = f"out{number}_{tile.dtype}", f"pid * {size} + {offsets}"
-            text = f"gl.store({array} + ({offsets}), {tile}, {mask})"
-            return text.replace(", None)", ")"), f"store({array}, {offsets}, {tile}, {mask})"
+        def plain(tensor: RandomTensor, offsets: str, mask: str | None) -> tuple[str, str]:
+            array, offsets = f"out{number}_{tensor.dtype}", f"pid * {size} + {offsets}"
+            text = f"gl.store({array} + ({offsets}), {tensor}, {mask})"
+            return text.replace(", None)", ")"), f"store({array}, {offsets}, {tensor}, {mask})"
 
         offsets = self.offsets(x.layout)
         text, numpy = plain(x, offsets, mask)
         if self.wants_buffer_op():
             text = f"gl.amd.cdna3.buffer_store({x}, out{number}_{x.dtype}, pid * {size} + {offsets}, {mask})"
         # An earlier value may be wrong already. A mask may guard a value that is unspecified, so `x` keeps its own.
-        simpler = [plain(tile, f"at{tile.layout}", None) for tile in self.tiles if tile != x]
+        simpler = [plain(tensor, f"at{tensor.layout}", None) for tensor in self.tensors if tensor != x]
         simpler.append(plain(x, f"at{x.layout}", mask))
         alternatives = tuple(Statement(*forms, has_effect=True) for forms in simpler)
         self.statements.append(Statement(text, numpy, has_effect=True, simpler=alternatives))
@@ -109,11 +113,11 @@ class KernelWriter:
     @contextmanager
     def nested(self, *scalars: str) -> Iterator[list[Statement]]:
         """Collect the statements of a loop or a branch, in which `scalars` are also in scope."""
-        outer = self.statements, self.tiles, self.scalars, self.depth
-        self.statements, self.tiles, self.scalars = [], list(self.tiles), [*self.scalars, *scalars]
+        outer = self.statements, self.tensors, self.scalars, self.depth
+        self.statements, self.tensors, self.scalars = [], list(self.tensors), [*self.scalars, *scalars]
         self.depth += 1
         yield self.statements
-        self.statements, self.tiles, self.scalars, self.depth = outer
+        self.statements, self.tensors, self.scalars, self.depth = outer
 
     # Operands
 
@@ -133,18 +137,18 @@ class KernelWriter:
     def wants_buffer_op(self) -> bool:
         return self.recipe.lanes == 64 and self.random.random() < 0.3
 
-    def operand(self, dtypes: Sequence[str] = DTYPES, layout: int | None = None) -> Tile:
+    def operand(self, dtypes: Sequence[str] = DTYPES, layout: int | None = None) -> RandomTensor:
         """Pick a recent tensor, and cast and convert it if it has none of `dtypes` or another layout."""
-        x = self.pick([x for x in self.tiles[-4:] if x.dtype in dtypes] or self.tiles[-2:])
+        x = self.pick([x for x in self.tensors[-4:] if x.dtype in dtypes] or self.tensors[-2:])
         x = x if x.dtype in dtypes else self.cast(x, self.dtype(dtypes))
         return x if layout is None or layout == x.layout else self.convert(x, layout)
 
-    def pair(self, dtypes: Sequence[str] = DTYPES) -> tuple[Tile, Tile]:
+    def pair(self, dtypes: Sequence[str] = DTYPES) -> tuple[RandomTensor, RandomTensor]:
         """Pick two tensors of one dtype and layout."""
         x = self.operand(dtypes)
         return x, self.operand([x.dtype], x.layout)
 
-    def cast(self, x: Tile, dtype: str) -> Tile:
+    def cast(self, x: RandomTensor, dtype: str) -> RandomTensor:
         if "bfloat16" in (x.dtype, dtype) and "float32" not in (x.dtype, dtype):  # ml_dtypes would round twice.
             x = self.cast(x, "float32")
         if x.dtype not in FLOATS or dtype not in INTEGERS:
@@ -155,7 +159,7 @@ class KernelWriter:
         text, numpy = f"gl.where({in_range}, {x}, 5)", f"np.where({in_range}, {x}, {x.dtype}(5))"
         return self.define(dtype, x.layout, text, numpy)
 
-    def convert(self, x: Tile, layout: int) -> Tile:
+    def convert(self, x: RandomTensor, layout: int) -> RandomTensor:
         return self.define(x.dtype, layout, f"gl.convert_layout({x}, L{layout})", x.name)
 
     def mask(self, layout: int) -> str:
