@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from gluonlite import nvidia
-from gluonlite._porting.modules import create, exports, extend
+from gluonlite._porting.modules import create, exports
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.language.amd import cdna3
 from gluonlite.language.nvidia import hopper
@@ -35,18 +35,6 @@ _GFX1250_MODULES = {
         prefetch tensor_descriptor tensor_descriptor_type update_tensor_descriptor""",
 }
 
-# Each row has the modules, the names in them, what those names need, and what to do instead.
-_MISSING_FEATURES = [
-    (
-        "language.amd.cdna3 language.amd.cdna4",
-        "scaled_upcast get_scaled_upcast_fp4_scale_layout",
-        "conversions that apply a scale",
-        "convert with `.to` or `gl.fp4_to_fp`, and multiply",
-    ),
-    ("language.amd.cdna4", "scaled_downcast", "conversions that apply a scale", "multiply, and convert with `.to`"),
-    ("language.amd.cdna4", "load_shared_fp4_repacked", "4-bit transposing reads", "keep fp4 packed along K"),
-]
-
 
 def _stand_in(name: str, needs: str, fix: str) -> Any:
     """Makes something that is refused when called. It is a class, so that it serves in annotations and `isinstance`."""
@@ -70,10 +58,6 @@ def _add_chip(path: str, chip: str, members: dict[str, Any]) -> Any:
 
 def install() -> None:
     """Makes the names importable."""
-    for paths, names, feature, fix in _MISSING_FEATURES:
-        stand_ins = {name: _stand_in(name, f"{feature}, which the compiler lacks", fix) for name in names.split()}
-        for path in paths.split():
-            extend(path, stand_ins)
     _install_nvidia()
     _install_amd()
 

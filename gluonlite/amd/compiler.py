@@ -1,4 +1,4 @@
-"""AMD's compiler: tile IR to LLVM IR, AMDGCN and a code object."""
+"""Takes tile IR to LLVM IR, and from there to AMDGCN assembly and a code object."""
 
 from __future__ import annotations
 

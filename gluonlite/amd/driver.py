@@ -1,4 +1,4 @@
-"""AMD's driver: the HIP runtime of ROCm 6.3 or newer, through ctypes. Names and layouts are hip_runtime_api.h's."""
+"""Drives AMD's cards through the HIP runtime, with ctypes. Names and layouts are those of hip_runtime_api.h."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gluonlite.core.errors import AFTER_A_FAULT, DriverError, LaunchError
 _OLDEST_RUNTIME = (6, 3)
 """Earlier ones cannot load code object version 6."""
 _PROPERTIES = struct.Struct("256s40xN84xi768x256s56x")
-"""`hipDeviceProp_tR0600`: name, sharedMemPerBlock, multiProcessorCount and gcnArchName."""
+"""This picks name, sharedMemPerBlock, multiProcessorCount and gcnArchName out of a `hipDeviceProp_tR0600`."""
 _DEVICE_ORDINAL, _COPY_DEFAULT = 9, 4
 _KERNEL_FAULTS = ("hipErrorIllegalAddress", "hipErrorLaunchFailure", "hipErrorAssert")
 
@@ -54,7 +54,7 @@ def _hip() -> ctypes.CDLL:
 
 def _failure(action: str, status: int) -> DriverError:
     name, description = (explain(status).decode() for explain in (_hip().hipGetErrorName, _hip().hipGetErrorString))
-    _hip().hipGetLastError()  # or torch would report it again, as its own
+    _hip().hipGetLastError()  # Unless the error is cleared, torch reports it again as its own.
     return DriverError(f"{action} failed with {name}", cause=description, fix=AFTER_A_FAULT * (name in _KERNEL_FAULTS))
 
 
@@ -64,7 +64,7 @@ def _call(name: str, *arguments: Any) -> None:
 
 
 def _get(kind: Any, name: str, *arguments: Any) -> Any:
-    """What a function writes to its first argument."""
+    """Call a function, and return what it writes to its first argument."""
     result = kind()
     _call(name, byref(result), *arguments)
     return result.value
@@ -88,8 +88,9 @@ def _describe(number: int) -> Device:
     properties = ctypes.create_string_buffer(_PROPERTIES.size)
     _call("hipGetDevicePropertiesR0600", properties, number)
     name, shared_bytes, compute_units, chip = _PROPERTIES.unpack(properties.raw)
-    # As in `gfx942:sramecc+:xnack-`. Our code objects run with any of those settings, but on no other chip.
-    name, chip = name.partition(b"\0")[0].decode(), chip.partition(b"\0")[0].decode().partition(":")[0]
+    name, chip_with_settings = (text.partition(b"\0")[0].decode() for text in (name, chip))
+    # The settings are as in `gfx942:sramecc+:xnack-`. Our code objects run with any of them, but on no other chip.
+    chip = chip_with_settings.partition(":")[0]
     chips = {chip: chip} if chip in TARGETS else {}
     return Device(name or chip, TARGETS.get(chip, TARGETS["gfx942"]), compute_units, shared_bytes, chips)
 
@@ -106,7 +107,7 @@ def _launcher(number: int, function: int, metadata: Metadata) -> Launcher:
     def launch(x: int, y: int, z: int, stream: int, values: list[Any]) -> None:
         if x * threads >> 32:
             raise LaunchError(
-                f"HIP cannot launch {x} blocks of {threads} threads along one axis",
+                f"HIP cannot launch {x} CTAs of {threads} threads along one axis",
                 fix="keep their product below 2**32: use a second axis, or a loop",
             )
         memory = memory_type()
@@ -127,7 +128,7 @@ class AmdDriver(Driver):
     launches_cooperatively = True
 
     def __init__(self) -> None:
-        self._images: list[bytes] = []  # HIP may read a code object again long after loading it
+        self._images: list[bytes] = []  # HIP may read a code object again long after loading it.
 
     def devices(self) -> tuple[Device, ...]:
         return tuple(map(_describe, range(_get(c_int, "hipGetDeviceCount"))))

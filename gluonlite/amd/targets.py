@@ -1,4 +1,4 @@
-"""AMD's chips. Limits are from the CDNA3 and CDNA4 ISA guides."""
+"""Describes AMD's chips. The limits are from the CDNA3 and CDNA4 ISA guides."""
 
 from gluonlite.core.target import Target
 
@@ -8,10 +8,12 @@ _CDNA3 = _CDNA | {"xf32"}
 _CDNA4 = _CDNA | {
     "cdna4",
     "buffer_atomic.bf16",
+    "cvt_scale",
     "ds_read_tr",
     "load_to_lds.b128",
     "mfma.double_depth",
     "mfma_scaled",
+    "minimum3",
     "ocp_fp8",
     "permlane_swap",
 }
@@ -26,7 +28,7 @@ TARGETS = {
 
 TRIPLE = "amdgcn-amd-amdhsa"
 SIMDS = 4
-"""In a compute unit, where they share one block's worth of LDS."""
+"""A compute unit has this many SIMDs. They share its LDS, all of which one CTA may take."""
 WAVES_PER_SIMD = 8
 REGISTERS_PER_SIMD = 512
-"""For each lane, vector and accumulation registers together. A wave gets them eight at a time."""
+"""Each lane has this many vector and accumulation registers together. A wave gets them eight at a time."""

@@ -1,4 +1,4 @@
-"""The tools beyond llvmlite: finding them, linking a code object, and reading what it uses."""
+"""Finds the tools that llvmlite lacks, links a code object with them, and reads what resources it uses."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _OLDEST_ASSEMBLER = 20
 
 @functools.cache
 def _find(name: str, oldest: int, folders: tuple[str, ...]) -> str | None:
-    """The first of LLVM's tools of this name that is new enough. Debian adds the version to the name."""
+    """Return the first of LLVM's tools of this name that is new enough. Debian adds the version to the name."""
     import subprocess
 
     for path in (path for folder in folders for path in sorted(Path(folder).glob(f"{name}*"), reverse=True)):
@@ -71,7 +71,7 @@ def find_library(name: str) -> str:
 
 
 def link(relocatable: bytes, kernel: Location) -> bytes:
-    """The shared object that HIP loads."""
+    """Return the shared object that HIP loads."""
     image, log = run_on([find_linker(), "-shared", "--no-undefined", "--threads=1"], "kernel.o", relocatable)
     if image is None:
         raise ToolchainError("ld.lld refused the kernel", cause=log.strip(), location=kernel)
@@ -79,11 +79,11 @@ def link(relocatable: bytes, kernel: Location) -> bytes:
 
 
 def _metadata(image: bytes) -> dict[str, Any]:
-    """That of a code object's one kernel. It is MessagePack, in an ELF note whose header ends as below."""
+    """Return the metadata of a code object's one kernel. It is MessagePack, in an ELF note."""
     import msgpack
 
-    unpacker = msgpack.Unpacker()
-    unpacker.feed(image.partition(struct.pack("<I8s", _NT_AMDGPU_METADATA, b"AMDGPU"))[2])
+    end_of_note_header, unpacker = struct.pack("<I8s", _NT_AMDGPU_METADATA, b"AMDGPU"), msgpack.Unpacker()
+    unpacker.feed(image.partition(end_of_note_header)[2])
     return {name.lstrip("."): value for name, value in unpacker.unpack()["amdhsa.kernels"][0].items()}
 
 

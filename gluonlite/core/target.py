@@ -42,3 +42,5 @@ class Options:
     launch_cooperative_grid: bool = False
     debug: bool = False
     enable_fp_fusion: bool = True
+    llvm_fn_attrs: tuple[tuple[str, str], ...] = ()
+    """These are the names and values of attributes that tune AMD's code generator."""

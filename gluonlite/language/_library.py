@@ -8,7 +8,7 @@ from gluonlite.core import dtypes
 from gluonlite.ir import ops
 from gluonlite.language import _reductions, math
 from gluonlite.language._arithmetic import minimum
-from gluonlite.language._builtin import axis_index, builtin, jit, one_of
+from gluonlite.language._builtin import axis_index, builder, builtin, jit, one_of
 from gluonlite.language._constexpr import constexpr
 from gluonlite.language._debug import static_assert
 from gluonlite.language._shapes import join, permute, reshape
@@ -70,7 +70,10 @@ def fp4_to_fp(src: Any, elem_type: dtypes.dtype, axis: int) -> tensor:
     packed = to_tensor(src)
     one_of(packed.dtype, (dtypes.uint8, dtypes.int8), "src.dtype")
     one_of(elem_type, (dtypes.float16, dtypes.bfloat16), "elem_type")
-    codes = apply(ops.unpack_fp4, dtypes.uint8, packed, axis=axis_index(axis, len(packed.shape))).to(dtypes.uint16)
+    axis = axis_index(axis, len(packed.shape))
+    if "cvt_scale" in builder().target.features:
+        return apply(ops.scaled_upcast, elem_type, packed, None, element=elem_type, axis=axis)
+    codes = apply(ops.unpack_fp4, dtypes.uint8, packed, axis=axis).to(dtypes.uint16)
     # Moved to the low end of float16's exponent, the bits mean the value times 2**-14, subnormal 0.5 included.
     tiny = ((codes & 7) << 9 | (codes & 8) << 12).to(dtypes.float16, bitcast=True)
     return (tiny * 2.0**14).to(elem_type)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import operator
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -37,14 +38,25 @@ def check(given: Mapping[str, Any], kernel: str, parameters: Sequence[str]) -> N
                 fix=f"did you mean `{close[0]}`?" if close else f"the options are {', '.join(_NAMES)}",
             )
         if not isinstance(value, Hashable):
-            raise LaunchError(f"`{name}` is {value!r}", fix="pass a number, a boolean or a name")
+            raise LaunchError(f"`{name}` is {value!r}", fix="pass a number, a boolean, a name or a tuple")
+
+
+def _attribute_pairs(given: Any) -> tuple[tuple[str, str], ...]:
+    """Reads a tuple of (name, value) pairs, or text such as "amdgpu-agpr-alloc=0,0,amdgpu-num-vgpr=128"."""
+    if isinstance(given, str):  # A comma before a digit lies within a value.
+        given = tuple(item.strip().partition("=")[::2] for item in re.split(r",(?!\s*\d)", given) if item.strip())
+    if not (isinstance(given, tuple) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in given)):
+        raise LaunchError(f"`llvm_fn_attrs` is {given!r}", fix='pass a tuple of (name, value) pairs, or "name=value"')
+    return tuple((str(name), str(value)) for name, value in given)
 
 
 def parse(given: Mapping[str, Any], target: Target) -> Options:
     """Gives the options that change the code."""
     chosen: dict[str, Any] = {}
     for name in _FIELDS.keys() & {name for name, value in given.items() if value is not None}:
-        if isinstance(_FIELDS[name].default, bool):
+        if name == "llvm_fn_attrs":
+            chosen[name] = _attribute_pairs(given[name])
+        elif isinstance(_FIELDS[name].default, bool):
             chosen[name] = bool(given[name])
         elif hasattr(given[name], "__index__") and operator.index(given[name]) >= 0:
             chosen[name] = operator.index(given[name])

@@ -5,6 +5,7 @@ import linecache
 import re
 
 import ml_dtypes
+import numpy as np
 import pytest
 
 import gluonlite as gluon
@@ -22,6 +23,13 @@ only_gfx950 = pytest.mark.parametrize("device", ["gfx950"], indirect=True)
 
 def version(device):
     return {"gfx942": 3, "gfx950": 4}[device.target]
+
+
+def e2m1(codes, axis):
+    """The values in bytes that each hold two along `axis`, low half first."""
+    shape = [2 * extent if dim == axis else extent for dim, extent in enumerate(codes.shape)]
+    nibbles = np.stack([codes & 15, codes >> 4], axis + 1).reshape(shape)
+    return nibbles.view(ml_dtypes.float4_e2m1fn).astype(np.float64)
 
 
 def count(kernel, instruction):

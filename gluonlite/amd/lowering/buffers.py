@@ -1,4 +1,4 @@
-"""Buffer accesses: a base in scalar registers and a 32-bit offset in each lane.
+"""Lowers buffer accesses, which have a base in scalar registers and a 32-bit offset in each lane.
 
 The hardware drops an access whose offset is out of range, and a load gives zero. So a mask needs no branch.
 """
@@ -22,40 +22,45 @@ from gluonlite.lowering.rules.global_memory import vector_steps, vectors
 _RANGE_BYTES = 2**31 - 1
 _OUT_OF_RANGE = -(2**31)
 _RAW_WORDS = 7 << 12 | 4 << 15
-"""The descriptor's last word: a format, which these accesses ignore but which must not be zero."""
+"""The descriptor's last word names a format, which these accesses ignore but which must not be zero."""
 _SC0, _NT, _SC1 = 1, 2, 16
 _CACHING = {".cg": _SC0 | _NT, ".cs": _SC0 | _NT, ".cv": _SC0 | _SC1, ".wt": _SC0 | _SC1}
 _ATOMICS = {"max": "smax", "min": "smin", "xchg": "swap"}
 
 
 def resource(cx: Context, base: Value) -> llvm.Value:
-    code = cx.code
-    fields = code.constant(I16, 0), code.constant(I64, _RANGE_BYTES), code.i32(_RAW_WORDS)
-    return code.function_of(
-        "llvm.amdgcn.make.buffer.rsrc.p8.p1", llvm.PointerType(addrspace=8), cx.scalar(base), *fields
-    )
+    """Returns the descriptor of the buffer that starts at `base`."""
+    code, type = cx.code, llvm.PointerType(addrspace=8)
+    stride, size, format = code.constant(I16, 0), code.constant(I64, _RANGE_BYTES), code.i32(_RAW_WORDS)
+    return code.function_of("llvm.amdgcn.make.buffer.rsrc.p8.p1", type, cx.scalar(base), stride, size, format)
 
 
 def caching(code: LlvmBuilder, op: Op) -> llvm.Value:
-    streams = op["cache"] != ".cg" or op.declaration is not ops.buffer_store
-    return code.i32(_CACHING.get(op["cache"], 0) * streams)
+    """Returns the instruction's cache bits. A store goes to L2 in any case, so it needs none for `.cg`."""
+    is_default = op["cache"] == ".cg" and op.declaration is ops.buffer_store
+    return code.i32(0 if is_default else _CACHING.get(op["cache"], 0))
 
 
 def offset_steps(cx: Context, op: Op, base: Value, max_bytes: int = 16, trusting: bool = False) -> list[int]:
-    """As `vector_steps`, for the op's offsets from `base`. Those count elements, so each counts as a byte here."""
+    """Does what `vector_steps` does, for offsets from `base`. They count elements, so an element counts as a byte."""
     count = max(1, min(max_bytes, cx.facts[base].everywhere()) // pointee_bytes(base.type))
     return vector_steps(cx, op["offsets"], op["mask"], 1, count, trusting)
 
 
 def byte_offset(cx: Context, op: Op, base: Value, key: int, also: Predicate = None) -> llvm.Value:
-    """The offset under `key`, or one out of range where the op's mask or `also` is false."""
-    code, own = cx.code, op["mask"] and cx[op["mask"]][key]
-    mask = code.all_of(also, own)
+    """Returns the offset under `key`, or one out of range where the op's mask or `also` is false."""
+    code = cx.code
+    mask = code.all_of(also, op["mask"] and cx[op["mask"]][key])
     return code.either(mask, code.times(cx[op["offsets"]][key], pointee_bytes(base.type)), code.i32(_OUT_OF_RANGE))
 
 
+def _address(cx: Context, op: Op, key: int, also: Predicate = None) -> list[llvm.Value]:
+    """Returns the descriptor, the lane's offset and the scalar offset, as every buffer intrinsic takes them."""
+    return [resource(cx, op["base"]), byte_offset(cx, op, op["base"], key, also), cx.code.i32(0)]
+
+
 def fills_with_zero(op: Op) -> bool:
-    """Whether masked-off elements are to get what the range check gives."""
+    """Says whether masked-off elements are to get zero, which the range check gives them."""
     return op["other"] is None or repr(op["other"].constant) in ("0", "0.0")
 
 
@@ -71,7 +76,7 @@ def _load(cx: Context, op: Op) -> Registers:
         code.fence("acquire", "wavefront")
     for keys in _vectors(cx, op):
         type = carrier(len(keys) * pointee_bytes(base.type))
-        arguments = [resource(cx, base), byte_offset(cx, op, base, keys[0]), code.i32(0), caching(code, op)]
+        arguments = [*_address(cx, op, keys[0]), caching(code, op)]
         words = parted(code, code.external(f"llvm.amdgcn.raw.ptr.buffer.load.{mangled(type)}", type, arguments))
         if not fills_with_zero(op):
             others = code.pack([cx[other][key] for key in keys])
@@ -82,12 +87,11 @@ def _load(cx: Context, op: Op) -> Registers:
 
 @lowers(ops.buffer_store)
 def _store(cx: Context, op: Op) -> None:
-    code, base, owner = cx.code, op["base"], cx.owns(op["offsets"].type)
+    code, owner = cx.code, cx.owns(op["offsets"].type)
     for keys in _vectors(cx, op):
         words = code.pack([cx[op["value"]][key] for key in keys])
-        where = [resource(cx, base), byte_offset(cx, op, base, keys[0], owner), code.i32(0), caching(code, op)]
         name = f"llvm.amdgcn.raw.ptr.buffer.store.{mangled(carrier(size_of(words)))}"
-        code.external(name, VOID, [joined(code, words), *where])
+        code.external(name, VOID, [joined(code, words), *_address(cx, op, keys[0], owner), caching(code, op)])
 
 
 @lowers(ops.buffer_atomic, scratch=atomic_scratch)
@@ -108,15 +112,8 @@ def _atomic(cx: Context, op: Op) -> Registers:
     def access(keys: Sequence[int], mask: Predicate) -> list[llvm.Value]:
         values = [cx[op["value"]][key] for key in keys]
         value = joined(code, values) if is_arithmetic else code.as_integer(values[0])
-        where = [
-            resource(cx, base),
-            byte_offset(cx, op, base, keys[0], mask),
-            code.i32(0),
-            code.i32(_SC1 * (not scope)),
-        ]
-        old = code.external(
-            f"llvm.amdgcn.raw.ptr.buffer.atomic.{name}.{mangled(value.type)}", value.type, [value, *where]
-        )
+        arguments = [value, *_address(cx, op, keys[0], mask), code.i32(_SC1 if op["scope"] == "sys" else 0)]
+        old = code.external(f"llvm.amdgcn.raw.ptr.buffer.atomic.{name}.{mangled(value.type)}", value.type, arguments)
         if keys is groups[-1] and op["sem"] in ("acquire", "acq_rel"):
             code.fence("acquire", scope)
         return parted(code, old) if is_arithmetic else [code.from_integer(old, values[0].type)]

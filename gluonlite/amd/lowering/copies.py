@@ -1,12 +1,13 @@
-"""Copies from global memory straight to LDS.
+"""Lowers the copies from global memory straight to LDS.
 
 One instruction writes the lanes' data side by side, in lane order, from one LDS address. So the lanes must between them
 hold one contiguous run of the tile. Where a swizzle puts that run in another order, they trade source addresses first.
+For example, if lanes 0 to 3 hold the elements that belong at the offsets 2, 3, 0 and 1, then lane 0 takes lane 2's
+address, and so writes at offset 0 the element that belongs there.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from llvmlite import ir as llvm
@@ -29,17 +30,16 @@ def _source_type(op: Op) -> TensorType:
 
 
 def _obstacle(op: Op, tile: SharedTile, steps: list[int], count: int) -> str:
-    """Why each lane cannot copy `count` elements at once, if it cannot."""
+    """Says why each lane cannot copy `count` elements at once. The text is empty if it can."""
     linear, bits = linear_of(_source_type(op)), count.bit_length() - 1
     if not count:
         return "an element is wider"
     if len(steps) < bits:
         return f"a thread has runs of only {1 << len(steps)} that are known to be contiguous, aligned and masked alike"
-    others = [column & ~gf2.reach(steps[:bits]) for column in linear.columns()]
-    in_order = (
-        tuple(map(tile.offset, steps[:bits])) == gf2.units(bits) and count * tile.element_bytes <= tile.vector_bytes
-    )
-    if not in_order or gf2.reach([*map(tile.offset, others), tile.origin_bits]) % count:
+    is_contiguous = tuple(map(tile.offset, steps[:bits])) == gf2.units(bits)
+    run_starts = [tile.offset(column & ~gf2.reach(steps[:bits])) for column in linear.columns()]
+    is_aligned = gf2.reach([*run_starts, tile.origin_bits]) % count == 0
+    if not (is_contiguous and is_aligned and count * tile.element_bytes <= tile.vector_bytes):
         return f"the shared layout does not keep a thread's {count} neighbours together and aligned"
     lanes = gf2.basis(map(tile.offset, linear.columns("lane")))
     if lanes != tuple(count * unit for unit in gf2.units(len(lanes))):
@@ -50,7 +50,10 @@ def _obstacle(op: Op, tile: SharedTile, steps: list[int], count: int) -> str:
 
 
 def _steps(cx: Context, op: Op, tile: SharedTile) -> list[int]:
-    """Those of the widest instruction that fits. Failing any, indices are trusted not to be negative, and checked."""
+    """Returns the `vector_steps` of the widest instruction that fits.
+
+    If none does, it tries again on trust that no index is negative, and asserts that this holds.
+    """
     widths, size = [16] * ("load_to_lds.b128" in cx.target.features) + [4], tile.element_bytes
     for trusting in (False, True):
         if op["offsets"]:
@@ -72,50 +75,60 @@ def _steps(cx: Context, op: Op, tile: SharedTile) -> list[int]:
     )
 
 
-def _trader(cx: Context, lanes: list[int], wanted: Number, needless: bool) -> Callable[[llvm.Value], llvm.Value]:
-    """Fetches a value from the lane that the columns `lanes` take to the offset `wanted`."""
-    if needless:
-        return lambda value: value
+def _writing_lane(cx: Context, lanes: list[int], offset: Number) -> Number:
+    """Returns the lane that holds the element which belongs at `offset`. `lanes` has the offset of each lane bit."""
     run = gf2.basis(lanes)
-    source = cx.code.linear([0] * (run[0].bit_length() - 1) + [*gf2.preimages(lanes, run)], wanted)
-    return lambda value: cx.code.exchange([value], cx.hardware.shuffle, source)[0]
+    within_lane = [0] * (run[0].bit_length() - 1)
+    return cx.code.linear([*within_lane, *gf2.preimages(lanes, run)], offset)
+
+
+def _issue(cx: Context, op: Op, source: llvm.Value, destination: Number, size_bytes: int) -> None:
+    """Emits one copy. `source` is a lane's offset or pointer, and `destination` is where the wave's run starts."""
+    code, zero = cx.code, cx.code.i32(0)
+    place = [amd(cx).lds(destination), code.i32(size_bytes)]
+    if op["offsets"]:
+        name, arguments = "raw.ptr.buffer.load.lds", [buffers.resource(cx, op["pointer"]), *place, source, zero]
+    else:
+        name, arguments = "global.load.lds", [source, *place]
+    mark_lds(code.external(f"llvm.amdgcn.{name}", VOID, [*arguments, zero, buffers.caching(code, op)]), copy=True)
+
+
+def _fill_masked_off(cx: Context, op: Op, keys: list[int], address: Number) -> None:
+    """Stores `other`, or zeros, in the lanes that the mask kept from copying."""
+    code, other = cx.code, op["other"]
+    zero = code.constant(llvm_type(op["destination"].type.element), None)
+    is_masked_off = code.equal(code.op("zext", cx[op["mask"]][keys[0]], I32), 0)
+    cx.hardware.store_shared(address, code.pack([cx[other][key] if other else zero for key in keys]), is_masked_off)
 
 
 @lowers(ops.direct_copy)
 def _copy(cx: Context, op: Op) -> None:
-    code, hardware, type, tile = cx.code, amd(cx), _source_type(op), SharedTile.of(cx, op["destination"])
-    steps, linear, mask, other = _steps(cx, op, tile), linear_of(type), op["mask"], op["other"]
+    code, type, tile = cx.code, _source_type(op), SharedTile.of(cx, op["destination"])
+    steps, linear = _steps(cx, op, tile), linear_of(type)
     count, groups = 1 << len(steps), vectors(keys_of(type), steps)
-    lanes, warps = ([*map(tile.offset, linear.columns(name))] for name in ("lane", "warp"))
-    writers = 1 << gf2.rank(lanes)
-    inside = count * (writers - 1)  # the bits of an offset that say which lane writes it
-    waves = tile.moved(code.linear(warps, cx.warp), gf2.reach(warps))
-    starts = replace(waves, origin=code.bits(waves.origin, ~inside), origin_bits=waves.origin_bits & ~inside)
-    in_order = lanes[: writers.bit_length() - 1] == [*gf2.basis(lanes)] and not waves.origin_bits & inside
-    branches = mask is not None and not (op["offsets"] and buffers.fills_with_zero(op))
-    hardware.copies.issued[op] = 0 if branches else len(groups)
+    lanes, warps = ([tile.offset(column) for column in linear.columns(name)] for name in ("lane", "warp"))
+    writers = 1 << gf2.rank(lanes)  # The other lanes hold replicas.
+    lane_bits = count * (writers - 1)  # These bits of an offset say which lane writes there.
+    own_wave = tile.moved(code.linear(warps, cx.warp), gf2.reach(warps))
+    run_origin, run_origin_bits = code.bits(own_wave.origin, ~lane_bits), own_wave.origin_bits & ~lane_bits
+    runs = replace(own_wave, origin=run_origin, origin_bits=run_origin_bits)
+    lanes_in_order = lanes[: writers.bit_length() - 1] == [*gf2.basis(lanes)] and not own_wave.origin_bits & lane_bits
+    # A buffer's range check fills with zeros by itself. Any other mask is a branch, which a whole wave may take.
+    branches = op["mask"] is not None and not (op["offsets"] and buffers.fills_with_zero(op))
+    amd(cx).copies.issued[op] = 0 if branches else len(groups)
     for keys in groups:
         offset = tile.offset(keys[0])
-        wanted = code.flip(code.flip(code.times(cx.thread, count), waves.origin), offset)
-        trade = _trader(cx, lanes, wanted, writers == 1 or (in_order and not offset & inside))
-        place = [hardware.lds(starts.address(offset & ~inside)), code.i32(count * tile.element_bytes)]
-        if op["offsets"]:
-            source = trade(buffers.byte_offset(cx, op, op["pointer"], keys[0]))
-            name, arguments = (
-                "raw.ptr.buffer.load.lds",
-                [buffers.resource(cx, op["pointer"]), *place, source, code.i32(0)],
-            )
-        else:
-            name, arguments = "global.load.lds", [trade(cx[op["pointer"]][keys[0]]), *place]
-        writes = cx.thread_bits_clear(64 - writers)
-        with code.only_if(code.all_of(writes, trade(cx[mask][keys[0]]) if branches else None)):
-            call = code.external(f"llvm.amdgcn.{name}", VOID, [*arguments, code.i32(0), buffers.caching(code, op)])
-            mark_lds(call, copy=True)
+        source = buffers.byte_offset(cx, op, op["pointer"], keys[0]) if op["offsets"] else cx[op["pointer"]][keys[0]]
+        mask = cx[op["mask"]][keys[0]] if branches else None
+        if writers > 1 and (not lanes_in_order or offset & lane_bits):
+            written = code.flip(code.flip(code.times(cx.thread, count), own_wave.origin), offset)
+            lane = _writing_lane(cx, lanes, written)
+            (source,) = code.exchange([source], cx.hardware.shuffle, lane)
+            mask = None if mask is None else code.exchange([mask], cx.hardware.shuffle, lane)[0]
+        with code.only_if(code.all_of(cx.thread_bits_clear(64 - writers), mask)):
+            _issue(cx, op, source, runs.address(offset & ~lane_bits), count * tile.element_bytes)
         if branches:
-            zero = code.constant(llvm_type(op["destination"].type.element), None)
-            words = code.pack([cx[other][key] if other else zero for key in keys])
-            address = tile.by_thread(lanes + warps).address(offset)
-            hardware.store_shared(address, words, code.equal(code.op("zext", cx[mask][keys[0]], I32), 0))
+            _fill_masked_off(cx, op, keys, tile.by_thread(lanes + warps).address(offset))
 
 
 @lowers(ops.async_commit)

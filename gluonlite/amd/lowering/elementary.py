@@ -1,4 +1,4 @@
-"""The core math functions, with no library.
+"""Computes the core math functions with no library.
 
 The chips have float32 exp2, log2 and roots. The rest is a reduction of the argument and then a series. Sine and cosine
 are computed in float64 for both types, which these chips run at full rate.
@@ -18,11 +18,14 @@ from gluonlite.lowering.llvm_types import F32, F64, I32, mangled
 
 _LN2, _LN2_REST = math.log(2), 2.3190468138462996e-17
 _LOG2E_REST = 2.0355273740931033e-17
-_ERF_IS_ONE, _MIDDLE = 6.0, 0.229
+_ERF_IS_ONE = 6.0
+"""From here on, erf rounds to 1 in float64."""
+_MIDDLE = 0.229
+"""This is the middle of the values that `1 / (x + 2)` takes from 1 to 6."""
 
 
 class _Real:
-    """An LLVM float with Python's operators. Nothing is contracted, so rounding errors can be recovered."""
+    """Gives an LLVM float Python's operators. Nothing is contracted, so rounding errors can be recovered."""
 
     def __init__(self, code: LlvmBuilder, value: llvm.Value) -> None:
         self.code, self.value, self.type = code, value, value.type
@@ -46,16 +49,18 @@ class _Real:
         return self.code.op("fcmp_ordered", symbol, self.value, self._raw(other))
 
     def unless(self, condition: llvm.Value, other: _Real | float) -> _Real:
+        """Returns `other` where the condition holds, and this value elsewhere."""
         return _Real(self.code, self.code.op("select", condition, self._raw(other), self.value))
 
     def to(self, type: llvm.Type) -> _Real:
         return _Real(self.code, self.code.op("fpext" if type == F64 else "fptrunc", self.value, type))
 
     def whole(self) -> llvm.Value:
-        """As an i32. It must be a small whole number, or NaN."""
+        """Returns a small whole number as an i32. A NaN, whose cast LLVM leaves undefined, becomes -4096."""
         return self.code.op("fptosi", self.call("maxnum", -4096).value, I32)
 
     def series(self, coefficients: Sequence[float]) -> _Real:
+        """Returns the polynomial in this value whose coefficients are given from the constant one up."""
         total = self.like(coefficients[-1])
         for coefficient in reversed(coefficients[:-1]):
             total = total.call("fma", self, coefficient)
@@ -68,6 +73,7 @@ class _Real:
 
 
 def _exponential(x: _Real, base_two: bool) -> _Real:
+    """In float64, the result is `2 ** n * exp(rest)` for a whole `n` and a small `rest`."""
     if x.type == F32:
         return (x if base_two else x * (1 / _LN2)).call("amdgcn.exp2")
     x = x.unless(x.test("<", -1100), -1100).unless(x.test(">", 1100), 1100)
@@ -96,8 +102,8 @@ def _logarithm(x: _Real, base_two: bool) -> _Real:
     return result.unless(x.test("<", 0), math.nan)
 
 
-def _quarter_turns(x: _Real) -> tuple[_Real, _Real]:
-    """`x / (pi / 2)`, modulo 4, as a whole number and a rest of at most a half.
+def _in_right_angles(x: _Real) -> tuple[_Real, _Real]:
+    """Returns `x / (pi / 2)`, modulo 4, as a whole number and a rest of at most a half.
 
     `v_trig_preop` gives 53 bits of 2 / pi at a time, leaving out those that would only add multiples of 4.
     """
@@ -109,24 +115,27 @@ def _quarter_turns(x: _Real) -> tuple[_Real, _Real]:
     for term in (x.call("fma", pieces[0], first.op("fneg")), second):
         before, total = total, total + term
         added = total - before
+        # What each sum rounds off is recovered exactly.
         small += (before - (total - added)) + (term - added)
-    turns = total.call("rint")
-    return turns, (total - turns) + small
+    whole = total.call("rint")
+    return whole, (total - whole) + small
 
 
-def _sine(x: _Real, quarters_ahead: int) -> _Real:
+def _sine(x: _Real, right_angles_ahead: int) -> _Real:
+    """Returns the sine or, one right angle ahead, the cosine."""
     code, terms = x.code, 6 if x.type == F32 else 9
-    turns, rest = _quarter_turns(x.to(F64))
-    quadrant, square = code.plus(turns.whole(), quarters_ahead), rest * rest
+    right_angles, rest = _in_right_angles(x.to(F64))
+    quadrant, square = code.plus(right_angles.whole(), right_angles_ahead), rest * rest
     taylor = [(-1) ** (k // 2) * (math.pi / 2) ** k / math.factorial(k) for k in range(2 * terms)]
-    value = square.series(taylor[::2]).unless(code.equal(code.bits(quadrant, 1), 0), rest * square.series(taylor[1::2]))
-    value = value.op("fneg").unless(code.equal(code.bits(quadrant, 2), 0), value).to(x.type)
-    return value if quarters_ahead else value.unless(x.call("fabs").test("<", 2.0**-27), x)
+    cosine, sine = square.series(taylor[::2]), rest * square.series(taylor[1::2])
+    magnitude = cosine.unless(code.equal(code.bits(quadrant, 1), 0), sine)
+    value = magnitude.op("fneg").unless(code.equal(code.bits(quadrant, 2), 0), magnitude).to(x.type)
+    return value if right_angles_ahead else value.unless(x.call("fabs").test("<", 2.0**-27), x)
 
 
 @functools.cache
 def _erfc_series(terms: int) -> list[float]:
-    """`erfc(x) * exp(x * x)` from 1 to 6, as a series in `1 / (x + 2) - _MIDDLE`.
+    """Returns `erfc(x) * exp(x * x)` from 1 to 6, as a series in `1 / (x + 2) - _MIDDLE`.
 
     It interpolates at Chebyshev's nodes in exact arithmetic, on values from Laplace's continued fraction.
     """
@@ -146,6 +155,7 @@ def _erfc_series(terms: int) -> list[float]:
 
 
 def _erf(x: _Real) -> _Real:
+    """Below 1 this is Taylor's series, and from there on it is `1 - erfc(x)`."""
     terms, far_terms = (10, 8) if x.type == F32 else (18, 17)
     taylor = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(terms)]
     size = x.call("fabs")
@@ -157,7 +167,7 @@ def _erf(x: _Real) -> _Real:
 
 
 def evaluate(code: LlvmBuilder, name: str, arguments: Sequence[llvm.Value]) -> llvm.Value:
-    """As `Hardware.math`."""
+    """Implements `Hardware.math`."""
     x = _Real(code, arguments[0])
     match name, mangled(x.type):
         case "divf", _:

@@ -1,4 +1,4 @@
-"""The hardware interface, in LLVM's instructions and AMDGPU intrinsics."""
+"""Implements the hardware interface in LLVM's instructions and AMDGPU intrinsics."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ from typing import Any
 
 from llvmlite import ir as llvm
 
-from gluonlite.amd.lowering import casts, elementary, instructions, lanes, libraries, waits
+from gluonlite.amd.lowering import attributes, casts, elementary, instructions, lanes, libraries, waits
 from gluonlite.amd.lowering.instructions import SCOPES, carrier, insert, joined, mark_lds, masked, parted
-from gluonlite.amd.targets import TRIPLE, WAVES_PER_SIMD
+from gluonlite.amd.targets import TRIPLE
 from gluonlite.core.dtypes import dtype
-from gluonlite.core.errors import UnsupportedError
 from gluonlite.core.location import Location
 from gluonlite.core.program import Partition
 from gluonlite.ir import Kernel, Op, element_of, ops
@@ -20,47 +19,41 @@ from gluonlite.lowering.interface import Hardware, Words, size_of
 from gluonlite.lowering.llvm_builder import Number, Predicate
 from gluonlite.lowering.llvm_types import I8, I32, SHARED, VOID
 
+_CONSTANT_SPACE = 4
 _TRANSPOSING = {
+    "transposed_4": "llvm.amdgcn.ds.read.tr4.b64.v2i32",
     "transposed_8": "llvm.amdgcn.ds.read.tr8.b64.v2i32",
     "transposed_16": "llvm.amdgcn.ds.read.tr16.b64.v4i16",
 }
 
 
-def _check_options(kernel: Kernel) -> None:
-    options = kernel.options
-    for given, what, fix in (
-        (options.maxnreg, "maxnreg", "limit registers with `waves_per_eu`"),
-        (options.launch_pdl, "launch_pdl", "leave it out"),
-        (options.waves_per_eu > WAVES_PER_SIMD, f"waves_per_eu={options.waves_per_eu}", f"use 0 to {WAVES_PER_SIMD}"),
-    ):
-        if given:
-            raise UnsupportedError(
-                f"{what} is not supported on {kernel.target.name}", fix=fix, location=kernel.location
-            )
+def _update_kind(op: Op, type: llvm.Type) -> str:
+    """Returns LLVM's name for an atomic op's operation on this type."""
+    return "fadd" if op["kind"] == "add" and not isinstance(type, llvm.IntType) else op["kind"]
 
 
 def _ordering(op: Op) -> str:
+    """Returns LLVM's name for an atomic op's `sem`."""
     return op["sem"].replace("relaxed", "monotonic")
 
 
 class AmdHardware(Hardware):
+    """Lowers one kernel for CDNA3 or CDNA4."""
+
     triple = TRIPLE
     calling_convention = "amdgpu_kernel"
     rules = instructions.lowers
-    chains_extrema = True  # `v_max3` takes two links at once
+    chains_extrema = True  # `v_max3` takes two links of a chain at once.
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        _check_options(kernel)
-        self.copies = waits.Copies(kernel)
+        attributes.check_options(kernel)
+        self.copies = waits.CopyWaits(kernel)
         self.staggered = False
-        """Whether half the waves are one barrier behind the others."""
+        """This says whether half the waves are one barrier behind the others."""
 
     def kernel_attributes(self) -> list[str]:
-        threads, waves = self.total_warps * 64, self.kernel.options.waves_per_eu
-        wanted = {"amdgpu-flat-work-group-size": f"{threads},{threads}", "uniform-work-group-size": "true"}
-        wanted |= {"amdgpu-waves-per-eu": f"{waves},{waves}"} if waves else {}
-        return [f'"{name}"="{value}"' for name, value in wanted.items()]
+        return attributes.function_attributes(self.kernel, self.total_warps * self.target.warp_size)
 
     def emit_body(self, cx: Context) -> None:
         super().emit_body(cx)
@@ -74,17 +67,13 @@ class AmdHardware(Hardware):
 
     def num_programs(self, axis: int) -> llvm.Value:
         """The runtime puts the grid's extents first among a kernel's hidden arguments."""
-        module, name = self.code.module, "gl.block_count"
-        if name not in module.globals:
-            reader = llvm.Function(module, llvm.FunctionType(I32, [I32]), name)
-            reader.linkage = "internal"
-            reader.attributes.add("alwaysinline")
-            hidden = llvm.Function(
-                module, llvm.FunctionType(llvm.PointerType(addrspace=4), []), "llvm.amdgcn.implicitarg.ptr"
-            )
-            body = llvm.IRBuilder(reader.append_basic_block())
-            body.ret(body.load(body.gep(body.call(hidden, []), reader.args, source_etype=I32), typ=I32))
-        return self.code.function_of(name, I32, self.code.i32(axis))
+
+        def read(builder: llvm.IRBuilder, index: llvm.Value) -> llvm.Value:
+            type = llvm.FunctionType(llvm.PointerType(addrspace=_CONSTANT_SPACE), [])
+            hidden = builder.call(llvm.Function(builder.module, type, "llvm.amdgcn.implicitarg.ptr"), [])
+            return builder.load(builder.gep(hidden, [index], source_etype=I32), typ=I32)
+
+        return instructions.call_helper(self.code, "gl.block_count", I32, self.code.i32(axis), read)
 
     def nanoseconds(self) -> llvm.Value:
         """The real-time counter ticks at 100 MHz."""
@@ -95,18 +84,23 @@ class AmdHardware(Hardware):
         return self.code.external("llvm.amdgcn.readfirstlane.i32", I32, [value], convergent=True)
 
     def _meet(self, barrier: str, scope: str) -> None:
+        """Emits a barrier, with the fences that make it order memory within `scope`."""
         self.code.fence("release", scope)
         self.code.external(f"llvm.amdgcn.{barrier}", VOID, [], convergent=True)
         self.code.fence("acquire", scope)
 
     def one_barrier(self) -> None:
-        """A workgroup fence would also wait for every copy to LDS, so beside those the wait is written out."""
+        """Emits one `s_barrier`, whether or not the waves are staggered.
+
+        A workgroup fence would also wait for every copy to LDS. So a kernel that has those waits for the LDS alone.
+        """
         if self.copies.exist:
             self.code.fence("release", "wavefront")
             instructions.wait_for(self.code, lds=0)
         self._meet("s.barrier", "wavefront" if self.copies.exist else "workgroup")
 
     def barrier(self, partition: Partition) -> None:
+        """Staggered waves need two barriers, for the half that is behind to pass this point too."""
         for _ in range(1 + self.staggered):
             self.one_barrier()
 
@@ -121,7 +115,7 @@ class AmdHardware(Hardware):
         return lanes.butterfly(self.code, word, mask, lane, swaps="permlane_swap" in self.target.features)
 
     def _hinted(self, op: Op, access: Any, size_bytes: int) -> llvm.Value:
-        """A volatile access goes past the caches, and a non-temporal one streams through them."""
+        """Appends an access with the op's hint. A volatile one skips the caches, and a non-temporal one streams."""
         volatile = op.attributes.get("volatile", False) or op["cache"] in (".cv", ".wt")
         if op["cache"] == ".cs" or (op["cache"] == ".cg" and op.results):
             access.set_metadata("nontemporal", self.code.module.add_metadata([I32(1)]))
@@ -131,14 +125,16 @@ class AmdHardware(Hardware):
         code, size = self.code, size_of(otherwise)
 
         def access() -> Words:
-            return parted(code, self._hinted(op, instructions.Load(code.block, pointer, typ=carrier(size)), size))
+            return parted(
+                code, self._hinted(op, instructions.QualifiedLoad(code.block, pointer, typ=carrier(size)), size)
+            )
 
         return masked(code, mask, access, otherwise)
 
     def store_global(self, op: Op, pointer: llvm.Value, words: Words, mask: Predicate) -> None:
         with self.code.only_if(mask):
             value = joined(self.code, words)
-            self._hinted(op, instructions.Store(self.code.block, value, pointer), size_of(words))
+            self._hinted(op, instructions.QualifiedStore(self.code.block, value, pointer), size_of(words))
 
     def atomic_bytes(self, op: Op) -> int:
         return 4 if op["kind"] == "add" and element_of(op["value"].type).is_floating() else 1
@@ -153,12 +149,12 @@ class AmdHardware(Hardware):
             if expected is not None:
                 old, new = code.as_integer(expected), code.as_integer(values[0])
                 failing = "acquire" if "acq" in ordering else "monotonic"
-                swap = instructions.CompareExchange(code.block, pointer, old, new, ordering, failing, "")
+                swap = instructions.ScopedCompareExchange(code.block, pointer, old, new, ordering, failing, "")
                 return [code.from_integer(code.op("extract_value", insert(code, swap, scope=scope), 0), type)]
-            kind = "fadd" if op["kind"] == "add" and not isinstance(type, llvm.IntType) else op["kind"]
+            kind = _update_kind(op, type)
             value = joined(code, list(values))
-            update = instructions.AtomicUpdate(code.block, kind, pointer, value, ordering, "")
-            if scope is not None:  # without these promises LLVM makes most atomics a loop of compare-and-swap
+            update = instructions.ScopedUpdate(code.block, kind, pointer, value, ordering, "")
+            if scope is not None:  # Without these promises, LLVM makes most atomics a loop of compare-and-swap.
                 for promise in ("amdgpu.no.fine.grained.memory", "amdgpu.ignore.denormal.mode"):
                     update.set_metadata(promise, code.module.add_metadata([]))
             return parted(code, insert(code, update, scope=scope))
@@ -166,19 +162,19 @@ class AmdHardware(Hardware):
         return masked(code, mask, access, [code.constant(type, None)] * len(values))
 
     def load_ordered(self, op: Op, pointer: llvm.Value, type: llvm.IntType) -> llvm.Value:
-        load = instructions.AtomicLoad(self.code.block, pointer, _ordering(op), type.width // 8, typ=type)
+        load = instructions.ScopedLoad(self.code.block, pointer, _ordering(op), type.width // 8, typ=type)
         return insert(self.code, load, scope=SCOPES[op["scope"]])
 
     def store_ordered(self, op: Op, pointer: llvm.Value, bits: llvm.Value, mask: Predicate) -> None:
         with self.code.only_if(mask):
-            store = instructions.AtomicStore(self.code.block, bits, pointer, _ordering(op), bits.type.width // 8)
+            store = instructions.ScopedStore(self.code.block, bits, pointer, _ordering(op), bits.type.width // 8)
             insert(self.code, store, scope=SCOPES[op["scope"]])
 
     def shared_base(self) -> Number:
         return 0
 
     def lds(self, address: Number) -> llvm.Value:
-        """The pointer for a shared address."""
+        """Returns the pointer for a shared address."""
         memory = self.code.module.get_global("shared_memory")
         memory.type = SHARED
         return self.code.op("advance", memory, self.code.i32(address), I8)
@@ -196,14 +192,11 @@ class AmdHardware(Hardware):
             mark_lds(self.code.store(joined(self.code, words), self.lds(address), align=size_of(words)), copy=False)
 
     def atomic_shared(self, op: Op, address: Number, value: llvm.Value, mask: Predicate, remote: bool) -> llvm.Value:
-        code, kind = (
-            self.code,
-            "fadd" if op["kind"] == "add" and not isinstance(value.type, llvm.IntType) else op["kind"],
-        )
+        code, kind = self.code, _update_kind(op, value.type)
 
         def access() -> list[llvm.Value]:
             pointer = self.lds(address)
-            update = instructions.AtomicUpdate(code.block, kind, pointer, value, "monotonic", "")
+            update = instructions.ScopedUpdate(code.block, kind, pointer, value, "monotonic", "")
             return [insert(code, mark_lds(update, copy=False), scope="workgroup")]
 
         return masked(code, mask, access, [code.constant(value.type, None)])[0]
@@ -212,7 +205,7 @@ class AmdHardware(Hardware):
         code = self.code
         with code.only_if(mask):
             pointer = self.lds(address)
-            update = instructions.AtomicUpdate(code.block, "add", pointer, code.i32(1), "monotonic", "")
+            update = instructions.ScopedUpdate(code.block, "add", pointer, code.i32(1), "monotonic", "")
             insert(code, mark_lds(update, copy=False), scope="workgroup")
 
     def pairs_floats(self, op: Op) -> bool:
@@ -241,6 +234,6 @@ class AmdHardware(Hardware):
 
 
 def amd(cx: Context) -> AmdHardware:
-    """The emitter's hardware, for a rule of this back end."""
+    """Returns the context's hardware, with the type that a rule of this back end needs."""
     assert isinstance(cx.hardware, AmdHardware)
     return cx.hardware

@@ -1,4 +1,4 @@
-"""What the AMD rules share: their registry, and the memory instructions that `llvmlite.ir` cannot spell."""
+"""The AMD rules share their registry, some helpers, and the memory instructions that `llvmlite.ir` cannot spell."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from llvmlite import ir as llvm
 
 from gluonlite.lowering.interface import Words
 from gluonlite.lowering.llvm_builder import LlvmBuilder, Predicate
-from gluonlite.lowering.llvm_types import I32, VOID
+from gluonlite.lowering.llvm_types import F32, I32, VOID, mangled
 from gluonlite.lowering.registry import Rules
 
 lowers = Rules()
-"""AMD's own rules."""
+"""These are AMD's own rules."""
 
 SCOPES = {"cta": "workgroup", "gpu": "agent", "sys": None}
 MOST_PENDING = 63
-"""The largest count of vector memory instructions that a wait can name."""
+"""A wait can leave at most this many vector memory instructions unfinished."""
+_MOST_PENDING_LDS = 15
 
 
 class _Qualified:
@@ -37,22 +38,22 @@ class _Qualified:
         buf.append(text)
 
 
-class Load(_Qualified, llvm.LoadInstr): ...
+class QualifiedLoad(_Qualified, llvm.LoadInstr): ...
 
 
-class Store(_Qualified, llvm.StoreInstr): ...
+class QualifiedStore(_Qualified, llvm.StoreInstr): ...
 
 
-class AtomicLoad(_Qualified, llvm.LoadAtomicInstr): ...
+class ScopedLoad(_Qualified, llvm.LoadAtomicInstr): ...
 
 
-class AtomicStore(_Qualified, llvm.StoreAtomicInstr): ...
+class ScopedStore(_Qualified, llvm.StoreAtomicInstr): ...
 
 
-class AtomicUpdate(_Qualified, llvm.AtomicRMW): ...
+class ScopedUpdate(_Qualified, llvm.AtomicRMW): ...
 
 
-class CompareExchange(_Qualified, llvm.CmpXchg): ...
+class ScopedCompareExchange(_Qualified, llvm.CmpXchg): ...
 
 
 def insert(code: LlvmBuilder, instruction: Any, **fields: Any) -> Any:
@@ -63,37 +64,72 @@ def insert(code: LlvmBuilder, instruction: Any, **fields: Any) -> Any:
 
 
 def carrier(size_bytes: int) -> llvm.Type:
-    """The type of one memory access."""
+    """Returns the type in which one memory access moves this many bytes."""
     return llvm.VectorType(I32, size_bytes // 4) if size_bytes > 4 else llvm.IntType(8 * size_bytes)
 
 
 def joined(code: LlvmBuilder, words: Words) -> llvm.Value:
-    """`words` as one value of their `carrier`."""
+    """Returns `words` as one value of their `carrier`."""
     return code.vector(words) if len(words) > 1 else words[0]
 
 
 def parted(code: LlvmBuilder, value: llvm.Value) -> Words:
-    """The inverse of `joined`."""
+    """Undoes `joined`."""
     return code.elements(value) if isinstance(value.type, llvm.VectorType) else [value]
 
 
 def masked(code: LlvmBuilder, mask: Predicate, access: Callable[[], Words], otherwise: Words) -> Words:
-    """What `access` gives in the lanes of `mask`. No instruction has a predicate, so this is a branch."""
+    """Returns what `access` gives in the lanes of `mask`. No instruction has a predicate, so this is a branch."""
     return access() if mask is None else code.choose(mask, access, lambda: otherwise)
 
 
-def wait_for(code: LlvmBuilder, *, vector_memory: int = MOST_PENDING, lds: int = 15) -> llvm.Value:
-    """`s_waitcnt`: goes on once at most this many instructions of each kind are unfinished."""
-    return code.external("llvm.amdgcn.s.waitcnt", VOID, [counts(code, vector_memory, lds)])
+def opaque(code: LlvmBuilder, word: llvm.Value) -> llvm.Value:
+    """Returns a copy of a word that the optimiser cannot see through. It costs no instruction."""
+    fenced = code.overloaded("llvm.arithmetic.fence", code.op("bitcast", code.op("zext", word, I32), F32))
+    return code.op("trunc", code.op("bitcast", fenced, I32), word.type)
 
 
-def counts(code: LlvmBuilder, vector_memory: int, lds: int = 15) -> llvm.Value:
-    """The operand of `s_waitcnt`. Bits 4 to 6 count exports, which kernels never make."""
-    return code.i32(vector_memory & 15 | 7 << 4 | lds << 8 | vector_memory >> 4 << 14)
+def call_helper(
+    code: LlvmBuilder, name: str, result: llvm.Type, argument: llvm.Value, body: Callable[..., llvm.Value]
+) -> llvm.Value:
+    """Calls a function that LLVM inlines and the simulator knows by name. `body(builder, argument)` writes it."""
+    if name not in code.module.globals:
+        helper = llvm.Function(code.module, llvm.FunctionType(result, [argument.type]), name)
+        helper.linkage = "internal"
+        helper.attributes.add("alwaysinline")
+        builder = llvm.IRBuilder(helper.append_basic_block())
+        builder.ret(body(builder, *helper.args))
+    return code.function_of(name, result, argument)
+
+
+def in_register_class(code: LlvmBuilder, value: llvm.Value, register_class: str) -> llvm.Value:
+    """Returns `value` in the registers that this constraint of inline assembly names, or anywhere if it is empty."""
+    if not register_class:
+        return value
+
+    def pin(builder: llvm.IRBuilder, x: llvm.Value) -> llvm.Value:
+        return builder.asm(llvm.FunctionType(x.type, [x.type]), "", f"={register_class},0", [x], side_effect=False)
+
+    return call_helper(code, f"gl.pin.{register_class}.{mangled(value.type)}", value.type, value, pin)
+
+
+def wait_for(code: LlvmBuilder, *, lds: int = _MOST_PENDING_LDS) -> llvm.Value:
+    """Emits `s_waitcnt`, which goes on once at most this many LDS instructions are unfinished."""
+    return code.external("llvm.amdgcn.s.waitcnt", VOID, [counts(code, MOST_PENDING, lds)])
+
+
+def counts(code: LlvmBuilder, vector_memory: int, lds: int = _MOST_PENDING_LDS) -> llvm.Value:
+    """Returns the operand of `s_waitcnt`. The count of vector memory instructions is split over two fields."""
+    high, low = divmod(vector_memory, 16)
+    any_exports = 7  # Kernels make none.
+    return code.i32(low | any_exports << 4 | lds << 8 | high << 14)
 
 
 def mark_lds(instruction: Any, *, copy: bool) -> Any:
-    """Tells LLVM that copies to LDS touch nothing that other accesses do, or it would wait for them before each."""
+    """Tells LLVM that copies to LDS touch nothing that other accesses do, or it would wait for them before each.
+
+    The kernel's own waits and barriers, across which LLVM moves no access, are what orders the two.
+    """
     module = instruction.module
     scope = module.add_metadata(["copies", module.add_metadata(["lds"])])
     instruction.set_metadata("alias.scope" if copy else "noalias", module.add_metadata([scope]))

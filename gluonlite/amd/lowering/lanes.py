@@ -7,16 +7,20 @@ from llvmlite import ir as llvm
 from gluonlite.lowering.llvm_builder import LlvmBuilder, Number
 from gluonlite.lowering.llvm_types import I1, I32
 
-# For bits 2 and 3 of a mask: what `row_half_mirror`, `row_ror:8` and `row_mirror` XOR into a lane, and their codes.
+# DPP moves words within a row of 16 lanes. For bits 2 and 3 of a mask, this has what `row_half_mirror`, `row_ror:8` or
+# `row_mirror` XORs into a lane's number, and the control code of that move.
 _WITHIN_ROW = {4: (7, 0x141), 8: (8, 0x128), 12: (15, 0x140)}
 
 
 def permute(code: LlvmBuilder, word: llvm.Value, lane: Number) -> llvm.Value:
+    """Returns the word of any lane, through the LDS crossbar."""
     return code.external("llvm.amdgcn.ds.bpermute", I32, [code.i32(code.times(lane, 4)), word], convergent=True)
 
 
 def _dpp(code: LlvmBuilder, word: llvm.Value, control: int) -> llvm.Value:
-    arguments = [code.constant(I32, llvm.Undefined), word, *map(code.i32, (control, 15, 15)), code.constant(I1, 1)]
+    # Every lane of every row gets a word, so the old value is never read.
+    old, all_rows, all_banks, bound_control = code.constant(I32, llvm.Undefined), 15, 15, code.constant(I1, 1)
+    arguments = [old, word, *map(code.i32, (control, all_rows, all_banks)), bound_control]
     return code.external("llvm.amdgcn.update.dpp.i32", I32, arguments, convergent=True)
 
 
@@ -30,14 +34,18 @@ def _swap(code: LlvmBuilder, word: llvm.Value, mask: int, lane: Number) -> llvm.
 
 
 def butterfly(code: LlvmBuilder, word: llvm.Value, mask: int, lane: Number, swaps: bool) -> llvm.Value:
-    """The word of lane `lane ^ mask`. `swaps` says whether the chip has `v_permlane16_swap` and its like."""
+    """Returns the word of lane `lane ^ mask`. `swaps` says whether the chip has `v_permlane16_swap` and its like."""
     if swaps and mask in (16, 32):
         return _swap(code, word, mask, lane)
     if mask >= 32:
         return permute(code, word, code.flip(lane, mask))
     if mask >= 16:
-        return code.external("llvm.amdgcn.ds.swizzle", I32, [word, code.i32(mask << 10 | 31)], convergent=True)
+        keep_all_bits = 31
+        pattern = code.i32(mask << 10 | keep_all_bits)
+        return code.external("llvm.amdgcn.ds.swizzle", I32, [word, pattern], convergent=True)
     if mask >= 4:
         done, control = _WITHIN_ROW[mask & 12]
         word, mask = _dpp(code, word, control), mask ^ done
-    return _dpp(code, word, sum((index ^ mask) << 2 * index for index in range(4))) if mask else word
+    # `quad_perm` has two bits for each of four neighbouring lanes, which say whose word it takes.
+    quad_perm = sum((index ^ mask) << 2 * index for index in range(4))
+    return _dpp(code, word, quad_perm) if mask else word

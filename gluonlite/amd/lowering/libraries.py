@@ -22,6 +22,7 @@ _OCML = {name: name for name in _SAME_NAME.split()} | {
     "rnorm4d": "rlen4", "normcdf": "ncdf", "normcdfinv": "ncdfinv", "powi": "pown",
 }  # fmt: skip
 _BIT_COUNTS = {"popc": ("ctpop", 0), "brev": ("bitreverse", 0), "clz": ("ctlz", 1), "abs": ("abs", 1)}
+"""These are LLVM's intrinsics for libdevice's integer functions, and how many "is poison" flags each takes."""
 _ISA_VERSIONS = {"gfx942": 9402, "gfx950": 9500}
 _ARGUMENTS_PER_CALL = 7
 
@@ -40,9 +41,9 @@ def _configure(code: LlvmBuilder, target: Target) -> None:
 def function(
     code: LlvmBuilder, target: Target, symbol: str, result: llvm.Type, arguments: Sequence[llvm.Value]
 ) -> llvm.Value:
-    """As `Hardware.library_function`. A `fast_` function is the ordinary one."""
-    type, whole = arguments[0].type, symbol.removeprefix("__nv_")
-    name = whole.removeprefix("fast_").removesuffix("f" * (type == F32))
+    """Implements `Hardware.library_function`. A `fast_` function is the ordinary one."""
+    type, full_name = arguments[0].type, symbol.removeprefix("__nv_")
+    name = full_name.removeprefix("fast_").removesuffix("f" * (type == F32))
     if name in _OCML:
         _configure(code, target)
         return code.function_of(f"__ocml_{_OCML[name]}_{mangled(type)}", result, *arguments)
@@ -59,20 +60,21 @@ def function(
         intrinsic, flags = _BIT_COUNTS[stem]
         return code.op("trunc", code.overloaded(f"llvm.{intrinsic}", *arguments, *[I1(0)] * flags), result)
     raise UnsupportedError(
-        f"libdevice's `{whole}` is not supported on {target.name}",
+        f"libdevice's `{full_name}` is not supported on {target.name}",
         cause="ROCm's math library has no such function",
         fix="write it with the language's own operations",
     )
 
 
 def print_line(code: LlvmBuilder, target: Target, format: str, arguments: Sequence[llvm.Value]) -> None:
-    """As `Hardware.print_line`. The message goes to the host in pieces, and the last one says so."""
+    """Implements `Hardware.print_line`. The message goes to the host in pieces, and the last one says so."""
     _configure(code, target)
     size = I64(len(format.encode(errors="replace")) + 1)
     message = code.external("__ockl_printf_begin", I64, [I64(0)])
     message = code.external("__ockl_printf_append_string_n", I64, [message, code.string(format), size, I32(0)])
     words = [code.op("bitcast" if x.type == F64 else "zext", x, I64) for x in arguments]
     for first in range(0, max(len(words), 1), _ARGUMENTS_PER_CALL):
-        some, last = words[first:][:_ARGUMENTS_PER_CALL], first + _ARGUMENTS_PER_CALL >= len(words)
-        piece = [I32(len(some)), *some, *[I64(0)] * (_ARGUMENTS_PER_CALL - len(some)), I32(int(last))]
-        message = code.external("__ockl_printf_append_args", I64, [message, *piece])
+        some, is_last = words[first:][:_ARGUMENTS_PER_CALL], first + _ARGUMENTS_PER_CALL >= len(words)
+        padding = [I64(0)] * (_ARGUMENTS_PER_CALL - len(some))
+        piece = [message, I32(len(some)), *some, *padding, I32(int(is_last))]
+        message = code.external("__ockl_printf_append_args", I64, piece)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gluonlite.amd.model import assembly, buffers, calls, floating, lds, matrix, waves  # noqa: F401 (they register)
+# Importing a module registers its models.
+from gluonlite.amd.model import assembly, buffers, calls, floating, lds, matrix, microscaling, waves  # noqa: F401
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.translate.steps import InstructionSet, Register, StepCode
 

@@ -8,6 +8,7 @@ from gluonlite.ir.ops.control import *
 from gluonlite.ir.ops.dot import *
 from gluonlite.ir.ops.elementwise import *
 from gluonlite.ir.ops.memory import *
+from gluonlite.ir.ops.microscaling import *
 from gluonlite.ir.ops.mma import *
 from gluonlite.ir.ops.program import *
 from gluonlite.ir.ops.shape import *

@@ -19,6 +19,8 @@ from gluonlite.layouts.choices.instructions import mfma_depths, native_fp8
 
 SCALED_FORMATS = {"e4m3": dtypes.float8e4nv, "e5m2": dtypes.float8e5, "e2m1": int8}
 SCALE_GROUP = 32
+_REGISTER_CLASSES = ("", "a", "v")
+"""An MFMA keeps its accumulator wherever LLVM chooses, in the accumulation registers, or in the vector registers."""
 
 
 def scale_layout(operand: layouts.DotOperandLayout, shape: tuple[int, ...]) -> layouts.DistributedLayout:
@@ -62,8 +64,9 @@ def _check_instruction(b: Builder, result: TensorType, element: dtype, depths: s
 
 
 @declare("gl.mfma", needs="mfma", follows="accumulator")
-def mfma(builder: Builder, a: Value, b: Value, accumulator: Value) -> Type:
+def mfma(builder: Builder, a: Value, b: Value, accumulator: Value, *, register_class: str = "") -> Type:
     """Computes `accumulator + a @ b` by the instruction that the accumulator's layout names. int8 is signed."""
+    checks.expect_choice(register_class, _REGISTER_CLASSES, "cd_regclass")
     element, fp8 = checks.expect(a, TensorType, "an operand of mfma").element, native_fp8(builder.target)
     checks.expect(b, TensorType, "an operand of mfma")
     result = check_product("mfma", a, b, accumulator)
@@ -91,8 +94,10 @@ def mfma_scaled(
     b_scale: Value | None,
     *,
     formats: tuple[str, str],
+    register_class: str = "",
 ) -> Type:
     """Operands are bytes. A scale is one e8m0 byte, or [M, K / 32] of them for `a` and [N, K / 32] for `b`."""
+    checks.expect_choice(register_class, _REGISTER_CLASSES, "cd_regclass")
     unpacked = []
     for index, (operand, scale, format) in enumerate(zip((a, b), (a_scale, b_scale), formats)):
         name, type = "ab"[index], checks.expect(operand, TensorType, "an operand of mfma_scaled")

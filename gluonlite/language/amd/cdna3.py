@@ -12,24 +12,27 @@ from gluonlite.language._atomics import kind_for, ordering
 from gluonlite.language._builtin import builtin, describe, emit, named, one_of, static
 from gluonlite.language._memory import aligned, aligned_for_write, pointee
 from gluonlite.language._tensor import apply, convert, shape_of, tensor, to_tensor
+from gluonlite.language.amd._microscaling import get_scaled_upcast_fp4_scale_layout, scaled_upcast
 
 __all__ = [
     "buffer_atomic_add", "buffer_atomic_and", "buffer_atomic_max", "buffer_atomic_min", "buffer_atomic_or",
-    "buffer_atomic_xchg", "buffer_atomic_xor", "buffer_load", "buffer_store", "mfma",
+    "buffer_atomic_xchg", "buffer_atomic_xor", "buffer_load", "buffer_store", "get_scaled_upcast_fp4_scale_layout",
+    "mfma", "scaled_upcast",
 ]  # fmt: skip
 
 
 @builtin
-def mfma(a: Any, b: Any, acc: Any, cd_regclass: None = None) -> tensor:
+def mfma(a: Any, b: Any, acc: Any, cd_regclass: str | None = None) -> tensor:
     """`acc + a @ b` on the matrix cores, by the instruction that the `instr_shape` of the accumulator's layout names.
 
-    `acc` is in an `AMDMFMALayout`, and `a` and `b` are in `DotOperandLayout`s of it with one `k_width`.
+    `acc` is in an `AMDMFMALayout`, and `a` and `b` are in `DotOperandLayout`s of it with one `k_width`. `cd_regclass`
+    keeps the accumulator in the accumulation registers ("a") or the vector registers ("v"). By default LLVM chooses.
     """
-    one_of(cd_regclass, [None], "cd_regclass")
+    one_of(cd_regclass, [None, "a", "v"], "cd_regclass")
     a, b, acc = to_tensor(a), to_tensor(b), to_tensor(acc)
     if a.dtype.is_int_unsigned() or b.dtype.is_int_unsigned():
         raise CompilationError("mfma has no unsigned operands", fix="use gl.int8")
-    return apply(ops.mfma, acc.dtype, a, b, acc)
+    return apply(ops.mfma, acc.dtype, a, b, acc, register_class=cd_regclass or "")
 
 
 def _buffer(what: str, ptr: Any, offsets: Any, *, writes: bool = False) -> tuple[tensor, tensor]:

@@ -12,6 +12,12 @@ from gluonlite.ir import ops
 from gluonlite.language._builtin import builtin, one_of, static
 from gluonlite.language._constexpr import constexpr_function
 from gluonlite.language._tensor import apply, convert, literal, tensor, to_tensor
+from gluonlite.language.amd._microscaling import (
+    get_scaled_upcast_fp4_scale_layout,
+    load_shared_fp4_repacked,
+    scaled_downcast,
+    scaled_upcast,
+)
 from gluonlite.language.amd.cdna3 import (
     buffer_atomic_add,
     buffer_atomic_and,
@@ -30,7 +36,8 @@ from gluonlite.layouts import AMDMFMALayout as AMDMFMALayout
 __all__ = [
     "async_copy", "buffer_atomic_add", "buffer_atomic_and", "buffer_atomic_max", "buffer_atomic_min",
     "buffer_atomic_or", "buffer_atomic_xchg", "buffer_atomic_xor", "buffer_load", "buffer_store",
-    "compute_efficient_padded_shared_layout", "get_mfma_scale_layout", "mfma", "mfma_scaled",
+    "compute_efficient_padded_shared_layout", "get_mfma_scale_layout", "get_scaled_upcast_fp4_scale_layout",
+    "load_shared_fp4_repacked", "mfma", "mfma_scaled", "scaled_downcast", "scaled_upcast",
 ]  # fmt: skip
 
 _COPY_BYTES = 64 * 16
@@ -39,17 +46,18 @@ _COPY_BYTES = 64 * 16
 
 @builtin
 def mfma_scaled(
-    a: Any, a_scale: Any, a_format: str, b: Any, b_scale: Any, b_format: str, acc: Any, cd_regclass: None = None
+    a: Any, a_scale: Any, a_format: str, b: Any, b_scale: Any, b_format: str, acc: Any, cd_regclass: str | None = None
 ) -> tensor:
     """`acc + (a * a_scale) @ (b * b_scale)`, for the formats "e4m3", "e5m2" and "e2m1" (two to a byte, along K).
 
     The operands are as for `mfma`, with `k_width=16`. A scale is None, one e8m0 byte, or a tensor of them in
     `get_mfma_scale_layout`, with one for every 32 elements along K: [M, K // 32] for `a` and [N, K // 32] for `b`.
     """
-    one_of(cd_regclass, [None], "cd_regclass")
+    one_of(cd_regclass, [None, "a", "v"], "cd_regclass")
     scales = [x if literal(x) is None else convert(x, dtypes.uint8) for x in (a_scale, b_scale)]
     formats = static(a_format, "`a_format`"), static(b_format, "`b_format`")
-    return apply(ops.mfma_scaled, dtypes.float32, *map(to_tensor, (a, b, acc)), *scales, formats=formats)
+    operands = [*map(to_tensor, (a, b, acc)), *scales]
+    return apply(ops.mfma_scaled, dtypes.float32, *operands, formats=formats, register_class=cd_regclass or "")
 
 
 def _instruction_size(operand: Any) -> int:
