@@ -3,7 +3,8 @@
     python benchmarks/amd_codegen.py [--keep FOLDER]
 
 A row passes if our loop has no spills, memory instructions as wide as Triton's, no more barriers, and at most 1.05
-times its instructions and registers. This compares code, not time.
+times its instructions and registers, or 1.1 times for the kernels on fp8 and fp4.
+This compares code, not time.
 """
 
 import argparse
@@ -19,21 +20,26 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from benchmarks.sources import load_kernels
+from gluonlite import language as gl
 
 VERSIONS = {"gfx942": 3, "gfx950": 4}
 # With `waves_per_eu` 0, Triton's LLVM keeps accumulators in the accumulation registers, and spends moves on them.
 CASES = [("gemm", 0), ("gemm", 2), ("attention", 0), ("attention", 2), ("softmax", 0)]
-MARGIN = 1.05
+NARROW = ["fp8_gemm", "mxfp4_gemm", "paged_decode"]
+CASES += itertools.product(NARROW, [0, 2])
 _BYTES = {"byte": 1, "short": 2, "dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
 
 
 def arguments_of(name, target):
-    """Both compilers are told that pointers and integers are multiples of 16."""
-    half, single = np.zeros(0, np.float16), np.zeros(0, np.float32)
+    """A dtype stands for an array. Both compilers are told that pointers and integers are multiples of 16."""
+    half, byte, fp8 = gl.float16, gl.uint8, gl.float8e4b8 if target == "gfx942" else gl.float8e4nv
     return {
         "gemm": [half, half, half, 4096, 4096, VERSIONS[target]],
         "attention": [half, half, half, half, 4096, 0.5, VERSIONS[target]],
-        "softmax": [single, single, 4096, 4096],
+        "softmax": [gl.float32, gl.float32, 4096, 4096],
+        "fp8_gemm": [fp8, fp8, half, 4096, 4096, VERSIONS[target]],
+        "mxfp4_gemm": [byte, byte, byte, byte, half, 4096, 4096],
+        "paged_decode": [gl.bfloat16, fp8, fp8, gl.int32, gl.bfloat16, 4096, 0.5, VERSIONS[target]],
     }[name]
 
 
@@ -47,7 +53,9 @@ def tritons(kernel, arguments, target, waves):
     from triton.experimental.gluon._runtime import GluonASTSource
 
     def spelt(value):
-        return f"*fp{8 * value.itemsize}" if isinstance(value, np.ndarray) else {int: "i32", float: "fp32"}[type(value)]
+        if isinstance(value, gl.dtype):
+            return "*" + value.name.replace("uint", "u").replace("int", "i")
+        return {int: "i32", float: "fp32"}[type(value)]
 
     pairs = list(zip(kernel.params, arguments))
     signature = {item.name: "constexpr" if item.is_constexpr else spelt(value) for item, value in pairs}
@@ -105,8 +113,9 @@ def measure(assembly):
     } | {kind: round(np.mean(sizes[kind] or 0), 1) for kind in ("load", "store", "LDS read", "LDS write")}
 
 
-def shortfalls(own, peer):
-    limits = {name: MARGIN * peer[name] for name in ("instructions", "registers")}
+def shortfalls(kernel, own, peer):
+    margin = 1.1 if kernel.partition(",")[0] in NARROW else 1.05
+    limits = {name: margin * peer[name] for name in ("instructions", "registers")}
     limits |= {"spills": 0, "barriers": peer["barriers"]}
     return [name for name in own if (own[name] > limits[name] if name in limits else own[name] < peer[name])]
 
@@ -118,6 +127,8 @@ def compare(folder):
         (tritons, load_kernels("amd_codegen_kernels", "Gluon", folder)),
     ]
     for (name, waves), target in itertools.product(CASES, VERSIONS):
+        if (name, target) == ("mxfp4_gemm", "gfx942"):  # That chip has no scaled MFMA.
+            continue
         figures = []
         for build, kernels in contenders:
             assembly = build(getattr(kernels, name), arguments_of(name, target), target, waves)
@@ -135,8 +146,8 @@ def main():
     print("| kernel | target |", " | ".join(rows[0][2]), "| falls short in |\n" + "|---" * (len(rows[0][2]) + 3) + "|")
     for name, target, own, peer in rows:
         cells = (f"{own[column]:g} / {peer[column]:g}" for column in own)
-        print(f"| {name} | {target} |", " | ".join(cells), f"| {', '.join(shortfalls(own, peer)) or 'nothing'} |")
-    return any(shortfalls(own, peer) for _, _, own, peer in rows)
+        print(f"| {name} | {target} |", " | ".join(cells), f"| {', '.join(shortfalls(name, own, peer)) or 'nothing'} |")
+    return any(shortfalls(name, own, peer) for name, _, own, peer in rows)
 
 
 if __name__ == "__main__":

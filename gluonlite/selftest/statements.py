@@ -12,7 +12,7 @@ import numpy as np
 
 from gluonlite.selftest.data import DTYPES, FLOATS, INTEGERS, bits_of
 from gluonlite.selftest.kernel import RandomKernel, Statement, walk
-from gluonlite.selftest.writer import KernelWriter, Recipe, RandomTensor
+from gluonlite.selftest.writer import KernelWriter, RandomTensor, Recipe
 
 _Write = Callable[[KernelWriter], object]
 _KINDS: dict[str, _Write] = {}
