@@ -10,9 +10,13 @@ import llvmlite.binding as llvm
 
 from gluonlite.core.program import Program
 
-# Straight-line strength reduction takes time cubic in a thread's masked accesses, minutes for a large tile, and saves
-# next to nothing: lowering already derives its addresses from one base.
-_FLAGS = ("--opt-disable=slsr",)
+_FLAGS = (
+    # Straight-line strength reduction takes time cubic in a thread's masked accesses, minutes for a large tile, and
+    # saves next to nothing: lowering already derives its addresses from one base.
+    "--opt-disable=slsr",
+    # On AMD each masked load has a branch. Searching 200 blocks back for an equal load would take half of LLVM's time.
+    "--memdep-block-number-limit=8",
+)
 
 
 @functools.cache
