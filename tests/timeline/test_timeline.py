@@ -60,7 +60,7 @@ def assembly(kernel):
     return [line for line in text.splitlines() if not re.match(r"\s*(\.loc|\.file|;|//|\$L__tmp|\.Ltmp)", line)]
 
 
-@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+@pytest.mark.parametrize("target", ["sm_90a", "gfx942", pytest.param("sm_80", marks=pytest.mark.long)])
 def test_neither_scopes_nor_a_timeline_change_a_kernel(launch, target):
     plain, plain_kernel = launch(scoped=False, target=target), launch.kernel
     with gluon.timeline() as timeline:

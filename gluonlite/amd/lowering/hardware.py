@@ -17,7 +17,7 @@ from gluonlite.ir import Kernel, Op, element_of, ops
 from gluonlite.lowering.context import Context
 from gluonlite.lowering.interface import Hardware, Words, size_of
 from gluonlite.lowering.llvm_builder import Number, Predicate
-from gluonlite.lowering.llvm_types import I8, I32, SHARED, VOID
+from gluonlite.lowering.llvm_types import I8, I32, I64, SHARED, VOID
 
 _CONSTANT_SPACE = 4
 _TRANSPOSING = {
@@ -224,6 +224,9 @@ class AmdHardware(Hardware):
 
     def register_type(self, constraint: str, bits: int) -> llvm.Type | None:
         return llvm.IntType(max(bits, 32)) if constraint in ("v", "s", "a") else None
+
+    def cycles(self) -> llvm.Value:
+        return self.code.trunc(self.code.external("llvm.amdgcn.s.memtime", I64, []), I32)
 
     def print_line(self, format: str, arguments: Sequence[llvm.Value]) -> None:
         libraries.print_line(self.code, self.target, format, arguments)
