@@ -18,21 +18,24 @@ from gluonlite.language._tensor import apply, method, tensor, to_tensor
 @method
 @jit
 def cdiv(x: Any, div: Any) -> Any:
-    """`x / div` rounded up, for positive integers."""
+    """Returns `x / div` rounded up, for positive integers."""
     return (x + (div - 1)) // div
 
 
 @method
 @jit
 def sigmoid(x: Any) -> tensor:
-    """`1 / (1 + exp(-x))`."""
+    """Returns `1 / (1 + exp(-x))`."""
     return 1 / (1 + math.exp(-x))
 
 
 @method
 @jit
 def softmax(x: Any, dim: int | None = None, keep_dims: bool | None = False, ieee_rounding: bool = False) -> tensor:
-    """The exponentials along `dim`, by default 0, divided by their sum. The result always has the shape of `x`."""
+    """Returns the exponentials along `dim`, by default 0, divided by their sum.
+
+    The result always has the shape of `x`.
+    """
     powers = math.exp(x - _reductions.max(x, dim or 0, keep_dims=True))
     return math.fdiv(powers, _reductions.sum(powers, dim or 0, keep_dims=True), ieee_rounding)
 
@@ -49,14 +52,14 @@ def swizzle2d(i: Any, j: Any, size_i: Any, size_j: Any, size_g: Any) -> Any:
 
 @jit
 def interleave(a: Any, b: Any) -> tensor:
-    """The elements of `a` and `b` in turn along the last dimension."""
+    """Alternates the elements of `a` and `b` along the last dimension."""
     pairs = join(a, b)
     return reshape(pairs, [*pairs.shape[:-2], 2 * pairs.shape[-2]]) if len(pairs.shape) > 1 else pairs
 
 
 @jit
 def cat(input: Any, other: Any, can_reorder: bool = False, dim: int = 0) -> tensor:
-    """Two tensors of one shape and layout, one after the other along `dim`."""
+    """Puts two tensors of one shape and layout one after the other along `dim`."""
     static_assert(input.shape == other.shape, f"`cat` needs equal shapes, not {input.shape} and {other.shape}")
     rank: constexpr = len(input.shape)
     axis: constexpr = axis_index(dim, rank, "dim")

@@ -32,21 +32,21 @@ def _unary(name: str, doc: str) -> Callable[[Any], tensor]:
     def function(x: Any) -> tensor:
         return _on_wide_floats(getattr(ops, name), name, to_tensor(x))
 
-    return method(named(function, name, f"{doc}, in float32 or float64."))
+    return method(named(function, name, f"Computes {doc}, in float32 or float64."))
 
 
-ceil = _unary("ceil", "The least whole number that is not below `x`")
-floor = _unary("floor", "The greatest whole number that is not above `x`")
+ceil = _unary("ceil", "the least whole number that is not below `x`")
+floor = _unary("floor", "the greatest whole number that is not above `x`")
 exp = _unary("exp", "e to the power `x`")
 exp2 = _unary("exp2", "2 to the power `x`")
-log = _unary("log", "The natural logarithm")
-log2 = _unary("log2", "The logarithm to base 2")
-sin = _unary("sin", "The sine")
-cos = _unary("cos", "The cosine")
-erf = _unary("erf", "The error function")
-sqrt = _unary("sqrt", "A fast square root")
-sqrt_rn = _unary("sqrt_rn", "The correctly rounded square root")
-rsqrt = _unary("rsqrt", "A fast reciprocal of the square root")
+log = _unary("log", "the natural logarithm")
+log2 = _unary("log2", "the logarithm to base 2")
+sin = _unary("sin", "the sine")
+cos = _unary("cos", "the cosine")
+erf = _unary("erf", "the error function")
+sqrt = _unary("sqrt", "a fast square root")
+sqrt_rn = _unary("sqrt_rn", "the correctly rounded square root")
+rsqrt = _unary("rsqrt", "a fast reciprocal of the square root")
 
 
 @method

@@ -23,7 +23,7 @@ __all__ = [
 
 @builtin
 def mfma(a: Any, b: Any, acc: Any, cd_regclass: str | None = None) -> tensor:
-    """`acc + a @ b` on the matrix cores, by the instruction that the `instr_shape` of the accumulator's layout names.
+    """Computes `acc + a @ b` on the matrix cores, by the instruction that the accumulator's `instr_shape` names.
 
     `acc` is in an `AMDMFMALayout`, and `a` and `b` are in `DotOperandLayout`s of it with one `k_width`. `cd_regclass`
     keeps the accumulator in the accumulation registers ("a") or the vector registers ("v"). By default LLVM chooses.
@@ -36,7 +36,7 @@ def mfma(a: Any, b: Any, acc: Any, cd_regclass: str | None = None) -> tensor:
 
 
 def _buffer(what: str, ptr: Any, offsets: Any, *, writes: bool = False) -> tuple[tensor, tensor]:
-    """The base and the offsets, checked. An int1 is stored as a byte."""
+    """Checks the base and the offsets, and returns them. An int1 is stored as a byte."""
     element, offsets = pointee(ptr, what, writes=writes), to_tensor(offsets)
     if shape_of(ptr) or offsets.dtype not in (int32, uint32):
         raise CompilationError(
@@ -48,7 +48,7 @@ def _buffer(what: str, ptr: Any, offsets: Any, *, writes: bool = False) -> tuple
 
 
 def _source(what: str, ptr: Any, offsets: Any, mask: Any, other: Any) -> list[Any]:
-    """The base, offsets, mask and `other` of a load."""
+    """Returns the base, offsets, mask and `other` of a load."""
     ptr, offsets = _buffer(what, ptr, offsets)
     offsets, mask, other = aligned(offsets, mask, None if other is None else convert(other, pointee(ptr, what)))
     return [ptr, offsets, mask, None if mask is None else other]
@@ -56,7 +56,7 @@ def _source(what: str, ptr: Any, offsets: Any, mask: Any, other: Any) -> list[An
 
 @builtin
 def buffer_load(ptr: Any, offsets: Any, mask: Any = None, other: Any = None, cache: str | None = None) -> tensor:
-    """`gl.load(ptr + offsets, mask, other)` for one pointer and 32-bit offsets, with no branch for the mask.
+    """Does `gl.load(ptr + offsets, mask, other)` for one pointer and 32-bit offsets, with no branch for the mask.
 
     The buffer is the 2 GiB from `ptr` on. On a GPU an offset outside it, a negative one too, reads zero, and offsets
     wrap round at 4 GiB. The simulator reports both, unless the element is masked off.
@@ -68,7 +68,7 @@ def buffer_load(ptr: Any, offsets: Any, mask: Any = None, other: Any = None, cac
 
 @builtin
 def buffer_store(stored_value: Any, ptr: Any, offsets: Any, mask: Any = None, cache: str | None = None) -> None:
-    """`gl.store(ptr + offsets, stored_value, mask)`, as `buffer_load` is to `gl.load`."""
+    """Does `gl.store(ptr + offsets, stored_value, mask)`, and is to `gl.store` as `buffer_load` is to `gl.load`."""
     ptr, offsets = _buffer("buffer_store", ptr, offsets, writes=True)
     offsets, mask, value = aligned_for_write(offsets, mask, convert(stored_value, ptr.dtype.element_ty))
     emit(ops.buffer_store, ptr, offsets, value, mask, cache=static(cache, "`cache`") or "")
@@ -86,7 +86,7 @@ def _atomic(kind: str) -> Callable[..., tensor]:
         form = kind_for(kind, element)
         return apply(ops.buffer_atomic, element, ptr, offsets, value, mask, kind=form, **ordering(sem, scope))
 
-    doc = f"`gl.atomic_{kind}(ptr + offsets, value, ...)`, as `buffer_load` is to `gl.load`."
+    doc = f"Does `gl.atomic_{kind}(ptr + offsets, value, ...)`, and is to it as `buffer_load` is to `gl.load`."
     return named(function, name, doc)
 
 

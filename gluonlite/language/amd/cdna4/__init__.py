@@ -41,14 +41,14 @@ __all__ = [
 ]  # fmt: skip
 
 _COPY_BYTES = 64 * 16
-"""What one instruction copies to shared memory, which padding must not break."""
+"""One instruction copies this much to shared memory, and padding must not break it up."""
 
 
 @builtin
 def mfma_scaled(
     a: Any, a_scale: Any, a_format: str, b: Any, b_scale: Any, b_format: str, acc: Any, cd_regclass: str | None = None
 ) -> tensor:
-    """`acc + (a * a_scale) @ (b * b_scale)`, for the formats "e4m3", "e5m2" and "e2m1" (two to a byte, along K).
+    """Computes `acc + (a * a_scale) @ (b * b_scale)`, for "e4m3", "e5m2" and "e2m1" (two to a byte, along K).
 
     The operands are as for `mfma`, with `k_width=16`. A scale is None, one e8m0 byte, or a tensor of them in
     `get_mfma_scale_layout`, with one for every 32 elements along K: [M, K // 32] for `a` and [N, K // 32] for `b`.
@@ -68,7 +68,7 @@ def _instruction_size(operand: Any) -> int:
 
 @constexpr_function
 def get_mfma_scale_layout(dot_operand_layout: Any, shape: Sequence[int], scale_factor: int = 32) -> Any:
-    """The layout in which `mfma_scaled` takes the scales, of this `shape`, for an operand."""
+    """Returns the layout in which `mfma_scaled` takes the scales, of this `shape`, for an operand."""
     _instruction_size(dot_operand_layout)
     one_of(scale_factor, [ops.SCALE_GROUP], "scale_factor")
     return ops.scale_layout(dot_operand_layout, tuple(shape))
@@ -78,7 +78,7 @@ def get_mfma_scale_layout(dot_operand_layout: Any, shape: Sequence[int], scale_f
 def compute_efficient_padded_shared_layout(
     dot_operand_layout: Any, shape: Sequence[int], dtype: dtypes.dtype, is_k_contig: bool = True
 ) -> layouts.PaddedSharedLayout:
-    """A layout for an operand's tile that 16-byte async copies can fill, and that gfx950 reads with few bank conflicts.
+    """Returns a layout for an operand that 16-byte async copies can fill, and gfx950 reads with few bank conflicts.
 
     It pads after every 1 KiB, and deals the rows that are read together to different kibibytes, of which it needs 16
     to avoid every conflict. The copy's register layout must follow its `offset_bases`.

@@ -243,7 +243,7 @@ def _reducing_store(kind: str) -> Callable[..., None]:
     def function(tensor_desc: tensor_descriptor, coord: Sequence[Any], src: shared_memory_descriptor) -> None:
         _store(tensor_desc, coord, src, reduction=kind)
 
-    doc = f"Like `async_store`, but combines each element atomically with what is there, by {kind}."
+    doc = f"Does what `async_store` does, but combines each element atomically with what is there, by {kind}."
     return named(function, f"async_atomic_{kind}", doc)
 
 
