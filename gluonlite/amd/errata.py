@@ -36,7 +36,9 @@ _SIGN_COPIES = re.compile(
     rf"  (?P<value>{_VALUE}) = (?:ashr (?:exact )?(?P<shifted>i16|i32|i64) {_VALUE}, (?:8|16|24|32|40|48|56)"
     rf"|sext (?:i8|i16) {_VALUE} to (?P<extended>i16|i32|i64))\b.*"
 )
-_MOVES_BYTES = re.compile(r" = (?:and|or|shl|lshr|ashr|trunc|zext|bitcast|insertelement|.*@llvm\.(?:fsh|bswap))(.*)")
+_MOVES_BYTES = re.compile(
+    r" = (?:and|or|shl|lshr|ashr|trunc|zext|bitcast|insertelement|.*@llvm\.(?:fsh|bswap|amdgcn\.perm))(.*)"
+)
 
 
 def avoid_errata(module: str) -> str:

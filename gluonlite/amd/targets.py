@@ -3,7 +3,7 @@
 from gluonlite.core.target import Target
 
 # `cdna` and `cdna4` name the families. Each other feature is named for the instructions that it stands for.
-_CDNA = frozenset({"cdna", "buffer_ops", "load_to_lds", "mfma", "sched_barrier"})
+_CDNA = frozenset({"cdna", "buffer_ops", "load_to_lds", "mfma", "sched_barrier", "v_perm"})
 _CDNA3 = _CDNA | {"xf32"}
 _CDNA4 = _CDNA | {
     "cdna4",

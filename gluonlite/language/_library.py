@@ -74,7 +74,7 @@ def fp4_to_fp(src: Any, elem_type: dtypes.dtype, axis: int) -> tensor:
     one_of(packed.dtype, (dtypes.uint8, dtypes.int8), "src.dtype")
     one_of(elem_type, (dtypes.float16, dtypes.bfloat16), "elem_type")
     axis = axis_index(axis, len(packed.shape))
-    if "cvt_scale" in builder().target.features:
+    if "v_perm" in builder().target.features:
         return apply(ops.scaled_upcast, elem_type, packed, None, element=elem_type, axis=axis)
     codes = apply(ops.unpack_fp4, dtypes.uint8, packed, axis=axis).to(dtypes.uint16)
     # Moved to the low end of float16's exponent, the bits mean the value times 2**-14, subnormal 0.5 included.

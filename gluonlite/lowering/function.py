@@ -12,7 +12,6 @@ from gluonlite.core.program import Note, Program
 from gluonlite.ir import Kernel
 from gluonlite.lowering.context import Context
 from gluonlite.lowering.interface import Hardware
-from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import GLOBAL, I1, I8, VOID, Attributes
 from gluonlite.lowering.pipeline import run_passes
 from gluonlite.lowering.timeline.recorder import Recorder
@@ -57,7 +56,7 @@ def lower(hardware: Hardware) -> Program:
         )
     memory = run_passes(hardware)
     function = _declare(hardware)
-    hardware.code = code = LlvmBuilder(function, Note(kernel.location, "gl.kernel"))
+    hardware.code = code = hardware.builder(function, Note(kernel.location, "gl.kernel"))
     cx = Context(hardware, code, memory)
     for value, argument in zip(kernel.body.arguments, function.args):
         cx.values[value] = {0: code.from_integer(argument, I1) if str(value.type) == "int1" else argument}

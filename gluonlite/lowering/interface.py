@@ -45,6 +45,8 @@ class Hardware(ABC):
     """This says whether `load_shared` and `store_shared` take the matrix kinds of `layouts.SharedAccess`."""
     chains_extrema = False
     """This says whether a chain of `min` or `max` takes fewer instructions than a tree."""
+    builder: ClassVar[type[LlvmBuilder]] = LlvmBuilder
+    """This is the class of `code`."""
     code: LlvmBuilder
     """The builder is set before any instruction is asked for."""
 

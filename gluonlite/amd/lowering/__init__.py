@@ -6,7 +6,7 @@ As in AMD's manuals, a warp is called a wave here, and shared memory is the LDS 
 from __future__ import annotations
 
 # Importing a module registers its rules.
-from gluonlite.amd.lowering import buffers, copies, masking, mfma, scaled, scheduling, transposing  # noqa: F401
+from gluonlite.amd.lowering import buffers, bytewise, copies, masking, mfma, scaled, scheduling, transposing  # noqa: F401
 from gluonlite.amd.lowering.hardware import AmdHardware
 from gluonlite.core.program import Program
 from gluonlite.ir import Kernel

@@ -1,4 +1,4 @@
-"""The float conversions that the chips have instructions for. Each instruction converts a pair of elements."""
+"""Lowers the conversions that the chips have instructions for. Most of those convert a pair of elements."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ from collections.abc import Sequence
 
 from llvmlite import ir as llvm
 
-from gluonlite.core.dtypes import bfloat16, dtype, float16, float32
+from gluonlite.amd.lowering.instructions import call_helper, lowers
+from gluonlite.core.dtypes import bfloat16, dtype, float16, float32, int8
 from gluonlite.core.target import Target
-from gluonlite.ir import ops
+from gluonlite.ir import Op, element_of, ops
+from gluonlite.lowering import registry
+from gluonlite.lowering.context import Context, Registers, keys_by_word
 from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import F16, F32, I1, I8, I32, llvm_type, mangled
 
@@ -36,6 +39,13 @@ def _to_16_bits(code: LlvmBuilder, floats: Sequence[llvm.Value], new: dtype, rou
             narrow = code.op("fptrunc", code.vector(pair), llvm.VectorType(llvm_type(new), 2))
         words.append(code.op("bitcast", narrow, I32))
     return code.unpack(words, llvm_type(new))[: len(floats)]
+
+
+def _exactly_narrowed(code: LlvmBuilder, floats: Sequence[llvm.Value], new: dtype) -> list[llvm.Value]:
+    """Returns float32 values that a 16-bit type holds exactly, so the cheapest way of dropping bits will do."""
+    if new == bfloat16:
+        return [code.unpack([code.as_integer(x)], llvm_type(new))[1] for x in floats]
+    return _to_16_bits(code, floats, new, "rtz")
 
 
 def _clamped(code: LlvmBuilder, target: Target, x: llvm.Value, largest: float) -> llvm.Value:
@@ -78,10 +88,7 @@ def _from_fp8(
     name, two_floats = f"llvm.amdgcn.cvt.pk.f32.{format}", llvm.VectorType(F32, 2)
     vectors = [code.function_of(name, two_floats, word, code.constant(I1, pair)) for word, pair in pairs]
     floats = [x for vector in vectors for x in code.elements(vector)][: len(values)]
-    # Every fp8 value is exact in 16 bits, so the cheapest way of dropping the others will do.
-    if new == bfloat16:
-        return [code.unpack([code.as_integer(x)], type)[1] for x in floats]
-    return floats if new == float32 else _to_16_bits(code, floats, new, "rtz")
+    return floats if new == float32 else _exactly_narrowed(code, floats, new)
 
 
 def between_floats(
@@ -96,3 +103,33 @@ def between_floats(
     if old == float32 and (new == float16 or (new == bfloat16 and rounding == "rtne")):
         return _to_16_bits(code, values, new, rounding)
     return None
+
+
+def to_32_bits(code: LlvmBuilder, value: llvm.Value, signed: bool) -> llvm.Value:
+    """Returns a float as a 32-bit integer that is truncated, clamped to the range, and 0 for a NaN.
+
+    The chips' instruction does just that, but LLVM surrounds it with six more for its own saturating cast. Its plain
+    cast is that one instruction. A fence on each side keeps the optimiser from assuming that the value is in range.
+    """
+    wide, cast = code.op("fpext", value, F32) if value.type == F16 else value, "fptosi" if signed else "fptoui"
+
+    def fenced(builder: llvm.IRBuilder, x: llvm.Value) -> llvm.Value:
+        name, type = f"llvm.arithmetic.fence.{mangled(x.type)}", llvm.FunctionType(x.type, [x.type])
+        return builder.call(builder.module.globals.get(name) or llvm.Function(builder.module, type, name), [x])
+
+    def convert(builder: llvm.IRBuilder, x: llvm.Value) -> llvm.Value:
+        integer = getattr(builder, cast)(fenced(builder, x), I32)
+        return builder.bitcast(fenced(builder, builder.bitcast(integer, F32)), I32)
+
+    return call_helper(code, f"gl.saturating.{cast}.{mangled(wide.type)}", I32, wide, convert)
+
+
+@lowers(ops.cast)
+def _cast(cx: Context, op: Op) -> Registers:
+    """A byte is exact in either 16-bit float, and the quickest way there is through float32."""
+    new = element_of(op.result.type)
+    if element_of(op["x"].type) != int8 or new not in (float16, bfloat16):
+        return registry.lowers[ops.cast].emit(cx, op)
+    keys = keys_by_word(op.result.type, 4)
+    floats = [cx.code.op("sitofp" if op["signed"] else "uitofp", cx[op["x"]][key], F32) for key in keys]
+    return dict(zip(keys, _exactly_narrowed(cx.code, floats, new)))

@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import ir as llvm
 
-from gluonlite.amd.lowering import attributes, casts, elementary, instructions, lanes, libraries, waits
+from gluonlite.amd.lowering import attributes, bytewise, casts, elementary, instructions, lanes, libraries, waits
 from gluonlite.amd.lowering.instructions import SCOPES, carrier, insert, joined, mark_lds, masked, parted
 from gluonlite.amd.targets import TRIPLE
 from gluonlite.core.dtypes import dtype
@@ -43,6 +43,7 @@ class AmdHardware(Hardware):
     triple = TRIPLE
     calling_convention = "amdgpu_kernel"
     rules = instructions.lowers
+    builder = bytewise.AmdBuilder
     chains_extrema = True  # `v_max3` takes two links of a chain at once.
 
     def __init__(self, kernel: Kernel) -> None:
@@ -221,6 +222,11 @@ class AmdHardware(Hardware):
         self, values: Sequence[llvm.Value], old: dtype, new: dtype, rounding: str
     ) -> list[llvm.Value] | None:
         return casts.between_floats(self.code, self.target, values, old, new, rounding)
+
+    def float_to_integer(self, value: llvm.Value, type: llvm.Type, signed: bool) -> llvm.Value:
+        return (
+            casts.to_32_bits(self.code, value, signed) if type == I32 else super().float_to_integer(value, type, signed)
+        )
 
     def register_type(self, constraint: str, bits: int) -> llvm.Type | None:
         return llvm.IntType(max(bits, 32)) if constraint in ("v", "s", "a") else None

@@ -60,6 +60,13 @@ def _unchanged(call: Call) -> list[Register]:
     return call.operands
 
 
+@model(r"gl\.saturating\.(fpto[su]i)\.f(?:32|64)")
+def _to_integer(call: Call, cast: str) -> list[Register]:
+    """`v_cvt_i32_f32` and its kin saturate, and give 0 for a NaN."""
+    dtype = np.dtype(np.int32) if cast == "fptosi" else U32
+    return call.apply(lambda x: arithmetic.to_integer(x, dtype).view(U32))
+
+
 @model(r"fmed3\.f32")
 def _median(call: Call) -> list[Register]:
     def median(*three: Numbers) -> Numbers:

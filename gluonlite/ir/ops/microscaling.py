@@ -16,12 +16,14 @@ from gluonlite.ir.types import TensorType, Type, with_element
 from gluonlite.layouts.choices.instructions import native_fp8
 
 
-@declare("gl.scaled_upcast", needs="cvt_scale")
+@declare("gl.scaled_upcast", needs="v_perm")
 def scaled_upcast(b: Builder, x: Value, scale: Value | None, *, element: dtype, axis: int | None) -> Type:
     """Widens `x` to `element`, and multiplies each element of the result by its own `scale`, or else by 1.
 
     With an `axis`, `x` is bytes of two e2m1 values, which unpack as in `unpack_fp4`. With none, it is fp8.
     """
+    if scale is not None or axis is None:
+        b.require("cvt_scale", "a conversion that applies a scale")
     checks.expect_choice(element, (float16, bfloat16), "the result type of scaled_upcast")
     checks.expect_element(x, native_fp8(b.target) if axis is None else [int8], "the source of scaled_upcast")
     unpacked = checks.expect(x, TensorType, "the source") if axis is None else unpack_fp4.infer(b, x, axis=axis)

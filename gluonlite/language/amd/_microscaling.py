@@ -87,7 +87,7 @@ def scaled_upcast(src: Any, scale: Any, elem_type: dtype, axis: int | None = Non
             fix="pass fp8 with no axis, or bytes with the axis along which they hold pairs of e2m1",
         )
     axis = None if axis is None else axis_index(axis, len(shape_of(x)))
-    unscaled, target = x if axis is None else fp4_to_fp(x, float16, axis), builder().target
+    unscaled, target = x if axis is None else fp4_to_fp(x, bfloat16, axis), builder().target
     scales = _expanded(scale, unscaled, axis)
     if "cvt_scale" in target.features and (axis is not None or x.dtype in ops.native_fp8(target)):
         return apply(ops.scaled_upcast, elem_type, x, scales, element=elem_type, axis=axis)
