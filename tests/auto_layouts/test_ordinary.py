@@ -9,7 +9,10 @@ from benchmarks import plain_triton_kernels
 from tests.auto_layouts.ordinary import LAUNCHES
 
 pytestmark = pytest.mark.filterwarnings("error::gluonlite.PerformanceWarning")
-OTHER_TARGETS = ["sm_80", "gfx942", *(pytest.param(name, marks=pytest.mark.long) for name in ("sm_89", "gfx950"))]
+OTHER_TARGETS = [
+    "gfx942",
+    *(pytest.param(name, marks=pytest.mark.long) for name in ("sm_80", "sm_86", "sm_89", "gfx950")),
+]
 PRODUCTS = ["matmul", "grouped_matmul", "attention"]
 
 

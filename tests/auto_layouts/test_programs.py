@@ -15,7 +15,7 @@ def test_a_kernel_in_a_common_style(device, name, num_warps):
     launch().run(kernel, device, num_warps=num_warps)
 
 
-@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(12, 150))])
+@pytest.mark.parametrize("seed", [*range(7), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(7, 150))])
 def test_a_random_kernel(device, seed, tmp_path):
     program = Program(seed)
     out = device.put(np.zeros_like(program.expected))

@@ -83,6 +83,17 @@ def test_a_dot_keeps_the_tensor_cores_when_its_result_meets_a_stated_layout():
     assert "gl.wgmma" in loop and "arith.addf" not in loop and "gl.convert_layout" in after
 
 
+def test_unpacked_halves_follow_their_load_into_a_product():
+    @gluon.jit
+    def kernel(a, packed, c):
+        by_column = gl.load(tile_at(packed, 64, 64)).T
+        b = gl.join(by_column & 15, by_column >> 4).permute(0, 2, 1).reshape(128, 64).to(gl.float16)
+        gl.store(tile_at(c, 64, 64), gl.dot(gl.load(tile_at(a, 64, 128)), b))
+
+    report = compiled(kernel, gl.float16, gl.uint8, gl.float32).layouts
+    assert [entry.is_for_dot for entry in report.conversions] == [True, True]
+
+
 def test_a_dot_that_misses_the_tensor_cores_warns_from_the_disk_cache_too():
     def kernel(a, c):
         tile = gl.load(tile_at(a, 16, 16))

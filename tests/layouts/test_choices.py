@@ -99,7 +99,7 @@ TYPES += [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e4m3fnuz]
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), 68, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(6, 68))]
+    "seed", [*range(3), 68, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 68))]
 )
 def test_the_layouts_of_a_product_suit_its_instruction(seed):
     choice, dtype = random.Random(seed).choice, TYPES[seed % len(TYPES)]

@@ -7,8 +7,8 @@ theirs in this order:
 1. What is computed from a tensor with a stated layout has the layout that follows from it, and is never converted.
 2. Each `dot` takes the layout that `layouts.product_layouts` gives, and those layouts spread.
 3. The stated layouts spread.
-4. The largest tensor that is still open takes `layouts.coalesced_layout`, which spreads; and so on until none is left.
-   Among equals, a load or store goes first, and of those the one with the widest vectors.
+4. The largest load, store, broadcast or reduction that is still open takes `layouts.coalesced_layout`, which spreads;
+   and so on. Among equals, the access with the widest vectors goes first. Then the same is done for whatever is left.
 
 A layout *spreads* to the open tensors that it is computed from or used with, and on from them. It stops at a larger
 tensor, and at an op that cannot work in it. Unless it is stated, it also stops at a load or store that would use only
@@ -34,6 +34,8 @@ from gluonlite.lowering.passes.auto_layouts.products import product_for
 from gluonlite.lowering.passes.auto_layouts.ties import Tie, Ties, Use, elements_of, in_layout, is_open
 
 _RECOMPUTED = (ops.arange, ops.splat, ops.expand_dims, ops.broadcast, ops.reshape, ops.permute)
+_RESIZING = (ops.broadcast, ops.reduce)
+"""No layout spreads through these ops to their larger side."""
 
 
 def choose_layouts(ties: Ties, facts: Mapping[Value, Facts], chained: set[Op], notes: Notes) -> None:
@@ -80,7 +82,7 @@ class _Chooser:
         meetings = [(use, result) for result in tie.results for use in self.ties.uses_of[result]]
         for theirs, ours in meetings + [(use.source, use) for use in tie.uses]:
             other = self.ties.of[theirs]
-            grows = other.op.declaration in (ops.broadcast, ops.reduce) and elements_of(theirs) < other.size
+            grows = other.op.declaration in _RESIZING and elements_of(theirs) < other.size
             if not (other.origin or grows or other in self.recomputed):
                 yield other, theirs, ours.type.layout
 
@@ -149,8 +151,9 @@ class _Chooser:
 
     def urgency(self, tie: Tie) -> tuple[int, ...]:
         """Orders step 4. Of two accesses with equal vectors, the one with larger elements suits both."""
-        addresses = self.addresses.get(tie)
-        return (tie.size, addresses.vector_bytes, addresses.element_bytes) if addresses else (tie.size,)
+        if addresses := self.addresses.get(tie):
+            return True, tie.size, addresses.vector_bytes, addresses.element_bytes
+        return tie.op.declaration in _RESIZING, tie.size
 
     def start(self, tie: Tie) -> None:
         """Chooses a layout for a tie that none has reached."""

@@ -51,6 +51,7 @@ class Notes:
         self._decisions: dict[Value, tuple[bool, str]] = {}
         self._tensors: dict[tuple[object, ...], NamedTensor] = {}
         self._conversions: dict[AddedConversion, None] = {}
+        self._first_uses: dict[tuple[Value, layouts.Layout], int] = {}
         self._reasons: dict[Remark, None] = {}
         self._warnings: dict[Remark, None] = {}
 
@@ -69,7 +70,9 @@ class Notes:
         expression = expression_for(value)
         if not value.name and maker.declaration is ops.cast and maker.location == reader.location:
             expression = f"{expression_for(maker['x'])}.to({value.type.element!r})"  # A store casts by itself.
-        cost = cost_of(self._kernel, value.type, layout).brief
+        first_use = self._first_uses.setdefault((value, layout), reader.location.line)
+        is_first = first_use == reader.location.line
+        cost = cost_of(self._kernel, value.type, layout).brief if is_first else f"the same one as for line {first_use}"
         self._add(expression, value, layout, maker, reader, cost, is_for_dot=False)
 
     def moved(self, value: Value, layout: layouts.Layout, product: Op, cost: str) -> None:
