@@ -114,6 +114,7 @@ def test_a_fence_makes_relaxed_atomics_release_and_acquire():
 
 ARRIVE = "@first mbarrier.arrive.shared.b64 _, [smem];"
 READY = init("smem", 1) + "bar.sync 0;" + WARP
+STARTED = "barrier.cluster.arrive; barrier.cluster.wait;"
 REMOTE = "mov.u32 r0, %cluster_ctarank; setp.eq.and.u32 p, r0, 0, first; mapa.shared::cluster.u32 r1, smem, {};"
 
 
@@ -143,7 +144,8 @@ REMOTE = "mov.u32 r0, %cluster_ctarank; setp.eq.and.u32 p, r0, 0, first; mapa.sh
         ("ld.shared.u32 r0, [smem+1024];", "out-of-bounds", "shared memory"),
         (REMOTE.format(2) + "@p st.shared::cluster.u32 [r1], 0;", "out-of-bounds", "block 2 of 2"),
         (REMOTE.format(0) + "setp.eq.and.u32 p, r0, 1, first; @p st.shared::cluster.u32 [r1], 0;", "race", "exit"),
-        (REMOTE.format(1) + "@p st.shared::cluster.u32 [r1], 0;", "race", "exit"),
+        (STARTED + REMOTE.format(1) + "@p st.shared::cluster.u32 [r1], 0;", "race", "exit"),
+        (REMOTE.format(1) + "@p st.shared::cluster.u32 [r1], 0;", "race", "not have started"),
         ("trap;", "assertion", "trap"),
     ],
     ids=lambda value: value if len(value) < 24 else "",
