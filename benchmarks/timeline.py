@@ -27,9 +27,9 @@ def cases():
         yield name, partial(gluon.kernels.attention, q, q, q, causal=causal, out=out), out
 
 
-def microseconds(run):
+def all_microseconds(run):
     time.sleep(0.02)  # A hot GPU slows down.
-    return 1000 * gluon.testing.do_bench(run, warmup=1, rep=5, return_mode="median")
+    return [1000 * own for own in gluon.testing.do_bench(run, warmup=1, rep=5, return_mode="all")]
 
 
 def measure(run, out):
@@ -38,10 +38,12 @@ def measure(run, out):
     expected = gluon.to_host(out)
     plain, timed, spanned = [], [], []
     for _ in range(ROUNDS):
-        plain.append(microseconds(run))
+        plain.append(statistics.median(all_microseconds(run)))
         with gluon.timeline(launches=3) as timeline:
-            timed.append(microseconds(run))
-        spanned.append(statistics.median(launch.microseconds for launch in timeline.launches) / timed[-1])
+            times = all_microseconds(run)
+        timed.append(statistics.median(times))
+        # A GPU's speed drifts within a round, so each launch is set against its own time.
+        spanned.append(statistics.median(x.microseconds / own for x, own in zip(timeline.launches[::-1], times[::-1])))
     np.testing.assert_array_equal(gluon.to_host(out), expected)
     return *map(statistics.median, (plain, timed, spanned)), timeline
 

@@ -19,6 +19,8 @@ RECORDING_OP = "gl.timeline"
 """This is the op in the notes of the instructions that do the recording."""
 RECORD_BYTES = 16
 FIRST_RECORD_ROW = 2
+LONGEST_RUN = 16
+"""Up to this many records in a row share one check for room, so a log has as many spare rows after its last."""
 
 Activity = Literal["mbarrier", "mma", "copy", "barrier", "shared", "idle", "scope", "work"]
 
@@ -59,4 +61,4 @@ class ProbeTable:
 
     @property
     def size_bytes(self) -> int:
-        return (FIRST_RECORD_ROW + self.capacity) * self.row_bytes
+        return (FIRST_RECORD_ROW + self.capacity + LONGEST_RUN) * self.row_bytes

@@ -64,7 +64,7 @@ def sum_rows(x, out, tiles, STAGES: gl.constexpr):
         mbarrier.init(full.index(stage), 1)
         mbarrier.init(empty.index(stage), 1)
     shared = ring, full, empty, tiles
-    gl.warp_specialize([(add_tiles, (out, *shared)), (load_tiles, (x, *shared))], [1], [40])
+    gl.warp_specialize([(add_tiles, (out, *shared)), (load_tiles, (x, *shared))], [1])
 
 
 def test_a_ring_of_one_stage(device):
@@ -102,7 +102,7 @@ def relay(out, late: gl.constexpr, rounds):
     buffer, ready = gl.allocate_shared_memory(gl.int32, [512], PLAIN), mbarrier.allocate_mbarrier()
     mbarrier.init(ready, 1)
     gl.warp_specialize(
-        [(hand_over, (out, buffer, ready, 2 * rounds, late)), (take_over, (out, buffer, ready, rounds))], [4], [40]
+        [(hand_over, (out, buffer, ready, 2 * rounds, late)), (take_over, (out, buffer, ready, rounds))], [4]
     )
 
 

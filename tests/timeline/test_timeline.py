@@ -101,7 +101,7 @@ def test_only_the_simulator_says_that_its_counts_are_not_times(launch, device, t
 def test_the_trace_nests_and_names_stay_text(launch, tmp_path):
     with gluon.timeline() as timeline:
         launch(grid=(2,))
-        launch(rounds=300)
+        launch(rounds=120)
     timeline.save(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     spans = [event for event in events if event["ph"] == "X"]

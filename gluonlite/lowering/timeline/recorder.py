@@ -2,19 +2,20 @@
 
 Every thread of every CTA runs them, and only the store is predicated, so that no branch comes between an MMA and its
 wait. A thread's *cursor* is the byte offset of its next record. Threads that keep no log have one that is far past
-the end, so a single comparison tells both whether a thread records and whether its log has room.
+the end, so a single comparison tells both whether a thread records and whether its log has room. The records
+of one basic block make a *run*, which shares that comparison, an address, and one move of the cursor.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from llvmlite import ir as llvm
 
-from gluonlite.core.probes import FIRST_RECORD_ROW, RECORD_BYTES, RECORDING_OP, Probe, ProbeTable
+from gluonlite.core.probes import FIRST_RECORD_ROW, LONGEST_RUN, RECORD_BYTES, RECORDING_OP, Probe, ProbeTable
 from gluonlite.core.program import Note
 from gluonlite.ir import Op, TensorType, ops
 from gluonlite.ir.effects import Waits
@@ -32,6 +33,15 @@ _LAST_CURSOR = 3 << 30
 """A cursor stops here, so that it cannot wrap round into the logs again."""
 
 
+@dataclass
+class _Run:
+    block: llvm.Block
+    cursor: llvm.Value
+    pointer: llvm.Value
+    has_room: llvm.Value
+    records: int = 0
+
+
 class Recorder:
     """`Context.run` lowers each op through this, in a kernel that has been asked for a timeline."""
 
@@ -43,6 +53,7 @@ class Recorder:
         self._before, self._after = markers.anchors()
         self._open_scopes: list[tuple[Op, llvm.Value]] = []
         self._cursor = Cursor(cx.code)
+        self._run: _Run | None = None
         self._reading: tuple[llvm.Block, llvm.Value] | None = None
         """This is the last reading of the clock, if only scalar arithmetic has come since."""
 
@@ -78,10 +89,12 @@ class Recorder:
         yield
         self._cx.annotate(note)
 
-    def _store(self, offset: llvm.Value, words: Sequence[Number], when: Predicate) -> None:
+    def _pointer(self, offset: llvm.Value) -> llvm.Value:
+        return self._code.advance(self._logs, self._code.op("zext", offset, I64), I8)
+
+    def _store(self, pointer: llvm.Value, words: Sequence[Number], when: Predicate) -> None:
         code = self._code
         plain_store = Op(ops.store, {}, dict(ops.store.attribute_defaults), code.note.location)
-        pointer = code.advance(self._logs, code.op("zext", offset, I64), I8)
         self._cx.hardware.store_global(plain_store, pointer, [code.i32(word) for word in words], when)
 
     def _cluster_number(self) -> llvm.Value:
@@ -105,7 +118,7 @@ class Recorder:
                     logs += 1
             has_log = self._has_log(offset)
             self._cursor.set(code.either(has_log, code.plus(offset, FIRST_RECORD_ROW * self._row_bytes), offset))
-            self._store(offset, [*self._both_clocks(), hardware.shared_base(), 0], has_log)
+            self._store(self._pointer(offset), [*self._both_clocks(), hardware.shared_base(), 0], has_log)
 
     def _both_clocks(self) -> list[llvm.Value]:
         return [self._cx.hardware.cycles(), self._code.trunc(self._cx.hardware.nanoseconds(), I32)]
@@ -119,17 +132,21 @@ class Recorder:
                 self._reading = self._code.block, self._cx.hardware.cycles()
         return self._reading[1]
 
+    def _is_below(self, cursor: llvm.Value, limit: int) -> llvm.Value:
+        return self._code.op("icmp_unsigned", "<", cursor, self._code.i32(limit))
+
     def _record(self, probe: Probe, start: llvm.Value, address: Number = 0) -> None:
-        code, end = self._code, self._now()
+        code, end, run = self._code, self._now(), self._run
         with self._recording():
-            cursor = self._cursor.get()
-
-            def is_below(limit: int) -> llvm.Value:
-                return code.op("icmp_unsigned", "<", cursor, code.i32(limit))
-
-            self._cursor.set(code.either(is_below(_LAST_CURSOR), code.plus(cursor, self._row_bytes), cursor))
+            if run is None or run.block is not code.block or run.records == LONGEST_RUN:
+                cursor, limit = self._cursor.get(), (FIRST_RECORD_ROW + self._request["capacity"]) * self._row_bytes
+                run = self._run = _Run(code.block, cursor, self._pointer(cursor), self._is_below(cursor, limit))
+            pointer = code.advance(run.pointer, code.i32(run.records * self._row_bytes), I8)
+            run.records += 1
+            following = code.plus(run.cursor, run.records * self._row_bytes)
+            self._cursor.set(code.either(self._is_below(run.cursor, _LAST_CURSOR), following, run.cursor))
             number = self._numbers.setdefault(probe, len(self._numbers))
-            self._store(cursor, [number, start, end, address], is_below(self._table().size_bytes))
+            self._store(pointer, [number, start, end, address], run.has_room)
 
     def _pass_markers(self, markers: Sequence[Op]) -> None:
         for marker in markers:
@@ -161,9 +178,6 @@ class Recorder:
     def _awaited_address(self, op: Op) -> Number:
         return self._cx.scalar(op[op.effects_of(Waits)[0].operand])
 
-    def _table(self) -> ProbeTable:
-        return ProbeTable((), self._partitions, self._row_bytes, self._request["capacity"])
-
     def finish(self) -> ProbeTable:
         """Closes the log wherever the kernel returns, and returns the table by which to read the logs."""
         code = self._code
@@ -174,7 +188,7 @@ class Recorder:
                 code.position_at_end(block)
                 cursor = self._cursor.get()
                 footer = code.plus(code.bits(cursor, self._row_bytes - 1), self._row_bytes)
-                self._store(footer, [*self._both_clocks(), cursor, 0], self._has_log(cursor))
+                self._store(self._pointer(footer), [*self._both_clocks(), cursor, 0], self._has_log(cursor))
                 code.ret_void()
             self._cursor.connect()
-        return replace(self._table(), probes=tuple(self._numbers))
+        return ProbeTable(tuple(self._numbers), self._partitions, self._row_bytes, self._request["capacity"])

@@ -29,7 +29,8 @@ def chrome_trace(launches: Sequence[TimedLaunch], dropped: Mapping[str, int]) ->
                 events.append({"ph": "X", **ids, "ts": start, "dur": round(end - start, 3), **dict(_labels(interval))})
         origin += launch.duration * scale
         notes += [summary.title(launch), *summary.notes(launch)]
-    return json.dumps({"traceEvents": events, "displayTimeUnit": "ns", "otherData": {"notes": "\n".join(notes)}})
+    trace = {"traceEvents": events, "displayTimeUnit": "ns", "otherData": {"notes": "\n".join(notes)}}
+    return json.dumps(trace, separators=(",", ":"))
 
 
 def _labels(interval: Interval) -> Iterator[tuple[str, Any]]:

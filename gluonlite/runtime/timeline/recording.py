@@ -11,7 +11,7 @@ import warnings
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from gluonlite.core import arrays, dtypes
@@ -22,6 +22,9 @@ from gluonlite.core.grid import program_ids
 from gluonlite.runtime import compiled, memory, plan
 from gluonlite.runtime.compiled import CompiledKernel
 from gluonlite.runtime.devices import Gpu
+
+if TYPE_CHECKING:
+    from gluonlite.runtime.timeline.intervals import TimedLaunch
 
 MOST_BLOCKS = 32
 MOST_CAPACITY = 1 << 16
@@ -54,10 +57,17 @@ def _own_parameters(kernel: CompiledKernel) -> int:
 
 def _load(timed: CompiledKernel, plain: CompiledKernel, gpu: Gpu) -> tuple[Launcher, list[str]]:
     """Returns the launcher, and what the assembler says only of the timed kernel. That is no fault of the author's."""
-    known = {advice.text for advice in plain._binary_for(gpu).advice}
+    before = plain._binary_for(gpu)
     with warnings.catch_warnings(action="ignore", category=PerformanceWarning):
-        new = [advice.text.partition("\n")[0] for advice in timed._binary_for(gpu).advice if advice.text not in known]
-    return timed._launcher(gpu), [f"With the recording added, {text}." for text in new]
+        after = timed._binary_for(gpu)
+    known = {advice.text for advice in before.advice}
+    new = dict.fromkeys(
+        advice.text for advice in after.advice if advice.text not in known and "spill" not in advice.text
+    )
+    notes = [f"With the recording added, {text.splitlines()[0]}" for text in new]
+    if after.spills > before.spills:
+        notes.append(f"The recording makes each thread spill {4 * (after.spills - before.spills)} more bytes.")
+    return timed._launcher(gpu), notes
 
 
 def _describe_work(counts: Any) -> str:
@@ -89,7 +99,7 @@ class Timeline:
         self._lock = threading.Lock()
 
     @property
-    def launches(self) -> list[Any]:
+    def launches(self) -> list[TimedLaunch]:
         """These are the launches that were kept, oldest first. Reading them waits for the GPU.
 
         Each has its `kernel`, its `duration` in its `unit`, the `tracks` of intervals, and the ranked `costs`.

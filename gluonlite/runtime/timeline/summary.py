@@ -83,7 +83,9 @@ def _section(launch: TimedLaunch, repeats: int) -> Iterator[str]:
     if worth_a_look := [(name, cost) for name, cost in ranked if cost.share >= _LEAST_SHARE]:
         (partition, dearest), *others = worth_a_look
         yield f"\nLook first at {place(_culprit(partition, dearest.probe))}: {_sentence(launch, partition, dearest)}"
-        yield from (_sentence(launch, name, cost) for name, cost in others if cost.probe.signallers)
+        for name, cost in others:
+            if cost.probe.signallers:
+                yield f"At {place(cost.probe.location)}, {_sentence(launch, name, cost)}"
     for name, costs in launch.costs.items():
         warps = next(track.warps for track in launch.tracks if track.partition == name)
         yield f"\n`{name}`, " + (f"warps {warps[0]}-{warps[-1]}" if len(warps) > 1 else f"warp {warps[0]}")

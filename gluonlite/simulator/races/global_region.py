@@ -66,8 +66,10 @@ class GlobalRegion(Region):
             bad = self._unordered(access, stamps)
             for stamp in np.unique(stamps[bad]).tolist() if bad.any() else ():
                 agent = int(launch.directory.agents[stamp >> SITE_BITS & AGENT_MASK])
-                if launch.uses_load(launch.code.sites[stamp & SITE_MASK], agent):
-                    self._raise(access, offsets, stamps, bad & (stamps == stamp))
+                if not launch.uses_load(launch.code.sites[stamp & SITE_MASK], agent):
+                    bad &= stamps != stamp
+            if bad.any():
+                self._raise(access, offsets, stamps, bad)
 
     def _supersede(self, site: Site, cells: np.ndarray, last_writes: np.ndarray) -> None:
         super()._supersede(site, cells, last_writes)
