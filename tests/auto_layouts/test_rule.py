@@ -83,6 +83,16 @@ def test_a_dot_keeps_the_tensor_cores_when_its_result_meets_a_stated_layout():
     assert "gl.wgmma" in loop and "arith.addf" not in loop and "gl.convert_layout" in after
 
 
+def test_an_open_load_takes_the_layout_that_a_trivial_conversion_asserts():
+    @gluon.jit
+    def kernel(x, out):
+        at = gl.arange(0, 1024)
+        loaded = gl.load(x + at)
+        gl.store(gl.set_auto_layout(out + at, NARROW), gl.convert_layout(loaded, NARROW, assert_trivial=True))
+
+    assert [entry.layout for entry in entries(compiled(kernel, gl.int32, gl.int32), "loaded")] == [NARROW]
+
+
 def test_unpacked_halves_follow_their_load_into_a_product():
     @gluon.jit
     def kernel(a, packed, c):

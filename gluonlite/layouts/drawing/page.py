@@ -13,7 +13,7 @@ _STYLE = """
 body { margin: 0; font: 14px system-ui, sans-serif; color: #111; background: #fff }
 #status { position: sticky; top: 0; padding: 8px 16px; background: #111; color: #fff; white-space: pre; overflow: auto }
 main { display: flex; flex-wrap: wrap; gap: 0 32px; padding: 0 16px 16px }
-section { min-width: min(480px, 100%); max-width: 100% }
+section { flex: 1 1 auto; min-width: min(480px, 100%); max-width: 100% }
 section > :not(.tile) { width: 0; min-width: 100% }
 #verdict { margin: 12px 16px 0; white-space: pre-wrap; font: 13px Menlo, Consolas, monospace; color: #111 }
 #verdict::first-line { font-weight: bold; font-size: 16px }

@@ -45,6 +45,7 @@ def choose_layouts(ties: Ties, facts: Mapping[Value, Facts], chained: set[Op], n
     chooser.set_aside_index_arithmetic()
     chooser.spread(chooser.start_products(chained))
     chooser.spread(stated, is_stated=True)
+    chooser.keep_trivial_conversions_trivial()
     for tie in sorted(ties.all, key=chooser.urgency, reverse=True):
         if not tie.origin and tie not in chooser.recomputed:
             chooser.start(tie)
@@ -148,6 +149,15 @@ class _Chooser:
                 is_welcome = is_stated or other not in self.addresses or self.addresses[other].suit(layout)
                 if is_welcome and self.attempt(other, value, layout, tie.origin):
                     queue.append(other)
+
+    def keep_trivial_conversions_trivial(self) -> None:
+        """Finishes step 3: a conversion with `assert_trivial` states the layout that its open operand needs."""
+        for tie in self.ties.all:
+            op = tie.op
+            is_asserted = op.declaration is ops.convert_layout and op["assert_trivial"] and not is_open(op.result)
+            if is_asserted and not tie.origin:
+                self.start(tie)
+                self.spread([tie], is_stated=True)
 
     def urgency(self, tie: Tie) -> tuple[int, ...]:
         """Orders step 4. Of two accesses with equal vectors, the one with larger elements suits both."""
