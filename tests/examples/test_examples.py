@@ -75,6 +75,13 @@ def test_each_runs_as_a_script(device, capsys, name, feature):
     assert "matches NumPy" in capsys.readouterr().out
 
 
+@pytest.mark.long
+def test_a_transformer_trains_and_decodes_as_on_torchs_attention(device, capsys):
+    pytest.importorskip("torch")
+    load("train_and_decode", device, run_name="__main__")
+    assert "match torch" in capsys.readouterr().out
+
+
 def test_the_demo_checks_its_product_and_writes_the_ptx(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("GLUONLITE_TARGET", "sm_90a")
     monkeypatch.chdir(tmp_path)

@@ -40,7 +40,7 @@ class Variant(NamedTuple):
 
 def _refuse(summary: str, fix: str, **arrays: ArrayView) -> gluon.LaunchError:
     cause = ", ".join(f"`{name}` is {view.shape}" for name, view in arrays.items())
-    return gluon.LaunchError(summary, cause=cause or None, fix=fix)
+    return gluon.LaunchError(summary, cause=cause, fix=fix)
 
 
 def band_of(causal: Any, window: Any) -> tuple[int | None, int | None, bool]:

@@ -31,7 +31,7 @@ def _variant(bottom_right: bool, scale: Any, left: Any, right: Any, softcap: Any
     return bottom_right and "bottom_right", scale, (left, right), softcap, target
 
 
-def _unflattened(arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], bool, tuple[Any, ...]]:
+def _unflattened(arguments: tuple[Any, ...]) -> tuple[Any, bool, tuple[Any, ...]]:
     """Gives the first arguments of `dispatch.forward`, whether gradients must repeat, and the variant."""
     q, k, v, sinks, mask, query_starts, key_starts, longest_queries, longest_keys, deterministic, *variant = arguments
     packing = None
@@ -122,7 +122,7 @@ class _EagerAttention(torch.autograd.Function):
 def _autocast(*operands: Tensor) -> tuple[Tensor, ...]:
     """Casts operands as autocast does those of torch's own attention."""
     device_type = operands[0].device.type
-    if not (torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)):
+    if device_type not in ("cuda", "cpu") or not torch.is_autocast_enabled(device_type):
         return operands
     dtype = torch.get_autocast_dtype(device_type)
     return tuple(x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in operands)

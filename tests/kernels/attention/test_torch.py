@@ -162,9 +162,11 @@ def test_the_error_is_at_most_twice_torchs(normal, seed):
 @pytest.mark.gpu
 @pytest.mark.parametrize("options", [{}, {"causal": True}, {"window": (300, 50)}], ids=str)
 @pytest.mark.parametrize("dim", [64, 128])
-def test_deterministic_gradients_repeat_bit_for_bit(normal, dim, options):
+def test_results_and_deterministic_gradients_repeat_bit_for_bit(normal, dim, options):
     leaves = [normal(2, heads, 2100, dim) for heads in (8, 4, 4)]
     out = attention(*leaves, deterministic=True, **options)
+    with torch.no_grad():
+        assert not sum((attention(*leaves, **options) != out).any() for _ in range(1000))
     first, *others = (torch.autograd.grad(out, leaves, out, retain_graph=True) for _ in range(30))
     assert all(torch.equal(x, y) for other in others for x, y in zip(first, other))
 

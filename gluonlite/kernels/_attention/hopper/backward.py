@@ -39,6 +39,7 @@ from gluonlite.language.nvidia.hopper import fence_async_shared, named_barrier, 
 KEYS = 2 * ROWS
 """The keys that a CTA holds."""
 _STAGES = 2
+_FLAT = gl.SwizzledSharedLayout(1, 1, 1, [0])
 _REGISTERS = 504
 """One thread from each of the three warpgroups may have so many between them."""
 
@@ -95,7 +96,7 @@ class QueryFeed:
     def create(descriptor: Any) -> Any:
         shape: gl.constexpr = descriptor.block_shape[2:]
         tiles = gl.allocate_shared_memory(descriptor.dtype, [_STAGES, *shape], tile_layout(shape[1]))
-        vectors = gl.allocate_shared_memory(gl.float32, [_STAGES, shape[0]], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+        vectors = gl.allocate_shared_memory(gl.float32, [_STAGES, shape[0]], _FLAT)
         return QueryFeed(tiles, vectors, Ring.create(_STAGES, 2))
 
     @gluon.jit
@@ -162,7 +163,7 @@ def _await_turn(turn: Any, own: Any, query_tile: Any) -> None:
     """Waits until the tile of keys before this one has added its `dq`, if it has any for these queries."""
     first_key_seen, _ = own.segment.band.reach(own.queries.start(query_tile), own.queries.size)
     if own.key > first_key_seen:
-        while gl.atomic_add(turn, 0, sem="acquire") < own.index:
+        while gl.atomic_load(turn, sem="acquire") < own.index:
             pass
 
 
@@ -180,7 +181,8 @@ def _add_dq(sums: Any, turns: Any, space: Any, schedule: Any) -> None:
                     _await_turn(turns + slot, own, query_tile)
                 for half in gl.static_range(2):
                     space.outgoing.wait(position + half)
-                    tma.async_atomic_add(sums, [(2 * slot + half) * sums.block_shape[0], 0], space.halves.index(half))
+                    source = space.halves.index(half)
+                    tma.async_bulk_atomic_add(sums + (2 * slot + half).to(gl.int64) * source.numel, source)
                 for half in gl.static_range(2):
                     tma.store_wait(1 - half)
                     space.outgoing.release(position + half)
@@ -309,14 +311,14 @@ def attention_backward(
     scale: Any,
     tiling: gl.constexpr,
 ) -> None:
-    """`maps` describes q, k, v and d_out, and `sums` the sums of dq.
+    """`maps` describes q, k, v and d_out, and `sums` points to the sums of dq.
 
     `gradients` has a descriptor and a `Strided` for each of dk and dv. Shares write float32 parts, with no descriptor.
     """
     q, k, _, d_out = maps
     HEIGHT: gl.constexpr = ledger.height
     held_shape: gl.constexpr = [tiling.held_stages, *k.block_shape[2:]]
-    for descriptor in (*maps, sums):
+    for descriptor in maps:
         tma.prefetch_descriptor(descriptor)
     space = Workspace(
         gl.allocate_shared_memory(k.dtype, held_shape, tile_layout(held_shape[2])),
@@ -325,7 +327,7 @@ def attention_backward(
         QueryFeed.create(q),
         QueryFeed.create(d_out),
         gl.allocate_shared_memory(k.dtype, [2, KEYS, HEIGHT], tile_layout(HEIGHT)),
-        gl.allocate_shared_memory(gl.float32, [2, *sums.block_shape], sums.layout),
+        gl.allocate_shared_memory(gl.float32, [2, HEIGHT * held_shape[2] // 2], _FLAT),
         StoreRing.create(2, 1),
     )
     schedule = KeySchedule(TileQueue.create(roster, sequences, 4), sequences, ledger, heads_of_a_share)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
 from gluonlite.kernels._attention.hopper.backward import KEYS, attention_backward
-from gluonlite.kernels._attention.hopper.dq_sums import SUM_LAYOUT, SUM_WIDTH, finish_dq
+from gluonlite.kernels._attention.hopper.dq_sums import finish_dq
 from gluonlite.kernels._attention.hopper.queue import Roster
 from gluonlite.kernels._attention.hopper.tensor_cores import ROWS, describe_tiles
 from gluonlite.kernels._attention.ledger import Upstream, count_slots, prepare
@@ -16,7 +16,6 @@ from gluonlite.kernels._attention.workload import Workload, new_array
 from gluonlite.kernels._common.finish import Finish
 from gluonlite.kernels._common.operands import reshaped
 from gluonlite.kernels._common.strided import sum_into
-from gluonlite.nvidia.hopper import TensorDescriptor
 
 WIDEST = 128
 """The registers hold `dk` and `dv` only up to this head dimension."""
@@ -69,7 +68,8 @@ def differentiate(
     dq, *of_keys = gradients
     slot_count, slot_size = count_slots(work, tiling.height), tiling.height * tiling.dim
     sums = new_array((slot_count, slot_size), gl.float32, dq)
-    counter, turns = (new_array((slot_count, 1), gl.int32, dq) if wanted else None for wanted in (True, deterministic))
+    counter = new_array((slot_count, 1), gl.int32, dq)  # Only the first counts, but each slot zeroes an equal part.
+    turns = new_array((slot_count, 1), gl.int32, dq) if deterministic else None
     ledger = prepare(work, upstream, d_sinks, tiling.height, (sums, counter, turns) if turns else (sums, counter))
 
     batch, key_heads, keys, _ = work.k.shape
@@ -85,12 +85,8 @@ def differentiate(
     targets = tuple(
         (describe_tiles(view, ROWS, tiling.dim) if shares == 1 else None, Strided.of(view)) for view in parts
     )
-    sum_rows = slot_size // SUM_WIDTH
-    sums_map = TensorDescriptor(
-        sums, (slot_count * sum_rows, SUM_WIDTH), (SUM_WIDTH, 1), (sum_rows // 2, SUM_WIDTH), SUM_LAYOUT
-    )
     attention_backward[(min(roster.lines * slots, device.multiprocessors),)](
-        *(maps, sums_map, targets, turns, sequences, work.scoring, ledger, roster),
+        *(maps, sums, targets, turns, sequences, work.scoring, ledger, roster),
         *(sequences.group // shares, work.scale, tiling),
         target=device.target.name,
     )

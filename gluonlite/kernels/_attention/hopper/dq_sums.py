@@ -13,11 +13,6 @@ from gluonlite import language as gl
 from gluonlite.kernels._attention.hopper.tensor_cores import ROWS
 from gluonlite.kernels._attention.ledger import row_layout, tile_of_slot
 from gluonlite.kernels._attention.parts.rows import Rows
-from gluonlite.kernels._common.indices import indices
-
-SUM_WIDTH = 256
-"""The sums are described to TMA as a matrix of this width, the most that one copy takes."""
-SUM_LAYOUT = gl.NVMMASharedLayout(0, 32)
 
 
 @gluon.jit
@@ -25,13 +20,13 @@ def in_register_order(half: Any) -> Any:
     """Reorders a warpgroup's product so that each thread's registers come in fours, one thread after another."""
     # A row is (warp, register, lane // 4), and a column is (group of four registers, lane % 4, register).
     bits = half.reshape(4, 2, 8, half.shape[1] // 8, 4, 2)
-    return bits.permute(3, 0, 2, 4, 1, 5).reshape(half.numel // SUM_WIDTH, SUM_WIDTH)
+    return bits.permute(3, 0, 2, 4, 1, 5).reshape(half.numel)
 
 
 @gluon.jit
 def _by_query(run: Any) -> Any:
     """Undoes `in_register_order`, and transposes the result to [queries, dim]."""
-    bits = run.reshape(run.shape[0] // 2, 4, 8, 4, 2, 2)
+    bits = run.reshape(run.numel // (8 * ROWS), 4, 8, 4, 2, 2)
     return bits.permute(0, 3, 5, 1, 4, 2).reshape(run.numel // ROWS, ROWS)
 
 
@@ -39,8 +34,7 @@ def _by_query(run: Any) -> Any:
 def finish_dq(sums: Any, dq: Any, sequences: Any, ledger: Any, scale: Any, DIM: gl.constexpr) -> None:
     """Scales and rounds one slot of the sums."""
     SIZE: gl.constexpr = ledger.height * DIM // 2
-    rows, columns = indices((SIZE // SUM_WIDTH, SUM_WIDTH), gl.BlockedLayout([1, 4], [1, 32], [2, 2], [1, 0]))
-    run = sums + gl.program_id(0).to(gl.int64) * (2 * SIZE) + (rows * SUM_WIDTH + columns)
+    run = sums + gl.program_id(0).to(gl.int64) * (2 * SIZE) + gl.arange(0, SIZE, gl.BlockedLayout([4], [32], [4], [0]))
     halves = [(gl.load(run + half * SIZE) * scale).to(dq.base.dtype.element_ty) for half in range(2)]
     segment, head, query = tile_of_slot(ledger, sequences)
     target = Rows.of(dq, segment.batch, head, segment.first_query, segment.band.rows)

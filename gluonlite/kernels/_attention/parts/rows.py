@@ -51,15 +51,14 @@ def _base(array: Any) -> Any:
 
 @gluon.jit
 def _stride(array: Any, DIM: gl.constexpr) -> Any:
-    return array.steps[DIM].to(gl.int64) * array.row.unit
+    return gl.cast(array.steps[DIM], gl.int64) * array.row.unit
 
 
 @gluon.aggregate
 class Loader:
     """A matrix of `width` columns, of which only the rows from `begin` up to `end` may be touched.
 
-    A subclass supplies `place(first, rows)`. For the `rows` of a tile, counted from its `first`, that gives a pointer,
-    each row's offset from it, and which rows exist.
+    A subclass says where the rows lie, by overriding `place`.
     """
 
     base: gl.tensor
@@ -72,6 +71,11 @@ class Loader:
     def holds(self, first: Any, rows: Any) -> Any:
         """Says which of a tile's `rows`, counted from its `first`, may be touched."""
         return (rows >= self.begin - first) & (rows < self.end - first)
+
+    @gluon.jit
+    def place(self, first: Any, rows: Any) -> Any:
+        """For a tile's `rows`, counted from its `first`, gives a pointer, each row's offset, and which rows exist."""
+        return self.base + first * self.stride, rows * self.stride, self.holds(first, rows)
 
     @gluon.jit
     def locate(self, first: Any, shape: gl.constexpr, layout: gl.constexpr) -> Any:
@@ -105,11 +109,6 @@ class Rows(Loader):
         base = _base(array) + (batch * _stride(array, 0) + head * _stride(array, 1) + first_row * _stride(array, 2))
         return Rows(base, _stride(array, 2), begin, end, array.row.width)
 
-    @gluon.jit
-    def place(self, first: Any, rows: Any) -> Any:
-        """See `Loader`."""
-        return self.base + first * self.stride, rows * self.stride, self.holds(first, rows)
-
 
 @gluon.aggregate
 class GroupedRows(Loader):
@@ -126,7 +125,7 @@ class GroupedRows(Loader):
 
     @gluon.jit
     def place(self, first: Any, rows: Any) -> Any:
-        """See `Loader`."""
+        """Finds each row by its query and its head."""
         query, head = (first + rows) // self.group, (first + rows) % self.group
         return self.base, query * self.stride + head * self.head_stride, self.holds(first, rows)
 
@@ -166,7 +165,7 @@ class PagedRows(Loader):
 
     @gluon.jit
     def place(self, first: Any, rows: Any) -> Any:
-        """See `Loader`."""
+        """Looks each row up in the page table."""
         SIZE: gl.constexpr = self.paging.page_size
         if SIZE % rows.shape[0] == 0:  # The whole tile lies in one page.
             page, exists = self._page(first, first < self.end)

@@ -108,7 +108,7 @@ def portable_attention_backward(
     rows, offsets = indices((HEIGHT, tiling.columns), layout, row)
     if not KEYS:
         log_totals, deltas = _entries(ledger, sequences, segment, head, rows)
-    tile = 0
+    tile = gl.to_tensor(0)
     for iteration in range(tiles.count * (end_head - other_head)):
         columns = tiles.start(tile) + offsets
         if KEYS:

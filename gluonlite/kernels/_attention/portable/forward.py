@@ -113,7 +113,7 @@ def portable_attention(
     key_scale, value_scale = [None if scale is None else _factor(scale, key_head) for scale in page_scales]
     softmax = Softmax.start((HEIGHT, tiling.columns), layout, temperature)
     total = gl.zeros([HEIGHT, tiling.value_dim], gl.float32, layout)
-    stage, stage_before = 0, STAGES - 1
+    stage, stage_before = gl.to_tensor(0), gl.to_tensor(STAGES - 1)
     for tile in range(first_tile, end_tile):
         key_tile = key_feed.finish(started_keys, stage, 2 * STAGES - 2)
         started_values = value_feed.start(values, tiles.start(tile + STAGES - 1), stage_before)
