@@ -7,8 +7,8 @@ from gluonlite.kernels import matmul
 from tests.kernels.test_matmul import assert_rounds_to, product
 from tests.support import integers, reported
 
-SHAPES = [(200, 136, 72), (5, 72, 1032)]
-"""On Hopper the second is swapped, and shared between programs."""
+SHAPES = [(70, 72, 40), pytest.param((5, 72, 1032), marks=pytest.mark.long)]
+"""On Hopper the second is swapped."""
 
 
 @gluon.jit

@@ -100,8 +100,8 @@ def exact_weight(N, K, group, dtype):
     ("target", "dtype", "group", "M"),
     [
         (None, bfloat16, 128, 5),
-        (None, np.float16, 32, 40),
-        ("sm_80", bfloat16, 128, 5),
+        pytest.param(None, np.float16, 32, 40, marks=pytest.mark.long),
+        pytest.param("sm_80", bfloat16, 128, 5, marks=pytest.mark.long),
         pytest.param(None, bfloat16, 256, 200, marks=pytest.mark.long),
         pytest.param(None, np.float16, 64, 1, marks=pytest.mark.long),
         pytest.param("gfx942", np.float16, 64, 5, marks=pytest.mark.long),

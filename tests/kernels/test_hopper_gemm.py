@@ -37,10 +37,12 @@ def run(device, a, b, choice, multiprocessors, dtype=np.float16, **fields):
 @pytest.mark.parametrize(
     ("shape", "tile", "shares", "multiprocessors", "dtype"),
     [
-        ((200, 520, 264), Tile(128, 256), 0, 2, np.float16),
+        pytest.param((200, 520, 264), Tile(128, 256), 0, 2, np.float16, marks=long),
         ((5, 72, 2600), Tile(64, 8, True), 3, 8, np.float16),
-        ((440, 128, 1100), Tile(64, 128), 1, 4, np.float16),
-        ((130, 136, 1100), Tile(64, 48, True, cluster=2), 1, 8, np.float16),
+        ((64, 320, 768), Tile(64, 64), 1, 3, np.float16),
+        pytest.param((440, 128, 1100), Tile(64, 128), 1, 4, np.float16, marks=long),
+        ((50, 136, 200), Tile(64, 48, True, cluster=2), 0, 2, np.float16),
+        pytest.param((130, 136, 1100), Tile(64, 48, True, cluster=2), 1, 8, np.float16, marks=long),
         pytest.param((2200, 136, 64), Tile(64, 64), 0, 4, np.float16, marks=long),
         pytest.param((400, 520, 200), Tile(128, 192, cluster=2), 0, 4, np.float16, marks=long),
         pytest.param((300, 520, 1600), Tile(128, 176, True), 0, 3, np.float16, marks=long),
@@ -56,7 +58,8 @@ def test_every_way_to_cut_up_a_product(device, shape, tile, shares, multiprocess
     assert_rounds_to(run(device, a, b, Choice(tile, shares), multiprocessors, dtype), product(a, b), dtype)
 
 
-@pytest.mark.parametrize("tile", [Tile(128, 256), pytest.param(Tile(128, 128, cluster=2), marks=long)], ids=str)
+@long
+@pytest.mark.parametrize("tile", [Tile(128, 256), Tile(128, 128, cluster=2)], ids=str)
 def test_block_scales_in_shared_tiles(device, tile):
     a, b, *scales, expected = block_scaled_case(100, 200, 1000)
     block_scales = tuple(gluon.array_view(device.put(scale)) for scale in scales)

@@ -24,7 +24,7 @@ def ints(device):
     return make
 
 
-@pytest.fixture(params=["eager", "compiled"])
+@pytest.fixture(params=["eager", pytest.param("compiled", marks=pytest.mark.long)])
 def mode(request, device):
     """Inductor's CPU back end would need a C++ compiler; everything before it is the same."""
     if request.param == "eager":
@@ -126,7 +126,7 @@ def test_lazily_negated_tensors(ints):
     assert torch.equal(matmul(a, b, scale_a=torch.tensor([2j], device=a.device).conj().imag), -2 * a @ b)
 
 
-@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("strict", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_export(ints, strict):
     class Layers(torch.nn.Module):
         def forward(self, x, weight, factors):

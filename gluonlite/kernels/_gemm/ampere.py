@@ -34,7 +34,7 @@ class _Feed:
         stages = gl.allocate_shared_memory(
             element, [_STAGES, *shape], gl.NVMMASharedLayout.get_default_for(shape, element)
         )
-        return _Feed(base + batch.to(gl.int64) * sizes[0] * (16 // element.itemsize), sizes, stages, along_k)  # type: ignore[call-arg]
+        return _Feed(base + batch.to(gl.int64) * sizes[0] * (16 // element.itemsize), sizes, stages, along_k)
 
     @gluon.jit
     def start(self, outer: Any, step: Any) -> None:

@@ -4,6 +4,7 @@ An op can take only tensors, numbers and strings. So the epilogue is registered 
 the call, along with the pattern of its arguments, and the op gets that name and the arguments' tensors and numbers.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,9 @@ class _Registered(NamedTuple):
 
 _registered: dict[str, _Registered] = {}
 
+# While it traces, torch 2.11 can hand over a plain function but not a jit function, so that is made again.
+_jit_again = functools.cache(gluon.jit)
+
 
 def _is_number(argument: Any) -> bool:
     return isinstance(argument, int | float | torch.SymInt | torch.SymFloat) and not isinstance(argument, bool)
@@ -40,6 +44,10 @@ def _taken_apart(argument: Any, tensors: list[Tensor], numbers: list[Any]) -> An
     if _is_number(argument):
         numbers.append(argument)
         return "number", 2.0 if isinstance(argument, float | torch.SymFloat) else 2
+    if isinstance(argument, gluon.GluonJITFunction):
+        return "function", argument.fn
+    if isinstance(argument, gluon.language.constexpr):
+        return "constexpr", argument.value
     return "constant", argument
 
 
@@ -48,14 +56,16 @@ def _put_together(pattern: Any, tensors: Iterator[Any] | None = None, numbers: I
     kind, detail = pattern
     if not isinstance(kind, str):
         return getattr(kind, "_make", tuple)([_put_together(item, tensors, numbers) for item in detail])
+    if kind in ("function", "constexpr"):
+        return _jit_again(detail) if kind == "function" else gluon.language.constexpr(detail)
     source = {"tensor": tensors, "number": numbers}.get(kind)
     return detail if source is None else next(source)
 
 
 @torch.compiler.assume_constant_result
-def _register(function: Any, pattern: Any, target_name: str | None) -> tuple[str, bool]:
+def _register(function_pattern: Any, pattern: Any, target_name: str | None) -> tuple[str, bool]:
     """The name under which the ops find this epilogue, and whether it writes to its arguments."""
-    target = gluon.device_info(target=target_name).target
+    function, target = _put_together(function_pattern), gluon.device_info(target=target_name).target
     finish = finish_with(function, _put_together(pattern), target)
     entry = _Registered(function, pattern, int(finish.narrowing))
     # torch caches compiled graphs by their text, so the name must show all that the result's shape depends on.
@@ -130,7 +140,7 @@ def matmul_with_epilogue(inputs: tuple[Any, ...], function: Any, arguments: Sequ
     pattern = _taken_apart(tuple(arguments), tensors, numbers)
     with torch.no_grad():
         if is_traced([*inputs, *tensors]):
-            name, writes = _register(function, pattern, inputs[6])
+            name, writes = _register(_taken_apart(function, [], []), pattern, inputs[6])
             result = (_writing if writes else _reading)(*inputs, name, tensors, numbers)
         else:
             everything: Any = *inputs[:2], None, *inputs[2:6], function, arguments, *inputs[6:]

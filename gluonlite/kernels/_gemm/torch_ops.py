@@ -131,8 +131,10 @@ def matmul_in_torch(
     return product if out is None else out.copy_(product)
 
 
-@torch.compiler.assume_constant_result
 def _torch_dtype(dtype: Any) -> torch.dtype:
+    """torch's form of one of our dtypes, or of NumPy's. torch can trace only the first of the two ways."""
+    if isinstance(dtype, gluon.language.dtype):
+        return getattr(torch, str(dtype.array_name))
     return gluon.empty(0, dtype, like=torch.empty(0, device="cpu")).dtype
 
 

@@ -58,7 +58,7 @@ class Feed:
     @gluon.jit
     def create(base: Any, stride: Any, rows: Any, columns: Any, route: gl.constexpr) -> Any:
         buffer = gl.allocate_shared_memory(base.dtype.element_ty, route.shape, route.stored)
-        return Feed(base, stride, gl.to_tensor(rows), gl.to_tensor(columns), buffer, route)  # type: ignore[call-arg]
+        return Feed(base, stride, gl.to_tensor(rows), gl.to_tensor(columns), buffer, route)
 
     @gluon.jit
     def start(self, row: Any, column: Any) -> Any:

@@ -28,7 +28,7 @@ class Ring:
         for stage in gl.static_range(stages):
             mbarrier.init(full.index(stage), 1)
             mbarrier.init(empty.index(stage), consumers * gl.num_ctas())
-        return Ring(full, empty)  # type: ignore[call-arg]
+        return Ring(full, empty)
 
     @gluon.jit
     def stage(self, iteration: Any) -> Any:

@@ -31,7 +31,7 @@ class Scales:
         """A stage holds `COUNT` scales. If `split` is 1 the CTAs of a cluster have half each, and otherwise all."""
         layout: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [0], [[split]] * (config.cluster - 1))
         stages = gl.allocate_shared_memory(gl.float32, [config.stages, COUNT], layout)
-        return Scales(*arguments, stages)  # type: ignore[call-arg]
+        return Scales(*arguments, stages)
 
     @gluon.jit
     def load(self, first: Any, step: Any, stage: Any) -> None:
@@ -62,7 +62,7 @@ class BlockScaled:
         values = Dense.create(arguments, constants, config)
         row_scales = Scales.create(arguments[2], config.height, 1, config)
         column_scales = Scales.create(arguments[3], gl.cdiv(config.width, SCALE_BLOCK), 0, config)
-        return BlockScaled(values, row_scales, column_scales, values.size_bytes)  # type: ignore[call-arg]
+        return BlockScaled(values, row_scales, column_scales, values.size_bytes)
 
     @gluon.jit
     def load(self, piece: Any, step: Any, barrier: Any, stage: Any) -> None:

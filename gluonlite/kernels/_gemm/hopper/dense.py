@@ -37,7 +37,7 @@ class Operand:
         descriptor, read_once = arguments
         tma.prefetch_descriptor(descriptor)
         stages = gl.allocate_shared_memory(descriptor.dtype, [config.stages, *descriptor.block_shape[1:]], constants[0])
-        return Operand(descriptor, stages, read_once, constants[1])  # type: ignore[call-arg]
+        return Operand(descriptor, stages, read_once, constants[1])
 
     @gluon.jit
     def load(self, batch: Any, outer: Any, depth: Any, barrier: Any, stage: Any) -> None:
@@ -69,7 +69,7 @@ class Dense:
         """The third constant says whether to add each step of fp8 into float32, for which it must end first."""
         a, b = [Operand.create(arguments[side], constants[side], config) for side in range(2)]
         size_bytes: gl.constexpr = a.descriptor.nbytes_per_cta + b.descriptor.nbytes_per_cta
-        return Dense(a, b, config, size_bytes, 0 if constants[2] else 1)  # type: ignore[call-arg]
+        return Dense(a, b, config, size_bytes, 0 if constants[2] else 1)
 
     @gluon.jit
     def load(self, piece: Any, step: Any, barrier: Any, stage: Any) -> None:

@@ -70,7 +70,7 @@ class FourBit:
         word_stages = gl.allocate_shared_memory(gl.int32, [config.stages, WORDS], plain)
         scale_stages = gl.allocate_shared_memory(a.descriptor.dtype, [config.stages, SCALES], plain)
         size_bytes: gl.constexpr = a.descriptor.nbytes_per_cta + 4 * WORDS + 2 * SCALES
-        return FourBit(a, words, scales, padded_depth, word_stages, scale_stages, GROUP, config, size_bytes)  # type: ignore[call-arg]
+        return FourBit(a, words, scales, padded_depth, word_stages, scale_stages, GROUP, config, size_bytes)
 
     @gluon.jit
     def load(self, piece: Any, step: Any, barrier: Any, stage: Any) -> None:

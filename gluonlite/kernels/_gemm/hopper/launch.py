@@ -31,7 +31,6 @@ from gluonlite.kernels._gemm.int4_format import BLOCK_DEPTH
 from gluonlite.kernels._gemm.product import Product
 from gluonlite.kernels._gemm.row_tiles import most_row_tiles, row_tiles
 
-_PDL = True
 _LARGE_BYTES = 20 << 20
 """An array of this size that is touched only once is not worth a place in L2."""
 
@@ -161,6 +160,6 @@ def multiply(product: Product, device: Any, choice: Choice | None = None) -> Any
         num_warps=tile.warps,
         num_ctas=tile.cluster,
         maxnreg=tile.registers,
-        launch_pdl=_PDL,
+        launch_pdl=True,
         target=target.name,
     )

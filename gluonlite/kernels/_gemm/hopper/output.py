@@ -40,7 +40,7 @@ class Output:
         descriptor, is_large, rows_in_memory = arguments
         tma.prefetch_descriptor(descriptor)
         buffers = gl.allocate_shared_memory(descriptor.dtype, [2, *descriptor.block_shape[1:]], layout)
-        return Output(descriptor, buffers, is_large, rows_in_memory, config)  # type: ignore[call-arg]
+        return Output(descriptor, buffers, is_large, rows_in_memory, config)
 
     @gluon.jit
     def _flipped(self, tile: Any) -> Any:

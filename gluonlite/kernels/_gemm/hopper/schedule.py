@@ -84,7 +84,7 @@ class Schedule:
             down = gl.load(tables[0])
             rounds, left_over = _divide(down * deal.across, gl.num_programs(0))
             deal = Deal(deal.M, deal.N, deal.steps, down, deal.across, deal.band, rounds, left_over, *deal[-3:])
-        return Schedule(deal, tables, config)  # type: ignore[call-arg]
+        return Schedule(deal, tables, config)
 
     @gluon.jit
     def helpers(self) -> Any:
