@@ -227,11 +227,11 @@ def test_a_cards_clocks_are_unwrapped_and_put_on_one_axis():
     """These logs are handmade. Each multiprocessor has its own cycle counter, and every counter wraps."""
     kernel = instrumented(relay.warmup(gl.int32, True, 5, target="sm_90a"), 2, 4)
     table = kernel._lowered().probes
-    wait = next(number for number, probe in enumerate(table.probes) if probe.activity == "mbarrier")
+    run = next(number for number, (first, *_) in enumerate(table.runs) if first[1:3] == (1, 2))
     logs = np.zeros((FIRST_RECORD_ROW + 4, table.row_bytes // RECORD_BYTES, 4), np.int64)
     for log, (cycle, nanosecond) in enumerate([(-300, -50), (-280, -40), (7000, 450), (7020, 460)]):
         end = [cycle + 1000, nanosecond + 500, (FIRST_RECORD_ROW + 1) * table.row_bytes + log * RECORD_BYTES, 0]
-        logs[:3, log] = [cycle, nanosecond, 0, 0], end, [wait, cycle + 100, cycle + 900, 0]
+        logs[:3, log] = [cycle, nanosecond, 0, 0], end, [run, cycle + 100, cycle + 900, 0]
     timed = intervals.read_launch(kernel, "a card", (2, 1, 1), [0, 1], logs.astype(np.uint32).view(np.uint8), [])
     assert [(track.start, track.end) for track in timed.tracks] == [(0, 1000), (20, 1020), (1000, 2000), (1020, 2020)]
     assert timed.microseconds == 1.01 and timed.tracks[2].intervals[1][1:3] == (1100, 1900)

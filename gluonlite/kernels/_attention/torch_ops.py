@@ -42,13 +42,15 @@ def _unflattened(arguments: tuple[Any, ...]) -> tuple[Any, bool, tuple[Any, ...]
 
 def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
     operands, _, variant = _unflattened(arguments)
-    return dispatch.forward(*operands, None, True, variant)
+    q, k, v, sinks, mask, packing = operands
+    return dispatch.forward(q, k, v, sinks, mask, packing, None, True, variant)
 
 
 def _backward(out: Tensor, lse: Tensor, d_out: Tensor, d_lse: Tensor | None, *arguments: Any) -> list[Tensor]:
     operands, deterministic, variant = _unflattened(arguments)
     deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
-    gradients = dispatch.backward(*operands, (out, lse, d_out, d_lse), deterministic, variant)
+    q, k, v, sinks, mask, packing = operands
+    gradients = dispatch.backward(q, k, v, sinks, mask, packing, (out, lse, d_out, d_lse), deterministic, variant)
     return [gradient for gradient in gradients if gradient is not None]
 
 

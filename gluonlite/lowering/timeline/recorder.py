@@ -2,8 +2,8 @@
 
 Every thread of every CTA runs them, and only the store is predicated, so that no branch comes between an MMA and its
 wait. A thread's *cursor* is the byte offset of its next record. Threads that keep no log have one that is far past
-the end, so a single comparison tells both whether a thread records and whether its log has room. The records
-of one basic block make a *run*, which shares that comparison, an address, and one move of the cursor.
+the end, so a single comparison tells both whether a thread records and whether its log has room. The probes
+of a *run* share that comparison, an address, and one move of the cursor. `core/probes.py` gives the format.
 """
 
 from __future__ import annotations
@@ -15,7 +15,16 @@ from typing import TYPE_CHECKING
 
 from llvmlite import ir as llvm
 
-from gluonlite.core.probes import FIRST_RECORD_ROW, LONGEST_RUN, RECORD_BYTES, RECORDING_OP, Probe, ProbeTable
+from gluonlite.core.probes import (
+    FIRST_RECORD_ROW,
+    LONGEST_RUN,
+    RECORD_BYTES,
+    RECORD_WORDS,
+    RECORDING_OP,
+    Probe,
+    ProbeTable,
+    Record,
+)
 from gluonlite.core.program import Note
 from gluonlite.ir import Op, TensorType, ops
 from gluonlite.ir.effects import Waits
@@ -35,11 +44,11 @@ _LAST_CURSOR = 3 << 30
 
 @dataclass
 class _Run:
-    block: llvm.Block
     cursor: llvm.Value
     pointer: llvm.Value
     has_room: llvm.Value
-    records: int = 0
+    records: list[Record]
+    words: list[Number]
 
 
 class Recorder:
@@ -54,8 +63,11 @@ class Recorder:
         self._open_scopes: list[tuple[Op, llvm.Value]] = []
         self._cursor = Cursor(cx.code)
         self._run: _Run | None = None
+        self._runs: list[list[Record]] = []
+        blocks = [cx.kernel.body, *(region for op in cx.kernel.body.walk() for region in op.regions)]
+        self._last_ops = {op for block in blocks for op in lowered_ops(block)[-1:]}
         self._reading: tuple[llvm.Block, llvm.Value] | None = None
-        """This is the last reading of the clock, if only scalar arithmetic has come since."""
+        """This is the last reading of the clock, if no instruction but scalar arithmetic has come since."""
 
         self._worker_starts: dict[Op, Op] = {}
         self._default_ends: dict[Op, Op] = {}
@@ -135,18 +147,44 @@ class Recorder:
     def _is_below(self, cursor: llvm.Value, limit: int) -> llvm.Value:
         return self._code.op("icmp_unsigned", "<", cursor, self._code.i32(limit))
 
-    def _record(self, probe: Probe, start: llvm.Value, address: Number = 0) -> None:
-        code, end, run = self._code, self._now(), self._run
+    def _start_run(self) -> _Run:
+        cursor, limit = self._cursor.get(), (FIRST_RECORD_ROW + self._request["capacity"]) * self._row_bytes
+        self._run = _Run(cursor, self._pointer(cursor), self._is_below(cursor, limit), [], [len(self._runs)])
+        self._runs.append(self._run.records)
+        return self._run
+
+    def _add_word(self, run: _Run, word: Number) -> int:
+        """Returns the place of a word in the run. A row is stored as soon as it is full, to free its registers."""
+        run.words.append(word)
+        row, column = divmod(len(run.words) - 1, RECORD_WORDS)
+        if column == RECORD_WORDS - 1:
+            pointer = self._code.advance(run.pointer, self._code.i32(row * self._row_bytes), I8)
+            self._store(pointer, run.words[-RECORD_WORDS:], run.has_room)
+        return len(run.words) - 1
+
+    def _end_run(self) -> None:
+        if run := self._run:
+            with self._recording():
+                while len(run.words) % RECORD_WORDS:
+                    self._add_word(run, 0)
+                following = self._code.plus(run.cursor, len(run.records) * self._row_bytes)
+                self._cursor.set(self._code.either(self._is_below(run.cursor, _LAST_CURSOR), following, run.cursor))
+            self._run = None
+
+    def _record(self, probe: Probe, start: llvm.Value, address: Number | None = None) -> None:
+        end = self._now()
         with self._recording():
-            if run is None or run.block is not code.block or run.records == LONGEST_RUN:
-                cursor, limit = self._cursor.get(), (FIRST_RECORD_ROW + self._request["capacity"]) * self._row_bytes
-                run = self._run = _Run(code.block, cursor, self._pointer(cursor), self._is_below(cursor, limit))
-            pointer = code.advance(run.pointer, code.i32(run.records * self._row_bytes), I8)
-            run.records += 1
-            following = code.plus(run.cursor, run.records * self._row_bytes)
-            self._cursor.set(code.either(self._is_below(run.cursor, _LAST_CURSOR), following, run.cursor))
+            run = self._run or self._start_run()
+
+            def place_of(word: Number) -> int:
+                earlier = [place for place, other in enumerate(run.words) if other is word]
+                return earlier[0] if earlier else self._add_word(run, word)
+
             number = self._numbers.setdefault(probe, len(self._numbers))
-            self._store(pointer, [number, start, end, address], run.has_room)
+            places = place_of(start), place_of(end), 0 if address is None else place_of(address)
+            run.records.append(Record(number, *places))
+        if len(run.records) == LONGEST_RUN:
+            self._end_run()
 
     def _pass_markers(self, markers: Sequence[Op]) -> None:
         for marker in markers:
@@ -163,17 +201,22 @@ class Recorder:
             idle = Probe("idle", "waits", "to be started", self._probes.line_of(site), starts_at_previous=True)
             self._record(idle, self._now())
         self._pass_markers(self._before.get(op, ()))
+        if op.regions:
+            self._end_run()
         start = probe and self._now()
         cx.emit(op)
-        if op.effects or op.regions or any(isinstance(value.type, TensorType) for value in op.results):
+        makes_tensor = op.declaration is not ops.splat and any(isinstance(v.type, TensorType) for v in op.results)
+        if op.effects or op.regions or makes_tensor:
             self._reading = None
         if probe:
-            self._record(probe, start, self._awaited_address(op) if len(probe.stages) > 1 else 0)
+            self._record(probe, start, self._awaited_address(op) if len(probe.stages) > 1 else None)
         if op in self._joins:
             self._record(Probe("idle", "waits", "for the other partitions", self._probes.line_of(op)), self._joins[op])
         self._pass_markers(self._after.get(op, ()))
         if site := self._default_ends.get(op):
             self._joins[site] = self._now()
+        if op in self._last_ops:
+            self._end_run()
 
     def _awaited_address(self, op: Op) -> Number:
         return self._cx.scalar(op[op.effects_of(Waits)[0].operand])
@@ -191,4 +234,5 @@ class Recorder:
                 self._store(self._pointer(footer), [*self._both_clocks(), cursor, 0], self._has_log(cursor))
                 code.ret_void()
             self._cursor.connect()
-        return ProbeTable(tuple(self._numbers), self._partitions, self._row_bytes, self._request["capacity"])
+        runs = tuple(map(tuple, self._runs))
+        return ProbeTable(tuple(self._numbers), runs, self._partitions, self._row_bytes, self._request["capacity"])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gluonlite.core.location import Location
-from gluonlite.core.probes import FIRST_RECORD_ROW, RECORD_BYTES, Probe, ProbeTable
+from gluonlite.core.probes import FIRST_RECORD_ROW, LONGEST_RUN, RECORD_BYTES, RECORD_WORDS, Probe, ProbeTable
 from gluonlite.runtime.timeline.costs import Cost, rank
 
 if TYPE_CHECKING:
@@ -130,10 +130,19 @@ def _signed(difference: np.ndarray) -> np.ndarray:
     return (difference + _WRAP // 2) % _WRAP - _WRAP // 2
 
 
-def _unwrapped(log: np.ndarray, kept: int) -> tuple[np.ndarray, int]:
+def _records_of(rows: np.ndarray, kept: int, table: ProbeTable) -> np.ndarray:
+    """Returns the probe's number, the two readings and any mbarrier's address, for the first `kept` probes of a log."""
+    words, records = rows[: kept + LONGEST_RUN].ravel().tolist(), list[tuple[int, ...]]()
+    while len(records) < kept:
+        first = len(records) * RECORD_WORDS
+        records += [(probe, *(words[first + place] for place in places)) for probe, *places in table.runs[words[first]]]
+    return np.array(records[:kept], np.int64).reshape(kept, 4)
+
+
+def _unwrapped(log: np.ndarray, kept: int, table: ProbeTable) -> tuple[np.ndarray, int]:
     """Returns a log's records with their times counted from its start, and its length. The clock wraps in seconds."""
     (first_cycle, _, shared_base, _), (last_cycle, *_) = log[:FIRST_RECORD_ROW]
-    numbers, starts, ends, addresses = log[FIRST_RECORD_ROW : FIRST_RECORD_ROW + kept].T
+    numbers, starts, ends, addresses = _records_of(log[FIRST_RECORD_ROW:], kept, table).T
     elapsed = np.cumsum(np.diff([first_cycle, *ends, last_cycle]) % _WRAP)
     records = numbers, elapsed[:-1] - (ends - starts) % _WRAP, elapsed[:-1], addresses - shared_base
     return np.stack(records, axis=1), int(elapsed[-1])
@@ -151,14 +160,14 @@ def read_launch(
     table = kernel._lowered().probes
     assert table is not None
     count, (x, y, z) = len(table.partitions), grid
-    rows = data.view(np.uint32).reshape(-1, table.row_bytes // RECORD_BYTES, 4)[:, : len(clusters) * count]
+    rows = data.view(np.uint32).reshape(-1, table.row_bytes // RECORD_BYTES, RECORD_WORDS)[:, : len(clusters) * count]
     tracks, headers, timer_spans = [], [], []
     for number, log in enumerate(rows.transpose(1, 0, 2).astype(np.int64)):
         if (written := log[1, 2] // table.row_bytes - FIRST_RECORD_ROW) < 0:
             continue  # The simulator was told to leave this CTA out.
         cluster, (name, warps) = clusters[number // count], table.partitions[number % count]
         block = (cluster % x, cluster // x % y, cluster // (x * y))[: 3 if z > 1 else 2 if y > 1 else 1]
-        records, length = _unwrapped(log, min(written, table.capacity))
+        records, length = _unwrapped(log, min(written, table.capacity), table)
         tracks.append(
             Track(block, name, warps, 0, length, int(written) - len(records), records, table, kernel._location)
         )

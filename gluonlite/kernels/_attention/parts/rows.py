@@ -121,7 +121,7 @@ class GroupedRows(Loader):
     def of(array: Any, batch: Any, key_head: Any, group: Any, first_query: Any, queries: Any) -> Any:
         """Takes the `group` heads of a `Strided` array that read `key_head`, from `first_query` on."""
         rows = Rows.of(array, batch, key_head * group, first_query, queries * group)
-        return GroupedRows(rows.base, rows.stride, 0, rows.end, rows.width, _stride(array, 1), group)
+        return GroupedRows(rows.base, rows.stride, rows.begin, rows.end, rows.width, _stride(array, 1), group)
 
     @gluon.jit
     def place(self, first: Any, rows: Any) -> Any:

@@ -31,7 +31,8 @@ class Scales:
         """A stage holds `COUNT` scales. If `split` is 1 the CTAs of a cluster have half each, and otherwise all."""
         layout: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [0], [[split]] * (config.cluster - 1))
         stages = gl.allocate_shared_memory(gl.float32, [config.stages, COUNT], layout)
-        return Scales(*arguments, stages)
+        base, count, stride, step_stride = arguments
+        return Scales(base, count, stride, step_stride, stages)
 
     @gluon.jit
     def load(self, first: Any, step: Any, stage: Any) -> None:
