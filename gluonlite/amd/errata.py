@@ -1,9 +1,11 @@
 """Keeps LLVM 22.1's AMDGPU back end away from the patterns that it is known to compile wrongly.
 
 Each entry names the fault, and its pull request in llvm-project if it has one. Some are avoided by turning a feature or
-a pass off. For the others a *fence* hides a value's origin from the back end: it is LLVM's `arithmetic.fence`, which
-costs no instruction and leaves a scalar in its scalar register. The optimiser makes these patterns out of other
-arithmetic, so the fences go in after it has run.
+a pass off. For the others a *fence* hides a value's origin from the back end. The optimiser makes these patterns out of
+other arithmetic, so the fences go in after it has run.
+
+A fence is `amdgcn.softwqm`, which outside a pixel shader is a copy that costs no instruction, and leaves a scalar in
+its scalar register. LLVM's own `arithmetic.fence` ends the process if such a scalar comes from a vector register.
 """
 
 from __future__ import annotations
@@ -24,8 +26,9 @@ _FLAGS = {
 FEATURES = ",".join(f"-{name}" for name in _FEATURES_OFF)
 FLAGS = tuple(_FLAGS)
 
+FENCE = "llvm.amdgcn.softwqm"
+
 _VALUE = r'%(?:[-\w.$]+|"[^"]*")'
-_FLOAT_OF = {"i16": "half", "i32": "float", "i64": "double"}
 
 # Operands that are known to fit 23 or 24 bits are divided by a float reciprocal, which can be one off (201186, 202753).
 _DIVISION = re.compile(rf"  {_VALUE} = [su](?:div|rem) (?:exact )?(?P<type>i32|i64) (?P<value>{_VALUE}|-?\d+), %.*")
@@ -45,9 +48,7 @@ def avoid_errata(module: str) -> str:
     """Return the text of an optimised module with its fences in place.
 
     >>> print(avoid_errata("  %q = udiv i32 %x, %y"))
-      %fence0.in = bitcast i32 %x to float
-      %fence0.out = call float @llvm.arithmetic.fence(float %fence0.in)
-      %fence0 = bitcast float %fence0.out to i32
+      %fence0 = call i32 @llvm.amdgcn.softwqm(i32 %x)
       %q = udiv i32 %fence0, %y
     """
     names = (f"%fence{number}" for number in itertools.count())
@@ -56,10 +57,10 @@ def avoid_errata(module: str) -> str:
     for line in module.split("\n"):
         if match := _DIVISION.fullmatch(line) or _UNEQUAL.fullmatch(line):
             name = next(names)
-            lines += [*_fence(match["type"], match["value"], name, name), _renamed(match, name)]
+            lines += [_fence(match["type"], match["value"], name), _renamed(match, name)]
         elif (match := _SIGN_COPIES.fullmatch(line)) and match["value"] in taken_apart:
             name = next(names)
-            lines += [_renamed(match, name), *_fence(match["shifted"] or match["extended"], name, match["value"], name)]
+            lines += [_renamed(match, name), _fence(match["shifted"] or match["extended"], name, match["value"])]
         else:
             lines.append(line)
     return "\n".join(lines)
@@ -70,11 +71,6 @@ def _renamed(match: re.Match[str], name: str) -> str:
     return match.string[: match.start("value")] + name + match.string[match.end("value") :]
 
 
-def _fence(type: str, value: str, result: str, stem: str) -> list[str]:
-    """Return lines that define `result` as a copy of `value`. Only floats can be fenced, so an integer is recast."""
-    carrier = _FLOAT_OF.get(type, type)
-    return [
-        f"  {stem}.in = bitcast {type} {value} to {carrier}",
-        f"  {stem}.out = call {carrier} @llvm.arithmetic.fence({carrier} {stem}.in)",
-        f"  {result} = bitcast {carrier} {stem}.out to {type}",
-    ]
+def _fence(type: str, value: str, result: str) -> str:
+    """Return a line that defines `result` as a copy of `value`."""
+    return f"  {result} = call {type} @{FENCE}({type} {value})"

@@ -102,6 +102,15 @@ def test_a_known_fault_is_avoided(pattern, target):
     assert agrees(pattern, target)
 
 
+@pytest.mark.parametrize("source", [gl.float32, gl.float64, gl.float8e4b8], ids=str)
+def test_a_scalar_from_a_vector_register_may_be_fenced(source):
+    @gluon.jit
+    def divide(x, out, n):
+        gl.store(out, gl.load(x).to(gl.int32) // n)
+
+    assert "s_endpgm" in divide.warmup(source, gl.int32, 5, target="gfx942").asm["amdgcn"]
+
+
 def test_each_fault_is_still_in_llvm(tmp_path):
     script = """if True:
         from gluonlite.amd import errata

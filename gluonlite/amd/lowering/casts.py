@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir as llvm
 
+from gluonlite.amd.errata import FENCE
 from gluonlite.amd.lowering.instructions import call_helper, lowers
 from gluonlite.core.dtypes import bfloat16, dtype, float16, float32, int8
 from gluonlite.core.target import Target
@@ -114,12 +115,11 @@ def to_32_bits(code: LlvmBuilder, value: llvm.Value, signed: bool) -> llvm.Value
     wide, cast = code.op("fpext", value, F32) if value.type == F16 else value, "fptosi" if signed else "fptoui"
 
     def fenced(builder: llvm.IRBuilder, x: llvm.Value) -> llvm.Value:
-        name, type = f"llvm.arithmetic.fence.{mangled(x.type)}", llvm.FunctionType(x.type, [x.type])
+        name, type = f"{FENCE}.{mangled(x.type)}", llvm.FunctionType(x.type, [x.type])
         return builder.call(builder.module.globals.get(name) or llvm.Function(builder.module, type, name), [x])
 
     def convert(builder: llvm.IRBuilder, x: llvm.Value) -> llvm.Value:
-        integer = getattr(builder, cast)(fenced(builder, x), I32)
-        return builder.bitcast(fenced(builder, builder.bitcast(integer, F32)), I32)
+        return fenced(builder, getattr(builder, cast)(fenced(builder, x), I32))
 
     return call_helper(code, f"gl.saturating.{cast}.{mangled(wide.type)}", I32, wide, convert)
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from llvmlite import ir as llvm
 
+from gluonlite.amd.errata import FENCE
 from gluonlite.lowering.interface import Words
 from gluonlite.lowering.llvm_builder import LlvmBuilder, Predicate
-from gluonlite.lowering.llvm_types import F32, I32, VOID, mangled
+from gluonlite.lowering.llvm_types import I32, VOID, mangled
 from gluonlite.lowering.registry import Rules
 
 lowers = Rules()
@@ -85,8 +86,7 @@ def masked(code: LlvmBuilder, mask: Predicate, access: Callable[[], Words], othe
 
 def opaque(code: LlvmBuilder, word: llvm.Value) -> llvm.Value:
     """Returns a copy of a word that the optimiser cannot see through. It costs no instruction."""
-    fenced = code.overloaded("llvm.arithmetic.fence", code.op("bitcast", code.op("zext", word, I32), F32))
-    return code.op("trunc", code.op("bitcast", fenced, I32), word.type)
+    return code.op("trunc", code.overloaded(FENCE, code.op("zext", word, I32)), word.type)
 
 
 def call_helper(

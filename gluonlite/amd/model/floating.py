@@ -55,7 +55,7 @@ def _ldexp(call: Call) -> list[Register]:
     return call.apply(lambda x, exponent: np.ldexp(x, arithmetic.signed(exponent)))
 
 
-@model(r"(?:llvm\.canonicalize|llvm\.arithmetic\.fence|gl\.pin\.[av])\.\w+")
+@model(r"(?:llvm\.canonicalize|softwqm|gl\.pin\.[av])\.\w+")
 def _unchanged(call: Call) -> list[Register]:
     return call.operands
 
