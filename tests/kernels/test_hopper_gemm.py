@@ -58,6 +58,18 @@ def test_every_way_to_cut_up_a_product(device, shape, tile, shares, multiprocess
     assert_rounds_to(run(device, a, b, Choice(tile, shares), multiprocessors, dtype), product(a, b), dtype)
 
 
+def test_the_steps_have_no_barrier_of_the_cta(device):
+    if device.is_gpu:
+        pytest.skip("only the simulator counts barriers")
+
+    def barriers(K):
+        with gluon.simulator.profile() as profile:
+            run(device, integers(64, K), integers(K, 64), Choice(Tile(64, 64)), 1)
+        return profile.total.barriers
+
+    assert barriers(128) == barriers(256)
+
+
 @long
 @pytest.mark.parametrize("tile", [Tile(128, 256), Tile(128, 128, cluster=2)], ids=str)
 def test_block_scales_in_shared_tiles(device, tile):

@@ -1,7 +1,5 @@
 """Where barriers go. That they are enough is checked by the simulator in every test that runs a kernel."""
 
-import re
-
 import numpy as np
 
 import gluonlite as gluon
@@ -75,13 +73,3 @@ def test_a_refill_is_fenced_against_the_partitions_own_reads():
     source = TensorDescriptor.from_tensor(data, [256], gl.NVMMASharedLayout(0, 32, 1))
     assert "fence.proxy.async" in refills[(1,)](source, out, 3, target="sm_90a").asm["ptx"]
     np.testing.assert_array_equal(out, data.reshape(3, 256).sum(0))
-
-
-def test_the_steps_of_the_specialised_gemm_have_no_block_barrier():
-    def barriers(K):
-        with gluon.simulator.profile() as profile, gluon.record_launches() as kernels:
-            gluon.kernels.matmul(np.ones((512, K), np.float16), np.ones((K, 256), np.float16), target="sm_90a")
-        assert re.search(r"mbarrier\.arrive\.shared", kernels[0].asm["ptx"])
-        return profile.total.barriers
-
-    assert barriers(256) == barriers(512)

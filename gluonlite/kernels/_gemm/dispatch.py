@@ -44,16 +44,22 @@ def _with_unpacked_weight(product: Product, target: Any) -> Product:
 
 def carry_out(product: Product, device: Any, tune: bool = False) -> None:
     """Launches the kernels of a product. Unlike those kernels, this takes empty extents and an `out` that overlaps."""
-    out, target, family = product.out, device.target, _family(device.target)
+    out, target = product.out, device.target
     if 0 in out.shape:
         return
     if 0 in product.a.shape or 0 in product.b.shape:
         sum_into(out, out, 0, product.finish, target)
     elif any(overlap(out, view) for view in _inputs(product)):
         apart = with_aligned_rows(out.shape, out.dtype, out)
-        carry_out(product._replace(out=apart), device, tune)
+        _multiply(product._replace(out=apart), device, tune)
         sum_into(out, apart, 1, Finish(), target)
-    elif target.name == "sm_90a":
+    else:
+        _multiply(product, device, tune)
+
+
+def _multiply(product: Product, device: Any, tune: bool) -> None:
+    target, family = device.target, _family(device.target)
+    if target.name == "sm_90a":
         from gluonlite.kernels._gemm.hopper.tuning import tuned_choice
 
         family.multiply(product, device, tuned_choice(product, device) if tune else None)
