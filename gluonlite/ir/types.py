@@ -102,7 +102,7 @@ class SharedType(_Shaped):
         return Spread.of(self.layout.to_linear(self.tile_shape))
 
     @property
-    def elements_per_block(self) -> int:
+    def elements_per_cta(self) -> int:
         """Returns how many of the view's elements each CTA of a cluster holds."""
         return math.prod(self.shape) >> sum(map(bool, self.placement.block_columns))
 

@@ -123,7 +123,7 @@ class shared_memory_descriptor_type(base_type):
     def nbytes_per_cta(self) -> int:
         """This counts the bytes of the elements that one CTA of the cluster holds."""
         view = ir.SharedType(self.element_ty, self.shape, self.layout, self.alloc_shape)
-        return view.elements_per_block * self.element_ty.itemsize
+        return view.elements_per_cta * self.element_ty.itemsize
 
 
 @constexpr_function

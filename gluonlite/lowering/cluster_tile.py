@@ -34,7 +34,7 @@ class ClusterTile(SharedTile):
         A CTA reads the copy that is nearest to it. CTAs whose ranks differ only in `replicas` have the same data, so
         they share out the copies to write, and those that are left over write nothing.
         """
-        code, rank = tile.cx.code, tile.cx.hardware.block_in_cluster()
+        code, rank = tile.cx.code, tile.cx.hardware.cta_rank()
         own = [copy if replicas is None or replicas >> bit & 1 else 0 for bit, copy in enumerate(spread.copies)]
         tile = tile.moved(code.shift(code.linear(own, rank), RANK_SHIFT), gf2.reach(own) << RANK_SHIFT)
         if replicas is None:

@@ -152,26 +152,26 @@ class Context:
     @property
     def thread(self) -> Number:
         """Returns this thread's number within its partition."""
-        return self.code.plus(self.hardware.thread_in_block(), -self.partition.warps.start * self.target.warp_size)
+        return self.code.plus(self.hardware.thread_in_cta(), -self.partition.warps.start * self.target.warp_size)
 
     @property
-    def warp_in_block(self) -> llvm.Value:
+    def warp_in_cta(self) -> llvm.Value:
         lane_bits = self.target.warp_size.bit_length() - 1
         return self.code.once(
-            "warp", lambda: self.hardware.uniform(self.code.shift(self.hardware.thread_in_block(), -lane_bits))
+            "warp", lambda: self.hardware.uniform(self.code.shift(self.hardware.thread_in_cta(), -lane_bits))
         )
 
     @property
     def warp(self) -> Number:
         """Returns this warp's number within its partition."""
-        return self.code.plus(self.warp_in_block, -self.partition.warps.start) if len(self.partition.warps) > 1 else 0
+        return self.code.plus(self.warp_in_cta, -self.partition.warps.start) if len(self.partition.warps) > 1 else 0
 
     def by_thread(self, columns: Sequence[int]) -> Number:
         """Returns the XOR of the columns that this thread selects: first those for lane bits, then warp, then CTA."""
         count = self.threads.bit_length() - 1
         own = self.code.linear(columns[:count], self.thread)
         if any(columns[count:]):
-            return self.code.flip(own, self.code.linear(columns[count:], self.hardware.block_in_cluster()))
+            return self.code.flip(own, self.code.linear(columns[count:], self.hardware.cta_rank()))
         return own
 
     def thread_bits_clear(self, mask: int) -> Predicate:
@@ -185,13 +185,13 @@ class Context:
         threads = self.threads * self.kernel.options.num_ctas
         return (0,) * (threads.bit_length() - 1)
 
-    def owns(self, type: Type, in_each_block: bool = False) -> Predicate:
+    def owns(self, type: Type, in_each_cta: bool = False) -> Predicate:
         """Returns what is true in exactly one of the threads that hold each element: in the whole cluster, or in each
         CTA.
         """
         registers = linear_of(type).columns("register") if isinstance(type, TensorType) else ()
         replicas = replica_bits(registers, self.thread_columns(type))
-        return self.thread_bits_clear(replicas % self.threads if in_each_block or self.per_cta else replicas)
+        return self.thread_bits_clear(replicas % self.threads if in_each_cta or self.per_cta else replicas)
 
     def barrier(self, cluster: bool = False) -> None:
         """Waits for the threads of the partition: in this CTA, or in the whole cluster."""

@@ -102,7 +102,7 @@ class Hardware(ABC):
     # Where a thread is
 
     @abstractmethod
-    def thread_in_block(self) -> llvm.Value: ...
+    def thread_in_cta(self) -> llvm.Value: ...
 
     @abstractmethod
     def program_id(self, axis: int) -> llvm.Value: ...
@@ -110,7 +110,7 @@ class Hardware(ABC):
     @abstractmethod
     def num_programs(self, axis: int) -> llvm.Value: ...
 
-    def block_in_cluster(self) -> Number:
+    def cta_rank(self) -> Number:
         return 0
 
     @abstractmethod

@@ -18,7 +18,7 @@ Predicate = Any
 """A predicate is an i1, or None for one that is always true."""
 
 
-class _Assembly(llvm.InlineAsm):
+class _InlineAssembly(llvm.InlineAsm):
     """llvmlite writes the text between quotes as it is, so a quote or a backslash in it would end up as IR."""
 
     def descr(self, buffer: list[str]) -> None:
@@ -150,7 +150,9 @@ class LlvmBuilder(llvm.IRBuilder):
 
         def make() -> llvm.Value:
             type = llvm.FunctionType(result, [argument.type for argument in arguments])
-            return self.call(_Assembly(type, text, constraints, not pure), arguments, attrs=["convergent"] * (not pure))
+            return self.call(
+                _InlineAssembly(type, text, constraints, not pure), arguments, attrs=["convergent"] * (not pure)
+            )
 
         call = self._pure_call((text, constraints, *map(id, arguments)), make) if pure else make()
         return [call] if len(results) == 1 else [self.op("extract_value", call, i) for i in range(len(results))]

@@ -34,11 +34,8 @@ def test_examples(page, tmp_path, capsys):
         assert " ".join(shown.split()) in printed
 
     session = doctest.DocTestParser().get_doctest("\n".join(pages.of_kind(page, "pycon")), scope, page, page, None)
-    assert (
-        not doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
-        .run(session)
-        .failed
-    )
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    assert not doctest.DocTestRunner(verbose=False, optionflags=flags).run(session).failed
 
     for command in commands(page):
         result = CliRunner().invoke(app, shlex.split(command), catch_exceptions=False)

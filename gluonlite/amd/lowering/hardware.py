@@ -60,7 +60,7 @@ class AmdHardware(Hardware):
         super().emit_body(cx)
         self.copies.set_counts(self.code)
 
-    def thread_in_block(self) -> llvm.Value:
+    def thread_in_cta(self) -> llvm.Value:
         return self.code.function_of("llvm.amdgcn.workitem.id.x", I32)
 
     def program_id(self, axis: int) -> llvm.Value:
@@ -112,7 +112,7 @@ class AmdHardware(Hardware):
         return lanes.permute(self.code, word, lane)
 
     def shuffle_xor(self, word: llvm.Value, mask: int) -> llvm.Value:
-        lane = self.code.bits(self.thread_in_block(), 63)
+        lane = self.code.bits(self.thread_in_cta(), 63)
         return lanes.butterfly(self.code, word, mask, lane, swaps="permlane_swap" in self.target.features)
 
     def _hinted(self, op: Op, access: Any, size_bytes: int) -> llvm.Value:

@@ -73,7 +73,7 @@ def sharing_mask(type: SharedType) -> int:
 
 def check_mbarrier(barrier: Value, predicate: Value | None = None) -> SharedType:
     type = checks.expect(barrier, SharedType, "the mbarrier")
-    if type.element != dtypes.int64 or type.elements_per_block != 1:
+    if type.element != dtypes.int64 or type.elements_per_cta != 1:
         raise CompilationError(
             f"{barrier.describe('the operand')} is not one mbarrier",
             cause=f"it is {type}, and an mbarrier is one int64 in each block",

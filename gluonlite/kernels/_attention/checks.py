@@ -1,4 +1,4 @@
-"""Checks the arguments of attention, and turns them into a `Workload`."""
+"""Checks the arguments of attention, and turns them into a `AttentionCall`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gluonlite import language as gl
 from gluonlite.kernels._attention.parts.rows import Paging
 from gluonlite.kernels._attention.parts.scoring import Scoring
 from gluonlite.kernels._attention.parts.segments import Sequences
-from gluonlite.kernels._attention.workload import Workload, new_array
+from gluonlite.kernels._attention.workload import AttentionCall, new_array
 from gluonlite.kernels._common.cdna.tiles import steps_of
 from gluonlite.kernels._common.finish import Finish
 from gluonlite.kernels._common.operands import expect_dtype, has_aligned_rows, overlap, reshaped, views
@@ -132,7 +132,7 @@ def _workload(
     variant: Variant,
     keys: int,
     **where: Any,
-) -> Workload:
+) -> AttentionCall:
     """Does what dense, packed and paged calls share. The `operands` are already [batch, heads, rows, dim]."""
     q, k, v = operands
     (batch, heads, queries, dim), key_heads = q.shape, k.shape[1]
@@ -165,7 +165,7 @@ def _workload(
     corner = "bottom_right" if bottom_right else "top_left"
     sequences = Sequences(batch, heads, group, queries, keys, left, right, corner, **where)
     q, k, v = (aligned(view, device.target) for view in operands)
-    return Workload(q, k, v, sinks, sequences, Scoring.of(scale, softcap, mask), scale, queries, keys, device)
+    return AttentionCall(q, k, v, sinks, sequences, Scoring.of(scale, softcap, mask), scale, queries, keys, device)
 
 
 def _check_types(q: ArrayView, k: ArrayView, v: ArrayView, **others: ArrayView | None) -> None:
@@ -188,7 +188,7 @@ def _broadcast_mask(mask: ArrayView, shape: tuple[int, ...]) -> ArrayView:
     return reshaped(mask, shape, [stride * (extent > 1) for extent, stride in zip(extents, strides)])
 
 
-def dense(q: ArrayView, k: ArrayView, v: ArrayView, sinks: Any, mask: Any, variant: Variant) -> Workload:
+def dense(q: ArrayView, k: ArrayView, v: ArrayView, sinks: Any, mask: Any, variant: Variant) -> AttentionCall:
     """Checks a call of `attention`."""
     _check_types(q, k, v, sinks=sinks, mask=mask)
     if {len(view.shape) for view in (q, k, v)} != {4} or k.shape[:3] != v.shape[:3] or q.shape[::3] != k.shape[::3]:
@@ -198,7 +198,7 @@ def dense(q: ArrayView, k: ArrayView, v: ArrayView, sinks: Any, mask: Any, varia
     return _workload([q, k, v], sinks, mask, variant, k.shape[2])
 
 
-def packed(q: ArrayView, k: ArrayView, v: ArrayView, sinks: Any, packing: Any, variant: Variant) -> Workload:
+def packed(q: ArrayView, k: ArrayView, v: ArrayView, sinks: Any, packing: Any, variant: Variant) -> AttentionCall:
     """Checks a call of `attention_varlen`. `packing` is its four arguments from `cu_seqlens_q` on."""
     query_starts, key_starts, longest_queries, longest_keys = packing
     _check_types(q, k, v, sinks=sinks, cu_seqlens_q=query_starts, cu_seqlens_k=key_starts)
@@ -223,7 +223,7 @@ def _page_scale(name: str, scale: Any, q: ArrayView, key_heads: int) -> Any:
     return scale, 0 if is_shared else scale.strides[0]
 
 
-def paged(q: ArrayView, cache: Any, page_scales: Any, sinks: Any, variant: Variant) -> Workload:
+def paged(q: ArrayView, cache: Any, page_scales: Any, sinks: Any, variant: Variant) -> AttentionCall:
     """Checks a call of `attention_paged`. `cache` is its four arguments from `k_pages` on."""
     k, v, table, lengths = cache
     views(q=q, k_pages=k, v_pages=v, page_table=table, lengths=lengths, **({"sinks": sinks} if sinks else {}))

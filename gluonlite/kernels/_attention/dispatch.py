@@ -16,16 +16,16 @@ from gluonlite.kernels._attention.hopper import backward_launch, forward_launch
 from gluonlite.kernels._attention.ledger import Upstream
 from gluonlite.kernels._attention.portable import backward as portable_backward
 from gluonlite.kernels._attention.portable import forward as portable_forward
-from gluonlite.kernels._attention.workload import Workload, new_array
+from gluonlite.kernels._attention.workload import AttentionCall, new_array
 from gluonlite.kernels._common.operands import reshaped, views
 
 
-def _suits_wgmma(work: Workload) -> bool:
+def _suits_wgmma(work: AttentionCall) -> bool:
     """TMA cannot describe pages, or an empty array."""
     return work.device.target.name == "sm_90a" and work.paging is None and 0 not in (*work.q.shape, *work.k.shape)
 
 
-def _has_few_queries(work: Workload) -> bool:
+def _has_few_queries(work: AttentionCall) -> bool:
     """Says whether tiles of 128 queries from one head would be mostly empty, or too few for the card."""
     sequences, queries = work.sequences, work.longest_queries
     tiles = (sequences.packed or sequences.batch) * sequences.heads * cdiv(queries, 128)
@@ -41,7 +41,7 @@ def _as_batch(view: ArrayView) -> ArrayView:
     return view if len(view.shape) == 4 else checks.heads_first(view)
 
 
-def _attend(work: Workload, q: ArrayView, inputs: Any, out: ArrayView | None, return_lse: bool) -> Any:
+def _attend(work: AttentionCall, q: ArrayView, inputs: Any, out: ArrayView | None, return_lse: bool) -> Any:
     shape = (*q.shape[:-1], work.v.shape[3])
     if out is None:
         out = new_array(shape, q.dtype, q)
@@ -54,7 +54,7 @@ def _attend(work: Workload, q: ArrayView, inputs: Any, out: ArrayView | None, re
     return (out, lse) if return_lse else out
 
 
-def _check(q: Any, k: Any, v: Any, sinks: Any, mask: Any, packing: Any, variant: Variant) -> Workload:
+def _check(q: Any, k: Any, v: Any, sinks: Any, mask: Any, packing: Any, variant: Variant) -> AttentionCall:
     if packing is None:
         return checks.dense(q, k, v, sinks, mask, variant)
     if mask is not None:
@@ -77,7 +77,7 @@ def forward_paged(q: Any, cache: Any, page_scales: Any, sinks: Any, out: Any, re
     return _attend(checks.paged(q, cache, page_scales, sinks, Variant(*variant)), q, (*cache, sinks), out, return_lse)
 
 
-def _upstream(work: Workload, q: ArrayView, results: Any) -> Upstream:
+def _upstream(work: AttentionCall, q: ArrayView, results: Any) -> Upstream:
     given = dict(zip(Upstream._fields, results))
     views(q=q, **{name: view for name, view in given.items() if view is not None or name != "d_lse"})
     for name, view in given.items():

@@ -17,7 +17,7 @@ from gluonlite import language as gl
 from gluonlite.kernels._attention.parts.rows import Rows, Strided
 from gluonlite.kernels._attention.parts.segments import Segment, find_slot
 from gluonlite.kernels._attention.parts.softmax import LOG2_E
-from gluonlite.kernels._attention.workload import Workload, new_array
+from gluonlite.kernels._attention.workload import AttentionCall, new_array
 
 _WARPS = 4
 _COARSE_LOG = 2.0**20
@@ -148,14 +148,14 @@ def sum_sink_parts(parts: Any, d_sinks: Any, batch: Any, slots: Any) -> None:
     gl.store(d_sinks + gl.program_id(0), gl.sum(total, 0))
 
 
-def count_slots(work: Workload, height: int) -> int:
+def count_slots(work: AttentionCall, height: int) -> int:
     """Counts the slots of all the heads together."""
     sequences = work.sequences
     return sequences.batch * sequences.heads * sequences.slots(sequences.queries, height)
 
 
 def prepare(
-    work: Workload, upstream: Upstream, d_sinks: ArrayView | None, height: int, cleared: tuple[ArrayView, ...] = ()
+    work: AttentionCall, upstream: Upstream, d_sinks: ArrayView | None, height: int, cleared: tuple[ArrayView, ...] = ()
 ) -> Ledger:
     """Makes the ledger for tiles of `height` queries, fills `d_sinks`, and zeroes the [slots, n] arrays `cleared`."""
     sequences, target, total = work.sequences, work.device.target.name, count_slots(work, height)

@@ -12,7 +12,7 @@ from gluonlite.kernels._attention.parts.scoring import Scoring
 from gluonlite.kernels._attention.parts.segments import Sequences
 
 
-class Workload(NamedTuple):
+class AttentionCall(NamedTuple):
     """`q`, `k` and `v` are [batch, heads, rows, dim] with aligned rows. In a paged cache, the batch counts pages."""
 
     q: ArrayView

@@ -19,7 +19,7 @@ _RESULT = gl.NVMMADistributedLayout([2, 0], [2, _WARPS // 2], [16, 8])
 
 
 @gluon.aggregate
-class _Feed:
+class _CopyRing:
     """`a` as [M, K] or `b` as [N, K], whichever way round memory has it. `sizes` count vectors of 16 bytes, or rows."""
 
     base: gl.tensor
@@ -34,7 +34,7 @@ class _Feed:
         stages = gl.allocate_shared_memory(
             element, [_STAGES, *shape], gl.NVMMASharedLayout.get_default_for(shape, element)
         )
-        return _Feed(base + batch.to(gl.int64) * sizes[0] * (16 // element.itemsize), sizes, stages, along_k)
+        return _CopyRing(base + batch.to(gl.int64) * sizes[0] * (16 // element.itemsize), sizes, stages, along_k)
 
     @gluon.jit
     def start(self, outer: Any, step: Any) -> None:
@@ -63,7 +63,7 @@ def _gemm(
     batch = tile // (down * across)
     row, column = gl.swizzle2d(tile // across % down, tile % across, down, across, 8)
     row, column = row * _SIZE, column * _SIZE
-    a, b = [_Feed.create(bases[side], sizes[side], batch, along_k[side]) for side in range(2)]
+    a, b = [_CopyRing.create(bases[side], sizes[side], batch, along_k[side]) for side in range(2)]
     total = gl.zeros([_SIZE, _SIZE], gl.float32, _RESULT)
     for step in range(1 - _STAGES, steps):
         if step >= 0:
@@ -77,7 +77,7 @@ def _gemm(
 
 
 def _operand(view: ArrayView, target: Any) -> tuple[ArrayView, tuple[int, ...], bool]:
-    """For a batch of [outer, K] matrices: the array to read, the `sizes` of its `_Feed`, and `along_k`."""
+    """For a batch of [outer, K] matrices: the array to read, the `sizes` of its `_CopyRing`, and `along_k`."""
     view, along_k = in_whole_vectors(view, target)
     width, (batch_stride, row_stride, _) = 16 // view.dtype.itemsize, batch_strides(view)
     return view, (batch_stride // width, row_stride // width, view.shape[1], view.shape[2] // width), along_k

@@ -156,7 +156,7 @@ def _placement(layout: SharedLayout, shape: Shape, element_bytes: int) -> Placem
     return place(layout.to_linear(shape), shape, element_bytes, padding, layout._alignment())
 
 
-def per_block(piece: Callable[[Any, Shape], LinearLayout]) -> Callable[..., LinearLayout]:
+def for_each_cta(piece: Callable[[Any, Shape], LinearLayout]) -> Callable[..., LinearLayout]:
     """Makes a `_linear` that lays out one block's piece serve the whole tile, which `cga_layout` splits."""
 
     def whole(layout: Layout, shape: Shape) -> LinearLayout:

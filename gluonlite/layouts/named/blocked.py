@@ -9,7 +9,7 @@ from gluonlite.core.errors import LayoutError
 from gluonlite.layouts import arguments
 from gluonlite.layouts.algebra.linear import LinearLayout
 from gluonlite.layouts.arguments import Items, Shape
-from gluonlite.layouts.named.base import DistributedLayout, Layout, explicit, per_block
+from gluonlite.layouts.named.base import DistributedLayout, Layout, explicit, for_each_cta
 from gluonlite.layouts.named.tiling import GrowingTile, backwards, checked_cluster
 
 
@@ -45,7 +45,7 @@ class BlockedLayout(DistributedLayout):
         """This is the number of dimensions."""
         return len(self.size_per_thread)
 
-    @per_block
+    @for_each_cta
     def _linear(self, shape: Shape) -> LinearLayout:
         tile = GrowingTile(self.rank).spread("register", self.size_per_thread, self.order)
         tile.spread("lane", self.threads_per_warp, self.order).spread("warp", self.warps_per_cta, self.order)

@@ -10,7 +10,7 @@ from gluonlite.layouts import arguments
 from gluonlite.layouts.algebra.linear import LinearLayout
 from gluonlite.layouts.arguments import Items, Shape
 from gluonlite.layouts.named import fragments
-from gluonlite.layouts.named.base import DistributedLayout, per_block
+from gluonlite.layouts.named.base import DistributedLayout, for_each_cta
 from gluonlite.layouts.named.blocked import BlockedLayout
 from gluonlite.layouts.named.fragments import Fragment, lay_out
 from gluonlite.layouts.named.tiling import GrowingTile, backwards, checked_cluster
@@ -100,7 +100,7 @@ class NVMMADistributedLayout(MatrixLayout):
     def _operand_fragment(self, index: int, k_width: int) -> Fragment:
         return fragments.nvidia_operand((16, 8)[index], k_width)
 
-    @per_block
+    @for_each_cta
     def _linear(self, shape: Shape) -> LinearLayout:
         fragment = fragments.nvidia_accumulator(8 if self.version[0] == 2 else self.instr_shape[-2])
         tile = lay_out(fragment, GrowingTile(self.rank), M=self.rank - 2, N=self.rank - 1)
@@ -137,7 +137,7 @@ class _AMDLayout(MatrixLayout):
     def _fragment(self) -> Fragment:
         """Returns one wave's result. If the layout is transposed, the fragment's M stands for N and its N for M."""
 
-    @per_block
+    @for_each_cta
     def _linear(self, shape: Shape) -> LinearLayout:
         m, n = self.rank - 2, self.rank - 1
         down, across = (n, m) if self.transposed else (m, n)
@@ -259,7 +259,7 @@ class DotOperandLayout(DistributedLayout):
         k, _ = _operand_dims(self.rank, self.operand_index)
         return Items(Items(0 if dim == k else i for dim, i in enumerate(basis)) for basis in self.parent.cga_layout)
 
-    @per_block
+    @for_each_cta
     def _linear(self, shape: Shape) -> LinearLayout:
         parent = self.parent
         if isinstance(parent, MatrixLayout):

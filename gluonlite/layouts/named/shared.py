@@ -14,7 +14,7 @@ from gluonlite.layouts import arguments
 from gluonlite.layouts.algebra import gf2
 from gluonlite.layouts.algebra.linear import LinearLayout, unflatten
 from gluonlite.layouts.arguments import Items, Shape, log2
-from gluonlite.layouts.named.base import SharedLayout, explicit, per_block
+from gluonlite.layouts.named.base import SharedLayout, explicit, for_each_cta
 from gluonlite.layouts.named.memo import remembered
 from gluonlite.layouts.named.tiling import GrowingTile, backwards, checked_cluster, cluster_split, over_cluster
 
@@ -55,7 +55,7 @@ class SwizzledSharedLayout(SharedLayout):
             shape[dim] = max(8, extent)
         return over_cluster(shape, self.cga_layout)
 
-    @per_block
+    @for_each_cta
     def _linear(self, shape: Shape) -> LinearLayout:
         tile = GrowingTile(self.rank, ["offset"]).cover("offset", shape, self.order)
         if self.rank > 1:
@@ -148,7 +148,7 @@ class NVMMASharedLayout(SharedLayout):
         shape[outer], shape[inner] = _SWIZZLE_ROWS, max(16, self.swizzle_byte_width) // self._element_bytes()
         return over_cluster(shape, self.cga_layout)
 
-    @per_block
+    @for_each_cta
     def _linear(self, shape: Shape) -> LinearLayout:
         box = [min(extent, _TMA_BOX) for extent in shape]
         tile = GrowingTile(self.rank, ["offset"])

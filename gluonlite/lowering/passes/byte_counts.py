@@ -47,7 +47,7 @@ def _check(block: Block, expect: Op, arrival: Arrives, everything: list[Op], ali
     if expected is None or not copies or not alike or arrivals != [expect]:
         return
     filled = [op[copy.operand].type for op, copy in copies]
-    copied = sum(type.elements_per_block * type.element.itemsize for type in filled)
+    copied = sum(type.elements_per_cta * type.element.itemsize for type in filled)
     if copied != expected:
         raise CompilationError(
             f"the mbarrier expects {expected} bytes, but its copies bring {copied}",

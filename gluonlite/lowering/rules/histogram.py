@@ -26,7 +26,7 @@ def _bins(hardware: Hardware, op: Op) -> Scratch:
 
 def _total_of_ctas(cx: Context, op: Op, bins: SharedTile) -> Registers:
     """Adds up the bins of the CTAs that counted different parts of the input."""
-    code, type, rank, splits = cx.code, op.result.type, cx.hardware.block_in_cluster(), _counting_ctas(op)
+    code, type, rank, splits = cx.code, op.result.type, cx.hardware.cta_rank(), _counting_ctas(op)
     totals = dict.fromkeys(keys_of(type), code.i32(0))
     cx.barrier(cluster=True)
     for step in gf2.combinations(unit for unit in gf2.units(splits.bit_length()) if unit & splits):
@@ -46,7 +46,7 @@ def _histogram(cx: Context, op: Op) -> Registers:
         inside = code.below(cx.thread, bins - first) if bins - first < threads else None
         cx.hardware.store_shared(code.plus(code.plus(base, code.times(cx.thread, 4)), 4 * first), [code.i32(0)], inside)
     cx.barrier()
-    owner = cx.owns(op["x"].type, in_each_block=True)
+    owner = cx.owns(op["x"].type, in_each_cta=True)
     for key, value in cx[op["x"]].items():
         counts = code.all_of(owner, op["mask"] and cx[op["mask"]][key], code.below(value, bins))
         cx.hardware.increment_shared(code.plus(base, code.times(value, 4)), counts)

@@ -23,7 +23,7 @@ def _num_programs(cx: Context, op: Op) -> llvm.Value:
 
 @lowers(ops.cta_rank)
 def _cta_rank(cx: Context, op: Op) -> llvm.Value:
-    return cx.code.i32(cx.hardware.block_in_cluster())
+    return cx.code.i32(cx.hardware.cta_rank())
 
 
 @lowers(ops.arange)

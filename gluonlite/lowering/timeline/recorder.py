@@ -121,11 +121,11 @@ class Recorder:
         cx, code, hardware = self._cx, self._code, self._cx.hardware
         with self._recording():
             cluster, offset, logs = self._cluster_number(), code.i32(_NO_LOG), 0
-            is_first_cta = code.equal(hardware.block_in_cluster(), 0)
+            is_first_cta = code.equal(hardware.cta_rank(), 0)
             for chosen in self._request["clusters"]:
                 is_chosen = code.all_of(is_first_cta, code.equal(cluster, cx.scalar(chosen)))
                 for _, warps in self._partitions:
-                    is_first_thread = code.equal(hardware.thread_in_block(), warps.start * cx.target.warp_size)
+                    is_first_thread = code.equal(hardware.thread_in_cta(), warps.start * cx.target.warp_size)
                     offset = code.either(code.all_of(is_chosen, is_first_thread), code.i32(logs * RECORD_BYTES), offset)
                     logs += 1
             has_log = self._has_log(offset)

@@ -59,7 +59,7 @@ def _copy(cx: Context, op: Op) -> None:
     # 13.5 can give LDGSTS a misaligned pair of uniform registers, which is an illegal instruction.
     name = f"cp.async.{'cg' if size == 16 and op['cache'] != '.ca' else 'ca'}.shared.global{prefetch_hint(op)}"
     # ptxas would turn a predicate into a branch around each copy, so one branch goes around them all.
-    with code.only_if(cx.owns(pointer.type, in_each_block=True)):
+    with code.only_if(cx.owns(pointer.type, in_each_cta=True)):
         for first, *_ in groups:
             sizes = [size, code.either(cx[op["mask"]][first], code.i32(size), code.i32(0))] if op["mask"] else [size]
             address = displaced(tile.address(tile.offset(first)))

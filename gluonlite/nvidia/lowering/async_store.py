@@ -26,7 +26,7 @@ def _async_store(cx: Context, op: Op) -> None:
         )
     own = tile.by_thread(access.thread_offsets + access.block_offsets)
     # Every store counts its bytes, so even lanes that hold the same element must not both make it.
-    with code.only_if(code.all_of(cx.owns(value.type, in_each_block=True), tile.writes)):
+    with code.only_if(code.all_of(cx.owns(value.type, in_each_cta=True), tile.writes)):
         for first, keys in access.steps:
             words = code.pack([cx[value][key] for key in keys])
             form = f".v{len(words)}.b32 [{{}}], {{{{{{}}}}}}, [{{}}]" if size > 4 else ".b32 [{}], {}, [{}]"

@@ -90,7 +90,7 @@ class NvidiaHardware(Hardware):
     def _register(self, name: str) -> llvm.Value:
         return self.code.function_of(f"llvm.nvvm.read.ptx.sreg.{name}", I32)
 
-    def thread_in_block(self) -> llvm.Value:
+    def thread_in_cta(self) -> llvm.Value:
         return self._register("tid.x")
 
     def program_id(self, axis: int) -> llvm.Value:
@@ -99,7 +99,7 @@ class NvidiaHardware(Hardware):
     def num_programs(self, axis: int) -> llvm.Value:
         return self._register(f"{'nclusterid' if self.kernel.options.num_ctas > 1 else 'nctaid'}.{'xyz'[axis]}")
 
-    def block_in_cluster(self) -> Number:
+    def cta_rank(self) -> Number:
         return self._register("cluster.ctarank") if self.kernel.options.num_ctas > 1 else 0
 
     def nanoseconds(self) -> llvm.Value:

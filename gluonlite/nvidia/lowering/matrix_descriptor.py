@@ -69,7 +69,7 @@ class MatrixOperand:
     """This is an operand of wgmma in shared memory.
 
     `outer_dim` is 0 for A and 1 for B. An instruction reads `extents` (outer, depth) from one of `origins`, moved along
-    `outer` by the XOR of `by_warp` and `by_block` over the bits of the warp's number and the CTA's rank. The matrices
+    `outer` by the XOR of `by_warp` and `by_cta` over the bits of the warp's number and the CTA's rank. The matrices
     of a batch follow one another along `outer`.
     """
 
@@ -81,7 +81,7 @@ class MatrixOperand:
         extents: tuple[int, int],
         origins: Sequence[tuple[int, int]],
         by_warp: Sequence[int],
-        by_block: Sequence[int],
+        by_cta: Sequence[int],
     ) -> None:
         self._code, tile = cx.code, SharedTile.of(cx, view)
 
@@ -89,7 +89,7 @@ class MatrixOperand:
             return tile.offset(operand_number(view.type.shape, outer_dim, *index))
 
         self._offset = offset
-        warps, blocks = ([offset([step, 0]) for step in steps] for steps in (by_warp, by_block))
+        warps, blocks = ([offset([step, 0]) for step in steps] for steps in (by_warp, by_cta))
         known, unknown = tile.origin_parts
 
         def byte_at(moved: int) -> Callable[[Sequence[int]], int]:
@@ -115,7 +115,7 @@ class MatrixOperand:
             )
         self.transposed, self._bits = format.transposed, format.bits()
         own = cx.code.linear(warps, cx.warp) if any(warps) else 0
-        own = cx.code.flip(own, cx.code.linear(blocks, cx.hardware.block_in_cluster()))
+        own = cx.code.flip(own, cx.code.linear(blocks, cx.hardware.cta_rank()))
         self._tile = tile.moved(own, gf2.reach([*warps, *blocks]))
 
     def descriptor(self, origin: tuple[int, int]) -> llvm.Value:

@@ -36,7 +36,7 @@ def _check_operands(op: Op) -> None:
         )
 
 
-class _Operand:
+class _Fragments:
     """This is operand A or B. What a tile smaller than the instruction lacks is zero."""
 
     def __init__(self, cx: Context, value: Value, transposed: bool) -> None:
@@ -85,7 +85,7 @@ def _product(
 @lowers(ops.mma_v2)
 def _mma(cx: Context, op: Op) -> Registers:
     _check_operands(op)
-    a, b = _Operand(cx, op["a"], transposed=False), _Operand(cx, op["b"], transposed=True)
+    a, b = _Fragments(cx, op["a"], transposed=False), _Fragments(cx, op["b"], transposed=True)
     linear, totals = linear_of(op.result.type), dict(cx[op["accumulator"]])
     width, zero = max(4 // op["a"].type.element.itemsize, 1), cx.code.constant(totals[0].type, None)
     depths: list[int | None] = [*sorted({a.linear.unflatten(key)[-1] for key in keys_of(op["a"].type)})]

@@ -110,7 +110,7 @@ class Workers:
         registers = min(self._budgets(site)[0] for site in self.sites) or None
         cx.partition = cx.partitions[0] = dataclasses.replace(cx.partition, registers=registers)
         own, workers = code.new_block(), code.new_block()
-        code.cbranch(code.below(cx.warp_in_block, self.own), own, workers)
+        code.cbranch(code.below(cx.warp_in_cta, self.own), own, workers)
         parameters = dict(cx.values)
         code.start(own)
         with code.scope():
@@ -221,7 +221,7 @@ class Workers:
         """All warps of a warpgroup must run the same `setmaxnreg`, so the choice by budget comes first."""
 
         def below(warp: int) -> Any:
-            return cx.code.below(cx.warp_in_block, warp)
+            return cx.code.below(cx.warp_in_cta, warp)
 
         def run(warps: range, budget: int) -> None:
             self._trade(cx, budgets.FEWEST, budget)

@@ -38,7 +38,7 @@ def _scale(cx: Context, op: Op) -> int:
 
 def _holds_barrier(cx: Context, op: Op) -> Predicate:
     """An mbarrier that CTAs share lives in the lowest of them."""
-    return cx.code.equal(cx.code.bits(cx.hardware.block_in_cluster(), ops.sharing_mask(op["barrier"].type)), 0)
+    return cx.code.equal(cx.code.bits(cx.hardware.cta_rank(), ops.sharing_mask(op["barrier"].type)), 0)
 
 
 def _destination(cx: Context, op: Op, block: Number | None = None) -> tuple[str, Number]:
@@ -46,7 +46,7 @@ def _destination(cx: Context, op: Op, block: Number | None = None) -> tuple[str,
     address, shared_by = barrier_address(cx, op["barrier"]), ops.sharing_mask(op["barrier"].type)
     if block is None and not shared_by:
         return ".shared::cta" if "cluster" in cx.target.features else ".shared", address
-    block = cx.code.bits(cx.hardware.block_in_cluster(), ~shared_by) if block is None else block
+    block = cx.code.bits(cx.hardware.cta_rank(), ~shared_by) if block is None else block
     return ".shared::cluster", cx.hardware.address_in_cta(address, block)
 
 
@@ -86,7 +86,7 @@ def _route(cx: Context, op: Op, all_ctas: bool = False) -> tuple[str, Number, Pr
     rank = code.bits(cx.thread, num_ctas - 1)
     lanes = cx.thread_bits_clear(32 - num_ctas)
     if not all_ctas:
-        lanes = code.all_of(lanes, code.equal(code.bits(rank, op["from_cta"]), cx.hardware.block_in_cluster()))
+        lanes = code.all_of(lanes, code.equal(code.bits(rank, op["from_cta"]), cx.hardware.cta_rank()))
     return *_destination(cx, op, rank), lanes
 
 

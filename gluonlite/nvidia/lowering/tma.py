@@ -56,7 +56,7 @@ def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tup
             cause=f"each stage takes {buffer.type.placement.size_bytes} bytes in {buffer.type.layout!r}",
             fix="use an NVMMASharedLayout, which pads its stages",
         )
-    own = cx.hardware.block_in_cluster()
+    own = cx.hardware.cta_rank()
     # A block in im2col mode has fewer dimensions than coordinates, but it is only ever cut along the last of both.
     leading = [cx.code.i32(cx.number(coordinate)) for coordinate in op["coordinates"][: -block.rank]]
     starts = [
@@ -89,7 +89,7 @@ def _load(cx: Context, op: Op) -> None:
         name, template = name.replace(".mbarrier", ".im2col.mbarrier"), template + ", {{{}}}"
         extra.append([cx.scalar(offset) for offset in reversed(op["offsets"])])
     if sharing:
-        lowest = code.i32(code.bits(cx.hardware.block_in_cluster(), cx.kernel.options.num_ctas - 1 - sum(sharing)))
+        lowest = code.i32(code.bits(cx.hardware.cta_rank(), cx.kernel.options.num_ctas - 1 - sum(sharing)))
         receivers = code.op("shl", code.i32(sum(1 << block for block in gf2.combinations(sharing))), lowest)
         name, template = name + ".multicast::cluster", template + ", {}"
         extra.append(code.op("trunc", receivers, I16))
@@ -147,10 +147,10 @@ def _bulk_store_name(op: Op) -> str:
 
 @lowers(ops.bulk_store)
 def _bulk_store(cx: Context, op: Op) -> None:
-    first_block = None if cx.per_cta else cx.code.equal(cx.hardware.block_in_cluster(), 0)
+    first_cta = None if cx.per_cta else cx.code.equal(cx.hardware.cta_rank(), 0)
     with cx.code.only_if(leader(cx)):
         operands = [cx.scalar(op["pointer"]), *_whole(cx, op["source"])]
-        _copy(cx, op, _bulk_store_name(op), "[{}], [{}], {}", operands, first_block)
+        _copy(cx, op, _bulk_store_name(op), "[{}], [{}], {}", operands, first_cta)
         ptx(cx.code, "cp.async.bulk.commit_group")
 
 

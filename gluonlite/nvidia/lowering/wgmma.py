@@ -52,7 +52,7 @@ def _check_fragments(a: Value, accumulator: layouts.DistributedLayout) -> None:
         )
 
 
-class _Product:
+class _WarpgroupProduct:
     """This cuts one `gl.wgmma` into instructions."""
 
     def __init__(self, cx: Context, op: Op) -> None:
@@ -82,19 +82,19 @@ class _Product:
         return row // self.rows * self.columns + column if dim else row
 
     def _in_shared(self, view: Value, dim: int, extent: int) -> MatrixOperand:
-        by_warp, by_block = (
+        by_warp, by_cta = (
             [self._outer(dim, *divmod(column, self.columns)) for column in self.linear.columns(name)]
             for name in ("warp", "block")
         )
         by_warp[:2] = 0, 0  # the hardware itself gives each of a warpgroup's four warps its rows
         in_tile = ops.view_columns(view.type)
-        wanted = [gf2.apply(in_tile, operand_number(view.type.shape, dim, step, 0)) for step in by_block]
+        wanted = [gf2.apply(in_tile, operand_number(view.type.shape, dim, step, 0)) for step in by_cta]
         if any(held and held != want for held, want in zip(view.type.placement.block_columns, wanted)):
             raise ops.another_ctas_memory(view.type)
         origins = [
             (outer, depth) for outer in {self._outer(dim, *tile) for tile in self.tiles} for depth in self.depths
         ]
-        return MatrixOperand(self.cx, view, dim, (extent, self.k), origins, by_warp, by_block)
+        return MatrixOperand(self.cx, view, dim, (extent, self.k), origins, by_warp, by_cta)
 
     def keys(self, row: int, column: int) -> list[int]:
         return [
@@ -139,7 +139,7 @@ class _Product:
 
 @lowers(ops.wgmma)
 def _wgmma(cx: Context, op: Op) -> Registers:
-    code, product, accumulator = cx.code, _Product(cx, op), cx[op["accumulator"]]
+    code, product, accumulator = cx.code, _WarpgroupProduct(cx, op), cx[op["accumulator"]]
     adds = cx.scalar(op["use_accumulator"]) or code.constant(I1, 1)
     steps = max(op["imprecise_depth"] // product.k, 1)
     if not (op["a"].type.element.is_fp8() and 0 < op["imprecise_depth"] <= product.depths.stop):

@@ -42,7 +42,7 @@ def test_one_cta_takes_every_tile_of_the_forward_pass(device, dim, options, choi
     arrays = operands(1, 1, 1, 390, 390, dim, bfloat16)
     out = device.put(np.full_like(arrays[0], np.nan))
     forward_launch.attend(
-        workload(device, arrays, 1, **options), gluon.array_view(out), None, forward_launch.Choice(*choice)
+        workload(device, arrays, 1, **options), gluon.array_view(out), None, forward_launch.ForwardPlan(*choice)
     )
     assert_close(device.get(out), reference(*arrays, **options)[0])
 

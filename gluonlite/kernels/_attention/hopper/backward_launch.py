@@ -12,7 +12,7 @@ from gluonlite.kernels._attention.hopper.queue import Roster
 from gluonlite.kernels._attention.hopper.tensor_cores import ROWS, describe_tiles
 from gluonlite.kernels._attention.ledger import Upstream, count_slots, prepare
 from gluonlite.kernels._attention.parts.rows import Strided
-from gluonlite.kernels._attention.workload import Workload, new_array
+from gluonlite.kernels._attention.workload import AttentionCall, new_array
 from gluonlite.kernels._common.finish import Finish
 from gluonlite.kernels._common.operands import reshaped
 from gluonlite.kernels._common.strided import sum_into
@@ -31,7 +31,7 @@ class BackwardTiling(NamedTuple):
     """Each thread that multiplies gets so many."""
 
 
-def choose(work: Workload) -> BackwardTiling:
+def choose(work: AttentionCall) -> BackwardTiling:
     """Takes the tallest tile that the registers hold."""
     is_plain = work.scoring.mask is None and work.scoring.cap is None
     if is_plain and max(work.q.shape[3], work.v.shape[3]) <= 64:
@@ -39,7 +39,7 @@ def choose(work: Workload) -> BackwardTiling:
     return BackwardTiling(64, 128, 1, 232 if is_plain else 240)
 
 
-def _shares(work: Workload) -> int:
+def _shares(work: AttentionCall) -> int:
     """Cuts each group of query heads into as few equal shares as give every multiprocessor several tiles."""
     sequences = work.sequences
     tiles = sequences.batch * work.k.shape[1] * cdiv(sequences.keys, KEYS)
@@ -55,7 +55,7 @@ def _by_head(view: ArrayView) -> ArrayView:
 
 
 def differentiate(
-    work: Workload,
+    work: AttentionCall,
     upstream: Upstream,
     gradients: tuple[ArrayView, ArrayView, ArrayView],
     d_sinks: ArrayView | None,

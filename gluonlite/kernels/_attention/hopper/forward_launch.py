@@ -11,11 +11,11 @@ from gluonlite.kernels._attention.hopper.forward import attention
 from gluonlite.kernels._attention.hopper.queue import Roster
 from gluonlite.kernels._attention.hopper.tensor_cores import ROWS, describe_tiles
 from gluonlite.kernels._attention.parts.rows import Strided
-from gluonlite.kernels._attention.workload import Workload, new_array
+from gluonlite.kernels._attention.workload import AttentionCall, new_array
 from gluonlite.kernels._common.hopper.tiles import stages_that_fit
 
 
-class Choice(NamedTuple):
+class ForwardPlan(NamedTuple):
     """A tile of scores is 64 queries for each of the `consumers`, by `columns` keys."""
 
     consumers: int
@@ -46,47 +46,47 @@ class ForwardTiling(NamedTuple):
     """The sides for three runs: the rest of the diagonal, the clear tiles and the earliest. None omits a run."""
 
 
-_TIGHT = Choice(3, 128)
+_TIGHT = ForwardPlan(3, 128)
 """This choice has no registers to spare for a mask or a logarithm."""
 
 # For each head dimension up to 128, the choices and roughly their TFLOP/s on long sequences on an H200.
 _SPEEDS = {
-    64: {_TIGHT: 570, Choice(3, 96): 535, Choice(2, 128, queries_in_registers=True): 495},
-    128: {Choice(2, 160): 735, Choice(2, 128, queries_in_registers=True): 710},
+    64: {_TIGHT: 570, ForwardPlan(3, 96): 535, ForwardPlan(2, 128, queries_in_registers=True): 495},
+    128: {ForwardPlan(2, 160): 735, ForwardPlan(2, 128, queries_in_registers=True): 710},
 }
 _CAUSAL_SPEEDS = {
-    64: {Choice(3, 96, order=1): 520, Choice(2, 128): 480},
-    128: {Choice(2, 128, queries_in_registers=True): 710},
+    64: {ForwardPlan(3, 96, order=1): 520, ForwardPlan(2, 128): 480},
+    128: {ForwardPlan(2, 128, queries_in_registers=True): 710},
 }
 
 
-def _tile_widths(work: Workload) -> tuple[int, int]:
+def _tile_widths(work: AttentionCall) -> tuple[int, int]:
     """Pads the head dimensions to whole swizzle panels. Keys and values share buffers, so they need the same panels."""
     dims = work.q.shape[3], work.v.shape[3]
     panel = 32 if cdiv(dims[0], 32) == cdiv(dims[1], 32) else 64
     return max(64, cdiv(dims[0], panel) * panel), max(64, cdiv(dims[1], panel) * panel)
 
 
-def _is_laid_out_backwards(work: Workload) -> bool:
+def _is_laid_out_backwards(work: AttentionCall) -> bool:
     return work.sequences.packed is not None or work.sequences.left is not None
 
 
-def choose(work: Workload, with_lse: bool) -> Choice:
+def choose(work: AttentionCall, with_lse: bool) -> ForwardPlan:
     """Takes the fastest tiles, counting the work that they waste at the edges and on the diagonal."""
     sequences, multiprocessors = work.sequences, work.device.multiprocessors
     (dim, value_dim), causal = _tile_widths(work), sequences.right is not None
     has_extras = _is_laid_out_backwards(work) or work.scoring.cap is not None or work.sinks is not None
     if work.scoring.mask is not None:
-        return Choice(2, 64 if value_dim <= 128 else 32)
+        return ForwardPlan(2, 64 if value_dim <= 128 else 32)
     if value_dim > 128:
-        return Choice(2, 48 if value_dim > 192 and (causal or has_extras) else 64)
+        return ForwardPlan(2, 48 if value_dim > 192 and (causal or has_extras) else 64)
     if dim > 128:
-        return Choice(2, 96 if dim <= 192 else 64)
+        return ForwardPlan(2, 96 if dim <= 192 else 64)
     if has_extras:
-        return Choice(2, 128)
+        return ForwardPlan(2, 128)
     speeds = (_CAUSAL_SPEEDS if causal else _SPEEDS)[64 if max(dim, value_dim) == 64 else 128]
 
-    def time(choice: Choice) -> float:
+    def time(choice: ForwardPlan) -> float:
         height, together = ROWS * choice.consumers, 1 + causal
         per_head = cdiv(sequences.queries, height)
         tiles = sequences.batch * sequences.heads * per_head
@@ -98,7 +98,7 @@ def choose(work: Workload, with_lse: bool) -> Choice:
     return min((choice for choice in speeds if choice != _TIGHT or fits_tightly), key=time)
 
 
-def _tiling(work: Workload, choice: Choice, tiles: int) -> ForwardTiling:
+def _tiling(work: AttentionCall, choice: ForwardPlan, tiles: int) -> ForwardTiling:
     sequences, widths, backwards = work.sequences, _tile_widths(work), _is_laid_out_backwards(work)
     height, has_diagonal = ROWS * choice.consumers, sequences.right is not None
     if backwards:
@@ -126,7 +126,7 @@ def _reset(counter: Any) -> None:
     gl.store(counter, 0)
 
 
-def attend(work: Workload, out: ArrayView, lse: ArrayView | None, choice: Choice | None = None) -> None:
+def attend(work: AttentionCall, out: ArrayView, lse: ArrayView | None, choice: ForwardPlan | None = None) -> None:
     """Fills `out`, and `lse` if it is given."""
     sequences, device, is_packed = work.sequences, work.device, work.sequences.packed is not None
     choice = choice or choose(work, lse is not None)

@@ -23,7 +23,7 @@ from gluonlite.kernels._attention.parts.rows import Rows, Strided
 from gluonlite.kernels._attention.parts.scoring import apply_mask, cap_products, recover_weights
 from gluonlite.kernels._attention.parts.segments import Segment, find_slot
 from gluonlite.kernels._attention.portable import cores
-from gluonlite.kernels._attention.workload import Workload
+from gluonlite.kernels._attention.workload import AttentionCall
 from gluonlite.kernels._common.cdna.tiles import place_in_line
 from gluonlite.kernels._common.indices import indices
 
@@ -139,7 +139,10 @@ def portable_attention_backward(
 
 
 def differentiate(
-    work: Workload, upstream: Upstream, gradients: tuple[ArrayView, ArrayView, ArrayView], d_sinks: ArrayView | None
+    work: AttentionCall,
+    upstream: Upstream,
+    gradients: tuple[ArrayView, ArrayView, ArrayView],
+    d_sinks: ArrayView | None,
 ) -> None:
     """Fills the `gradients` of q, k and v, and `d_sinks`."""
     sequences, target = work.sequences, work.device.target

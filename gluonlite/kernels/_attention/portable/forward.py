@@ -21,7 +21,7 @@ from gluonlite.kernels._attention.parts.segments import Segment, find_slot
 from gluonlite.kernels._attention.parts.softmax import Softmax
 from gluonlite.kernels._attention.portable import cores
 from gluonlite.kernels._attention.portable.merge import MOST_SPLITS, merge, new_parts
-from gluonlite.kernels._attention.workload import Workload
+from gluonlite.kernels._attention.workload import AttentionCall
 from gluonlite.kernels._common.cdna.tiles import place_in_line
 from gluonlite.kernels._common.indices import indices
 from gluonlite.language.nvidia import hopper
@@ -148,7 +148,7 @@ def portable_attention(
     key_feed.drain()
 
 
-def choose_tiling(work: Workload) -> PortableTiling:
+def choose_tiling(work: AttentionCall) -> PortableTiling:
     """Uses as few warps as hold the rows, and tiles of keys that leave room for several CTAs on a multiprocessor."""
     target, rows = work.device.target, work.longest_queries * work.sequences.group
     warps = min(_MOST_WARPS, gluon.next_power_of_2(cdiv(rows, cores.rows_of_a_warp(target))))
@@ -163,7 +163,7 @@ def choose_tiling(work: Workload) -> PortableTiling:
     return PortableTiling(warps, warps * cores.rows_of_a_warp(target), columns, stages, dim, value_dim)
 
 
-def choose_splits(work: Workload, tiling: PortableTiling) -> int:
+def choose_splits(work: AttentionCall, tiling: PortableTiling) -> int:
     """Splits the keys until the card is full."""
     sequences = work.sequences
     rows = work.longest_queries * sequences.group
@@ -176,7 +176,7 @@ def choose_splits(work: Workload, tiling: PortableTiling) -> int:
 
 
 def attend(
-    work: Workload,
+    work: AttentionCall,
     out: ArrayView,
     lse: ArrayView | None,
     tiling: PortableTiling | None = None,

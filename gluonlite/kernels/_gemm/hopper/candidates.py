@@ -7,7 +7,7 @@ import math
 from typing import Literal, NamedTuple
 
 from gluonlite import cdiv
-from gluonlite.kernels._gemm.hopper.config import Config, Tile
+from gluonlite.kernels._gemm.hopper.config import Tile, TileConfig
 from gluonlite.kernels._gemm.int4_format import BLOCK_DEPTH, BLOCK_ROWS, PADDED_DEPTH
 
 _SWIZZLE_BYTES = 128
@@ -118,7 +118,7 @@ def _step(tile: Tile, work: Workload) -> tuple[int, int]:
     return row_bytes // work.a_bytes, (tile.rows + tile.columns) * row_bytes + scale_bytes
 
 
-def configure(tile: Tile, work: Workload) -> Config:
+def configure(tile: Tile, work: Workload) -> TileConfig:
     """The kernel for a tile, with as many stages as shared memory holds. It does not depend on M."""
     (depth, stage_bytes), narrowing = _step(tile, work), work.narrowing or 1
     free_bytes = (work.shared_bytes + _SYSTEM_BYTES) // tile.resident - _SYSTEM_BYTES - _BARRIER_BYTES
@@ -141,4 +141,4 @@ def configure(tile: Tile, work: Workload) -> Config:
     overlap = has_registers and cdiv(work.K, depth) >= panels and not work.ragged_depth
     panel = (panel_columns, rows) if tile.swapped else (rows, panel_columns)
     buffers = depth, count_stages(panel_columns), panel, panels, overlap
-    return Config(tile.height, tile.width, tile.swapped, tile.cluster, tile.warps, *buffers)
+    return TileConfig(tile.height, tile.width, tile.swapped, tile.cluster, tile.warps, *buffers)

@@ -44,7 +44,7 @@ class Tile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Config:
+class TileConfig:
     """The constants of one compiled kernel. The first five are those of its `Tile`."""
 
     height: int

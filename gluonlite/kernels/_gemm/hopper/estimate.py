@@ -100,7 +100,7 @@ def split(tiles: Any, slots: Any, steps: Any, shares: Any) -> Split:
     return Split(np.where(rounds > 0, slots, left_over + helpers), rounds, left_over, share_steps, pieces_each)
 
 
-class _Facts(NamedTuple):
+class _TileColumns(NamedTuple):
     """What is known of some tiles before M is. Each field has a row for each tile."""
 
     rows: Any
@@ -117,10 +117,12 @@ class _Facts(NamedTuple):
 
 
 @functools.lru_cache(maxsize=512)
-def _facts(tiles: Sequence[Tile], work: Workload) -> _Facts:
+def _facts(tiles: Sequence[Tile], work: Workload) -> _TileColumns:
     configs = [configure(tile, work) for tile in tiles]
-    records = [(*tile, *[getattr(config, name) for name in _Facts._fields[5:]]) for tile, config in zip(tiles, configs)]
-    return _Facts(*np.array(records).T[:, :, None])
+    records = [
+        (*tile, *[getattr(config, name) for name in _TileColumns._fields[5:]]) for tile, config in zip(tiles, configs)
+    ]
+    return _TileColumns(*np.array(records).T[:, :, None])
 
 
 def _together(sharpness: float, *times: Any) -> Any:
@@ -128,7 +130,7 @@ def _together(sharpness: float, *times: Any) -> Any:
     return sum(time**sharpness for time in times) ** (1 / sharpness)
 
 
-def _step_time(work: Workload, M: Any, tile: _Facts, busy: Any, costs: Costs) -> Any:
+def _step_time(work: Workload, M: Any, tile: _TileColumns, busy: Any, costs: Costs) -> Any:
     """The time of one step along K, while the fraction `busy` of the chip's places for CTAs is in use."""
     lines_deep, neighbours = tile.depth * work.a_bytes / 128, np.maximum(busy * tile.resident, 1)
     slowdown = 1 + costs.one_warpgroup * (tile.rows == 64) + costs.adding * work.adds_each_step

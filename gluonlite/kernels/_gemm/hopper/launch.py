@@ -20,7 +20,7 @@ from gluonlite.kernels._common.strided import aligned, sum_into
 from gluonlite.kernels._gemm.hopper.block_scaled import BlockScaled
 from gluonlite.kernels._gemm.hopper.candidates import Workload, configure
 from gluonlite.kernels._gemm.hopper.choice import Choice, choose
-from gluonlite.kernels._gemm.hopper.config import Config
+from gluonlite.kernels._gemm.hopper.config import TileConfig
 from gluonlite.kernels._gemm.hopper.dense import Dense
 from gluonlite.kernels._gemm.hopper.estimate import split
 from gluonlite.kernels._gemm.hopper.four_bit import FourBit
@@ -78,7 +78,7 @@ def workload(product: Product, device: Any) -> Workload:
     )
 
 
-def _operand(view: ArrayView, along_k: bool, gives_rows: bool, config: Config, target: Any) -> tuple[Any, Any]:
+def _operand(view: ArrayView, along_k: bool, gives_rows: bool, config: TileConfig, target: Any) -> tuple[Any, Any]:
     """The descriptor and constants of an `Operand` of [outer, K] matrices. One gives the accumulator's rows."""
     outer = config.shape[0] // config.cluster if gives_rows else config.shape[1]
     tile, cluster_split = (outer, config.depth), (int(gives_rows), 0)
@@ -94,7 +94,7 @@ def _passes_through(view: ArrayView, readers: int, deal: Deal) -> bool:
     return (readers == 1 or is_one_round) and math.prod(view.shape) * view.dtype.itemsize > _LARGE_BYTES
 
 
-def _operands(product: Product, work: Workload, config: Config, deal: Deal, target: Any) -> tuple[Any, Any, Any]:
+def _operands(product: Product, work: Workload, config: TileConfig, deal: Deal, target: Any) -> tuple[Any, Any, Any]:
     """The format of the operands, and the arguments and constants from which the kernel makes it."""
     a_map, a_constants = _operand(product.a, work.along_k[0], not config.swapped, config, target)
     a = a_map, _passes_through(product.a, deal.across, deal)
@@ -111,7 +111,7 @@ def _operands(product: Product, work: Workload, config: Config, deal: Deal, targ
     return Dense, (a, b), constants
 
 
-def _output(product: Product, config: Config) -> tuple[Any, Any]:
+def _output(product: Product, config: TileConfig) -> tuple[Any, Any]:
     """The arguments of the kernel's `Output`, and the layout of its buffers."""
     out, size = product.out, product.out.dtype.itemsize
     cluster_split = (0, 1) if config.swapped else (1, 0)
@@ -120,7 +120,7 @@ def _output(product: Product, config: Config) -> tuple[Any, Any]:
     return (descriptor, math.prod(out.shape) * size > _LARGE_BYTES, rows_in_memory), layout
 
 
-def _deal(work: Workload, choice: Choice, config: Config) -> tuple[int, Deal]:
+def _deal(work: Workload, choice: Choice, config: TileConfig) -> tuple[int, Deal]:
     """The number of programs, and their `Deal`."""
     steps, across = cdiv(work.K, config.depth), cdiv(work.N, config.width)
     down = most_row_tiles(work.M, work.groups, config.height) if work.groups else cdiv(work.M, config.height)
