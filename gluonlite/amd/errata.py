@@ -4,14 +4,16 @@ Each entry names the fault, and its pull request in llvm-project if it has one. 
 a pass off. For the others a *fence* hides a value's origin from the back end. The optimiser makes these patterns out of
 other arithmetic, so the fences go in after it has run.
 
-A fence is `amdgcn.softwqm`, which outside a pixel shader is a copy that costs no instruction, and leaves a scalar in
-its scalar register. LLVM's own `arithmetic.fence` ends the process if such a scalar comes from a vector register.
+A fence is `amdgcn.softwqm`, which outside a pixel shader is a copy, and leaves a scalar in its scalar register. Where
+the value differs between lanes it becomes LLVM's `arithmetic.fence`, which costs no instruction. That one cannot serve
+everywhere, since it ends the process if a value that all lanes share happens to be in a vector register.
 """
 
 from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Iterator
 
 _FEATURES_OFF = {
     "bitop3-insts": "`v_bitop3` gets a wrong truth table where a term occurs twice (198556).",
@@ -42,6 +44,9 @@ _SIGN_COPIES = re.compile(
 _MOVES_BYTES = re.compile(
     r" = (?:and|or|shl|lshr|ashr|trunc|zext|bitcast|insertelement|.*@llvm\.(?:fsh|bswap|amdgcn\.perm))(.*)"
 )
+_FENCED = re.compile(rf"  (?P<result>{_VALUE}) = .*@{FENCE}[.\w]*\((?P<type>\w+) .*?(?P<value>{_VALUE})\).*")
+_SAME_IN_ALL_LANES = re.compile(r"@llvm\.amdgcn\.(?:readfirstlane|readlane|ballot)| asm ")
+_FLOAT_OF = {"i16": "half", "i32": "float", "i64": "double"}
 
 
 def avoid_errata(module: str) -> str:
@@ -63,7 +68,27 @@ def avoid_errata(module: str) -> str:
             lines += [_renamed(match, name), _fence(match["shifted"] or match["extended"], name, match["value"])]
         else:
             lines.append(line)
-    return "\n".join(lines)
+    return "\n".join(_with_free_fences(lines))
+
+
+def _with_free_fences(lines: list[str]) -> Iterator[str]:
+    """Yield the lines, with `arithmetic.fence` for each fence whose value is seen to come from the thread's number."""
+    varying = set[str]()
+    for number, line in enumerate(lines):
+        if line.startswith("define"):
+            varying.clear()
+        elif line.startswith("  %") and not _SAME_IN_ALL_LANES.search(line):
+            result, *operands = re.findall(_VALUE, line)
+            if "@llvm.amdgcn.workitem.id.x" in line or not varying.isdisjoint(operands):
+                varying.add(result)
+        if (fence := _FENCED.fullmatch(line)) and fence["value"] in varying:
+            type, stem = fence["type"], f"%free{number}"
+            carrier = _FLOAT_OF.get(type, type)  # It takes only floats.
+            yield f"  {stem}.in = bitcast {type} {fence['value']} to {carrier}"
+            yield f"  {stem}.out = call {carrier} @llvm.arithmetic.fence({carrier} {stem}.in)"
+            yield f"  {fence['result']} = bitcast {carrier} {stem}.out to {type}"
+        else:
+            yield line
 
 
 def _renamed(match: re.Match[str], name: str) -> str:
