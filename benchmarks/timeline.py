@@ -27,6 +27,11 @@ def cases():
         yield name, partial(gluon.kernels.attention, q, q, q, causal=causal, out=out), out
 
 
+@gluon.jit
+def nothing(unused):
+    pass
+
+
 def all_microseconds(run):
     time.sleep(0.02)  # A hot GPU slows down.
     return [1000 * own for own in gluon.testing.do_bench(run, warmup=1, rep=5, return_mode="all")]
@@ -49,11 +54,14 @@ def measure(run, out):
 
 
 def main():
-    print(f"{gluon.device_info().name:34}{'plain µs':>10}{'timed µs':>10}{'cost':>8}{'spanned':>9}  notes")
+    launch = statistics.median(all_microseconds(partial(nothing[(1,)], operand(1))))
+    print(f"An empty kernel takes {launch:.1f} µs. The second share leaves that out of the time.")
+    print(f"{gluon.device_info().name:34}{'plain µs':>10}{'timed µs':>10}{'cost':>8}{'spanned':>18}  notes")
     for name, run, out in cases():
         plain, timed, spanned, timeline = measure(run, out)
         notes = " ".join(timeline.launches[-1].notes)
-        print(f"{name:34}{plain:10.0f}{timed:10.0f}{timed / plain - 1:8.1%}{spanned:9.0%}  {notes}", flush=True)
+        shares = f"{spanned:9.0%}{spanned * timed / (timed - launch):9.0%}"
+        print(f"{name:34}{plain:10.0f}{timed:10.0f}{timed / plain - 1:8.1%}{shares}  {notes}", flush=True)
     print(timeline)
 
 
