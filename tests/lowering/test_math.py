@@ -88,6 +88,18 @@ def test_a_long_shift_leaves_nothing(device, dtype):
     np.testing.assert_array_equal(each(device, right, [x, count], dtype), (x >> count) + (x >> 100))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+def test_the_lowest_integer_is_its_own_negation_and_magnitude(device, dtype):
+    """ptxas 13.0 forgets to wrap these before they are widened, unless they are spelt otherwise."""
+
+    @gluon.jit
+    def widened(x):
+        return (-x).to(gl.int16).to(gl.int32) + 4 * gl.abs(x).to(gl.int32)
+
+    x = np.array([np.iinfo(dtype).min, -1, 0, 7], dtype)
+    np.testing.assert_array_equal(each(device, widened, [x], np.int32), [5 * int(x[0]), 5, 0, 21])
+
+
 @pytest.mark.parametrize("dtype", [np.int16, np.int32])
 def test_extrema_of_negations_and_magnitudes(device, dtype):
     """ptxas 13.0 gets these wrong, unless they are spelt otherwise."""
