@@ -240,8 +240,8 @@ class NvidiaDriver(Driver):
         return tuple(map(_describe, range(_call("cuDeviceGetCount"))))
 
     def current_device(self) -> int:
-        status, device = _cuda().cuCtxGetDevice()
-        return 0 if status else int(device)
+        # Asking for the device of a thread that has no context is an error, which compute-sanitizer would report.
+        return int(_call("cuCtxGetDevice")) if int(_call("cuCtxGetCurrent")) else 0
 
     def device_of(self, address: int) -> int:
         return _device_of(address)

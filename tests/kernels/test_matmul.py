@@ -126,7 +126,8 @@ def test_scaled_fp8(device, types, order, fast):
         types = [{e4m3: ml_dtypes.float8_e4m3fnuz, e5m2: ml_dtypes.float8_e5m2fnuz}[kind] for kind in types]
     a, b = integers(136, 272, dtype=types[0]), integers(272, 144, dtype=types[1]).copy(order)
     by_row = 2.0 ** integers(136, 1, dtype=np.float32)
-    got = matmul(device.put(a), device.put(b), scale_a=device.put(by_row), scale_b=0.25, fast_accum=fast)
+    quarter = 0.25 if fast else device.put(np.array(0.25, np.float32))  # An array of no dimensions is a scale too.
+    got = matmul(device.put(a), device.put(b), scale_a=device.put(by_row), scale_b=quarter, fast_accum=fast)
     assert_rounds_to(device.get(got), product(a, b) * by_row / 4, bfloat16)
 
 

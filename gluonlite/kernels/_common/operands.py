@@ -56,7 +56,7 @@ def batch_strides(view: ArrayView) -> tuple[int, ...]:
 def _geometry(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> tuple[bool, int, int]:
     """Whether the strides keep rows aligned, and how many bytes the array reaches below and above its address."""
     steps = [stride * size for extent, stride in zip(shape[:-1], strides) if extent > 1]
-    aligned = (strides[-1] == 1 or shape[-1] == 1) and all(step > 0 and step % 16 == 0 for step in steps)
+    aligned = (not shape or strides[-1] == 1 or shape[-1] == 1) and all(step > 0 and step % 16 == 0 for step in steps)
     reaches = [(extent - 1) * stride * size for extent, stride in zip(shape, strides)]
     return aligned, -sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + size
 
