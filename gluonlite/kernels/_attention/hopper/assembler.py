@@ -1,4 +1,4 @@
-"""Three calls that change no value, but steer how ptxas allocates registers.
+"""Calls that change no value, but steer how ptxas allocates registers and orders instructions.
 
 Hopper has *uniform* registers, with one value for a whole warp. The descriptors of an MMA must be in them, and counters
 that are kept there leave the ordinary registers to the accumulators.
@@ -25,6 +25,12 @@ def reconverge() -> None:
     Otherwise the assembler takes the whole loop around it for divergent, and keeps nothing in uniform registers.
     """
     gl.inline_asm_elementwise("bar.warp.sync -1; mov.b32 $0, 0;", "=r", [], gl.int32, False, 1)
+
+
+@gluon.jit
+def keep_in_order() -> None:
+    """Emits an instruction that does nothing unless a profiler counts it, and across which ptxas moves no other."""
+    gl.inline_asm_elementwise("pmevent 0; mov.b32 $0, 0;", "=r", [], gl.int32, False, 1)
 
 
 @gluon.jit

@@ -14,7 +14,7 @@ from typing import Any
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from gluonlite.kernels._attention.hopper.assembler import reconverge
+from gluonlite.kernels._attention.hopper.assembler import keep_in_order, reconverge
 from gluonlite.kernels._attention.hopper.forward_schedule import QuerySchedule
 from gluonlite.kernels._attention.hopper.queue import TileQueue
 from gluonlite.kernels._attention.hopper.tensor_cores import (
@@ -140,17 +140,7 @@ class Consumer:
         return as_operand(weights.to(self.pairs.stages.dtype), self.tiling.value_dim)
 
     @gluon.jit
-    def step(
-        self,
-        q: Any,
-        owed: Any,
-        softmax: Any,
-        position: Any,
-        own: Any,
-        key_tile: Any,
-        sides: gl.constexpr,
-        FIRST: gl.constexpr = False,
-    ) -> Any:
+    def step(self, q: Any, owed: Any, softmax: Any, position: Any, own: Any, key_tile: Any, sides: gl.constexpr) -> Any:
         """Adds the product that is `owed` for the tile before to the total, and weighs this tile."""
         pending, total, adds = owed
         scores = self.start_scores(q, position)
@@ -161,17 +151,13 @@ class Consumer:
         self.pairs.ring.release(position)
         logits, temperature = self.logits(scores, own, key_tile, sides), self.scoring.temperature
         softmax, shrink = softmax.raise_peak(logits, temperature)
-        weights = logits if self.tiling.order == 1 else softmax.weigh(logits, temperature)
-        if self.tiling.order == 2:
-            softmax = softmax.add(weights, None if FIRST else shrink)
+        weights = logits if self.tiling.weighs_late else softmax.weigh(logits, temperature)
         # Waiting here for the next step's keys also keeps the assembler from hoisting the MMA's wait to the top.
         self.pairs.ring.wait(position + 2)
-        if self.tiling.order == 2:
-            total, weights, softmax = hopper.warpgroup_mma_wait(0, [total, weights, softmax])
-        else:
-            total, weights = hopper.warpgroup_mma_wait(0, [total, weights])
+        total, weights = hopper.warpgroup_mma_wait(0, [total, weights])
         self.pairs.ring.release(position + 1)
-        if self.tiling.order == 1:
+        if self.tiling.weighs_late:
+            keep_in_order()
             weights = softmax.weigh(weights, temperature)
         return total, weights, softmax, shrink
 
@@ -243,10 +229,7 @@ def _consume_tiles(self: Any, results: Any) -> None:
                     total, weights, softmax, shrink = self.step(
                         q, owed, softmax, position, own, key_tile, tiling.run_sides[RUN]
                     )
-                    softmax, pending = (
-                        softmax if tiling.order == 2 else softmax.add(weights, shrink),
-                        self.operand(weights),
-                    )
+                    softmax, pending = softmax.add(weights, shrink), self.operand(weights)
                     total *= by_row(shrink, total)
                     self.release_queries(tile - 1, (key_tile == second) & (tile > 0))
                     position += 2
@@ -257,11 +240,11 @@ def _consume_tiles(self: Any, results: Any) -> None:
             own, q = schedule.take(tile + 1), self.take_queries(tile + 1)
             last = own.keys.count - 1
             total, weights, softmax, _ = self.step(
-                q, (pending, total, adds), blank, position, own, last, tiling.first_sides, True
+                q, (pending, total, adds), blank, position, own, last, tiling.first_sides
             )
             if tiling.long_diagonal:  # Each order is the one in which the assembler finds enough registers.
                 self.store(results, tile, done, total, finished)
-            softmax, pending = softmax if tiling.order == 2 else softmax.add(weights), self.operand(weights)
+            softmax, pending = softmax.add(weights), self.operand(weights)
             if not tiling.long_diagonal:
                 self.store(results, tile, done, total, finished)
             position += 2

@@ -21,7 +21,8 @@ class ForwardPlan(NamedTuple):
     consumers: int
     columns: int
     queries_in_registers: bool = False
-    order: int = 0
+    weighs_late: bool = False
+    """Whether the exponentials follow the wait for the values' MMA, where other arithmetic can fill their gaps."""
 
 
 class ForwardTiling(NamedTuple):
@@ -30,7 +31,7 @@ class ForwardTiling(NamedTuple):
     consumers: int
     columns: int
     queries_in_registers: bool
-    order: int
+    weighs_late: bool
     dim: int
     value_dim: int
     stages: int
@@ -55,7 +56,7 @@ _SPEEDS = {
     128: {ForwardPlan(2, 160): 735, ForwardPlan(2, 128, queries_in_registers=True): 710},
 }
 _CAUSAL_SPEEDS = {
-    64: {ForwardPlan(3, 96, order=1): 520, ForwardPlan(2, 128): 480},
+    64: {ForwardPlan(3, 96, weighs_late=True): 520, ForwardPlan(2, 128): 480},
     128: {ForwardPlan(2, 128, queries_in_registers=True): 710},
 }
 
@@ -145,17 +146,7 @@ def attend(work: AttentionCall, out: ArrayView, lse: ArrayView | None, choice: F
         describe_tiles(work.v, tiling.columns, tiling.value_dim, sliding=is_packed),
         describe_tiles(out, ROWS, tiling.value_dim),
     )
+    rows = Strided.of(out) if is_packed else None
     attention[(min(cdiv(tiles, 1 + tiling.paired), device.multiprocessors),)](
-        *(
-            maps,
-            Strided.of(out) if is_packed else None,
-            lse,
-            work.sinks,
-            sequences,
-            work.scoring,
-            roster,
-            tiles,
-            tiling,
-        ),
-        target=device.target.name,
+        maps, rows, lse, work.sinks, sequences, work.scoring, roster, tiles, tiling, target=device.target.name
     )
