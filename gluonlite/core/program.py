@@ -30,6 +30,17 @@ class Buffer:
 
 
 @dataclass(frozen=True)
+class TensorBuffer:
+    """This is one allocation in tensor memory, which has all the lanes of some columns."""
+
+    name: str
+    column: int
+    """This counts from the first column that the kernel was given."""
+    columns: int
+    location: Location
+
+
+@dataclass(frozen=True)
 class Partition:
     """A partition is the warps that run one function of `warp_specialize`. The first has the kernel's own warps."""
 
@@ -73,6 +84,8 @@ class Note:
     """These are set on the `llvm.donothing` call that marks a print or a breakpoint."""
     partition: str = ""
     """The name of the function that the partition runs here, where that is known."""
+    tensor_buffers: tuple[TensorBuffer, ...] = ()
+    """These are the allocations in tensor memory that it may touch."""
 
 
 @dataclass(frozen=True)
