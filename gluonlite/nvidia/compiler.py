@@ -17,7 +17,7 @@ from gluonlite.nvidia.targets import TARGETS
 
 
 class NvidiaCompiler(Compiler):
-    """Compiles for Ampere, Ada and Hopper."""
+    """Compiles for Ampere, Ada, Hopper and Blackwell."""
 
     targets = TARGETS
     assembly_stage = "ptx"
@@ -41,7 +41,8 @@ class NvidiaCompiler(Compiler):
     def emit(self, program: Program) -> str:
         from gluonlite.core import llvm
 
-        machine = llvm.target_machine("nvptx64-nvidia-cuda", program.target.name, "+ptx87", ("--nvptx-short-ptr",))
+        version = "+ptx88" if int(program.target.arch) >= 100 else "+ptx87"
+        machine = llvm.target_machine("nvptx64-nvidia-cuda", program.target.name, version, ("--nvptx-short-ptr",))
         libraries = [binaries.find_libdevice()] if llvm.calls_into(program, "__nv_") else []
         return avoid_errata(machine.emit_assembly(llvm.optimize(program, machine, libraries)))
 

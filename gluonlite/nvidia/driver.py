@@ -101,7 +101,7 @@ def _describe(number: int) -> Device:
         for target in TARGETS.values()
         if target.arch == arch or (int(target.arch) < arch and not target.name.endswith("a"))
     }
-    newest = TARGETS[max(chips, default="sm_80")]
+    newest = TARGETS[max(chips, key=lambda chip: int(TARGETS[chip].arch), default="sm_80")]
     return Device(
         name, newest, attribute("MULTIPROCESSOR_COUNT"), attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"), chips
     )

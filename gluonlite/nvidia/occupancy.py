@@ -25,6 +25,9 @@ _MULTIPROCESSORS = {
     86: _Multiprocessor(warps=48, ctas=16),
     89: _Multiprocessor(warps=48, ctas=24),
     90: _Multiprocessor(warps=64, ctas=32, barriers=64),
+    100: _Multiprocessor(warps=64, ctas=32, barriers=64),
+    103: _Multiprocessor(warps=64, ctas=32, barriers=32),  # the header of CUDA 13.0 says 64, and later ones 32
+    120: _Multiprocessor(warps=48, ctas=24, barriers=24),
 }
 
 

@@ -24,6 +24,9 @@ _HOPPER = _ADA | {
     "warp_specialize",
     "wgmma",
 }
+# Both families of Blackwell lose wgmma. "clc" is cluster launch control. On sm_120a, a gather fills only its own CTA.
+_BLACKWELL = _HOPPER - {"wgmma"} | {"clc", "f32x2", "tma.gather"}
+_SM_100 = _BLACKWELL | {"tcgen05", "tma.gather.cluster", "tma.scatter"}
 
 TARGETS = {
     target.name: target
@@ -32,5 +35,8 @@ TARGETS = {
         Target("sm_86", "cuda", 86, 32, 99 * 1024, "nvidia", _AMPERE),
         Target("sm_89", "cuda", 89, 32, 99 * 1024, "nvidia", _ADA),
         Target("sm_90a", "cuda", 90, 32, 227 * 1024, "nvidia", _HOPPER, max_ctas=16),
+        Target("sm_100a", "cuda", 100, 32, 227 * 1024, "nvidia", _SM_100 | {"tcgen05.i8"}, max_ctas=16),
+        Target("sm_103a", "cuda", 103, 32, 227 * 1024, "nvidia", _SM_100 | {"tcgen05.ld.red"}, max_ctas=16),
+        Target("sm_120a", "cuda", 120, 32, 99 * 1024, "nvidia", _BLACKWELL, max_ctas=8),
     )
 }

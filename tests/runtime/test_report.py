@@ -121,6 +121,7 @@ def test_occupancy_agrees_with_nvidias_calculator(tmp_path):
     subprocess.run(build, input=ORACLE, text=True, check=True)
     fitting = ctypes.CDLL(str(tmp_path / "oracle.so")).fitting
     chips = {"sm_80": (2048, 164), "sm_86": (1536, 100), "sm_89": (1536, 100), "sm_90a": (2048, 228)}
+    chips |= {"sm_100a": (2048, 228), "sm_120a": (1536, 100)}  # versions of the calculator disagree about sm_103a
     uses = itertools.product([1, 3, 4, 12, 32], [10, 33, 71, 168, 255], [0, 3000, 33_000, 101_376], [1, 5, 16])
     for (name, (threads, shared_kib)), (warps, *rest) in itertools.product(chips.items(), uses):
         expected = fitting(TARGETS[name].arch, threads, shared_kib << 10, 32 * warps, *rest)

@@ -22,7 +22,7 @@ from gluonlite.kernels._common.strided import sum_into
 _HALVES = (gl.float16, gl.bfloat16)
 _FP8 = (gl.float8e4nv, gl.float8e5, gl.float8e4b8, gl.float8e5b16)
 _INTEGERS = (gl.int32, gl.int64)
-_TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90a", "gfx942", "gfx950")
+_TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120a", "gfx942", "gfx950")
 _WIDEST = 256
 _LONGEST = 2**29
 """Kernels add a position to a window and to a difference of lengths, all in 32 bits."""

@@ -13,7 +13,7 @@ from gluonlite.kernels._gemm import int4_format, portable
 from gluonlite.kernels._gemm.product import Product
 
 _FAMILIES = {"sm_90a": "hopper.launch", "gfx942": "cdna", "gfx950": "cdna"}
-_FAMILIES |= dict.fromkeys(["sm_80", "sm_86", "sm_89"], "ampere")
+_FAMILIES |= dict.fromkeys(["sm_80", "sm_86", "sm_89", "sm_100a", "sm_103a", "sm_120a"], "ampere")
 
 
 def _family(target: Any) -> Any:

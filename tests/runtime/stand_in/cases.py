@@ -63,7 +63,7 @@ def test_a_descriptor_becomes_a_tensor_map_then_its_shape_and_strides():
 def test_a_launch_goes_to_the_device_of_its_arrays_and_leaves_the_current_one():
     near, far = zeros(device=0), zeros(device=1)
     with driver._on(0):
-        for array, number, target in [(far, 1, "sm_89"), (near, 0, "sm_90a"), (Foreign(far), 1, "sm_89")] * 2:
+        for array, number, target in [(far, 1, "sm_120a"), (near, 0, "sm_90a"), (Foreign(far), 1, "sm_120a")] * 2:
             kernel = anything[(1,)](array)
             assert (last_launch(kernel).device, kernel.metadata.target.name) == (number, target)
             assert gluon.runtime.driver.active.get_current_device() == 0
