@@ -18,7 +18,7 @@ import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite import layouts
 
-ROWS, COLUMNS, CTAS = (512, 262_144, 16) if DEVICE.is_gpu else (2, 8192, 4)
+ROWS, COLUMNS, CTAS = (512, 262_144, 8) if DEVICE.is_gpu else (2, 8192, 4)
 WARPS = 8
 halvings = [[1 << bit] for bit in range(CTAS.bit_length() - 1)]
 ROW = gl.BlockedLayout([4], [32], [WARPS], [0], cga_layout=halvings)

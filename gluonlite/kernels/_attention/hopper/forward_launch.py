@@ -52,12 +52,12 @@ _TIGHT = ForwardPlan(3, 128)
 
 # For each head dimension up to 128, the choices and roughly their TFLOP/s on long sequences on an H200.
 _SPEEDS = {
-    64: {_TIGHT: 570, ForwardPlan(3, 96): 535, ForwardPlan(2, 128, queries_in_registers=True): 495},
+    64: {_TIGHT: 570, ForwardPlan(3, 96, weighs_late=True): 535, ForwardPlan(2, 128, queries_in_registers=True): 495},
     128: {ForwardPlan(2, 160): 735, ForwardPlan(2, 128, queries_in_registers=True): 710},
 }
 _CAUSAL_SPEEDS = {
-    64: {ForwardPlan(3, 96, weighs_late=True): 520, ForwardPlan(2, 128): 480},
-    128: {ForwardPlan(2, 128, queries_in_registers=True): 710},
+    64: {ForwardPlan(3, 96, weighs_late=True): 520, ForwardPlan(2, 128, weighs_late=True): 485},
+    128: {ForwardPlan(2, 128, queries_in_registers=True, weighs_late=True): 725},
 }
 
 
