@@ -1,19 +1,18 @@
-"""What a timeline costs the library's kernels, and how much of their time it accounts for. It needs a GPU."""
+"""What a timeline costs the library's kernels, and how much of their time it spans. It needs a GPU and torch."""
 
 import statistics
 import time
 from functools import partial
 
-import numpy as np
+import torch
 
 import gluonlite as gluon
 
 ROUNDS = 7
-random = np.random.default_rng(0)
 
 
 def operand(*shape):
-    return gluon.to_device(random.standard_normal(shape, np.float32).astype(np.float16))
+    return torch.randn(shape, device="cuda", dtype=torch.float16)
 
 
 def cases():
@@ -40,7 +39,7 @@ def all_microseconds(run):
 def measure(run, out):
     """Returns the median times without and with a timeline, the share of the latter that it spans, and the timeline."""
     run()
-    expected = gluon.to_host(out)
+    expected = out.clone()
     plain, timed, spanned = [], [], []
     for _ in range(ROUNDS):
         plain.append(statistics.median(all_microseconds(run)))
@@ -49,7 +48,7 @@ def measure(run, out):
         timed.append(statistics.median(times))
         # A GPU's speed drifts within a round, so each launch is set against its own time.
         spanned.append(statistics.median(x.microseconds / own for x, own in zip(timeline.launches[::-1], times[::-1])))
-    np.testing.assert_array_equal(gluon.to_host(out), expected)
+    assert torch.equal(out, expected)
     return *map(statistics.median, (plain, timed, spanned)), timeline
 
 

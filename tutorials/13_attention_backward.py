@@ -39,7 +39,7 @@ HEADS, LENGTH = (66, 2048) if DEVICE.is_gpu else (1, 128)
 SQUARE = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, ROWS, 16])
 WIDE = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, DIM, 16])
 OPERAND = gl.DotOperandLayout(0, WIDE, k_width=2)
-SHARED = gl.NVMMASharedLayout(128, 16)
+SHARED, FLAT = gl.NVMMASharedLayout(128, 16), gl.SwizzledSharedLayout(1, 1, 1, [0])
 
 # %% [markdown]
 # ## The formulas in NumPy
@@ -77,7 +77,7 @@ def launch(kernel, keys, names, **options):
 # `dk` and `dv` sum over the queries. So a warpgroup holds 64 keys and walks through the queries, and both sums stay in
 # its registers. They need `weights.T` and `d_scores.T` as left operands, and a result can become a left operand for
 # free. So we compute the transposes directly, as `k @ q.T` and `v @ d_out.T`. Rows are now keys, and `lse` and `delta`
-# broadcast along the columns.
+# broadcast along the columns. They come through shared memory with their queries, so they take registers only briefly.
 #
 # The second product is started before the first is awaited, so that it runs during the exponentials.
 
@@ -89,12 +89,12 @@ def start_product(left, right):
 
 
 @gluon.jit
-def transposed_scores(k, v, q, d_out, vectors, row):
-    """Gives `weights.T` and `d_scores.T * scale`, for the tile of queries at `row`."""
+def transposed_scores(k, v, q, d_out, lse, delta):
+    """Gives `weights.T` and `d_scores.T * scale`, for one tile of queries."""
+    BY_QUERY: gl.constexpr = gl.SliceLayout(0, SQUARE)
     products, d_weights = start_product(k, q.permute((1, 0))), start_product(v, d_out.permute((1, 0)))
-    queries = row + gl.arange(0, ROWS, gl.SliceLayout(0, SQUARE))[None, :]
-    weights = gl.exp2(warpgroup_mma_wait(1, [products]) * (SCALE * LOG2_E) - gl.load(vectors[0] + queries))
-    d_scores = weights * (warpgroup_mma_wait(0, [d_weights]) - gl.load(vectors[1] + queries)) * SCALE
+    weights = gl.exp2(warpgroup_mma_wait(1, [products]) * (SCALE * LOG2_E) - lse.load(BY_QUERY)[None, :])
+    d_scores = weights * (warpgroup_mma_wait(0, [d_weights]) - delta.load(BY_QUERY)[None, :]) * SCALE
     return weights.to(q.dtype), d_scores.to(q.dtype)
 
 
@@ -105,10 +105,19 @@ def store_rows(out, row, tile):
 
 
 @gluon.jit
-def load_pair(sources, row, loaded, buffers):
-    mbarrier.expect(loaded, 2 * sources[0].block_type.nbytes)
-    for side in gl.static_range(2):
-        tma.async_load(sources[side], [row, 0], loaded, buffers[side])
+def load_keys(inputs, key, loaded, k, v):
+    mbarrier.expect(loaded, 2 * inputs[1].block_type.nbytes)
+    tma.async_load(inputs[1], [key, 0], loaded, k)
+    tma.async_load(inputs[2], [key, 0], loaded, v)
+
+
+@gluon.jit
+def load_queries(inputs, vectors, row, loaded, q, d_out, lse, delta):
+    mbarrier.expect(loaded, 2 * (inputs[0].block_type.nbytes + 4 * ROWS))
+    tma.async_load(inputs[0], [row, 0], loaded, q)
+    tma.async_load(inputs[3], [row, 0], loaded, d_out)
+    tma.async_bulk_load(vectors[0] + row, loaded, lse)
+    tma.async_bulk_load(vectors[1] + row, loaded, delta)
 
 
 # %% [markdown]
@@ -134,27 +143,29 @@ def add_dq(dq, row, HALF: gl.constexpr, half, buffer):
 @gluon.jit
 def one_warpgroup(inputs, vectors, dq, dk_out, dv_out, length, WITH_DQ: gl.constexpr):
     q, k, v, d_out = [gl.allocate_shared_memory(gl.bfloat16, [ROWS, DIM], SHARED) for _ in range(4)]
+    lse, delta = [gl.allocate_shared_memory(gl.float32, [ROWS], FLAT) for _ in range(2)]
     pooled = gl.allocate_shared_memory(gl.bfloat16, [ROWS, ROWS], SHARED)
     outgoing = gl.allocate_shared_memory(gl.float32, [ROWS, ROWS], dq.layout)
     loaded = mbarrier.allocate_mbarrier()
     mbarrier.init(loaded, count=1)
     first = gl.program_id(1) * length
     key = first + gl.program_id(0) * ROWS
-    load_pair(inputs[1:3], key, loaded, (k, v))
+    load_keys(inputs, key, loaded, k, v)
     mbarrier.wait(loaded, phase=0)
 
     dk, dv = gl.zeros([ROWS, DIM], gl.float32, WIDE), gl.zeros([ROWS, DIM], gl.float32, WIDE)
     for tile in range(length // ROWS):
         row = first + tile * ROWS
-        load_pair(inputs[::3], row, loaded, (q, d_out))
+        load_queries(inputs, vectors, row, loaded, q, d_out, lse, delta)
         mbarrier.wait(loaded, phase=tile + 1)
-        weights, d_scores = transposed_scores(k, v, q, d_out, vectors, row)
+        weights, d_scores = transposed_scores(k, v, q, d_out, lse, delta)
+        if WITH_DQ:
+            pooled.store(d_scores)
+            fence_async_shared()
         dv = warpgroup_mma(gl.convert_layout(weights, OPERAND), d_out, dv, is_async=True)
         dk = warpgroup_mma(gl.convert_layout(d_scores, OPERAND), q, dk, is_async=True)
         dk, dv = warpgroup_mma_wait(0, [dk, dv])
         if WITH_DQ:
-            pooled.store(d_scores)
-            fence_async_shared()
             for HALF in gl.static_range(2):
                 half = start_product(pooled.permute((1, 0)), k.slice(HALF * ROWS, ROWS, dim=1))
                 add_dq(dq, row, HALF, warpgroup_mma_wait(0, [half]), outgoing)
@@ -178,31 +189,29 @@ simple = launch(one_warpgroup, ROWS, ["dq", "dk", "dv"], WITH_DQ=True)
 
 # %%
 @gluon.jit
-def produce(inputs, held, ring, length):
-    first, (queries, d_outs, full, empty), (k, v, loaded) = gl.program_id(1) * length, ring, held
-    mbarrier.expect(loaded, 4 * inputs[1].block_type.nbytes)
+def produce(inputs, vectors, held, ring, length):
+    first, (buffers, full, empty), (k, v, loaded) = gl.program_id(1) * length, ring, held
     for HALF in gl.static_range(2):
         key = first + (2 * gl.program_id(0) + HALF) * ROWS
-        tma.async_load(inputs[1], [key, 0], loaded, k.slice(HALF * ROWS, ROWS))
-        tma.async_load(inputs[2], [key, 0], loaded, v.slice(HALF * ROWS, ROWS))
+        load_keys(inputs, key, loaded, k.slice(HALF * ROWS, ROWS), v.slice(HALF * ROWS, ROWS))
     for tile in range(length // ROWS):
         stage = tile & 1
         mbarrier.wait(empty.index(stage), phase=(tile >> 1) - 1)
-        load_pair(inputs[::3], first + tile * ROWS, full.index(stage), (queries.index(stage), d_outs.index(stage)))
+        load_queries(inputs, vectors, first + tile * ROWS, full.index(stage), *[x.index(stage) for x in buffers])
 
 
 @gluon.jit
-def consume(held, ring, pool, outgoing, vectors, results, length, HALF: gl.constexpr):
-    first, (queries, d_outs, full, empty), (k, v, loaded) = gl.program_id(1) * length, ring, held
+def consume(held, ring, pool, outgoing, results, length, HALF: gl.constexpr):
+    first, (buffers, full, empty), (k, v, loaded) = gl.program_id(1) * length, ring, held
     dq, dk_out, dv_out = results
     dk, dv = gl.zeros([ROWS, DIM], gl.float32, WIDE), gl.zeros([ROWS, DIM], gl.float32, WIDE)
     mbarrier.wait(loaded, phase=0)
     for tile in range(length // ROWS):
         stage, row = tile & 1, first + tile * ROWS
-        q, d_out = queries.index(stage), d_outs.index(stage)
+        q, d_out, lse, delta = [x.index(stage) for x in buffers]
         mbarrier.wait(full.index(stage), phase=tile >> 1)
         weights, d_scores = transposed_scores(
-            k.slice(HALF * ROWS, ROWS), v.slice(HALF * ROWS, ROWS), q, d_out, vectors, row
+            k.slice(HALF * ROWS, ROWS), v.slice(HALF * ROWS, ROWS), q, d_out, lse, delta
         )
         pool.index(stage).slice(HALF * ROWS, ROWS).store(d_scores)
         dv = warpgroup_mma(gl.convert_layout(weights, OPERAND), d_out, dv, is_async=True)  # It runs during the barrier.
@@ -223,27 +232,27 @@ def consume(held, ring, pool, outgoing, vectors, results, length, HALF: gl.const
 @gluon.jit
 def two_warpgroups(inputs, vectors, dq, dk_out, dv_out, length):
     k, v = [gl.allocate_shared_memory(gl.bfloat16, [2 * ROWS, DIM], SHARED) for _ in range(2)]
-    queries, d_outs = [gl.allocate_shared_memory(gl.bfloat16, [2, ROWS, DIM], SHARED) for _ in range(2)]
+    tiles = [gl.allocate_shared_memory(gl.bfloat16, [2, ROWS, DIM], SHARED) for _ in range(2)]
+    rows = [gl.allocate_shared_memory(gl.float32, [2, ROWS], FLAT) for _ in range(2)]
     pool = gl.allocate_shared_memory(gl.bfloat16, [2, 2 * ROWS, ROWS], SHARED)
     outgoing = gl.allocate_shared_memory(gl.float32, [2, ROWS, ROWS], dq.layout)
     loaded, full, empty = mbarrier.allocate_mbarrier(), mbarrier.allocate_mbarrier(2), mbarrier.allocate_mbarrier(2)
-    mbarrier.init(loaded, count=1)
+    mbarrier.init(loaded, count=2)
     for stage in gl.static_range(2):
         mbarrier.init(full.index(stage), count=1)
         mbarrier.init(empty.index(stage), count=2)
-    held, ring, results = (k, v, loaded), (queries, d_outs, full, empty), (dq, dk_out, dv_out)
-    shared = held, ring, pool, outgoing, vectors, results, length
-    gl.warp_specialize(
-        [(consume, (*shared, 0)), (consume, (*shared, 1)), (produce, (inputs, held, ring, length))], [4, 1], [240, 24]
-    )
+    held, ring, results = (k, v, loaded), ((*tiles, *rows), full, empty), (dq, dk_out, dv_out)
+    shared = held, ring, pool, outgoing, results, length
+    producer = (produce, (inputs, vectors, held, ring, length))
+    gl.warp_specialize([(consume, (*shared, 0)), (consume, (*shared, 1)), producer], [4, 1], [240, 24])
 
 
 pooled = launch(two_warpgroups, 2 * ROWS, ["dq", "dk", "dv"])
 compare({"one warpgroup": simple, "two warpgroups and a producer": pooled}, flops=10 * HEADS * LENGTH**2 * DIM)
 
 # %% [markdown]
-# `gluon.kernels.attention_backward` goes further. Its CTAs are persistent, `lse` and `delta` arrive by TMA with their
-# tile, and a spare warp sends `dq`. That warp can also make the CTAs add in a fixed order, so that the bits repeat.
+# `gluon.kernels.attention_backward` goes further. Its CTAs are persistent, and a spare warp sends `dq`.
+# That warp can also make the CTAs add in a fixed order, so that the bits repeat.
 #
 # ## Exercise
 #

@@ -64,9 +64,11 @@ def merge(peak, total, other_peak, other_total):
 
 
 @gluon.jit
-def softmax_meeting_once(source, target):
+def softmax_meeting_once(source, target, AHEAD: gl.constexpr = 0):
     offsets = gl.program_id(0) * COLUMNS + gl.arange(0, COLUMNS, ROW).reshape([CTAS, COLUMNS // CTAS])
     x = gl.load(source + offsets)
+    if AHEAD:  # The next section explains this.
+        prefetch(source, gl.program_id(0) + AHEAD)
     own_peak = gl.max(x, axis=1)
     weights = gl.exp(x - own_peak[:, None])
     peak, total = gl.reduce((own_peak, gl.sum(weights, axis=1)), 0, merge)
@@ -77,6 +79,29 @@ target = blank(ROWS, COLUMNS, dtype=np.float32)
 compiled = softmax_meeting_once[(ROWS,)](source, target, **OPTIONS)
 check(target, expected, tolerance=1e-5)
 print(compiled.asm["ptx"].count("barrier.cluster.wait"), "cluster barriers")
+
+# %% [markdown]
+# ## Keeping memory busy
+#
+# Each thread holds 128 numbers, so a multiprocessor has room for just one CTA, and an H200 for 15 clusters. None of
+# them loads anything while it computes. So each cluster now asks L2 for a row that another cluster will soon start on.
+# A thread names one line of 128 bytes at a time, and does not wait for it. The row must not be too far ahead, or L2
+# drops it again: 8 rows gain, and 24 lose.
+
+
+# %%
+@gluon.jit
+def prefetch(source, row):
+    if row < gl.num_programs(0):
+        lines = gl.arange(0, COLUMNS // 32, gl.BlockedLayout([1], [32], [WARPS], [0], cga_layout=ROW.cga_layout))
+        pointers = source + row * COLUMNS + lines * 32
+        gl.inline_asm_elementwise("prefetch.global.L2 [$1]; mov.b32 $0, 0;", "=r,l", [pointers], gl.int32, False, 1)
+
+
+target = blank(ROWS, COLUMNS, dtype=np.float32)
+prefetching = partial(softmax_meeting_once[(ROWS,)], source, target, min(8, ROWS - 1), **OPTIONS)
+prefetching()
+check(target, expected, tolerance=1e-5)
 
 # %% [markdown]
 # ## What it gained
@@ -94,6 +119,7 @@ compare(
         "a copy": partial(copy[(host.size // 1024,)], source, target),
         "softmax": partial(softmax[(ROWS,)], source, target, **OPTIONS),
         "softmax, meeting once": partial(softmax_meeting_once[(ROWS,)], source, target, **OPTIONS),
+        "softmax, meeting once and prefetching": prefetching,
     },
     size_bytes=2 * host.nbytes,
 )
