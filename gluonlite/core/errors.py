@@ -14,6 +14,8 @@ FaultKind = Literal[
     "missing-fence",
     "deadlock",
     "barrier-misuse",
+    "invalid-instruction",
+    "leak",
     "assertion",
     "compiler-bug",
 ]

@@ -27,7 +27,7 @@ SIGNED: dict[int, np.dtype] = {1: S8, 2: S16, 4: S32, 8: S64}
 @cache
 def named_dtype(name: str) -> np.dtype:
     """Returns NumPy's type of that name, or that of ml_dtypes, which is slow to import."""
-    if name.startswith(("bfloat", "float8")):
+    if name.startswith(("bfloat", "float4_", "float6_", "float8")):
         import ml_dtypes
 
         return np.dtype(getattr(ml_dtypes, name))

@@ -64,7 +64,7 @@ def _count_sectors(threads: Threads, site: Site, transfer: Transfer) -> None:
 _COPY = rf"tensor [1-5]d tile global {SHARED} mbarrier::complete_tx::bytes bulk_group multicast::cluster L2::cache_hint"
 
 
-@model("cp.async.bulk", modifiers=f"{_COPY} im2col")
+@model("cp.async.bulk", modifiers=f"{_COPY} im2col cta_group::[12]")
 def _copy(op: Instruction) -> None:
     if op.spaces == [Space.GLOBAL, Space.SHARED]:
         _store(op)
@@ -82,24 +82,44 @@ def _copy(op: Instruction) -> None:
         for warp, target, place, mask, *numbers in threads.each(*values):
             transfer, clock, rows = plan(threads, warp, *numbers), threads.ordering.clocks[warp], None
             _count_sectors(threads, reading, transfer)
-            ranks = [rank for rank in range(16) if mask >> rank & 1] if "multicast::cluster" in op else [None]
-            for rank in ranks:
-                barrier = mbarrier.use(threads, signalling, _in_cta(place, rank), [warp])
+            for landing, signalled in _deliveries(op, target, place, mask):
+                barrier = mbarrier.use(threads, signalling, signalled, [warp])
                 barrier.start_copy(warp)
                 access = lone_access(reading, threads.cta, clock, barrier.signal.agent, barrier.signal.time)
                 access.base = transfer.base
                 if rows is None:
                     rows = transfer.filled(checked.read(Space.GLOBAL, access, transfer.addresses, transfer.width))
                 access.site = writing
-                checked.write(Space.SHARED, access, transfer.shared_addresses(_in_cta(target, rank)), rows)
+                checked.write(Space.SHARED, access, transfer.shared_addresses(landing), rows)
                 barrier.finish_copy(warp, rows.size)
         threads.ordering.tick(threads.rows)
 
     op.effect(effect, op.address(0), op.address(barrier_index), receivers, *operands)
 
 
-def _in_cta(address: int, rank: int | None) -> int:
-    return address if rank is None else address % (1 << RANK_SHIFT) | rank << RANK_SHIFT
+def copies_of(address: int, mask: int) -> list[int]:
+    """Returns the same address in the shared memory of each CTA whose rank is a set bit of `mask`."""
+    return [address % (1 << RANK_SHIFT) | rank << RANK_SHIFT for rank in range(16) if mask >> rank & 1]
+
+
+def _deliveries(op: Instruction, target: int, barrier: int, mask: int) -> list[tuple[int, int]]:
+    """Returns where each copy of a load lands, and the mbarrier that counts it.
+
+    That mbarrier is in the same CTA. With `.cta_group::2` it is in the odd or the even CTA of the same pair, as
+    `barrier` is.
+    """
+    within_pair = ("cta_group::2" in op) << RANK_SHIFT
+    if "multicast::cluster" in op:
+        places = (place & ~within_pair | barrier & within_pair for place in copies_of(barrier, mask))
+        return list(zip(copies_of(target, mask), places, strict=True))
+    if ((target ^ barrier) & ~within_pair) >> RANK_SHIFT:
+        raise KernelFault(
+            "barrier-misuse",
+            "this TMA load cannot signal its mbarrier",
+            cause=f"it fills block {target >> RANK_SHIFT}, and the mbarrier is in block {barrier >> RANK_SHIFT}",
+            fix="use an mbarrier of the same block, or with `two_ctas` one of the same pair",
+        )
+    return [(target, barrier)]
 
 
 @model("cp.reduce.async.bulk", modifiers=f"{_COPY} noftz add min max inc dec and or xor")

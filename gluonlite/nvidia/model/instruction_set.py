@@ -16,6 +16,7 @@ from gluonlite.nvidia.model import (  # noqa: F401 (importing a module registers
     mma,
     special_registers,
     synchronisation,
+    tcgen05,
     warp,
     wgmma,
 )

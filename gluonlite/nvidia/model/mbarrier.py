@@ -94,8 +94,8 @@ class MBarrier:
             text += f" and {now.landed_bytes} of {now.expected_bytes} expected bytes"
         return text
 
-    def _enter_phase(self, warp: int, what: str) -> None:
-        if self._checks and (self._ordering.clocks[warp] < self._last.needs).any():
+    def _enter_phase(self, clock: np.ndarray, what: str) -> None:
+        if self._checks and (clock < self._last.needs).any():
             last = self._last
             cause = f"phase {self.phase - 1} ended with {self._count / self._scale:g} arrivals"
             cause += f" and {last.expected_bytes} bytes" * bool(last.expected_bytes)
@@ -106,12 +106,21 @@ class MBarrier:
                 "phase,\nand wait for one phase before starting the next",
             )
 
-    def arrive(self, warp: int, arrivals: int, expected_bytes: int = 0, also: tuple[int, int] | None = None) -> None:
+    def arrive(
+        self,
+        warp: int,
+        arrivals: int,
+        expected_bytes: int = 0,
+        also: tuple[int, int] | None = None,
+        clock: np.ndarray | None = None,
+    ) -> None:
         """Counts arrivals by `warp`. The phase also waits for the agent and time in `also`, which `warp` need not know.
 
-        The caller ticks the warp's clock afterwards, so that the arrivals of one instruction are simultaneous.
+        A unit that arrives for the warp later on gives the `clock` that it has then. The caller ticks the warp's clock
+        afterwards, so that the arrivals of one instruction are simultaneous.
         """
-        self._enter_phase(warp, "arrival")
+        clock = self._ordering.clocks[warp] if clock is None else clock
+        self._enter_phase(clock, "arrival")
         now = self._current
         if now.arrivals + arrivals > self._count or now.expected_bytes + expected_bytes > _LIMIT:
             excess = "arrivals than its count" if now.arrivals + arrivals > self._count else "bytes than it can count"
@@ -125,7 +134,7 @@ class MBarrier:
         now.needs[warp] = self._ordering.times[warp]
         if also is not None:
             now.clock[also[0]] = now.needs[also[0]] = also[1]
-        self._contribute(warp)
+        self._contribute(clock)
 
     def start_copy(self, warp: int) -> None:
         """Checks that a copy by `warp` may complete on this phase."""
@@ -136,18 +145,18 @@ class MBarrier:
                 cause=f"no fence follows the init at {mention(self.site)}",
                 fix="call `fence_async_shared()` after the init",
             )
-        self._enter_phase(warp, "copy")
+        self._enter_phase(self._ordering.clocks[warp], "copy")
 
     def finish_copy(self, warp: int, size_bytes: int) -> None:
         work, clock = self._ordering.columns.work, self._current.clock
         clock[work] = max(clock[work], self._ordering.work[warp] + size_bytes // _SECTOR_BYTES)
         self._current.landed_bytes += size_bytes
         self._current.needs[self.signal.agent] = self.signal.time
-        self._contribute(warp)
+        self._contribute(self._ordering.clocks[warp])
 
-    def _contribute(self, warp: int) -> None:
+    def _contribute(self, clock: np.ndarray) -> None:
         now = self._current
-        np.maximum(now.clock, self._ordering.clocks[warp], out=now.clock)
+        np.maximum(now.clock, clock, out=now.clock)
         if now.arrivals < self._count or now.expected_bytes != now.landed_bytes:
             return
         for waiter, (time, site) in self._waiters.items() if self._checks else ():

@@ -55,19 +55,26 @@ def _leader(cta: CTA, warp: int) -> int:
     return warp - (warp - cta.first_warp) % 4
 
 
-@lru_cache(maxsize=1024)
-def _chunk_addresses(descriptor: int, extent: int, depth: int, size: int, transposed: bool) -> np.ndarray:
-    """Returns where an operand with `extent` rows (M or N) lies.
+def unswizzled_chunks(
+    descriptor: int, swizzle_bytes: int, extent: int, depth: int, size: int, transposed: bool, group: int = 8
+) -> np.ndarray:
+    """Returns where an operand with `extent` rows (M or N) of `depth` elements would lie, but for the swizzle's XOR.
 
-    The result is indexed [row, chunk along K], or [k, chunk of rows] if the operand is transposed.
+    The result is indexed [row, chunk along K], or [k, chunk of rows] if the operand is transposed. A `group` of those
+    lines lie one after another.
     """
     start, leading, stride = ((descriptor >> shift & 0x3FFF) * CHUNK for shift in (0, 16, 32))
-    swizzle_bytes = _SWIZZLE_BYTES[descriptor >> 62]
     span = swizzle_bytes or CHUNK
     lines, across = np.ogrid[: depth if transposed else extent, : (extent if transposed else depth) * size : CHUNK]
     if transposed and not swizzle_bytes:
         leading, stride = stride, leading
-    addresses = start + lines % 8 * span + lines // 8 * stride + across % span + across // span * leading
+    return start + lines % group * span + lines // group * stride + across % span + across // span * leading
+
+
+@lru_cache(maxsize=1024)
+def _chunk_addresses(descriptor: int, extent: int, depth: int, size: int, transposed: bool) -> np.ndarray:
+    swizzle_bytes = _SWIZZLE_BYTES[descriptor >> 62]
+    addresses = unswizzled_chunks(descriptor, swizzle_bytes, extent, depth, size, transposed)
     return swizzled(addresses, swizzle_bytes, descriptor >> 49 & 7)
 
 

@@ -31,7 +31,7 @@ class LaunchState:
         self.grid = grid
         self.settings = settings
         ctas, models = self.program.options.num_ctas, code.models
-        self.columns = Columns(ctas * self.program.total_warps, models.queues, ctas * models.signals_per_cta)
+        self.columns = Columns(ctas * self.program.total_warps, code.queues, ctas * models.signals_per_cta)
         self.directory = Directory()
         self.links = Pool()
         self.milestones = 0

@@ -11,7 +11,7 @@ from gluonlite.core.errors import KernelFault
 from gluonlite.core.program import Buffer
 from gluonlite.simulator.memory.access import AGENT_MASK, SITE_BITS, SITE_MASK, TIME_SHIFT, MemoryAccess, Scope, Site
 from gluonlite.simulator.races.history import split_cells
-from gluonlite.simulator.races.shadow import WIDEST, Earlier, Region, fault_at, mention
+from gluonlite.simulator.races.shadow import WIDEST, Earlier, Region, fault_at, mention, race
 
 if TYPE_CHECKING:
     from gluonlite.simulator.execute.machine import CTA
@@ -191,7 +191,7 @@ class SharedMemory(Region):
                 f"{site.note.location.line}, on every path",
             )
         fix = "order the two with an mbarrier that one side arrives on and the other waits for, or with `gl.barrier()`"
-        return self._race(access, index, what, Earlier(self._cta.cluster.number, agent, earlier), fix)
+        return race(access, index, what, Earlier(self._cta.cluster.number, agent, earlier), fix)
 
     def check_exit(self) -> None:
         """Checks that the memory can go to another CTA now. Only loads into it may be left unfinished."""

@@ -10,7 +10,7 @@ import numpy as np
 from gluonlite.core.errors import KernelFault
 from gluonlite.simulator.memory.access import AGENT_MASK, SITE_BITS, SITE_MASK, TIME_SHIFT, MemoryAccess, Scope, Site
 from gluonlite.simulator.races.history import History
-from gluonlite.simulator.races.shadow import Earlier, Region
+from gluonlite.simulator.races.shadow import Earlier, Region, race
 
 if TYPE_CHECKING:
     from gluonlite.simulator.execute.machine import LaunchState
@@ -91,4 +91,4 @@ class GlobalRegion(Region):
                 "`gl.barrier()` and a releasing atomic on one side, an acquiring atomic on the other"
             )
         agent = int(launch.directory.agents[number])
-        return self._race(access, index, window.describe(address), Earlier(cluster, agent, earlier), fix)
+        return race(access, index, window.describe(address), Earlier(cluster, agent, earlier), fix)

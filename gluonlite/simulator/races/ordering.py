@@ -52,9 +52,11 @@ class Queue:
     name: str
     ordinary: bool = False
     """This says whether it reaches shared memory the way loads and stores do."""
+    carried: bool = False
+    """This says whether atomics pass on what is known of it, although it never touches global memory."""
 
 
-_WARPS = Queue("warp", ordinary=True)
+_WARPS = Queue("warp", ordinary=True, carried=True)
 
 
 class Columns:
@@ -63,8 +65,9 @@ class Columns:
     def __init__(self, warps: int, queues: Sequence[Queue], signals: int) -> None:
         self.warps = warps
         self.first = {queue: index * warps for index, queue in enumerate((_WARPS, *queues))}
-        ordinary = [np.arange(at, at + warps) for queue, at in self.first.items() if queue.ordinary]
-        self.ordinary = np.concatenate(ordinary)
+        agents = {queue: np.arange(at, at + warps) for queue, at in self.first.items()}
+        self.ordinary = np.concatenate([own for queue, own in agents.items() if queue.ordinary])
+        self.carried = np.concatenate([own for queue, own in agents.items() if queue.carried])
         start = len(self.first) * warps
         self.first_signal = start + len(self.ordinary)
         self.fenced = slice(start, self.first_signal)

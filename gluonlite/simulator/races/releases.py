@@ -116,7 +116,7 @@ class Horizon:
         return self._merged.whole_clock(self._directory.count)
 
     def release(self, warp: int) -> Event:
-        self.numbers(np.arange(self._ordering.columns.warps))
+        self.numbers(self._ordering.columns.carried)
         clock, agents = self._ordering.release([warp]), np.flatnonzero(self._numbers)
         return Event(self._acquired_before(clock), self._numbers[agents], clock[agents], self._cluster)
 

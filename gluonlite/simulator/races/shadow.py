@@ -46,6 +46,29 @@ class Earlier(NamedTuple):
     site: Site
 
 
+def race(access: MemoryAccess, index: int, what: str, earlier: Earlier, fix: str) -> KernelFault:
+    """Returns the report of a race on `what`. `fix` says how to order two ordinary accesses."""
+    launch, kind, other = access.cta.cluster.launch, access.site.kind, earlier.site.kind
+    cluster, agent = access.cta.cluster.number, int(access.agents[access.actor(index)])
+    # A wait covers only the asynchronous work of the partition that makes it.
+    if earlier.cluster == cluster and launch.in_one_partition(agent, earlier.agent):
+        fix = other.remedy or fix + f"\nif the {other.noun} is meant to come second, {kind.remedy}" * bool(kind.remedy)
+    elif earlier.cluster == cluster and other.remedy:
+        fix = (
+            f"order the two with an mbarrier: the partition that starts the {other.noun} arrives on it once that "
+            "has finished,\nand this partition waits on the mbarrier first"
+        )
+    who, by = launch.describe_agent(cluster, agent, access.site), launch.describe_agent(*earlier)
+    state = "may still be in flight" if other.remedy else "is not ordered before it"
+    return KernelFault(
+        "race",
+        f"this {kind.noun} races with the {other.noun} at {earlier.site.note.location}",
+        cause=f"the {kind.noun}{who} {'writes' if kind.writes else 'reads'} {what}\n"
+        f"the {other.noun}{by}, which {'writes' if other.writes else 'reads'} it, {state}: " + mention(earlier.site),
+        fix=fix,
+    )
+
+
 class Region(ABC):
     """A region is a run of bytes, with the stamps of its cells.
 
@@ -198,28 +221,3 @@ class Region(ABC):
     def _atomic_with(self, access: MemoryAccess, stamps: np.ndarray, needed: np.ndarray | Scope) -> np.ndarray:
         """Says which `stamps` are atomics whose scope, like that of `access`, reaches `needed`."""
         return np.minimum(self.launch.scopes[stamps & SITE_MASK], access.site.kind.scope) >= needed
-
-    def _race(self, access: MemoryAccess, index: int, what: str, earlier: Earlier, fix: str) -> KernelFault:
-        """Returns the report of a race on `what`. `fix` says how to order two ordinary accesses."""
-        launch, kind, other = self.launch, access.site.kind, earlier.site.kind
-        cluster, agent = access.cta.cluster.number, int(access.agents[access.actor(index)])
-        # A wait covers only the asynchronous work of the partition that makes it.
-        if earlier.cluster == cluster and launch.in_one_partition(agent, earlier.agent):
-            fix = other.remedy or fix + f"\nif the {other.noun} is meant to come second, {kind.remedy}" * bool(
-                kind.remedy
-            )
-        elif earlier.cluster == cluster and other.remedy:
-            fix = (
-                f"order the two with an mbarrier: the partition that starts the {other.noun} arrives on it once that "
-                "has finished,\nand this partition waits on the mbarrier first"
-            )
-        who, by = launch.describe_agent(cluster, agent, access.site), launch.describe_agent(*earlier)
-        state = "may still be in flight" if other.remedy else "is not ordered before it"
-        return KernelFault(
-            "race",
-            f"this {kind.noun} races with the {other.noun} at {earlier.site.note.location}",
-            cause=f"the {kind.noun}{who} {'writes' if kind.writes else 'reads'} {what}\n"
-            f"the {other.noun}{by}, which {'writes' if other.writes else 'reads'} it, {state}: "
-            + mention(earlier.site),
-            fix=fix,
-        )

@@ -30,6 +30,8 @@ class Counts:
     """These are cross-lane instructions."""
     mmas: int = 0
     """These are tensor core instructions."""
+    tensor_memory_bytes: int = 0
+    """These are the bytes that loads, stores and copies moved to or from Blackwell's tensor memory."""
 
 
 class Profile:
@@ -48,6 +50,8 @@ class Profile:
             source = linecache.getline(file, line).strip()
             rows.append((f"{os.path.basename(file)}:{line}", *map(str, astuple(counts)), source))
         rows.append(("total", *map(str, astuple(self.total)), ""))
+        if not self.total.tensor_memory_bytes:
+            rows = [(*row[:-2], row[-1]) for row in rows]
         first, *widths, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
         return "\n".join(
             "  ".join([row[0].ljust(first), *map(str.rjust, row[1:-1], widths), row[-1]]).rstrip() for row in rows

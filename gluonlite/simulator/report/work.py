@@ -9,6 +9,8 @@ count, just as it learns of that one's accesses, and the length of a wait is the
 | An extra pass over the banks of shared memory | 1 |
 | A sector of global memory | 1, for the warp or else for its asynchronous copy |
 | A warpgroup MMA | 1 for every two columns, after the warp's earlier MMAs |
+| A tcgen05 MMA or copy | 1 for every two columns or every 128 bytes, after the warp's earlier ones |
+| A load or store of tensor memory | 1 for each register |
 """
 
 from __future__ import annotations

@@ -71,6 +71,7 @@ class InstructionSet(ABC):
     """These are a vendor's instructions. Each method that gets a `StepCode` adds the steps that do what it names."""
 
     queues: tuple[Queue, ...] = ()
+    """Every program has these. A model adds rarer ones with `StepCode.add_queues`."""
     signals_per_cta: int = 0
     """This is the most objects, such as mbarriers, on which asynchronous copies may complete."""
     shared_start: int = 0
@@ -103,6 +104,7 @@ class StepCode:
     def __init__(self, program: Program, models: InstructionSet) -> None:
         self.program = program
         self.models = models
+        self.queues = list(models.queues)
         self.file: list[Numbers] = []
         """This holds the constants, and None in every other slot."""
         self.parameters: list[Register] = []
@@ -259,11 +261,16 @@ class StepCode:
 
     def site(self, kind: AccessKind) -> Site:
         """Returns the current line, as a place that makes accesses of this kind."""
-        key = kind, self.note.location, self.note.op, self.note.buffers
+        key = kind, self.note.location, self.note.op, self.note.buffers, self.note.tensor_buffers
         if key not in self._known:
             self._known[key] = Site(len(self.sites), kind, self.note)
             self.sites.append(self._known[key])
         return self._known[key]
+
+    def add_queues(self, queues: Sequence[Queue]) -> None:
+        """Gives every clock of this program columns for `queues`, side by side. Other programs do not pay for them."""
+        if queues[0] not in self.queues:
+            self.queues += queues
 
     def address(self, register: Register) -> Register:
         """Declares that the current op touches memory at the address in `register`, and returns that."""

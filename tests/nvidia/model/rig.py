@@ -15,7 +15,7 @@ from gluonlite import backends, simulator
 from gluonlite.core import dtypes
 from gluonlite.core.location import Location
 from gluonlite.core.program import Note, Partition, Program
-from gluonlite.core.target import Options
+from gluonlite.core.target import Options, Target
 from gluonlite.nvidia.driver import encode_tensor_map
 from gluonlite.nvidia.model import INSTRUCTIONS, HostTensorMap
 
@@ -112,6 +112,7 @@ class Case:
     shared_bytes: int = 0
     cluster: int = 1
     bound: tuple | None = None
+    target: Target = TARGET
 
     def inputs(self, seed):
         return self.arguments(Draws(self.name, seed))
@@ -136,12 +137,12 @@ class Case:
         builder.ret_void()
         options, partitions = Options(self.warps, self.cluster), (Partition("kernel", range(self.warps)),)
         notes = {call: Note(HERE, self.name)}
-        return Program(function, TARGET, options, self.warps, self.shared_bytes, (), partitions, notes)
+        return Program(function, self.target, options, self.warps, self.shared_bytes, (), partitions, notes)
 
     @cache  # noqa: B019 (cases last as long as the process)
     def cubin(self):
         compiler = BACKEND.compiler
-        return compiler.assemble(self.program, lambda: compiler.emit(self.program), TARGET.name, HERE).image
+        return compiler.assemble(self.program, lambda: compiler.emit(self.program), self.target.name, HERE).image
 
     def simulate(self, seed=0, blocks=1):
         inputs = self.inputs(seed)
@@ -161,7 +162,7 @@ class Case:
                 packed = encode_tensor_map(gluon.array_view(arrays[x.array]).address, *x.fields(inputs[x.array]))
                 arrays[name] = gluon.to_device(np.frombuffer(packed, np.uint8))
         shape = self.warps, self.warps, self.cluster, self.shared_bytes
-        metadata = backends.Metadata("case", TARGET, *shape, 0, False, tuple((name, "P") for name in inputs))
+        metadata = backends.Metadata("case", self.target, *shape, 0, False, tuple((name, "P") for name in inputs))
         launch = BACKEND.driver.load(0, self.cubin(), metadata)
         launch(1, 1, 1, 0, [gluon.array_view(arrays[name]).address for name in inputs])
         BACKEND.driver.synchronize(0)
