@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -42,6 +42,8 @@ ELEMENTS = (
 )
 _TF32 = 11
 """This is the `elemtype` of float32 that a load rounds to tf32."""
+_PADDED_FP4 = 14
+"""This is the `elemtype` of 4-bit elements, of which a load puts 16 in the first half of each chunk."""
 SWIZZLE_BYTES = (0, 32, 64, 128)
 
 
@@ -59,6 +61,8 @@ class HostTensorMap(ByValue):
     rounds_to_tf32: bool = False
     traversal: tuple[tuple[int, ...], ...] | None = None
     """In im2col mode these are the two corners and the element strides, and `box` is (channels, pixels)."""
+    padded_fp4: bool = False
+    """If this is set, the innermost extent of the tensor and of the box count 4-bit elements, as coordinates do."""
 
     def pack(self, address: int) -> bytes:
         fields = np.zeros((), FIELDS)
@@ -75,6 +79,8 @@ class HostTensorMap(ByValue):
         fields["fill_mode"] = self.fill_nan
         if self.rounds_to_tf32:
             fields["elemtype"] = _TF32
+        if self.padded_fp4:
+            fields["elemtype"] = _PADDED_FP4
         if self.traversal:
             fields["im2col"] = True
             for field, numbers in zip(("lower_corner", "upper_corner", "element_stride"), self.traversal):
@@ -116,6 +122,8 @@ class Transfer:
     base: int | None = None
     """This is the address at which the tensor starts."""
     rounds_to_tf32: bool = False
+    chunk_bytes: int = CHUNK
+    """A load fills this much of each chunk."""
 
     def shared_addresses(self, start: int) -> np.ndarray:
         """Returns the address in shared memory of each chunk."""
@@ -127,9 +135,9 @@ class Transfer:
         if self.rounds_to_tf32:
             units = _nearest_tf32(np.ascontiguousarray(units).view(U32)).view(U8)
         if self.inside is not None:
-            whole = np.full(self.chunks * CHUNK // 2, self.fill, U16).view(U8).reshape(-1, self.width)
+            whole = np.full(self.chunks * self.chunk_bytes // 2, self.fill, U16).view(U8).reshape(-1, self.width)
             whole[self.inside], units = units, whole
-        return units.reshape(-1, CHUNK)
+        return units.reshape(-1, self.chunk_bytes)
 
 
 def _nearest_tf32(bits: np.ndarray) -> np.ndarray:
@@ -138,12 +146,12 @@ def _nearest_tf32(bits: np.ndarray) -> np.ndarray:
     return np.where(bits & 0x7FFFFFFF > 0x7F800000, U32.type(0x7FFFE000), rounded)
 
 
-def _require_multiple(size_bytes: int, alignment: int, what: str, fix: str) -> None:
+def _require_multiple(size_bytes: float, alignment: int, what: str, fix: str) -> None:
     if size_bytes % alignment:
         raise KernelFault(
             "misaligned",
             f"TMA needs {what} to be a multiple of {alignment} bytes",
-            cause=f"it is {size_bytes % alignment} bytes past one",
+            cause=f"it is {size_bytes % alignment:g} bytes past one",
             fix=fix,
         )
 
@@ -178,6 +186,8 @@ def _unpack(packed: bytes, rank: int, im2col: bool = False) -> tuple[np.void, np
 
 def box(packed: bytes, coordinates: tuple[int, ...], stores: bool) -> Transfer:
     """Returns the box of the `packed` tensor map that starts at `coordinates`, innermost first."""
+    if packed[FIELDS.fields["elemtype"][1]] == _PADDED_FP4:  # type: ignore[index]
+        return _padded_box(packed, coordinates, stores)
     rank = len(coordinates)
     fields, element, swizzle_bytes = _unpack(packed, rank)
     size, extents, shape = element.itemsize, fields["global_dim"][:rank].tolist(), fields["box_dim"][:rank].tolist()
@@ -195,6 +205,34 @@ def box(packed: bytes, coordinates: tuple[int, ...], stores: bool) -> Transfer:
         addresses = np.add.outer(indices * stride, addresses)
         inside = np.logical_and.outer((indices >= 0) & (indices < extents[axis]), inside)
     return _transfer(fields, element, swizzle_bytes, addresses, inside, width, bool(ragged))
+
+
+def _padded_box(packed: bytes, coordinates: tuple[int, ...], stores: bool) -> Transfer:
+    """Returns a box of 4-bit elements. It is the box of their bytes, with each 8 of those in a chunk of their own."""
+    fields = np.frombuffer(packed, FIELDS).copy()[0]
+    swizzle_bytes, strides = SWIZZLE_BYTES[fields["swizzle_mode"]], fields["global_stride"][: len(coordinates) - 1]
+    if stores or fields["box_dim"][0] != 128 or swizzle_bytes not in (0, 128) or fields["fill_mode"]:
+        fix = "only load it, in boxes whose rows have 64 bytes, with a swizzle of 128 bytes or none, and zero padding"
+        raise KernelFault("invalid-instruction", "TMA cannot make this copy of padded fp4", fix=fix)
+    for size_bytes, alignment, what in (
+        (coordinates[0] / 2, 64, "innermost offset"),
+        (int(fields["global_dim"][0]) / 2, 64, "innermost extent"),
+        (int(np.bitwise_or.reduce([fields["global_address"], *strides])), 32, "base and each stride"),
+    ):
+        _require_multiple(size_bytes, alignment, f"the {what} of padded fp4", "pad or realign the tensor")
+    fields["elemtype"] = fields["swizzle_mode"] = 0
+    fields["global_dim"][0] //= 2
+    fields["box_dim"][0] //= 2
+    whole, half = box(fields.tobytes(), (coordinates[0] // 2, *coordinates[1:]), stores), CHUNK // 2
+    return replace(
+        whole,
+        chunks=2 * whole.chunks,
+        addresses=np.add.outer(whole.addresses, [0, half]).ravel(),
+        width=half,
+        inside=None if whole.inside is None else whole.inside.repeat(2),
+        swizzle_bytes=swizzle_bytes,
+        chunk_bytes=half,
+    )
 
 
 def _transfer(

@@ -91,10 +91,14 @@ class Map:
     swizzle_bytes: int = 0
     fill_nan: bool = False
     extents: tuple | None = None
+    padded_fp4: bool = False
 
     def fields(self, array):
         element, extents = dtypes.BY_ARRAY_NAME[array.dtype.name], self.extents or array.shape
         return element, extents[::-1], array.strides[-2::-1], self.box[::-1], self.swizzle_bytes, self.fill_nan
+
+    def on_host(self, arrays):
+        return HostTensorMap(arrays[self.array], *self.fields(arrays[self.array].array), padded_fp4=self.padded_fp4)
 
 
 @dataclass(frozen=True)
@@ -147,10 +151,7 @@ class Case:
     def simulate(self, seed=0, blocks=1):
         inputs = self.inputs(seed)
         arrays = {name: simulator.HostArray(aligned(x), name) for name, x in inputs.items() if not isinstance(x, Map)}
-        arguments = [
-            HostTensorMap(arrays[x.array], *x.fields(inputs[x.array])) if isinstance(x, Map) else arrays[name]
-            for name, x in inputs.items()
-        ]
+        arguments = [x.on_host(arrays) if isinstance(x, Map) else arrays[name] for name, x in inputs.items()]
         simulator.run(self.program, INSTRUCTIONS, (blocks, 1, 1), arguments)
         return arrays["out"].array
 

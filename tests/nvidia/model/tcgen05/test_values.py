@@ -288,6 +288,20 @@ def test_a_copy_of_four_rows_fills_one_lane_of_each_quarter():
     assert np.count_nonzero(got) == 32
 
 
+def test_tma_pads_fp4_for_a_copy_that_spreads_it():
+    """The mbarrier counts the packed bytes. The last rows of the box are outside the tensor."""
+    codes = np.random.default_rng(0).integers(0, 16, (100, 256), dtype=np.uint8)
+    ptx = """@first mbarrier.arrive.expect_tx.shared.b64 _, [bar+8], 8192;
+        @first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes
+        [smem], [tiles, {128, 0}], [bar+8];"""
+    ptx += wait("bar+8") + frame.copy(frame.shared_descriptor(96, 16, 1024, 2), "128x256b.b8x16.b4x16_p64")
+    arrays = {"x": packed(codes, 4), "tiles": Map("x", (128, 128), 128, extents=codes.shape, padded_fp4=True)}
+    got = run(ptx + commit() + wait(), tensor=WORDS, **arrays)[0].view(np.uint8)[:, :32]
+    np.testing.assert_array_equal(got, np.pad(codes[:, -32:] << 2, [(0, 28), (0, 0)]))
+    with pytest.raises(gluon.KernelFault, match="innermost offset of padded fp4 to be a multiple of 64"):
+        run(ptx, changes=("{128, 0}", "{64, 0}"), **arrays)
+
+
 PAIR_LOAD = """mapa.shared::cluster.u32 r4, bar, 0; mul.lo.u32 r5, rank, 128;
     @leader mbarrier.arrive.expect_tx.shared.b64 _, [bar+8], 8192;
     @first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.cta_group::2
