@@ -10,7 +10,7 @@ from gluonlite._porting.modules import alias, create, exports, extend
 from gluonlite.core import errors
 from gluonlite.language import _aggregate, _builtin, _constexpr, _types
 from gluonlite.language.extra import libdevice
-from gluonlite.language.nvidia import hopper
+from gluonlite.language.nvidia import blackwell, hopper
 from gluonlite.runtime import ahead, autotuner, jit, memory
 from gluonlite.runtime.compiled import CompiledKernel
 
@@ -103,6 +103,7 @@ def _install_language_paths() -> None:
 
     # A module that Gluon re-exports can also be imported from beneath the module that re-exports it.
     extend("language.nvidia.hopper", {"async_copy": hopper.async_copy})
+    extend("language.nvidia.blackwell", exports(blackwell))
     extend("language.extra.cuda", {"libdevice": libdevice})
     create("language.extra.hip", "This is Triton's path to libdevice on AMD.", {"libdevice": libdevice})
 

@@ -7,22 +7,14 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from gluonlite import nvidia
-from gluonlite._porting.modules import create, exports
+from gluonlite._porting.modules import create, exports, extend
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.language.amd import cdna3
-from gluonlite.language.nvidia import hopper
+from gluonlite.language.nvidia import blackwell
 
 _BLACKWELL = """TensorMemoryLayout TensorMemoryScalesLayout allocate_tensor_memory get_tmem_reg_layout
     tensor_memory_descriptor tensor_memory_descriptor_type tcgen05_commit tcgen05_copy tcgen05_mma
-    tcgen05_mma_barrier_count tcgen05_mma_scaled add2 sub2 mul2 fma2 max2 min2"""
-_BLACKWELL_MODULES = {
-    "clc": "clc_result clc_result_type load_result try_cancel",
-    "float2": "Float2Tensor fma full_like pack pack2 unpack unpack2",
-    "tma": "async_gather async_scatter",
-}
-_BLACKWELL_FROM_HOPPER = """CachePolicy FractionalEvictionPolicy async_copy async_store cluster fence_async_shared
-    mbarrier mma_v2"""
+    tcgen05_mma_barrier_count tcgen05_mma_scaled"""
 _RUBIN = "add4 sub4 mul4 fma4"
 
 _GFX1250 = """PartitionedSharedLayout get_scaled_upcast_fp4_scale_layout get_wmma_scale_layout load_shared_fp4_repacked
@@ -63,14 +55,8 @@ def install() -> None:
 
 
 def _install_nvidia() -> None:
-    path = "language.nvidia.blackwell"
-    from_hopper = {name: getattr(hopper, name) for name in _BLACKWELL_FROM_HOPPER.split()}
-    blackwell = _add_chip(path, "Blackwell", from_hopper | _stand_ins("Blackwell", _BLACKWELL))
-    for name, names in _BLACKWELL_MODULES.items():
-        inherited = exports(hopper.tma) if name == "tma" else {}
-        _add_chip(f"{path}.{name}", "Blackwell", inherited | _stand_ins("Blackwell", names))
+    extend("language.nvidia.blackwell", _stand_ins("Blackwell", _BLACKWELL))
     _add_chip("language.nvidia.rubin", "Rubin", exports(blackwell) | _stand_ins("Rubin", _RUBIN))
-    _add_chip("nvidia.blackwell", "Blackwell", exports(nvidia.hopper))
 
 
 def _install_amd() -> None:

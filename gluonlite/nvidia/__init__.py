@@ -1,5 +1,5 @@
-"""The NVIDIA back end. `hopper` holds what the host passes to kernels; the rest is internal."""
+"""The NVIDIA back end. `hopper` and `blackwell` hold what the host passes to kernels; the rest is internal."""
 
-from gluonlite.nvidia import hopper
+from gluonlite.nvidia import blackwell, hopper
 
-__all__ = ["hopper"]
+__all__ = ["blackwell", "hopper"]

@@ -14,6 +14,7 @@ from gluonlite.core.errors import LayoutError
 from gluonlite.nvidia.swizzle import SWIZZLES, lies_as
 
 _MAX_EXTENT = 256  # of a box, by cuTensorMapEncodeTiled
+_LINE_BYTES = 128
 _MAX_PIXELS = 1024  # of a box, by cuTensorMapEncodeIm2col
 
 
@@ -51,6 +52,15 @@ def box_for(block_shape: Sequence[int], element: dtype, layout: layouts.SharedLa
 def _box_for(shape: tuple[int, ...], size: int, layout: layouts.SharedLayout, im2col: bool) -> Box:
     if not 1 <= len(shape) <= 5:
         raise LayoutError(f"TMA cannot move a block of rank {len(shape)}", fix="use a rank from 1 to 5")
+    if (
+        shape[:-1] == (1,)
+        and isinstance(layout, layouts.NVMMASharedLayout)
+        and layout.swizzle_byte_width
+        and not im2col
+    ):
+        # This is the block of a gather or a scatter, whose layout is that of a buffer of many such rows.
+        many = _box_for((_MAX_EXTENT, shape[1]), size, layout, im2col)
+        return Box((1, many.shape[1]), many.swizzle_bytes, (1, many.share[1]))
     where, linear = layouts.placement(layout, shape, size), layout.to_linear(shape)
     blocks = linear.bases["block"]
     share = tuple(extent >> sum(basis[dim] > 0 for basis in blocks) for dim, extent in enumerate(shape))
@@ -69,7 +79,8 @@ def _box_for(shape: tuple[int, ...], size: int, layout: layouts.SharedLayout, im
     if im2col:
         _check_pixels(shape, share)
         largest[0], sharers = shape[0], 1
-    for width in SWIZZLES:
+    # Any swizzle fits the first line of its pattern, but a tile of one line may lie on any other.
+    for width in SWIZZLES if where.size_bytes > _LINE_BYTES else [0]:
         for columns in [width // size] if width else [largest[-1], 16 // size]:
             box = Box((*largest[:-1], columns), width, share)
             if share[-1] % columns == 0 and box.fits(byte_at, size):

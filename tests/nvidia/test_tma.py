@@ -146,3 +146,25 @@ def test_a_layout_that_tma_cannot_write_is_refused():
         data = numbers(64, 64)
         descriptor = TensorDescriptor.from_tensor(data, [64, 64], gl.NVMMASharedLayout(128, 16, transposed=True))
         copy[(1,)](descriptor, descriptor, (0, 0), tma.async_store)
+
+
+@gluon.jit
+def load_each_stage(source, out, STAGES: gl.constexpr):
+    SIZE: gl.constexpr = source.block_shape[0]
+    ring = gl.allocate_shared_memory(source.dtype, [STAGES, SIZE], source.layout)
+    barrier = ready_barrier(STAGES * source.block_type.nbytes)
+    for stage in gl.static_range(STAGES):
+        tma.async_load(source, [stage * SIZE], barrier, ring.index(stage))
+    mbarrier.wait(barrier, 0)
+    for stage in gl.static_range(STAGES):
+        gl.store(out + stage * SIZE + gl.arange(0, SIZE), ring.index(stage).load(None))
+
+
+@pytest.mark.parametrize("size", [16, 32, 64])
+def test_a_block_of_one_line_is_not_swizzled_in_any_stage(device, size):
+    data = np.arange(8 * size, dtype=np.float16)
+    out = device.put(np.zeros_like(data))
+    load_each_stage[(1,)](
+        TensorDescriptor.from_tensor(device.put(data), [size], gl.NVMMASharedLayout(0, 16, 1)), out, 8
+    )
+    np.testing.assert_array_equal(device.get(out), data)

@@ -31,6 +31,16 @@ _REDUCTIONS = {
 }
 
 
+def check_start(last_coordinate: Value, element: dtypes.dtype) -> None:
+    inner, size = last_coordinate.constant, element.itemsize
+    if inner is not None and inner * size % 16:
+        raise CompilationError(
+            "a TMA copy must start on a multiple of 16 bytes",
+            cause=f"the last coordinate is {inner}, which is {inner * size} bytes into a row",
+            fix=f"use a multiple of {16 // size}",
+        )
+
+
 def _check_copy(
     descriptor: Value, coordinates: tuple[Value, ...], buffer: Value, eviction: str, im2col: bool = False
 ) -> None:
@@ -44,13 +54,7 @@ def _check_copy(
         )
     for coordinate in coordinates:
         checks.expect_scalar(coordinate, dtypes.int32, "a coordinate")
-    inner, size = coordinates[-1].constant, block.element.itemsize
-    if inner is not None and inner * size % 16:
-        raise CompilationError(
-            "a TMA copy must start on a multiple of 16 bytes",
-            cause=f"the last coordinate is {inner}, which is {inner * size} bytes into a row",
-            fix=f"use a multiple of {16 // size}",
-        )
+    check_start(coordinates[-1], block.element)
     # Dimensions of extent 1 make no difference to the bytes.
     if view.element != block.element or [e for e in view.shape if e > 1] != [e for e in block.shape if e > 1]:
         raise CompilationError(
@@ -60,7 +64,7 @@ def _check_copy(
         )
 
 
-def _check_signal(barrier: Value, predicate: Value | None) -> None:
+def check_signal(barrier: Value, predicate: Value | None) -> None:
     if sharing_mask(check_mbarrier(barrier, predicate)):
         raise UnsupportedError(
             "a copy can only signal an mbarrier in the block that it writes to",
@@ -90,7 +94,7 @@ def tma_load(
     With `multicast`, CTAs that hold the same part each fetch a share of it for all.
     """
     _check_copy(descriptor, coordinates, destination, eviction)
-    _check_signal(barrier, predicate)
+    check_signal(barrier, predicate)
 
 
 @declare("gl.tma_load_im2col", effects=_load_effects, needs="tma")
@@ -115,7 +119,7 @@ def tma_load_im2col(
     for offset in offsets:
         checks.expect_scalar(offset, dtypes.int16, "an offset")
     _check_copy(descriptor, coordinates, destination, eviction, im2col=True)
-    _check_signal(barrier, predicate)
+    check_signal(barrier, predicate)
 
 
 @declare("gl.tma_store", *_DRAINS, needs="tma")
@@ -166,7 +170,7 @@ def bulk_load(
 ) -> None:
     """Fills a buffer from consecutive global memory at a scalar, 16-byte aligned pointer."""
     _check_bulk(pointer, destination, eviction)
-    _check_signal(barrier, predicate)
+    check_signal(barrier, predicate)
 
 
 @declare("gl.bulk_store", *_DRAINS, needs="tma")
@@ -190,7 +194,7 @@ def bulk_store(
 def async_store(b: Builder, destination: Value, value: Value, barrier: Value) -> None:
     """Every thread starts storing its part of a tensor. The bytes count on the mbarrier of the CTA that they reach."""
     check_match(destination, checks.expect(value, TensorType, "the value to store"))
-    _check_signal(barrier, None)
+    check_signal(barrier, None)
 
 
 @declare("gl.prefetch_descriptor", Effect(), needs="tma")

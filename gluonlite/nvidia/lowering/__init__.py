@@ -5,7 +5,17 @@ from __future__ import annotations
 from gluonlite.core.program import Program
 from gluonlite.ir import Kernel
 from gluonlite.lowering import function
-from gluonlite.nvidia.lowering import async_copy, async_store, mma, sync, tma, wgmma  # noqa: F401  (registers their rules)
+from gluonlite.nvidia.lowering import (  # noqa: F401  (registers their rules)
+    async_copy,
+    async_store,
+    launch_control,
+    mma,
+    packed,
+    sync,
+    tma,
+    tma_rows,
+    wgmma,
+)
 from gluonlite.nvidia.lowering.hardware import NvidiaHardware
 
 

@@ -1,7 +1,7 @@
 """Tensor maps made on the device: filled in in shared memory, then published to the CTA's global scratch.
 
-The first warp of the partition does the work, since only its leader ever hands the map to a copy. A copy reads its map
-some time after it starts, so an op inside a loop goes round the slots of a ring, and counts its runs in scratch.
+The first warp of the partition does the work, since only its leader hands the map to a copy of a tile. A copy reads its
+map some time after it starts, so an op inside a loop goes round the slots of a ring, and counts its runs in scratch.
 """
 
 from __future__ import annotations
@@ -26,6 +26,8 @@ from gluonlite.nvidia.tma_box import box_for
 MAP_BYTES = 128
 """This is the size and the alignment of a tensor map."""
 _RING_SLOTS = 8
+_ADDRESS_OFFSET = 8
+"""Scratch starts with the counter, and has room for an address this many bytes on."""
 
 # The values of the fields, from the PTX ISA's table for `tensormap.replace`.
 _ELEMENTS = {"uint8": 0, "uint16": 1, "uint32": 2, "int32": 3, "uint64": 4, "int64": 5}
@@ -99,6 +101,10 @@ def _slot_address(cx: Context, slot: Number) -> llvm.Value:
     return code.op("add", code.op("ptrtoint", code.function.args[-1], I64), offset)
 
 
+def _acquire(cx: Context, address: llvm.Value) -> None:
+    ptx(cx.code, "fence.proxy.tensormap::generic.acquire.gpu [{}], {}", address, MAP_BYTES)
+
+
 def _publish(cx: Context, op: Op) -> list[llvm.Value]:
     code, hardware = cx.code, cx.hardware
     draft = code.plus(cx.address_of(op), MAP_BYTES - cx.memory.buffers[op].offset % MAP_BYTES)
@@ -112,9 +118,20 @@ def _publish(cx: Context, op: Op) -> list[llvm.Value]:
     hardware.warp_barrier()
     copy = "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [{}], [{}], {}"
     ptx(code, copy, address, draft, MAP_BYTES)
-    ptx(code, "fence.proxy.tensormap::generic.acquire.gpu [{}], {}", address, MAP_BYTES)
+    _acquire(cx, address)
     hardware.warp_barrier()
     return [address]
+
+
+def _tell_other_warps(cx: Context, op: Op, address: llvm.Value) -> llvm.Value:
+    """Every warp issues gathers and scatters, so each needs the map's address, and must acquire the map for itself."""
+    code, place = cx.code, cx.code.plus(cx.address_of(op), _ADDRESS_OFFSET)
+    cx.hardware.store_shared(place, code.pack([address]), code.equal(cx.thread, 0))
+    cx.barrier()
+    (address,) = code.unpack(cx.hardware.load_shared(place, 8), I64)
+    _acquire(cx, address)
+    cx.barrier()
+    return address
 
 
 @lowers(ops.make_descriptor, scratch=_scratch)
@@ -126,4 +143,7 @@ def _make_descriptor(cx: Context, op: Op) -> llvm.Value:
         (address,) = _publish(cx, op)
     else:
         (address,) = code.choose(is_first, lambda: _publish(cx, op), lambda: [code.constant(I64, 0)])
+        by_rows = (user for user in cx.kernel.body.walk() if user.declaration in (ops.tma_gather, ops.tma_scatter))
+        if any(user["descriptor"].type == op.result.type for user in by_rows):
+            address = _tell_other_warps(cx, op, address)
     return code.op("inttoptr", address, GENERIC)

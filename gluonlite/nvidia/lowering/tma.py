@@ -7,37 +7,47 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gluonlite.core.errors import CompilationError
-from gluonlite.ir import Op, Value, ops
+from gluonlite.ir import DescriptorType, Op, Value, ops
 from gluonlite.layouts import gf2
 from gluonlite.lowering.context import Context
 from gluonlite.lowering.llvm_builder import Number, Predicate
 from gluonlite.lowering.llvm_types import I16, I64
 from gluonlite.lowering.shared_tile import SharedTile
-from gluonlite.nvidia.lowering.ptx import l2_hint, lowers, ptx
+from gluonlite.nvidia.lowering.ptx import elected, l2_hint, lowers, ptx
 from gluonlite.nvidia.lowering.sync import barrier_address, leader
 from gluonlite.nvidia.swizzle import swizzle
-from gluonlite.nvidia.tma_box import box_for
+from gluonlite.nvidia.tma_box import Box, box_for
 
 _COMPLETES = "shared::cluster.global.mbarrier::complete_tx::bytes"
 
 
-def _sharing_bits(op: Op) -> list[int]:
-    """Returns the bits of a CTA's rank in which CTAs with the same part of the tile differ."""
-    block = op["descriptor"].type
-    return [1 << bit for bit, column in enumerate(block.layout.to_linear(block.shape).columns("block")) if not column]
+def sharing_bits(block_columns: Sequence[int]) -> list[int]:
+    """Returns the bits of a CTA's rank in which CTAs with the same part of a tile differ."""
+    return [1 << bit for bit, column in enumerate(block_columns) if not column]
 
 
-def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tuple[Number, list[Any], Predicate]]:
-    """Yields each instruction's shared address, its coordinates from the fastest, and whether this CTA issues it."""
-    code, block, tile = cx.code, op["descriptor"].type, SharedTile.of(cx, buffer)
-    box = box_for(block.shape, block.element, block.layout, im2col=op.declaration is ops.tma_load_im2col)
-    linear = block.layout.to_linear(block.shape)
+def receivers(cx: Context, sharing: Sequence[int]) -> Any:
+    """Returns the mask of a multicast to the CTAs whose ranks differ from this one's only in the bits `sharing`."""
+    code = cx.code
+    lowest = code.i32(code.bits(cx.hardware.cta_rank(), cx.kernel.options.num_ctas - 1 - sum(sharing)))
+    mask = code.op("shl", code.i32(sum(1 << block for block in gf2.combinations(sharing))), lowest)
+    return code.op("trunc", mask, I16)
+
+
+def check_fit(buffer: Value, block: DescriptorType, tile: SharedTile, box: Box, fits_otherwise: bool) -> None:
+    """Refuses a buffer that does not have each `box` of the descriptor's `block` where TMA puts it."""
     known, unknown = tile.origin_parts
-    splits = tuple(gf2.apply(ops.view_columns(buffer.type), column) for column in linear.columns("block"))
+
+    def byte_at(index: Sequence[int]) -> int:
+        number = 0
+        for extent, at in zip(block.shape, index):
+            number = number << (extent - 1).bit_length() | at
+        return tile.byte_of(known ^ tile.offset(number))
+
     if (
-        not box.fits(lambda index: tile.byte_of(known ^ tile.offset(linear.flatten(index))), tile.element_bytes)
+        not fits_otherwise
+        or not box.fits(byte_at, tile.element_bytes)
         or any(step % 128 or swizzle(step, box.swizzle_bytes) != step for step in map(tile.byte_of, unknown))
-        or splits != buffer.type.placement.block_columns
     ):
         raise CompilationError(
             f"{buffer.describe('the buffer')} is not laid out as the descriptor writes it",
@@ -56,6 +66,15 @@ def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tup
             cause=f"each stage takes {buffer.type.placement.size_bytes} bytes in {buffer.type.layout!r}",
             fix="use an NVMMASharedLayout, which pads its stages",
         )
+
+
+def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tuple[Number, list[Any], Predicate]]:
+    """Yields each instruction's shared address, its coordinates from the fastest, and whether this CTA issues it."""
+    code, block, tile = cx.code, op["descriptor"].type, SharedTile.of(cx, buffer)
+    box = box_for(block.shape, block.element, block.layout, im2col=op.declaration is ops.tma_load_im2col)
+    linear = block.layout.to_linear(block.shape)
+    splits = tuple(gf2.apply(ops.view_columns(buffer.type), column) for column in linear.columns("block"))
+    check_fit(buffer, block, tile, box, splits == buffer.type.placement.block_columns)
     own = cx.hardware.cta_rank()
     # A block in im2col mode has fewer dimensions than coordinates, but it is only ever cut along the last of both.
     leading = [cx.code.i32(cx.number(coordinate)) for coordinate in op["coordinates"][: -block.rank]]
@@ -63,14 +82,14 @@ def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tup
         code.plus(cx.number(coordinate), code.linear([basis[dim] for basis in linear.bases["block"]], own))
         for dim, coordinate in enumerate(op["coordinates"][-block.rank :])
     ]
-    sharers = gf2.combinations(_sharing_bits(op) if shared_out else [])
+    sharers = gf2.combinations(sharing_bits(linear.columns("block")) if shared_out else [])
     for index, origin in enumerate(box.origins()):
         coordinates = [code.i32(code.plus(start, offset)) for start, offset in zip(starts, origin)]
         issues = code.equal(code.bits(own, sharers[-1]), sharers[index % len(sharers)])
         yield tile.address(tile.offset(linear.flatten(origin))), (leading + coordinates)[::-1], issues
 
 
-def _tensor_map(cx: Context, op: Op) -> Any:
+def tensor_map(cx: Context, op: Op) -> Any:
     return cx.code.op("ptrtoint", cx.scalar(op["descriptor"]), I64)
 
 
@@ -82,17 +101,15 @@ def _copy(cx: Context, op: Op, name: str, template: str, operands: Sequence[Any]
 
 @lowers(ops.tma_load, ops.tma_load_im2col)
 def _load(cx: Context, op: Op) -> None:
-    code, sharing = cx.code, _sharing_bits(op) if op["multicast"] else []
+    code, sharing = cx.code, sharing_bits(op["destination"].type.placement.block_columns) if op["multicast"] else []
     name, template = f"cp.async.bulk.tensor.{len(op['coordinates'])}d.{_COMPLETES}", "[{}], [{}, {{{}}}], [{}]"
     extra: list[Any] = []
     if op.declaration is ops.tma_load_im2col:
         name, template = name.replace(".mbarrier", ".im2col.mbarrier"), template + ", {{{}}}"
         extra.append([cx.scalar(offset) for offset in reversed(op["offsets"])])
     if sharing:
-        lowest = code.i32(code.bits(cx.hardware.cta_rank(), cx.kernel.options.num_ctas - 1 - sum(sharing)))
-        receivers = code.op("shl", code.i32(sum(1 << block for block in gf2.combinations(sharing))), lowest)
         name, template = name + ".multicast::cluster", template + ", {}"
-        extra.append(code.op("trunc", receivers, I16))
+        extra.append(receivers(cx, sharing))
     with code.only_if(leader(cx, op["predicate"])):
         for address, coordinates, issues in _boxes(cx, op, op["destination"], bool(sharing)):
             _copy(
@@ -100,9 +117,16 @@ def _load(cx: Context, op: Op) -> None:
                 op,
                 name,
                 template,
-                [address, _tensor_map(cx, op), coordinates, barrier_address(cx, op["barrier"]), *extra],
+                [address, tensor_map(cx, op), coordinates, barrier_address(cx, op["barrier"]), *extra],
                 issues,
             )
+
+
+def _commit_in_other_warps(cx: Context) -> None:
+    """A wait counts a thread's own groups. If the kernel scatters, every warp has some, and must count each store."""
+    if any(op.declaration is ops.tma_scatter for op in cx.kernel.body.walk()):
+        is_other = cx.code.all_of(cx.code.below(0, cx.warp), elected(cx.code))
+        ptx(cx.code, "cp.async.bulk.commit_group", when=is_other)
 
 
 @lowers(ops.tma_store)
@@ -111,13 +135,14 @@ def _store(cx: Context, op: Op) -> None:
     name = f"cp.reduce.{name}.{op['reduction']}.bulk_group" if op["reduction"] else f"cp.{name}.bulk_group"
     with cx.code.only_if(leader(cx)):
         for address, coordinates, issues in _boxes(cx, op, op["source"], shared_out=not cx.per_cta):
-            _copy(cx, op, name, "[{}, {{{}}}], [{}]", [_tensor_map(cx, op), coordinates, address], issues)
+            _copy(cx, op, name, "[{}, {{{}}}], [{}]", [tensor_map(cx, op), coordinates, address], issues)
         ptx(cx.code, "cp.async.bulk.commit_group")
+    _commit_in_other_warps(cx)
 
 
 @lowers(ops.tma_store_wait)
 def _store_wait(cx: Context, op: Op) -> None:
-    """Only the leader has groups, so the others pass at once."""
+    """A thread that has committed no groups passes at once."""
     ptx(cx.code, "cp.async.bulk.wait_group{} {}", ".read" * op["read_only"], op["pending"])
 
 
@@ -152,8 +177,9 @@ def _bulk_store(cx: Context, op: Op) -> None:
         operands = [cx.scalar(op["pointer"]), *_whole(cx, op["source"])]
         _copy(cx, op, _bulk_store_name(op), "[{}], [{}], {}", operands, first_cta)
         ptx(cx.code, "cp.async.bulk.commit_group")
+    _commit_in_other_warps(cx)
 
 
 @lowers(ops.prefetch_descriptor)
 def _prefetch(cx: Context, op: Op) -> None:
-    ptx(cx.code, "prefetch.tensormap [{}]", _tensor_map(cx, op), when=leader(cx))
+    ptx(cx.code, "prefetch.tensormap [{}]", tensor_map(cx, op), when=leader(cx))

@@ -33,7 +33,10 @@ _TYPES = {
     "e4m3": ("float8_e4m3fn", 1),
     "e5m2": ("float8_e5m2", 1),
 }
-_TYPES |= {f"{name}x2": (_TYPES[name][0], 2) for name in ("f16", "bf16", "e4m3", "e5m2", "u16", "s16")}
+_TYPES |= {f"{name}x2": (_TYPES[name][0], 2) for name in ("f32", "f16", "bf16", "e4m3", "e5m2", "u16", "s16")}
+# These pairs are plain bits here, and `narrow_floats.py` says what they mean.
+_TYPES |= {"e2m1x2": ("uint8", 1), **dict.fromkeys(("e2m3x2", "e3m2x2", "ue8m0x2"), ("uint16", 1))}
+_TYPES["b128"] = ("uint64", 1)  # Such a register is held as a vector of its two halves.
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,8 @@ class Assembly:
         self.operands = operands
         self.values: dict[str, Register] = {}
         self.sizes = {f"${index}": dtype.itemsize for index, dtype in enumerate(results)}
+        self.pieces: dict[str, tuple[str, ...]] = {}
+        """These are the names under which each declared register is held: its own, or two for 128 bits."""
         self.loops = False
         self._results = results
         inputs = [item for item in constraints.split(",") if item and item[0] not in "=~"]
@@ -148,8 +153,10 @@ class Assembly:
         for declared in map(str, statement.operands):
             family = re.fullmatch(r"(.*)<(\d+)>", declared)
             for name in [f"{family[1]}{index}" for index in range(int(family[2]))] if family else [declared]:
-                self.sizes[name] = ptx_type(statement.parts[1]).whole.itemsize
-                self.values.pop(name, None)
+                self.pieces[name] = (f"{name}.low", f"{name}.high") if statement.parts[1] == "b128" else (name,)
+                for part in self.pieces[name]:
+                    self.sizes[part] = ptx_type(statement.parts[1]).whole.itemsize
+                    self.values.pop(part, None)
 
     def current(self, name: str, dtype: np.dtype) -> Register:
         """Returns what register `name` holds so far, which is zero before its first write."""
@@ -221,7 +228,7 @@ class Instruction:
         operand = self.operands[index]
         if isinstance(operand, Address):
             raise TypeError(operand)
-        return (operand,) if isinstance(operand, str) else operand
+        return self.assembly.pieces.get(operand, (operand,)) if isinstance(operand, str) else operand
 
     def read_all(self, index: int, dtype: np.dtype) -> list[Register]:
         return [self.assembly.read(name, dtype) for name in self.names(index)]

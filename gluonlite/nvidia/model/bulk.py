@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from gluonlite.core.errors import KernelFault
-from gluonlite.nvidia.model import cp_async, mbarrier, tensor_map
+from gluonlite.nvidia.model import cp_async, mbarrier, tensor_map, tensor_rows
 from gluonlite.nvidia.model.assembly import Instruction, model
 from gluonlite.nvidia.model.loads import REDUCTIONS, SHARED
 from gluonlite.nvidia.model.ptx import Address
@@ -51,6 +51,8 @@ def _plan(op: Instruction, index: int, stores: bool) -> tuple[Plan, list[Registe
         packed = checked.read(Space.GLOBAL, threads.warp_access(site, warp), place + _WHOLE_MAP, CHUNK)
         if offsets:
             return tensor_map.pixels(packed.tobytes(), numbers[:rank], numbers[rank:])
+        if op.one_of(("tile::gather4", "tile::scatter4")):
+            return tensor_rows.four_rows(packed.tobytes(), numbers, stores)
         return tensor_map.box(packed.tobytes(), numbers, stores)
 
     return plan, [op.address(index), *(op.assembly.read(name, S32) for name in operand.coordinates), *offsets]
@@ -64,7 +66,7 @@ def _count_sectors(threads: Threads, site: Site, transfer: Transfer) -> None:
 _COPY = rf"tensor [1-5]d tile global {SHARED} mbarrier::complete_tx::bytes bulk_group multicast::cluster L2::cache_hint"
 
 
-@model("cp.async.bulk", modifiers=f"{_COPY} im2col cta_group::[12]")
+@model("cp.async.bulk", modifiers=f"{_COPY} im2col cta_group::[12] tile::(gather|scatter)4")
 def _copy(op: Instruction) -> None:
     if op.spaces == [Space.GLOBAL, Space.SHARED]:
         _store(op)

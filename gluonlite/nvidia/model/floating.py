@@ -6,12 +6,13 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 import numpy as np
 
 from gluonlite.nvidia.model.assembly import Instruction, Type, model
 from gluonlite.nvidia.model.integer import integer_arithmetic, lanewise
+from gluonlite.nvidia.model.narrow_floats import FORMATS, convert_narrow
 from gluonlite.simulator.translate import arithmetic
 from gluonlite.simulator.values import BOOL, F16, F32, F64, U32, UNSIGNED, Numbers
 
@@ -116,18 +117,46 @@ def _clamped(op: Instruction, x: Numbers) -> Numbers:
     "min",
     "max",
     "copysign",
-    modifiers="r[nzmp] approx full ftz sat relu NaN lo hi wide",
+    modifiers="r[nzmp] approx full ftz sat relu NaN lo hi wide abs xorsign",
 )
 def _arithmetic(op: Instruction) -> None:
     if not op.types[-1].is_float:
         return integer_arithmetic(op)
     name = op.parts[0].replace("mad", "fma") + ".NaN" * ("NaN" in op)
     plain = function = rounded(name, op.one_of(DIRECTIONS))
+    is_extremum = op.parts[0] in ("min", "max")
+    if is_extremum:
+        plain = function = partial(_extremum, op, plain)
+    elif "abs" in op.parts[1:] or "xorsign" in op:
+        raise op.unsupported()
     if "ftz" in op:
         function = lambda *operands: flush(plain(*map(flush, operands)))  # noqa: E731
     if "sat" in op or "relu" in op:
-        return lanewise(op, lambda *operands: _clamped(op, function(*operands)))
-    return lanewise(op, function)
+        function = partial(_clamping, op, function)
+    if len(op.types) == 2:
+        return _mixed_precision(op, function)
+    return lanewise(op, function, 3 if is_extremum and len(op.operands) == 4 and "f32" in op else None)
+
+
+def _clamping(op: Instruction, function: Callable[..., Numbers], *operands: Numbers) -> Numbers:
+    return _clamped(op, function(*operands))
+
+
+def _extremum(op: Instruction, of_two: Callable[..., Numbers], *operands: Numbers) -> Numbers:
+    """Returns the `min` or `max` of two or three operands."""
+    result = reduce(of_two, map(np.abs, operands) if "abs" in op else operands)
+    if "xorsign" not in op:
+        return result
+    return np.where((np.signbit(operands[0]) != np.signbit(operands[1])) & ~np.isnan(result), -result, result)
+
+
+def _mixed_precision(op: Instruction, function: Callable[..., Numbers]) -> None:
+    """In `add.f32.f16` and its kin, every operand but the last is narrow, and is widened first."""
+    *narrow, last = range(1, len(op.operands))
+    if op.parts[0] not in ("add", "sub", "fma") or op.types[0].name != "f32" or len(narrow) != 1 + ("fma" in op):
+        raise op.unsupported()
+    widened = [op.code.apply(lambda x: x.astype(F32), F32, op.read(index, op.types[1].item)) for index in narrow]
+    op.compute(function, F32, *widened, op.read(last, F32))
 
 
 _UNSIGNED_NAMES = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
@@ -201,6 +230,9 @@ _LARGEST = {"e4m3": 448.0, "e5m2": 57344.0, "f16": 65504.0, "bf16": (2 - 2**-7) 
 
 @model("cvt", modifiers="r[nzmp]i? rna ftz sat satfinite relu")
 def _convert(op: Instruction) -> None:
+    if op.one_of(FORMATS):
+        convert_narrow(op)
+        return
     code, (target, source) = op.code, op.types
     # Of two source operands, the first goes to the upper half.
     packed = [op.read(index, source.whole) for index in range(len(op.operands) - 1, 0, -1)]

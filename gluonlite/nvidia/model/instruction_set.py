@@ -10,6 +10,7 @@ from gluonlite.nvidia.model import (  # noqa: F401 (importing a module registers
     bulk,
     cp_async,
     floating,
+    launch_control,
     libdevice,
     loads,
     mbarrier,

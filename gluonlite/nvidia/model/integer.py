@@ -34,13 +34,13 @@ _OPERANDS = dict.fromkeys(("add", "sub", "mul", "div", "rem", "min", "max", "and
 _OPERANDS |= {"fma": 3, "mad": 3}
 
 
-def lanewise(op: Instruction, function: Callable[..., Numbers]) -> None:
-    """Applies `function` to each item packed in operands of the instruction's type."""
+def lanewise(op: Instruction, function: Callable[..., Numbers], operands: int | None = None) -> None:
+    """Applies `function` to each item packed in operands of the instruction's type. `operands` may say how many."""
     code, kind = op.code, op.types[-1]
-    if len(op.operands) != 1 + _OPERANDS.get(op.parts[0], 1):
+    if len(op.operands) != 1 + (operands or _OPERANDS.get(op.parts[0], 1)):
         raise op.unsupported(" with these operands")
     sources = [code.regroup([op.read(index, kind.whole)], kind.item) for index in range(1, len(op.operands))]
-    items = [code.apply(function, kind.item, *operands) for operands in zip(*sources, strict=True)]
+    items = [code.apply(function, kind.item, *each) for each in zip(*sources, strict=True)]
     op.write(op.names(0)[0], code.regroup(items, kind.whole)[0])
 
 
@@ -72,6 +72,12 @@ def _move(op: Instruction) -> None:
     values = op.read_all(1, dtype if len(sources) == 1 else UNSIGNED[dtype.itemsize // len(sources)])
     values = op.code.regroup(values, dtype if len(targets) == 1 else UNSIGNED[dtype.itemsize // len(targets)])
     for name, value in zip(targets, values, strict=True):
+        op.write(name, value)
+
+
+@model("mov.b128")
+def _move_halves(op: Instruction) -> None:
+    for name, value in zip(op.names(0), op.read_all(1, U64), strict=True):
         op.write(name, value)
 
 

@@ -60,13 +60,15 @@ def _across_members(threads: Threads, combine: np.ufunc, values: np.ndarray, mem
     return by_team[team]
 
 
-@model("redux.sync", modifiers=" ".join(_COMBINERS))
+@model("redux.sync", modifiers=f"{' '.join(_COMBINERS)} abs NaN")
 def _reduce(op: Instruction) -> None:
     combine, dtype, note = _COMBINERS[op.one_of(_COMBINERS)], op.types[-1].item, op.code.note
+    if op.types[-1].is_float and "NaN" not in op:
+        combine = np.fmin if "min" in op else np.fmax
 
     def effect(threads: Threads, value: Numbers, members: Numbers) -> list[Numbers]:
         counters.count(note, "shuffles", len(threads.warps))
-        return [_across_members(threads, combine, threads.take(value), members)]
+        return [_across_members(threads, combine, threads.take(np.abs(value) if "abs" in op else value), members)]
 
     op.effect(effect, op.read(1, dtype), op.read(2, U32), outputs=op.names(0), dtype=dtype, role=Role.CROSSES_LANES)
 

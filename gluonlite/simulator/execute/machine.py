@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -36,6 +36,8 @@ class LaunchState:
         self.links = Pool()
         self.milestones = 0
         """This counts the clusters that have started, plus those that have finished."""
+        self.unstarted: Iterator[int] = iter(())
+        """This yields the clusters that are yet to start, in the order that they will."""
         self.first_files: dict[range, list[Numbers]] = {}
         """This gives the register file with which each cohort starts, by its warps' numbers in the cluster."""
         self._load_users: dict[tuple[Site, int], bool] = {}
@@ -64,6 +66,12 @@ class LaunchState:
         (rank, warp), (other_rank, other_warp) = (divmod(one or 0, self.program.total_warps) for one in warps)
         partitions = self.program.partitions
         return rank == other_rank and any(warp in one.warps and other_warp in one.warps for one in partitions)
+
+    def cancel_cluster(self) -> int | None:
+        """Returns the next cluster that would have started, which now never does, or None if there is none."""
+        number = next(self.unstarted, None)
+        self.milestones += 0 if number is None else 2
+        return number
 
     def program_id(self, cluster: int) -> tuple[int, int, int]:
         x, y, _ = self.grid

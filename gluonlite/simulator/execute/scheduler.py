@@ -121,7 +121,8 @@ class _Scheduler:
         return [self._start_cohort(cta, warps) for cta in ctas for warps in self._ranges]
 
     def run(self, bar: Any) -> None:
-        unstarted, quiet_rounds = iter(self.clusters), 0
+        unstarted = self._launch.unstarted = iter(self.clusters)
+        quiet_rounds = 0
         resident: list[list[Cohort]] = []
         fingerprints: set[tuple[bytes, ...]] = set()
         while True:
