@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test test-long test-amd test-released lint check-install environment optional clean
+.PHONY: demo docs test test-long test-amd test-blackwell test-released lint check-install environment optional clean
 
 demo: .venv/demo.stamp
 	$(BIN)/python examples/demo.py
@@ -13,7 +13,7 @@ docs: .venv/docs.stamp
 test: lint
 	$(BIN)/pytest -n auto $(ARGS)
 
-test-long: environment test-amd
+test-long: environment test-amd test-blackwell
 	$(BIN)/pytest -n auto --long -m long $(ARGS)
 
 # The last release's tutorials and examples must run unchanged.
@@ -25,12 +25,14 @@ test-released: environment
 	    echo "$$program"; GLUONLITE_CACHE_DIR=cache $(CURDIR)/$(BIN)/python "$$program" >/dev/null; \
 	done
 
-# The vendor-neutral tests on both AMD chips, linking every kernel. The files left out name their own targets.
+# The vendor-neutral tests on other chips, making the binary of every kernel. The files left out name their own targets.
 NEUTRAL := tests/frontend tests/language tests/lowering tests/kernels \
-	$(addprefix --ignore=tests/,kernels/test_hopper.py lowering/test_alignment.py lowering/test_rules.py)
+	$(addprefix --ignore=tests/,lowering/test_alignment.py lowering/test_rules.py)
 test-amd: test-gfx942 test-gfx950
 test-gfx%: environment
 	$(BIN)/pytest -n auto --assemble --target gfx$* $(NEUTRAL) $(ARGS)
+test-blackwell: environment
+	$(BIN)/pytest -n auto --assemble --target sm_100a $(NEUTRAL) $(ARGS)
 
 lint: environment
 	$(BIN)/ruff check

@@ -222,8 +222,8 @@ class _Tiles:
     def encode(self, address: int) -> bytes:
         """Has the driver make the map once, and keeps the part that serves at any address in `after_address`.
 
-        On sm_90a, ptxas turns `tensormap.replace.global_address` into a store over the first 8 bytes, and clears bit 21
-        of the next word. That bit promises 128 KiB of memory at the address, so it may stay if the array is that long.
+        On Hopper and Blackwell, ptxas turns `tensormap.replace.global_address` into a store over the first 8 bytes, and
+        clears bit 21 of the next word. That promises 128 KiB at the address, so it may stay if the array is that long.
         """
         rest = bytearray(driver.encode_tensor_map(address, *self._fields)[8:])
         if self._span_bytes < _PROMISED_BYTES:

@@ -25,7 +25,7 @@ _HOPPER = _ADA | {
     "wgmma",
 }
 # Both families of Blackwell lose wgmma. "clc" is cluster launch control. On sm_120a, a gather fills only its own CTA.
-_BLACKWELL = _HOPPER - {"wgmma"} | {"clc", "f32x2", "tma.gather"}
+_BLACKWELL = _HOPPER - {"wgmma"} | {"clc", "f32x2", "tma.gather", "tma.shared::cta"}
 _SM_100 = _BLACKWELL | {"tcgen05", "tma.gather.cluster", "tma.scatter"}
 
 TARGETS = {

@@ -72,5 +72,5 @@ def test_mistakes_in_the_description_are_named():
             gluon.compile(GluonASTSource(add, signature))
     with pytest.raises(gluon.LaunchError, match="no parameter 'm'"):
         GluonASTSource(add, {"m": "i32"})
-    with pytest.raises(gluon.UnsupportedError, match=r"arch=100(?s:.*)'cuda', 90, 32"):
-        gluon.compile(GluonASTSource(add, SIGNATURE), GPUTarget("cuda", 100, 32))
+    with pytest.raises(gluon.UnsupportedError, match=r"arch=75(?s:.*)'cuda', 90, 32"):
+        gluon.compile(GluonASTSource(add, SIGNATURE), GPUTarget("cuda", 75, 32))

@@ -18,7 +18,11 @@ from gluonlite.nvidia.lowering.sync import barrier_address, leader
 from gluonlite.nvidia.swizzle import swizzle
 from gluonlite.nvidia.tma_box import Box, box_for
 
-_COMPLETES = "shared::cluster.global.mbarrier::complete_tx::bytes"
+
+def _completes(cx: Context, leaves_cta: bool) -> str:
+    """Returns a load's state spaces, and how it ends. On sm_120a, ptxas makes a call of one that names the cluster."""
+    space = "cluster" if leaves_cta or "tma.shared::cta" not in cx.target.features else "cta"
+    return f"shared::{space}.global.mbarrier::complete_tx::bytes"
 
 
 def sharing_bits(block_columns: Sequence[int]) -> list[int]:
@@ -102,7 +106,8 @@ def _copy(cx: Context, op: Op, name: str, template: str, operands: Sequence[Any]
 @lowers(ops.tma_load, ops.tma_load_im2col)
 def _load(cx: Context, op: Op) -> None:
     code, sharing = cx.code, sharing_bits(op["destination"].type.placement.block_columns) if op["multicast"] else []
-    name, template = f"cp.async.bulk.tensor.{len(op['coordinates'])}d.{_COMPLETES}", "[{}], [{}, {{{}}}], [{}]"
+    name = f"cp.async.bulk.tensor.{len(op['coordinates'])}d.{_completes(cx, bool(sharing))}"
+    template = "[{}], [{}, {{{}}}], [{}]"
     extra: list[Any] = []
     if op.declaration is ops.tma_load_im2col:
         name, template = name.replace(".mbarrier", ".im2col.mbarrier"), template + ", {{{}}}"
@@ -154,7 +159,8 @@ def _whole(cx: Context, buffer: Value) -> tuple[Number, int]:
 def _bulk_load(cx: Context, op: Op) -> None:
     address, size = _whole(cx, op["destination"])
     operands = [address, cx.scalar(op["pointer"]), size, barrier_address(cx, op["barrier"])]
-    _copy(cx, op, f"cp.async.bulk.{_COMPLETES}", "[{}], [{}], {}, [{}]", operands, leader(cx, op["predicate"]))
+    name = f"cp.async.bulk.{_completes(cx, leaves_cta=False)}"
+    _copy(cx, op, name, "[{}], [{}], {}, [{}]", operands, leader(cx, op["predicate"]))
 
 
 def _bulk_store_name(op: Op) -> str:

@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import gc
+import re
 import struct
 import sys
 import weakref
@@ -80,6 +81,37 @@ def test_an_older_target_is_assembled_for_the_chip_that_is_present():
         assert b"-arch " + chip in gluon.jit(anything.fn)[(1,)](zeros(device=number), target="sm_80").asm["cubin"]
     with pytest.raises(gluon.LaunchError, match="Later cannot run kernels for sm_90a"):
         anything[(1,)](zeros(device=1), target="sm_90a")
+
+
+@pytest.fixture
+def arch(request):
+    """Makes the later card one of this compute capability."""
+
+    def become(capability):
+        variable("later_arch").value = capability
+        devices._devices_or_reason.cache_clear()
+        devices.gpu_at.cache_clear()
+        return capability
+
+    yield become(request.param)
+    become(120)
+
+
+@pytest.mark.parametrize(
+    ("arch", "own"), [(100, "sm_100a"), (103, "sm_103a"), (120, "sm_120a"), (121, "sm_89")], indirect=["arch"]
+)
+def test_a_blackwell_card_gets_its_own_target_and_still_runs_the_older_ones(arch, own):
+    x, kernel = zeros(device=1), gluon.jit(anything.fn)
+    for asked in (None, "sm_89"):
+        compiled = kernel[(1,)](x, target=asked)
+        chip = own if asked is None and own.endswith("a") else f"sm_{arch}"
+        assert compiled.metadata.target.name == (asked or own) and f"-arch {chip} ".encode() in compiled.asm["cubin"]
+    assert re.search(rf"CTA slots +{32 if arch < 120 else 24}", kernel[(1,)](x).report())
+    with driver._on(1):
+        assert gl.target_info.cuda_capability_geq(10) == own.endswith("a")
+    for other in {"sm_90a", "sm_100a", "sm_103a", "sm_120a"} - {own}:
+        with pytest.raises(gluon.LaunchError, match=f"cannot run kernels for {other}"):
+            kernel[(1,)](x, target=other)
 
 
 def test_arrays_in_different_places_are_named():

@@ -19,7 +19,7 @@ static struct { char *base; size_t size; int device; } blocks[256];
 struct launch { uint64_t grid[3], threads, shared, stream, dependent, cooperative, large_clusters, device; void **parameters; };
 static __thread struct launch last;
 struct launch *last_launch(void) { return &last; }
-int launches, live_blocks, live_events, waits, launch_error;
+int launches, live_blocks, live_events, waits, launch_error, later_arch = 120;
 uint64_t clock_ms, slow_threads;
 
 static CUresult init(unsigned flags) { return OK; }
@@ -30,8 +30,8 @@ static CUresult device(CUdevice *out, int number) { NEED(number == 0 || number =
 static CUresult name(char *out, int size, CUdevice device) { strcpy(out, device ? "Later" : "Hopper"); return OK; }
 static CUresult attribute(int *out, CUdevice_attribute which, CUdevice device) {
   switch (which) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *out = device ? 12 : 9; return OK;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *out = 0; return OK;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *out = device ? later_arch / 10 : 9; return OK;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *out = device ? later_arch % 10 : 0; return OK;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *out = 132; return OK;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *out = device ? 101376 : 232448; return OK;
     default: return CUDA_ERROR_INVALID_VALUE;
