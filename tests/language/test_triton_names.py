@@ -15,7 +15,7 @@ if not triton.__version__.startswith("3.6"):
 # docs/porting.md lists these as absent. They belong to Triton's compiler, or are imported only for a module's own use.
 ABSENT = """_compiler _runtime _semantic _ops to_ir mangle TYPE_CHECKING T GLUON_BUILTIN builtin JITFunction jit
     GluonJITFunction aggregate constexpr_function unflatten_ir_values validate_block_shape canonicalize_dtype
-    get_primitive_bitwidth"""
+    get_primitive_bitwidth hash_attrs"""
 ON_INSTANCES = "block_shape dtype rank name value"
 
 
