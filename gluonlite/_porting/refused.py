@@ -7,14 +7,11 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from gluonlite._porting.modules import create, exports, extend
+from gluonlite._porting.modules import create, exports
 from gluonlite.core.errors import UnsupportedError
 from gluonlite.language.amd import cdna3
 from gluonlite.language.nvidia import blackwell
 
-_BLACKWELL = """TensorMemoryLayout TensorMemoryScalesLayout allocate_tensor_memory get_tmem_reg_layout
-    tensor_memory_descriptor tensor_memory_descriptor_type tcgen05_commit tcgen05_copy tcgen05_mma
-    tcgen05_mma_barrier_count tcgen05_mma_scaled"""
 _RUBIN = "add4 sub4 mul4 fma4"
 
 _GFX1250 = """PartitionedSharedLayout get_scaled_upcast_fp4_scale_layout get_wmma_scale_layout load_shared_fp4_repacked
@@ -55,7 +52,6 @@ def install() -> None:
 
 
 def _install_nvidia() -> None:
-    extend("language.nvidia.blackwell", _stand_ins("Blackwell", _BLACKWELL))
     _add_chip("language.nvidia.rubin", "Rubin", exports(blackwell) | _stand_ins("Rubin", _RUBIN))
 
 

@@ -122,3 +122,4 @@ class Program:
     additions: tuple[Addition, ...] = ()
     probes: ProbeTable | None = None
     """This is set in a kernel that records a timeline."""
+    tensor_buffers: tuple[TensorBuffer, ...] = ()

@@ -97,7 +97,7 @@ class Frame:
     def _name_handle(self, leaf: Leaf, name: str) -> Leaf:
         """A buffer goes by the name that its outermost holder first gives it, such as `keys.full`."""
         handle, depth = leaf.handle, len(list(self.caller.stack())) if self.caller else 0
-        is_buffer = handle.op is not None and handle.op.declaration is ops.shared_alloc
+        is_buffer = handle.op is not None and handle.op.declaration in ops.ALLOCATIONS
         if is_buffer and depth < builder().naming_depths.get(handle, depth + 1):
             handle.name, builder().naming_depths[handle] = name, depth
         handle.name = handle.name or name

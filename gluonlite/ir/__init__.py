@@ -25,15 +25,27 @@ An unresolved layout (`AutoLayout`, `CoalescedLayout`) agrees with any other unt
 from gluonlite.ir import ops
 from gluonlite.ir.builder import Builder
 from gluonlite.ir.graph import Block, Kernel, Op, Value
-from gluonlite.ir.types import DescriptorType, SharedType, TensorType, Type, element_of, pointee_bytes, signless
+from gluonlite.ir.types import (
+    BufferType,
+    DescriptorType,
+    SharedType,
+    TensorMemoryType,
+    TensorType,
+    Type,
+    element_of,
+    pointee_bytes,
+    signless,
+)
 
 __all__ = [
     "Block",
+    "BufferType",
     "Builder",
     "DescriptorType",
     "Kernel",
     "Op",
     "SharedType",
+    "TensorMemoryType",
     "TensorType",
     "Type",
     "Value",

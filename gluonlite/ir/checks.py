@@ -11,7 +11,7 @@ from gluonlite import layouts
 from gluonlite.core import dtypes
 from gluonlite.core.errors import CompilationError, Error, OutOfResources, refusal
 from gluonlite.ir.graph import Op, Value
-from gluonlite.ir.types import SharedType, TensorType, element_of
+from gluonlite.ir.types import SharedType, TensorMemoryType, TensorType, element_of
 
 MAX_VALUES_PER_THREAD = 2048
 """A thread has at most 512 registers, so far larger tiles only spill, after minutes in the assembler."""
@@ -82,6 +82,7 @@ def expect(value: Value, kind: type, role: str) -> Any:
     """Returns the type of `value`, which must be a `kind`."""
     if not isinstance(value.type, kind):
         words = {TensorType: "a tensor", SharedType: "a shared memory descriptor", dtypes.dtype: "a scalar"}
+        words[TensorMemoryType] = "a tensor memory descriptor"
         wanted = words.get(kind, "a tensor descriptor")
         found = next((word for k, word in words.items() if isinstance(value.type, k)), "a tensor descriptor")
         raise CompilationError(

@@ -22,7 +22,7 @@ class Effect:
 
 @dataclass(frozen=True)
 class Access(Effect):
-    """The op reads or writes the shared buffer `operand`, and is done when the next op starts."""
+    """The op reads or writes the buffer `operand`, and is done when the next op starts."""
 
     roles: ClassVar[tuple[str, ...]] = ("operand",)
     operand: str
@@ -30,6 +30,8 @@ class Access(Effect):
     leader: bool = False
     remote: bool = False
     """This says whether it may reach the parts of the buffer that other CTAs hold. Cluster barriers then guard it."""
+    by_quarter: bool = False
+    """This says whether each of four warps has its own quarter of tensor memory, so two such accesses never race."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class AsyncAccess(Access):
     signals: str | None = None
     async_proxy: bool = True
     """This says whether it goes through the async proxy, which only a proxy fence orders against ordinary accesses."""
+    tracked: bool = False
+    """This says whether it instead lasts until a wait on an mbarrier that a later op which `tracks` arrives on."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,8 @@ class Arrives(Effect):
 
     If not, the mbarrier is never scaled.
     """
+    tracks: bool = False
+    """This says whether the arrival is held back until the partition's earlier tracked accesses are done."""
 
 
 @dataclass(frozen=True)
@@ -142,3 +148,11 @@ class FencesProxy(Effect):
 
 class ReachesCluster(Effect):
     """The op signals mbarriers in other CTAs, which must be initialised and still running."""
+
+
+class ReachesPair(ReachesCluster):
+    """It reaches only the other CTA of its pair, and each CTA still learns from an mbarrier when its memory is free."""
+
+
+class ActsForPair(ReachesPair):
+    """The even CTA of a pair does the op for both, and its accesses reach both."""

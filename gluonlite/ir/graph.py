@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from gluonlite.core.dtypes import dtype
+from gluonlite.core.dtypes import dtype, int1
 from gluonlite.core.location import Location
 from gluonlite.core.target import Options, Target
-from gluonlite.ir.types import SharedType, Type, signless
+from gluonlite.ir.types import BufferType, Type, signless
 
 if TYPE_CHECKING:
     from gluonlite.ir.declare import Declaration
@@ -81,6 +81,11 @@ class Op:
         return values
 
     @property
+    def conditions(self) -> list[Value]:
+        """Returns the boolean scalars among the operands, any of which may turn the op off."""
+        return [value for value in self.operands if value.type == int1]
+
+    @property
     def effects(self) -> tuple[Effect, ...]:
         effects = self.declaration.effects
         return effects(self) if callable(effects) else effects
@@ -96,11 +101,11 @@ class Op:
     def viewed(self) -> Value | None:
         """Returns the buffer that the result is a view of.
 
-        An op whose one result is shared memory views its shared operand.
+        An op whose one result is a buffer views the buffer among its operands.
         """
-        if len(self.results) != 1 or not isinstance(self.result.type, SharedType) or any(self.declaration.flows(self)):
+        if len(self.results) != 1 or not isinstance(self.result.type, BufferType) or any(self.declaration.flows(self)):
             return None
-        return next((value for value in self.operands if isinstance(value.type, SharedType)), None)
+        return next((value for value in self.operands if isinstance(value.type, BufferType)), None)
 
     def nested(self) -> Iterator[Op]:
         """Yields every op inside this one."""

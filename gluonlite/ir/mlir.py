@@ -24,7 +24,7 @@ from gluonlite.core.target import Options, Target
 from gluonlite.ir import ops
 from gluonlite.ir.declare import DECLARATIONS
 from gluonlite.ir.graph import Block, Kernel, Op, Operand, Value
-from gluonlite.ir.types import DescriptorType, SharedType, TensorType, Type
+from gluonlite.ir.types import BufferType, DescriptorType, SharedType, TensorMemoryType, TensorType, Type
 from gluonlite.ir.verify import verify
 from gluonlite.layouts import parse_layout
 
@@ -76,10 +76,10 @@ def _type_text(type: Type) -> str:
         return _SCALAR_NAMES[type]
     shape, element = "".join(f"{extent}x" for extent in type.shape), _type_text(type.element)
     layout = f"#gl.layout<{_quote(repr(type.layout))}>"
-    if isinstance(type, SharedType):
-        if type.element.is_ptr():  # a memref cannot hold an opaque type
-            return f"!gl.memref<{shape}{element}, {{alloc = {list(type.alloc_shape)}, layout = {layout}}}>"
-        return f"memref<{shape}{element}, {{alloc = {list(type.alloc_shape)}, layout = {layout}}}>"
+    if isinstance(type, BufferType):
+        shared = "!gl.memref" if type.element.is_ptr() else "memref"  # a memref cannot hold an opaque type
+        kind = shared if isinstance(type, SharedType) else "!gl.tmem"
+        return f"{kind}<{shape}{element}, {{alloc = {list(type.alloc_shape)}, layout = {layout}}}>"
     return f"{'tensor' if isinstance(type, TensorType) else '!gl.descriptor'}<{shape}{element}, {layout}>"
 
 
@@ -97,7 +97,8 @@ def _parse_type(text: str) -> Type:
     kind, extents, element, alloc, layout = match.groups()
     fields: Any = _parse_type(element), tuple(map(int, extents.split("x")[:-1])), parse_layout(_unquote(layout))
     if alloc is not None:
-        return SharedType(*fields, alloc_shape=tuple(map(int, alloc.split(","))))  # type: ignore[misc]
+        view = TensorMemoryType if kind == "!gl.tmem" else SharedType
+        return view(*fields, alloc_shape=tuple(map(int, alloc.split(","))))  # type: ignore[misc]
     return TensorType(*fields) if kind == "tensor" else DescriptorType(*fields)
 
 

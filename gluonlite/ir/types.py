@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gluonlite.core import dtypes
 from gluonlite.core.dtypes import dtype, pointer_type
-from gluonlite.layouts import DistributedLayout, Placement, SharedLayout, placement
+from gluonlite.layouts import CellLayout, DistributedLayout, Placement, SharedLayout, placement
+from gluonlite.layouts.algebra.cells import CELL_BYTES, Cells
 from gluonlite.layouts.algebra.spread import Spread
+from gluonlite.layouts.named.tensor_memory import cells_of
 
 _SIGNLESS = {
     dtypes.uint8: dtypes.int8,
@@ -62,8 +65,8 @@ class DescriptorType(_Shaped):
 
 
 @dataclass(frozen=True)
-class SharedType(_Shaped):
-    """This is the type of a view of shared memory.
+class BufferType(_Shaped, ABC):
+    """This is the type of a view of shared memory or of tensor memory.
 
     `alloc_shape` is the shape before any slicing, and `shape` lines up with its last dimensions. The layout covers
     the last `layout.rank` of them, the *tile*. Dimensions before those count *stages*: whole tiles, one after another.
@@ -71,7 +74,7 @@ class SharedType(_Shaped):
 
     element: dtype
     shape: tuple[int, ...]
-    layout: SharedLayout
+    layout: Any
     alloc_shape: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
@@ -93,6 +96,33 @@ class SharedType(_Shaped):
         return self.shape[self.stage_rank :] == self.tile_shape
 
     @property
+    @abstractmethod
+    def tile_bytes(self) -> int:
+        """Returns the bytes that one CTA's part of a tile takes."""
+
+    @property
+    @abstractmethod
+    def alignment(self) -> int:
+        """Returns the number of bytes at a multiple of which a tile must start."""
+
+    def stride_bytes(self, dim: int) -> int:
+        """Returns the distance between neighbours along a dimension that counts stages."""
+        padded = -(-self.tile_bytes // self.alignment) * self.alignment
+        return padded * math.prod(self.alloc_shape[dim - self.rank + 1 : -self.layout.rank])
+
+    @property
+    def size_bytes(self) -> int:
+        """Returns the bytes, in one CTA, of the tiles that the view lies in."""
+        return self.shape[0] * self.stride_bytes(0) if self.stage_rank else self.tile_bytes
+
+
+@dataclass(frozen=True)
+class SharedType(BufferType):
+    """This is the type of a view of shared memory."""
+
+    layout: SharedLayout
+
+    @property
     def placement(self) -> Placement:
         return placement(self.layout, self.tile_shape, self.element.itemsize)
 
@@ -106,19 +136,36 @@ class SharedType(_Shaped):
         """Returns how many of the view's elements each CTA of a cluster holds."""
         return math.prod(self.shape) >> sum(map(bool, self.placement.block_columns))
 
-    def stride_bytes(self, dim: int) -> int:
-        """Returns the distance between neighbours along a dimension that counts stages."""
-        where = self.placement
-        tile_bytes = -(-where.size_bytes // where.alignment) * where.alignment
-        return tile_bytes * math.prod(self.alloc_shape[dim - self.rank + 1 : -self.layout.rank])
+    @property
+    def tile_bytes(self) -> int:
+        return self.placement.size_bytes
 
     @property
-    def size_bytes(self) -> int:
-        """Returns the bytes, in one CTA, of the tiles that the view lies in."""
-        return self.shape[0] * self.stride_bytes(0) if self.stage_rank else self.placement.size_bytes
+    def alignment(self) -> int:
+        return self.placement.alignment
 
 
-Type = dtype | TensorType | SharedType | DescriptorType
+@dataclass(frozen=True)
+class TensorMemoryType(BufferType):
+    """This is the type of a view of tensor memory. An allocation has every row, so its bytes are those of one row."""
+
+    layout: CellLayout
+
+    @property
+    def cells(self) -> Cells:
+        return cells_of(self.layout, self.tile_shape, self.element.itemsize)
+
+    @functools.cached_property
+    def tile_bytes(self) -> int:
+        return self.cells.columns(self.tile_shape) * CELL_BYTES
+
+    @property
+    def alignment(self) -> int:
+        """A tile starts on a multiple of its own width, up to the 32 columns in which tensor memory is handed out."""
+        return max(math.gcd(self.tile_bytes, 32 * CELL_BYTES), CELL_BYTES << bool(self.cells.copies))
+
+
+Type = dtype | TensorType | BufferType | DescriptorType
 
 
 def element_of(type: Type) -> dtype:

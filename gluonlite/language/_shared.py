@@ -13,6 +13,7 @@ from gluonlite.ir import ops
 from gluonlite.language._atomics import kind_for
 from gluonlite.language._builtin import (
     axis_index,
+    builder,
     builtin,
     element_type,
     emit,
@@ -35,6 +36,9 @@ def shared_layout(layout: Any) -> Any:
 
 def _shared_type(element: Any, shape: Any, layout: Any) -> ir.SharedType:
     type = ir.SharedType(element_type(element), static_ints(shape, "the shape"), shared_layout(layout))
+    is_lone_mbarrier = layout == layouts.MBarrierLayout() and (type.element, type.shape[-1:]) == (int64, (1,))
+    if is_lone_mbarrier and (count := builder().options.num_ctas) > 1:  # Gluon 3.6 gives each CTA its own.
+        return ir.SharedType(int64, (*type.shape[:-1], count), layouts.MBarrierLayout.multicta(count))
     # Programs also keep single words, such as a tile's number, in this layout, so only whole tiles are refused.
     if isinstance(layout, layouts.MBarrierLayout) and type.element != int64 and type.rank > 1 and type.shape[-1] > 1:
         raise CompilationError(

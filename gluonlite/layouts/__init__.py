@@ -9,6 +9,7 @@ from gluonlite.layouts.choices.coalescing import coalesced_layout
 from gluonlite.layouts.choices.packing import Packing, packing_for
 from gluonlite.layouts.choices.products import ProductLayouts, product_layouts
 from gluonlite.layouts.choices.shared_memory import best_shared_layout
+from gluonlite.layouts.choices.tensor_memory import tensor_memory_registers
 from gluonlite.layouts.drawing import View
 from gluonlite.layouts.inspect.conflicts import BankReport, Collision, bank_conflicts, bank_report, conflict_view
 from gluonlite.layouts.inspect.queries import GlobalAccess, Holder, global_access, holders, replication
@@ -43,6 +44,7 @@ from gluonlite.layouts.named.shared import (
     SharedLinearLayout,
     SwizzledSharedLayout,
 )
+from gluonlite.layouts.named.tensor_memory import CellLayout, TensorMemoryLayout, TensorMemoryScalesLayout
 from gluonlite.layouts.plans.access import SharedAccess, plan_shared_access
 from gluonlite.layouts.plans.conversion import Conversion, ConversionCost, Round, conversion_cost, plan_conversion
 from gluonlite.layouts.plans.registers import check_distributed, describe_difference, registers, same_distribution
@@ -55,6 +57,7 @@ __all__ = [
     "AutoLayout",
     "BankReport",
     "BlockedLayout",
+    "CellLayout",
     "CoalescedLayout",
     "Collision",
     "Conversion",
@@ -86,6 +89,8 @@ __all__ = [
     "SliceLayout",
     "Swap",
     "SwizzledSharedLayout",
+    "TensorMemoryLayout",
+    "TensorMemoryScalesLayout",
     "View",
     "bank_conflicts",
     "bank_report",
@@ -116,6 +121,7 @@ __all__ = [
     "same_distribution",
     "scan_layout",
     "split_layout",
+    "tensor_memory_registers",
     "to_linear_layout",
     "view",
 ]

@@ -223,8 +223,12 @@ class Context:
         owners = (
             self.memory.aliases.owners(tuple(op.operands)) | {op} if op.effects or op in self.memory.scratch else ()
         )
-        buffers = sorted((self.memory.buffers[o] for o in owners if o in self.memory.buffers), key=lambda b: b.offset)
-        self.annotate(Note(op.location, op.name, tuple(buffers), partition=self.partition.name))
+        shared, tensor = self.memory.shared_buffers, self.memory.tensor_buffers
+        buffers = sorted((shared[o] for o in owners if o in shared), key=lambda buffer: buffer.offset)
+        tiles = sorted((tensor[o] for o in owners if o in tensor), key=lambda buffer: buffer.column)
+        self.annotate(
+            Note(op.location, op.name, tuple(buffers), partition=self.partition.name, tensor_buffers=tuple(tiles))
+        )
         self.per_cta = op in self.memory.per_cta.ops
         with blaming(op):
             results = self.hardware.rule_for(op).emit(self, op)

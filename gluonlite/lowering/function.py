@@ -64,7 +64,7 @@ def lower(hardware: Hardware) -> Program:
     hardware.emit_body(cx)
     probes = cx.recorder.finish() if cx.recorder else None
     code.sweep()
-    buffers = tuple(memory.buffers.values())
+    buffers = tuple(memory.shared_buffers.values())
     return Program(
         function=function,
         target=target,
@@ -77,4 +77,5 @@ def lower(hardware: Hardware) -> Program:
         additions=tuple(memory.additions),
         probes=probes,
         global_scratch_bytes=hardware.global_scratch_bytes,
+        tensor_buffers=tuple(memory.tensor_buffers.values()),
     )

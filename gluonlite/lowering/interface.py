@@ -97,6 +97,10 @@ class Hardware(ABC):
 
     def emit_body(self, cx: Context) -> None:
         cx.run(self.kernel.body)
+        self.leave(cx)
+
+    def leave(self, cx: Context) -> None:
+        """Ends the kernel in its own warps, which are the last to run."""
         self.code.ret_void()
 
     # Where a thread is

@@ -14,6 +14,7 @@ from gluonlite.lowering.passes.auto_layouts import resolve_auto_layouts
 from gluonlite.lowering.passes.barriers import place_barriers
 from gluonlite.lowering.passes.byte_counts import check_byte_counts
 from gluonlite.lowering.passes.carried_buffers import check_carried_buffers
+from gluonlite.lowering.passes.commits import committed_barriers
 from gluonlite.lowering.passes.dead_code import remove_dead_code
 from gluonlite.lowering.passes.in_flight import InFlight
 from gluonlite.lowering.passes.memory_plan import MemoryPlan
@@ -46,7 +47,9 @@ def run_passes(hardware: Hardware) -> MemoryPlan:
     scratch = {op: wanted for op in kernel.body.walk() if (wanted := hardware.scratch_of(op))}
     buffers = allocate(kernel, aliases, in_flight, hardware.per_cta, scratch)
     buffers |= {op: replace(buffers[op], arrival_scale=scale) for op, scale in arrivals.scale.items()}
-    memory = MemoryPlan(aliases, in_flight, hardware.per_cta, arrivals, scratch, buffers)
+    memory = MemoryPlan(
+        aliases, in_flight, hardware.per_cta, arrivals, scratch, buffers, committed_barriers(kernel, aliases)
+    )
     place_barriers(kernel, memory)
     return memory
 

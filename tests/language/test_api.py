@@ -107,8 +107,8 @@ def test_a_later_chips_name_annotates_and_is_refused_when_called():
 
     assert blackwell.tma.async_load is hopper.tma.async_load
     assert not isinstance(LAYOUT, blackwell.TensorMemoryLayout)
-    with pytest.raises(gluon.UnsupportedError, match="Blackwell, and that target is not supported"):
-        trace(lambda _: blackwell.allocate_tensor_memory(gl.float32, [128, 128], None))
+    with pytest.raises(gluon.UnsupportedError, match="Rubin, and that target is not supported"):
+        trace(lambda _: gl.nvidia.rubin.add4(1, 2))
 
 
 def test_inner_import_paths():

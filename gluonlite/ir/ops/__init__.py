@@ -17,5 +17,7 @@ from gluonlite.ir.ops.shape import *
 from gluonlite.ir.ops.shared import *
 from gluonlite.ir.ops.shared_atomics import *
 from gluonlite.ir.ops.sync import *
+from gluonlite.ir.ops.tcgen05 import *
+from gluonlite.ir.ops.tensor_memory import *
 from gluonlite.ir.ops.tma import *
 from gluonlite.ir.ops.tma_rows import *

@@ -21,7 +21,7 @@ from gluonlite.ir.effects import Access, Effect, Holds
 from gluonlite.ir.graph import Op, Value
 from gluonlite.ir.ops.combine import check_gather
 from gluonlite.ir.ops.shape import check_order
-from gluonlite.ir.types import SharedType, TensorType, Type, with_element
+from gluonlite.ir.types import BufferType, SharedType, TensorType, Type, with_element
 from gluonlite.layouts.algebra.linear import flatten
 from gluonlite.layouts.algebra.spread import replica_ctas, within_cta
 from gluonlite.layouts.arguments import rounded
@@ -59,7 +59,7 @@ def shared_alloc(b: Builder, *, type: SharedType) -> Type:
     return type
 
 
-def _check_range(source: Value, dim: int, start: int, length: int) -> None:
+def check_range(source: Value, dim: int, start: int, length: int) -> None:
     extent = source.type.shape[dim]
     if start < 0 or length < 1 or start + length > extent:
         asked = f"index {start} is" if length == 1 else f"indices {start} to {start + length - 1} are"
@@ -76,7 +76,7 @@ def shared_index(b: Builder, source: Value, index: Value) -> Type:
     type = _view(source)
     checks.expect_scalar(index, dtypes.int32, "the index")
     if index.constant is not None:
-        _check_range(source, 0, index.constant, 1)
+        check_range(source, 0, index.constant, 1)
     alloc_shape = type.alloc_shape[1:] if type.stage_rank else type.alloc_shape
     return replace(type, shape=type.shape[1:] or (1,), alloc_shape=alloc_shape)
 
@@ -85,7 +85,7 @@ def shared_index(b: Builder, source: Value, index: Value) -> Type:
 def shared_slice(b: Builder, source: Value, *, start: int, length: int, dim: int) -> Type:
     type = _view(source)
     checks.expect_axis(dim, type.rank)
-    _check_range(source, dim, start, length)
+    check_range(source, dim, start, length)
     if length == type.shape[dim]:
         return type
     step = 1 << (length - 1).bit_length()
@@ -144,15 +144,23 @@ def shared_reinterpret(b: Builder, source: Value, *, type: SharedType) -> Type:
             fix="reinterpret first, and slice afterwards",
         )
     check_shared(b, type)
+    check_fits_allocation(source, type)
+    return type
+
+
+def check_fits_allocation(source: Value, type: BufferType) -> None:
+    """Refuses to reinterpret a view as a type that is larger than its whole allocation, if that is known."""
     while source.op is not None and source.op.viewed is not None:
         source = source.op.viewed
-    if source.op is not None and source.op.declaration is shared_alloc and type.size_bytes > source.type.size_bytes:
-        raise CompilationError(
-            f"cannot reinterpret {source.describe('the buffer')} as {type}",
-            cause=f"that takes {type.size_bytes} bytes, and the allocation has {source.type.size_bytes}",
-            fix="reinterpret to a type that is no larger",
-        )
-    return type
+    if source.op is not None and not any(source.op.declaration.flows(source.op)):
+        unit, size = ("bytes", 1) if isinstance(type, SharedType) else ("columns", 4)
+        if type.size_bytes > source.type.size_bytes:
+            raise CompilationError(
+                f"cannot reinterpret {source.describe('the buffer')} as {type}",
+                cause=f"that takes {type.size_bytes // size} {unit}, "
+                f"and the allocation has {source.type.size_bytes // size}",
+                fix="reinterpret to a type that is no larger",
+            )
 
 
 def view_columns(type: SharedType) -> tuple[int, ...]:

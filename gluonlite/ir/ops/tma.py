@@ -10,7 +10,7 @@ from gluonlite.core.errors import CompilationError, UnsupportedError
 from gluonlite.ir import checks
 from gluonlite.ir.builder import Builder
 from gluonlite.ir.declare import declare
-from gluonlite.ir.effects import AsyncAccess, Commits, Effect, Global, ReachesCluster
+from gluonlite.ir.effects import AsyncAccess, Commits, Effect, Global, ReachesCluster, ReachesPair
 from gluonlite.ir.graph import Op, Value
 from gluonlite.ir.ops.memory import check_l2_policy, pointee
 from gluonlite.ir.ops.shared import check_match, check_one_tile
@@ -64,17 +64,24 @@ def _check_copy(
         )
 
 
-def check_signal(barrier: Value, predicate: Value | None) -> None:
-    if sharing_mask(check_mbarrier(barrier, predicate)):
+def check_signal(barrier: Value, predicate: Value | None, b: Builder | None = None) -> None:
+    """Checks the mbarrier of a copy. Give the builder if the instruction has a form for a pair of CTAs."""
+    has_pairs = b is not None and "tcgen05" in b.target.features
+    if sharing_mask(check_mbarrier(barrier, predicate)) > has_pairs:
         raise UnsupportedError(
-            "a copy can only signal an mbarrier in the block that it writes to",
+            "a copy can only signal an mbarrier in the block that it writes to" + ", or in its pair" * has_pairs,
             cause="a zero basis in its cga_layout makes blocks share this one",
             fix="allocate it with `mbarrier.allocate_mbarrier()`",
         )
 
 
+def reach_of_load(op: Op) -> tuple[Effect, ...]:
+    """Returns the effect, if any, that says which other CTAs a load signals."""
+    return (ReachesCluster(),) if op["multicast"] else (ReachesPair(),) if sharing_mask(op["barrier"].type) else ()
+
+
 def _load_effects(op: Op) -> tuple[Effect, ...]:
-    return (_FILLS, ReachesCluster()) if op["multicast"] else (_FILLS,)
+    return _FILLS, *reach_of_load(op)
 
 
 @declare("gl.tma_load", effects=_load_effects, needs="tma")
@@ -94,7 +101,7 @@ def tma_load(
     With `multicast`, CTAs that hold the same part each fetch a share of it for all.
     """
     _check_copy(descriptor, coordinates, destination, eviction)
-    check_signal(barrier, predicate)
+    check_signal(barrier, predicate, b)
 
 
 @declare("gl.tma_load_im2col", effects=_load_effects, needs="tma")
@@ -119,7 +126,7 @@ def tma_load_im2col(
     for offset in offsets:
         checks.expect_scalar(offset, dtypes.int16, "an offset")
     _check_copy(descriptor, coordinates, destination, eviction, im2col=True)
-    check_signal(barrier, predicate)
+    check_signal(barrier, predicate, b)
 
 
 @declare("gl.tma_store", *_DRAINS, needs="tma")

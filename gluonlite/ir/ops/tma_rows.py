@@ -12,10 +12,10 @@ from gluonlite.core.errors import CompilationError
 from gluonlite.ir import checks
 from gluonlite.ir.builder import Builder
 from gluonlite.ir.declare import declare
-from gluonlite.ir.effects import Access, AsyncAccess, Commits, Effect, ReachesCluster
+from gluonlite.ir.effects import Access, AsyncAccess, Commits, Effect
 from gluonlite.ir.graph import Op, Value
 from gluonlite.ir.ops.shared import check_one_tile
-from gluonlite.ir.ops.tma import check_signal, check_start
+from gluonlite.ir.ops.tma import check_signal, check_start, reach_of_load
 from gluonlite.ir.types import DescriptorType, TensorType
 from gluonlite.layouts import gf2
 
@@ -64,8 +64,7 @@ def _check_rows(b: Builder, descriptor: Value, rows: Value, column: Value, buffe
 
 def _gather_effects(op: Op) -> tuple[Effect, ...]:
     """Every warp names the mbarrier, so each must have seen it initialised."""
-    own = AsyncAccess("destination", writes=True, signals="barrier"), Access("barrier")
-    return (*own, ReachesCluster()) if op["multicast"] else own
+    return AsyncAccess("destination", writes=True, signals="barrier"), Access("barrier"), *reach_of_load(op)
 
 
 @declare("gl.tma_gather", effects=_gather_effects, needs="tma.gather")
@@ -82,7 +81,7 @@ def tma_gather(
 ) -> None:
     """Starts filling each row of `destination` from the array's row of that number in `rows`."""
     _check_rows(b, descriptor, rows, column, destination)
-    check_signal(barrier, predicate)
+    check_signal(barrier, predicate, b)
     if multicast and 0 in destination.type.placement.block_columns:
         b.require("tma.gather.cluster", "a multicast gather")
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from gluonlite.layouts.algebra import gf2
 from gluonlite.layouts.algebra.banks import WORD_BYTES, bank_rule
+from gluonlite.layouts.algebra.cells import CELL_BYTES, ROW, ROWS, Cells
 from gluonlite.layouts.algebra.linear import MAX_CELLS, THREAD_INPUTS, LinearLayout, check_view_size
 from gluonlite.layouts.algebra.placement import Placement
 from gluonlite.layouts.arguments import Shape
@@ -151,3 +152,26 @@ def of_shared(
         prefix = f"block {block} " * clustered
         rows += [(prefix + name, row) for name, row in _wrapped(memory, banks * WORD_BYTES // size)]
     return _grid(title, f"element at each offset; a row of {size}-byte elements spans the {banks} banks", rows, units)
+
+
+def of_cells(title: str, tile: Cells, shape: Shape, hardware: bool) -> Grid:
+    """Returns the picture of a tile in tensor memory: by element, or with `hardware` by place in the first CTA."""
+    colours = [_thread_colour(row, 32, ROWS) for row in range(ROWS)]
+    row_cells = [Cell(str(row), colours[row], units=(row,)) for row in range(ROWS)]
+    units = _grid("", "lanes of tensor memory", _wrapped(row_cells, 32, lambda row: f"warp {row // 32}"))
+    cells: list[Cell] = []
+    slots: dict[tuple[int, int], Cell] = {}
+    for element in itertools.product(*map(range, shape)):
+        first, byte = divmod(tile.position(element), ROW)
+        rows, column = tuple(row for row in range(ROWS) if row & ~tile.copies == first), byte // CELL_BYTES
+        detail = f"lane {' and '.join(map(str, rows))}, column {column}, byte {byte % CELL_BYTES}"
+        cells.append(Cell(f"{first}:{column}", colours[first], element, rows, detail))
+        for row in rows:
+            slots.setdefault((row, byte), replace(cells[-1], label=_coordinate(element), colour=colours[row]))
+    if not hardware:
+        return _grid(title, "lane:column of each element", _tile_rows(cells, shape), units)
+    places = range(0, tile.columns(shape) * CELL_BYTES, tile.element_bytes)
+    check_view_size(ROWS * len(places), 2 * MAX_CELLS)
+    memory = [slots.get((row, byte), Cell(".", "#ffffff")) for row in range(ROWS) for byte in places]
+    lanes = _wrapped(memory, len(places), lambda start: f"lane {start // len(places)}")
+    return _grid(title, f"element at each place, with {CELL_BYTES // tile.element_bytes} to a column", lanes, units)

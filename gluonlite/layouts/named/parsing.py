@@ -10,7 +10,7 @@ from typing import Any
 
 from gluonlite.core import dtypes
 from gluonlite.core.errors import LayoutError
-from gluonlite.layouts.named import blocked, mma, shared
+from gluonlite.layouts.named import blocked, mma, shared, tensor_memory
 from gluonlite.layouts.named.base import Layout
 
 _CONSTRUCTORS: dict[str, Callable[..., Layout]] = {
@@ -33,6 +33,8 @@ _CONSTRUCTORS: dict[str, Callable[..., Layout]] = {
         shared.PaddedSharedLayout.with_identity_for,
         shared.SharedLinearLayout,
         shared.SwizzledSharedLayout,
+        tensor_memory.TensorMemoryLayout,
+        tensor_memory.TensorMemoryScalesLayout,
     )
 }
 DTYPES = {repr(number).removeprefix("gl."): number for number in dtypes.NUMBERS}

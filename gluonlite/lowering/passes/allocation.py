@@ -1,4 +1,8 @@
-"""Places buffers in shared memory. Those that are never live together share bytes."""
+"""Places buffers in shared memory and in tensor memory. Those that are never live together share bytes.
+
+The passes see both memories as one range of addresses. Tensor memory starts at `TENSOR_MEMORY`, and since a buffer
+there has all the rows of its columns, one row stands for them all.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +14,16 @@ from dataclasses import dataclass
 from gluonlite.core import dtypes
 from gluonlite.core.errors import OutOfResources
 from gluonlite.core.program import Buffer
-from gluonlite.ir import Block, Kernel, Op, SharedType, ops
-from gluonlite.ir.effects import Access, Arrives, AsyncAccess, Effect, ReachesCluster, Waits
+from gluonlite.ir import Block, BufferType, Kernel, Op, ops
+from gluonlite.ir.effects import Access, Arrives, AsyncAccess, Effect, ReachesCluster, ReachesPair, Waits
+from gluonlite.layouts.algebra.cells import CELL_BYTES, COLUMNS
 from gluonlite.lowering.passes.aliases import Aliases
+from gluonlite.lowering.passes.commits import tracked_until
 from gluonlite.lowering.passes.dataflow import LOOPS
 from gluonlite.lowering.passes.in_flight import InFlight, Started
 from gluonlite.lowering.passes.per_cta import PerCta
 
+TENSOR_MEMORY = 1 << 24
 _LARGEST_SWIZZLE_BYTES = 1024
 _SMALL_SCRATCH_BYTES = 128
 _SMALL_CLUSTER_SCRATCH_BYTES = 4096
@@ -58,6 +65,10 @@ class _Life:
         return self.first <= other.last and other.first <= self.last
 
 
+def _is_in_tensor_memory(owner: Op) -> bool:
+    return owner.declaration is ops.tmem_alloc
+
+
 class _OpOrder:
     """Numbers the ops in order, and knows which loops and partitions lie around each."""
 
@@ -89,23 +100,28 @@ class _Needs:
 
     def __init__(self, kernel: Kernel, aliases: Aliases, in_flight: InFlight, per_cta: PerCta) -> None:
         self.users: dict[Op, set[Op]] = defaultdict(set)
-        self.alignment: dict[Op, int] = defaultdict(lambda: 8)
+        self.alignment: dict[Op, int] = {}
         self.lasting: set[Op] = set()
         self._aliases = aliases
         for op in kernel.body.walk():
             for value in (*op.operands, *op.results):
-                for owner in aliases.owners(value) if isinstance(value.type, SharedType) else ():
+                for owner in aliases.owners(value) if isinstance(value.type, BufferType) else ():
                     self.users[owner].add(op)
-                    self._align(owner, value.type.placement.alignment)
+                    self._align(owner, value.type.alignment)
             self._use(op, in_flight.during.get(op, ()))
             for effect in op.effects:
                 self._add_effect(op, effect, op in per_cta.ops)
         if kernel.body.ops:
             self._use(kernel.body.ops[-1], in_flight.at_exit)
         self._keep_until_waits(kernel)
+        for op, later in tracked_until(kernel, aliases):
+            for owner in aliases.owners(tuple(op[effect.operand] for effect in op.effects_of(AsyncAccess))):
+                self.users[owner].update(later)
 
     def _align(self, owner: Op, alignment: int) -> None:
-        self.alignment[owner] = max(self.alignment[owner], alignment)
+        self.alignment[owner] = max(
+            self.alignment.get(owner, CELL_BYTES if _is_in_tensor_memory(owner) else 8), alignment
+        )
 
     def _use(self, op: Op, accesses: Iterable[Started]) -> None:
         for owner in self._aliases.owners(tuple(started.operand for started in accesses)):
@@ -117,7 +133,7 @@ class _Needs:
         elif isinstance(effect, Access):
             owners, is_async = self._aliases.owners(op[effect.operand]), isinstance(effect, AsyncAccess)
             # No cluster barrier follows these accesses, so this CTA cannot know when the others are done.
-            if (is_async and op.has(ReachesCluster)) or (effect.remote and per_cta):
+            if (is_async and op.has(ReachesCluster) and not op.has(ReachesPair)) or (effect.remote and per_cta):
                 self.lasting |= owners
             if isinstance(effect, AsyncAccess) and effect.async_proxy:
                 for owner in owners:  # the hardware swizzles addresses, not offsets
@@ -137,7 +153,7 @@ class _Needs:
 
 def _lives(kernel: Kernel, needs: _Needs, scratch: Mapping[Op, Scratch]) -> dict[Op, _Life]:
     order = _OpOrder(kernel)
-    owners = [op for op in order.first if op.declaration is ops.shared_alloc or op in scratch]
+    owners = [op for op in order.first if op.declaration in ops.ALLOCATIONS or op in scratch]
     lasting = needs.lasting | {op for op, wanted in scratch.items() if wanted.lasting}
     lives = {
         op: _Life(0, len(order.first), None) if op in lasting else order.life(op, needs.users[op]) for op in owners
@@ -149,14 +165,13 @@ def _lives(kernel: Kernel, needs: _Needs, scratch: Mapping[Op, Scratch]) -> dict
     return lives
 
 
-def _first_fit(neighbours: Iterable[Buffer], size_bytes: int, alignment: int) -> int:
-    """Returns the lowest aligned offset at which so many bytes overlap none of the neighbours.
+def _first_fit(neighbours: Iterable[Buffer], size_bytes: int, alignment: int, offset: int = 0) -> int:
+    """Returns the lowest aligned offset, from `offset` on, at which so many bytes overlap none of the neighbours.
 
     >>> taken = [Buffer("", offset, 100, dtypes.uint8, None) for offset in (0, 256)]
     >>> _first_fit(taken, 128, 128), _first_fit(taken, 200, 128)
     (128, 384)
     """
-    offset = 0
     for other in sorted(neighbours, key=lambda buffer: buffer.offset):
         if offset + size_bytes > other.offset:
             offset = max(offset, -(-(other.offset + other.size_bytes) // alignment) * alignment)
@@ -166,35 +181,41 @@ def _first_fit(neighbours: Iterable[Buffer], size_bytes: int, alignment: int) ->
 def allocate(
     kernel: Kernel, aliases: Aliases, in_flight: InFlight, per_cta: PerCta, scratch: Mapping[Op, Scratch]
 ) -> dict[Op, Buffer]:
-    """Returns the buffer of every `shared_alloc`, and of every op with scratch. The largest are placed first."""
+    """Returns the buffer of every allocation, and of every op with scratch. The largest are placed first."""
     needs = _Needs(kernel, aliases, in_flight, per_cta)
     lives = _lives(kernel, needs, scratch)
     sizes = {op: scratch[op].size_bytes if op in scratch else op.result.type.size_bytes for op in lives}
     buffers: dict[Op, Buffer] = {}
     for op in sorted(sizes, key=lambda op: -sizes[op]):
-        neighbours = (buffer for other, buffer in buffers.items() if lives[other].meets(lives[op]))
-        offset = _first_fit(neighbours, sizes[op], 16 if op in scratch else needs.alignment[op])
+        is_tensor = _is_in_tensor_memory(op)
+        start, room = (TENSOR_MEMORY, COLUMNS * CELL_BYTES) if is_tensor else (0, kernel.target.shared_bytes)
+        rivals = [
+            other for other in sizes if _is_in_tensor_memory(other) == is_tensor and lives[other].meets(lives[op])
+        ]
+        neighbours = (buffers[other] for other in rivals if other in buffers)
+        offset = _first_fit(neighbours, sizes[op], 16 if op in scratch else needs.alignment[op], start)
         buffers[op] = _buffer(op, offset, sizes[op])
-        if offset + sizes[op] > kernel.target.shared_bytes:
-            live = [_buffer(other, 0, sizes[other]) for other in sizes if lives[other].meets(lives[op])]
-            raise _too_large(kernel, live, buffers[op])
+        if offset + sizes[op] > start + room:
+            raise _too_large(kernel, [_buffer(other, 0, sizes[other]) for other in rivals], buffers[op])
     return buffers
 
 
 def _buffer(op: Op, offset: int, size_bytes: int) -> Buffer:
-    if op.declaration is ops.shared_alloc:
+    if op.declaration in ops.ALLOCATIONS:
         return Buffer(op.result.name or "a buffer", offset, size_bytes, op.result.type.element, op.location)
     return Buffer(f"scratch of {op.name.removeprefix('gl.')}", offset, size_bytes, dtypes.uint8, op.location)
 
 
 def _too_large(kernel: Kernel, live: list[Buffer], misfit: Buffer) -> OutOfResources:
     live = sorted(live, key=lambda buffer: -buffer.size_bytes)
-    rows = [f"{buffer.size_bytes:>7} bytes for {buffer.name}, at {buffer.location}" for buffer in live]
+    memory, unit, size, room = "shared", "byte", 1, kernel.target.shared_bytes
+    if misfit.offset >= TENSOR_MEMORY:
+        memory, unit, size, room = "tensor", "column", CELL_BYTES, COLUMNS
+    rows = [f"{buffer.size_bytes // size:>7} {unit}s for {buffer.name}, at {buffer.location}" for buffer in live]
+    end = (misfit.offset % TENSOR_MEMORY + misfit.size_bytes) // size
     return OutOfResources(
-        f"out of shared memory: {kernel.target.name} has {kernel.target.shared_bytes} bytes for a block",
-        cause="\n".join(
-            [f"{misfit.name} would end at byte {misfit.offset + misfit.size_bytes}; live with it are", *rows]
-        ),
+        f"out of {memory} memory: {kernel.target.name} has {room} {unit}s for a block",
+        cause="\n".join([f"{misfit.name} would end at {unit} {end}; live with it are", *rows]),
         fix="use fewer stages or smaller tiles, or finish with one buffer before allocating the next",
         location=live[0].location,
     )

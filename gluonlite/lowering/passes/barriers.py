@@ -46,6 +46,7 @@ from gluonlite.lowering.passes.cluster_barriers import place_cluster_barriers, r
 from gluonlite.lowering.passes.dataflow import NOTHING, State
 from gluonlite.lowering.passes.guards import GuardSearch
 from gluonlite.lowering.passes.memory_plan import MemoryPlan, Touch
+from gluonlite.lowering.passes.pair_barriers import place_pair_barriers
 
 _GLOBAL = Touch(0, 0, writes=False, leader=False)
 """An access to global memory overlaps no shared bytes, but a release must cover it."""
@@ -97,7 +98,7 @@ class _Barriers(GuardSearch):
         memory = self.memory
         for effect in op.effects:
             if isinstance(effect, Access) and (with_async or not isinstance(effect, AsyncAccess)):
-                yield from memory.touches(op[effect.operand], effect.writes, effect.leader)
+                yield from memory.touches(op[effect.operand], effect.writes, effect.leader, effect.by_quarter)
             elif isinstance(effect, Waits):
                 yield from memory.touches(op[effect.operand], False, False)
             elif isinstance(effect, Arrives):
@@ -118,9 +119,9 @@ class _Barriers(GuardSearch):
             return f"only one thread has acquired, in {self.describe(_ACQUIRED)}"
         for new in self._touches(op, with_async=True):
             for old in sorted(filter(new.overlaps, state)):
-                if (new.writes or old.writes) and not (new.leader and old.leader):
+                if (new.writes or old.writes) and not new.has_threads_of(old):
                     own, other = "writes" if new.writes else "reads", "written" if old.writes else "read"
-                    return f"this {own} shared memory that other threads may have {other} in {self.describe(old)}"
+                    return f"this {own} {new.memory} that other threads may have {other} in {self.describe(old)}"
         return None
 
     def after(self, op: Op, state: State) -> State:
@@ -158,4 +159,5 @@ def place_barriers(kernel: Kernel, memory: MemoryPlan) -> None:
     """A cluster barrier is also a barrier of the partition, so those are placed first."""
     _ProxyFences(kernel, memory).place()
     place_cluster_barriers(kernel, memory)
+    place_pair_barriers(kernel, memory)
     _Barriers(kernel, memory).place()

@@ -5,24 +5,10 @@ The check fires only where the kernel cannot be right. The simulator finds the r
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
-from gluonlite.core import dtypes
 from gluonlite.core.errors import CompilationError
-from gluonlite.ir import Block, Kernel, Op, Value, ops
+from gluonlite.ir import Block, Kernel, Op
 from gluonlite.ir.effects import Arrives, AsyncAccess
-from gluonlite.lowering.passes.aliases import Aliases
-
-
-def _identity(view: Value) -> Hashable:
-    """Returns something that is equal for views that are surely the same."""
-    op = view.op
-    return (_identity(op["source"]), op["index"]) if op is not None and op.declaration is ops.shared_index else view
-
-
-def _conditions(op: Op) -> list[Value]:
-    """Returns the boolean scalars among the operands, any of which may turn the op off."""
-    return [value for value in op.operands if value.type == dtypes.int1]
+from gluonlite.lowering.passes.aliases import Aliases, identity
 
 
 def _check(block: Block, expect: Op, arrival: Arrives, everything: list[Op], aliases: Aliases) -> None:
@@ -40,8 +26,8 @@ def _check(block: Block, expect: Op, arrival: Arrives, everything: list[Op], ali
     alike = all(
         copy.writes
         and op in block.ops
-        and _conditions(op) == _conditions(expect)
-        and _identity(op[copy.signals or ""]) == _identity(barrier)
+        and op.conditions == expect.conditions
+        and identity(op[copy.signals or ""]) == identity(barrier)
         for op, copy in copies
     )
     if expected is None or not copies or not alike or arrivals != [expect]:

@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from gluonlite.core.errors import CompilationError
-from gluonlite.ir import Kernel, Op, SharedType, Value, ops
+from gluonlite.ir import BufferType, Kernel, Op, Value, ops
 from gluonlite.lowering.passes.aliases import Aliases
 from gluonlite.lowering.passes.dataflow import LOOPS, Forward, State
 
@@ -41,7 +41,7 @@ class _Replaced(Forward):
         return super().loop(op, self._hand_on(op, op.operands, state))
 
     def step(self, op: Op, state: State) -> State:
-        if op.declaration is ops.shared_alloc:
+        if op.declaration in ops.ALLOCATIONS:
             return state.union(self.views[op]) - {op.result}
         if op in self.parents:
             return self._hand_on(self.parents[op], op.operands, state)
@@ -59,6 +59,6 @@ class _Replaced(Forward):
 
 def check_carried_buffers(kernel: Kernel, aliases: Aliases) -> None:
     loops = (op for op in kernel.body.walk() if op.declaration in LOOPS)
-    carrying = (loop for loop in loops if any(isinstance(value.type, SharedType) for value in loop.operands))
-    if any(op.declaration is ops.shared_alloc for loop in carrying for op in loop.nested()):
+    carrying = (loop for loop in loops if any(isinstance(value.type, BufferType) for value in loop.operands))
+    if any(op.declaration in ops.ALLOCATIONS for loop in carrying for op in loop.nested()):
         _Replaced(kernel, aliases).run(kernel.body)

@@ -7,6 +7,7 @@ reach another CTA. Besides, a CTA must have started before another reaches into 
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -63,10 +64,44 @@ def _handed_over(kernel: Kernel, memory: MemoryPlan) -> tuple[Operand, Operand]:
     return tuple(owner.result for owner in remote & filled), tuple(owner.result for owner in remote & shared)
 
 
-class _ClusterBarriers(GuardSearch):
+class ClusterGuardSearch(GuardSearch):
+    """Places cluster barriers, only where every CTA reaches them."""
+
     guard = ops.cluster_barrier
     what = "cluster barrier"
 
+    @abstractmethod
+    def own_reason(self, op: Op, state: State) -> str | None:
+        """Returns why `op` itself, rather than an op inside it, needs a barrier."""
+
+    def reason(self, op: Op, state: State) -> str | None:
+        if op.regions and (op.declaration is ops.warp_specialize or op in self.memory.per_cta.branches):
+            return next(filter(None, (self.reason(inner, state) for inner in op.nested())), None)
+        return self.own_reason(op, state)
+
+    # A barrier inside a partition costs more, and one on a path that only some CTAs take would hang. So what those
+    # need of the ops before them is guarded before them.
+
+    def branch(self, op: Op, state: State) -> State:
+        return super().branch(op, self.guard_if_needed(op, state) if op in self.memory.per_cta.branches else state)
+
+    def loop(self, op: Op, state: State) -> State:
+        if op not in self.memory.per_cta.branches:
+            return super().loop(op, state)
+        return self.plain_loop(op, self.guard_if_needed(op, state))
+
+    def partitions(self, op: Op, state: State) -> State:
+        state = self.guard_if_needed(op, state)
+        return NOTHING.union(*(self.run(region, state) for region in op.regions))
+
+    def place(self, state: State = NOTHING) -> State:
+        written = set(self.kernel.body.walk())
+        state = super().place(state)
+        _check_all_take_part(self.memory, set(self.kernel.body.walk()) - written)
+        return state
+
+
+class _ClusterBarriers(ClusterGuardSearch):
     def __init__(self, kernel: Kernel, memory: MemoryPlan) -> None:
         super().__init__(kernel, memory)
         self._filled, self._shared = _handed_over(kernel, memory)
@@ -92,9 +127,7 @@ class _ClusterBarriers(GuardSearch):
             yield from self._reaches(self._shared, writes=True)
         yield from (_Reach(touch, False) for touch in self.memory.scratch_touches(op))
 
-    def reason(self, op: Op, state: State) -> str | None:
-        if op.regions and (op.declaration is ops.warp_specialize or op in self.memory.per_cta.branches):
-            return next(filter(None, (self.reason(inner, state) for inner in op.nested())), None)
+    def own_reason(self, op: Op, state: State) -> str | None:
         if op.has(ReachesCluster) and _INITIALISING in state:
             return "the other CTAs must have initialised their mbarriers"
         new = list(self._at_start(op))
@@ -116,17 +149,6 @@ class _ClusterBarriers(GuardSearch):
             state |= {_INITIALISING}
         return state | self.made_by(op, self._at_end(op))
 
-    # A barrier inside a partition costs more, and one on a path that only some CTAs take would hang. So what those
-    # need of the ops before them is guarded before them.
-
-    def branch(self, op: Op, state: State) -> State:
-        return super().branch(op, self.guard_if_needed(op, state) if op in self.memory.per_cta.branches else state)
-
-    def loop(self, op: Op, state: State) -> State:
-        if op not in self.memory.per_cta.branches:
-            return super().loop(op, state)
-        return self.plain_loop(op, self.guard_if_needed(op, state))
-
     def partitions(self, op: Op, state: State) -> State:
         for inner in op.nested() if any(inner.has(ReachesCluster) for inner in op.nested()) else ():
             if inner.has(Initialises):
@@ -136,8 +158,7 @@ class _ClusterBarriers(GuardSearch):
                     fix="initialise it before `warp_specialize`",
                     location=inner.location,
                 )
-        state = self.guard_if_needed(op, state)
-        return NOTHING.union(*(self.run(region, state) for region in op.regions))
+        return super().partitions(op, state)
 
 
 def _check_all_take_part(memory: MemoryPlan, placed: set[Op]) -> None:
@@ -162,9 +183,7 @@ def place_cluster_barriers(kernel: Kernel, memory: MemoryPlan) -> None:
     signals = kernel.options.num_ctas > 1 and any(op.has(ReachesCluster) for op in kernel.body.walk())
     if not (signals or reaches_other_ctas(kernel, memory)):
         return
-    written = set(kernel.body.walk())
     at_exit = _ClusterBarriers(kernel, memory).place(frozenset([_STARTING]))
-    _check_all_take_part(memory, set(kernel.body.walk()) - written)
     # An author who ends with a relaxed barrier has waited for the other CTAs' signals, and wants no fence for them.
     signals_may_be_late = signals and kernel.body.ops[-1].declaration is not ops.cluster_barrier
     if signals_may_be_late or any(isinstance(old, _Reach) and old.remote for old in at_exit):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir as llvm
 
-from gluonlite.ir import Block, DescriptorType, Op, SharedType, element_of, ops
+from gluonlite.ir import Block, BufferType, DescriptorType, Op, element_of, ops
 from gluonlite.lowering.context import Context, Registers, keys_of
 from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import GENERIC, I32, llvm_type
@@ -76,8 +76,8 @@ def _last_step_limit(code: LlvmBuilder, stop: llvm.Value, step: llvm.Value) -> l
 @lowers(ops.placeholder)
 def _placeholder(cx: Context, op: Op) -> Registers:
     type = op.result.type
-    if isinstance(type, SharedType | DescriptorType):
-        register_type = I32 if isinstance(type, SharedType) else GENERIC
+    if isinstance(type, BufferType | DescriptorType):
+        register_type = I32 if isinstance(type, BufferType) else GENERIC
     else:
         register_type = llvm_type(element_of(type))
     return dict.fromkeys(keys_of(type), cx.code.constant(register_type, None))

@@ -8,6 +8,7 @@ from gluonlite.lowering import function
 from gluonlite.nvidia.lowering import (  # noqa: F401  (registers their rules)
     async_copy,
     async_store,
+    blackwell,
     launch_control,
     mma,
     packed,

@@ -8,7 +8,7 @@ in a phase before another has seen the one before end. Each warp counts its meet
 from __future__ import annotations
 
 from gluonlite.ir import Block, Op
-from gluonlite.ir.effects import Access, Synchronises
+from gluonlite.ir.effects import Access, ActsForPair, Synchronises
 from gluonlite.lowering.context import Context
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_builder import Number
@@ -30,7 +30,8 @@ def may_meet(hardware: Hardware, region: Block) -> bool:
     def needs_cluster(op: Op) -> bool:
         scratch = hardware.scratch_of(op)
         barrier = any(effect.cluster for effect in op.effects_of(Synchronises))
-        return barrier or any(effect.remote for effect in op.effects_of(Access)) or bool(scratch and scratch.cluster)
+        reaches = op.has(ActsForPair) or any(effect.remote for effect in op.effects_of(Access))
+        return barrier or reaches or bool(scratch and scratch.cluster)
 
     return hardware.kernel.options.num_ctas > 1 and any(map(needs_cluster, region.walk()))
 

@@ -16,6 +16,7 @@ from gluonlite.lowering.interface import Hardware, Words, size_of
 from gluonlite.lowering.llvm_builder import LlvmBuilder, Number, Predicate
 from gluonlite.lowering.llvm_types import F32, F64, GENERIC, I1, I8, I16, I32, I64, VOID
 from gluonlite.nvidia.lowering import atomics, casts, descriptors, partitions
+from gluonlite.nvidia.lowering.blackwell import reservation
 from gluonlite.nvidia.lowering.operand_registers import protect_registers
 from gluonlite.nvidia.lowering.ptx import displaced, l2_hint, lowers, prefetch_hint, ptx
 
@@ -65,6 +66,7 @@ class NvidiaHardware(Hardware):
 
     def rewrite_kernel(self) -> None:
         protect_registers(self.kernel)
+        reservation.reserve_tensor_memory(self.kernel)
 
     def parameter(self, type: Type) -> tuple[llvm.Type, list[str]]:
         if isinstance(type, DescriptorType):
@@ -86,6 +88,10 @@ class NvidiaHardware(Hardware):
             self.workers.emit_kernel(cx)
         else:
             super().emit_body(cx)
+
+    def leave(self, cx: Context) -> None:
+        reservation.release(cx)
+        super().leave(cx)
 
     def _register(self, name: str) -> llvm.Value:
         return self.code.function_of(f"llvm.nvvm.read.ptx.sreg.{name}", I32)

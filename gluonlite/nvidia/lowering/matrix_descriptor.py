@@ -1,4 +1,4 @@
-"""The 64-bit descriptors by which wgmma reads shared memory, derived from where the tile really has its elements.
+"""The 64-bit descriptors by which tensor cores read shared memory, derived from where a tile really has its elements.
 
 The formulas are the canonical layouts of the PTX ISA's "Shared Memory Matrix Layout". `outer` is the row of A or the
 column of B, and `depth` counts along K.
@@ -6,6 +6,7 @@ column of B, and `depth` counts along K.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -45,12 +46,14 @@ class _Format(NamedTuple):
         return _MODE_BITS[self.width] << 62 | self.stride_bytes >> 4 << 32 | max(self.leading_bytes >> 4, 1) << 16
 
 
-def _candidates(byte_at: Callable[[Sequence[int]], int], extents: Sequence[int], size: int) -> list[_Format]:
+def _candidates(
+    byte_at: Callable[[Sequence[int]], int], extents: Sequence[int], size: int, may_transpose: bool
+) -> list[_Format]:
     def distance(dim: int, index: int) -> int:
         return byte_at([index * (dim == 0), index * (dim == 1)]) - byte_at([0, 0]) if index < extents[dim] else 0
 
     formats = []
-    for transposed in (False, True)[: 2 if size == 2 else 1]:
+    for transposed in (False, True)[: 1 + may_transpose]:
         for width in SWIZZLES:
             steps = distance(int(not transposed), (width or 16) // size), distance(int(transposed), 8)
             if all(step >= 0 and step % 16 == 0 for step in steps):
@@ -73,6 +76,10 @@ class MatrixOperand:
     of a batch follow one another along `outer`.
     """
 
+    fixed_bits = 0
+    transposable_bytes: tuple[int, ...] = (2,)
+    """Elements of these sizes may also be contiguous along `outer`."""
+
     def __init__(
         self,
         cx: Context,
@@ -83,12 +90,8 @@ class MatrixOperand:
         by_warp: Sequence[int],
         by_cta: Sequence[int],
     ) -> None:
-        self._code, tile = cx.code, SharedTile.of(cx, view)
-
-        def offset(index: Sequence[int]) -> int:
-            return tile.offset(operand_number(view.type.shape, outer_dim, *index))
-
-        self._offset = offset
+        self._code, self.view, self.outer_dim, tile = cx.code, view, outer_dim, SharedTile.of(cx, view)
+        self._offset = offset = functools.partial(self.offset_in, tile)
         warps, blocks = ([offset([step, 0]) for step in steps] for steps in (by_warp, by_cta))
         known, unknown = tile.origin_parts
 
@@ -103,20 +106,29 @@ class MatrixOperand:
                 for moved, origin in places
             )
 
-        format = next(filter(fits, _candidates(byte_at(0), extents, tile.element_bytes)), None)
+        size = tile.element_bytes
+        format = next(filter(fits, _candidates(byte_at(0), extents, size, size in self.transposable_bytes)), None)
         if format is None:
-            raise CompilationError(
-                f"wgmma cannot read {view.describe('operand ' + 'ab'[outer_dim])} in its layout",
-                cause=f"the layout is {view.type.layout!r}\n"
-                "wgmma needs rows of 16, 32, 64 or 128 bytes in its own swizzle"
-                + ("" if tile.element_bytes == 2 else f", and for {view.type.element} they must run along K"),
-                fix="use `NVMMASharedLayout.get_default_for(shape, dtype)`"
-                + ("" if tile.element_bytes == 2 else "; allocate b as [N, K] and pass `b.permute((1, 0))`"),
-            )
-        self.transposed, self._bits = format.transposed, format.bits()
+            raise self.refusal()
+        self.transposed, self._bits = format.transposed, format.bits() | self.fixed_bits
         own = cx.code.linear(warps, cx.warp) if any(warps) else 0
         own = cx.code.flip(own, cx.code.linear(blocks, cx.hardware.cta_rank()))
         self._tile = tile.moved(own, gf2.reach([*warps, *blocks]))
+
+    def offset_in(self, tile: SharedTile, index: Sequence[int]) -> int:
+        """Returns the offset of the element at (outer, depth)."""
+        return tile.offset(operand_number(self.view.type.shape, self.outer_dim, *index))
+
+    def refusal(self) -> CompilationError:
+        """Returns the error for a layout that no descriptor describes."""
+        type, is_free = self.view.type, self.view.type.element.itemsize in self.transposable_bytes
+        return CompilationError(
+            f"wgmma cannot read {self.view.describe('operand ' + 'ab'[self.outer_dim])} in its layout",
+            cause=f"the layout is {type.layout!r}\nwgmma needs rows of 16, 32, 64 or 128 bytes in its own swizzle"
+            + ("" if is_free else f", and for {type.element} they must run along K"),
+            fix="use `NVMMASharedLayout.get_default_for(shape, dtype)`"
+            + ("" if is_free else "; allocate b as [N, K] and pass `b.permute((1, 0))`"),
+        )
 
     def descriptor(self, origin: tuple[int, int]) -> llvm.Value:
         code = self._code

@@ -124,7 +124,7 @@ class Workers:
                 self._wake(cx, _EXIT, [])
             if leaves_together:
                 cluster.hardware_barrier(cx, last["relaxed"])
-        code.ret_void()
+        cx.hardware.leave(cx)
         code.start(workers)
         self._emit_workers(cx, parameters)
 

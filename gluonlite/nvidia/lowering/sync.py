@@ -123,10 +123,14 @@ def _wait(cx: Context, op: Op) -> None:
         operands = test, barrier_address(cx, op["barrier"]), code.i32(code.bits(cx.number(op["phase"]), 1))
         if not cx.kernel.options.debug:
             spin(code, *operands)
-            return
-        (done,) = ptx(code, _SPIN_FOR_A_WHILE, *operands, _PATIENCE_SECONDS * 10**9, results=[I1])
-        with code.only_if(code.op("not_", done)):
-            cx.hardware.fail(f"this mbarrier wait did not end within {_PATIENCE_SECONDS} seconds", op.location)
+        else:
+            (done,) = ptx(code, _SPIN_FOR_A_WHILE, *operands, _PATIENCE_SECONDS * 10**9, results=[I1])
+            with code.only_if(code.op("not_", done)):
+                cx.hardware.fail(f"this mbarrier wait did not end within {_PATIENCE_SECONDS} seconds", op.location)
+        # The warp may pass the news that the tensor cores are done on to others, with no tcgen05 op of its own.
+        if cx.memory.aliases.owners(op["barrier"]) & cx.memory.committed:
+            ptx(code, "tcgen05.fence::after_thread_sync")
+            ptx(code, "tcgen05.fence::before_thread_sync")
 
 
 @lowers(ops.fence_async_shared)

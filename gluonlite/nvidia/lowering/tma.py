@@ -38,6 +38,14 @@ def receivers(cx: Context, sharing: Sequence[int]) -> Any:
     return code.op("trunc", mask, I16)
 
 
+def signalled(cx: Context, op: Op) -> tuple[str, Number]:
+    """Returns the modifier and the address by which a load signals its mbarrier. A pair's is in its even CTA."""
+    address = barrier_address(cx, op["barrier"])
+    if not ops.sharing_mask(op["barrier"].type):
+        return "", address
+    return ".cta_group::2", cx.hardware.address_in_cta(address, cx.code.bits(cx.hardware.cta_rank(), ~1))
+
+
 def check_fit(buffer: Value, block: DescriptorType, tile: SharedTile, box: Box, fits_otherwise: bool) -> None:
     """Refuses a buffer that does not have each `box` of the descriptor's `block` where TMA puts it."""
     known, unknown = tile.origin_parts
@@ -117,14 +125,8 @@ def _load(cx: Context, op: Op) -> None:
         extra.append(receivers(cx, sharing))
     with code.only_if(leader(cx, op["predicate"])):
         for address, coordinates, issues in _boxes(cx, op, op["destination"], bool(sharing)):
-            _copy(
-                cx,
-                op,
-                name,
-                template,
-                [address, tensor_map(cx, op), coordinates, barrier_address(cx, op["barrier"]), *extra],
-                issues,
-            )
+            descriptor, (group, barrier) = tensor_map(cx, op), signalled(cx, op)
+            _copy(cx, op, name + group, template, [address, descriptor, coordinates, barrier, *extra], issues)
 
 
 def _commit_in_other_warps(cx: Context) -> None:

@@ -21,7 +21,6 @@ from gluonlite.lowering.llvm_builder import Number, Predicate
 from gluonlite.lowering.shared_tile import SharedTile
 from gluonlite.nvidia.lowering import tma
 from gluonlite.nvidia.lowering.ptx import elected, lowers, ptx
-from gluonlite.nvidia.lowering.sync import barrier_address
 from gluonlite.nvidia.tma_box import Box, box_for
 
 _LINE_BYTES = 128
@@ -84,12 +83,13 @@ def _copies(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tu
 def _gather(cx: Context, op: Op) -> None:
     destination = op["destination"]
     sharing = tma.sharing_bits(destination.type.placement.block_columns) if op["multicast"] else []
-    space, multicast = ("cluster", ".multicast::cluster") if sharing else ("cta", "")
+    group, barrier = tma.signalled(cx, op)
+    space, multicast = "cluster" if sharing or group else "cta", ".multicast::cluster" * bool(sharing) + group
     name = f"cp.async.bulk.tensor.2d.shared::{space}.global.tile::gather4.mbarrier::complete_tx::bytes{multicast}"
     receivers = [tma.receivers(cx, sharing)] if sharing else []
     with cx.code.only_if(cx.scalar(op["predicate"])):
         for address, coordinates, issues in _copies(cx, op, destination, bool(sharing)):
-            operands = address, tma.tensor_map(cx, op), coordinates, barrier_address(cx, op["barrier"])
+            operands = address, tma.tensor_map(cx, op), coordinates, barrier
             ptx(cx.code, "{} [{}], [{}, {{{}}}], [{}]", name, *operands, then=receivers, when=issues)
 
 
