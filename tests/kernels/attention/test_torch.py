@@ -172,6 +172,19 @@ def test_results_and_deterministic_gradients_repeat_bit_for_bit(normal, dim, opt
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("dim", [128, 192])
+def test_temporary_memory_grows_linearly(normal, dim):
+    def peak_bytes(length):
+        x = normal(1, 2, length, dim)
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        torch.autograd.grad(attention(x, x, x, causal=True, deterministic=True), x, x)
+        return torch.cuda.max_memory_allocated() - before
+
+    assert peak_bytes(32768) < 4.4 * peak_bytes(8192)
+
+
+@pytest.mark.gpu
 def test_every_call_replays_in_a_cuda_graph(normal):
     x, q = normal(1024, 4, 128), normal(1, 4, 1, 128, grad=False)
     starts, table = torch.tensor([0, 300, 1024], device="cuda").int(), torch.randperm(64, device="cuda").int()[None]
