@@ -1,4 +1,4 @@
-"""Attention under torch: autograd, autocast, compile and export, and on a card its error beside torch's own."""
+"""Attention under torch: autograd, autocast, compile and export, and its error beside torch's own."""
 
 import random
 
@@ -124,15 +124,16 @@ def test_a_lazily_negated_operand(normal):
     assert torch.equal(attention(x, x, torch._neg_view(x)), attention(x, x, -x))
 
 
-@pytest.mark.gpu
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(40))
-def test_the_error_is_at_most_twice_torchs(normal, seed):
-    draw = random.Random(seed)
-    batch, key_heads, group = draw.randint(1, 3), draw.randint(1, 3), draw.choice([1, 2, 7])
-    queries, keys = (
-        draw.choice([draw.randint(1, 8), draw.randint(60, 1500), draw.randint(60, 1500)]),
-        draw.randint(20, 1500),
-    )
+def test_the_error_is_at_most_twice_torchs(device, normal, seed, monkeypatch):
+    """The simulator takes smaller shapes, and another target for each seed."""
+    if not device.is_gpu:
+        monkeypatch.setenv("GLUONLITE_TARGET", ["sm_90a", "sm_80", "gfx942", "gfx950"][seed % 4])
+    draw, (most, longest) = random.Random(seed), (3, 1500) if device.is_gpu else (1, 200)
+    batch, key_heads, group = draw.randint(1, most), draw.randint(1, most), draw.choice([1, 2, 2 * most + 1])
+    queries = draw.choice([draw.randint(1, 8), draw.randint(60, longest), draw.randint(60, longest)])
+    keys = draw.randint(20, longest)
     dim = draw.choice([64, 128, 8 * draw.randint(1, 32)])
     value_dim, dtype = draw.choice([dim, dim, 8 * draw.randint(1, 32)]), draw.choice([torch.float16, torch.bfloat16])
     shapes = (key_heads * group, queries, dim), (key_heads, keys, dim), (key_heads, keys, value_dim)
@@ -140,7 +141,7 @@ def test_the_error_is_at_most_twice_torchs(normal, seed):
     bias = normal(batch, 1, queries, keys, dtype=dtype, grad=False)
     choices = {
         "causal": draw.choice([True, "bottom_right"]),
-        "window": (draw.randint(10, 600), draw.choice([None, 0, 150])),
+        "window": (draw.randint(10, longest * 2 // 5), draw.choice([None, 0, longest // 10])),
         "softcap": draw.choice([2.0, 30.0]),
         "sinks": normal(key_heads * group, dtype=torch.float32, grad=False),
         "mask": draw.choice([bias, bias > -1]),
@@ -155,6 +156,11 @@ def test_the_error_is_at_most_twice_torchs(normal, seed):
     doubles = [x.double() for x in leaves]
     exact_out = by_torch(*doubles, **options)[0]
     for got, peer, exact in zip(ours, theirs, (exact_out, *torch.autograd.grad(exact_out, doubles, d_out.double()))):
+        if not exact.any():
+            # With one key in sight, the gradient of a score is the difference of two sums of the same products. A fused
+            # kernel adds them in different orders, so float32's rounding is left, where plain torch has no error.
+            assert got.abs().max() <= value_dim * torch.finfo(torch.float32).eps
+            continue
         assert (got - exact).norm() <= 2 * (peer - exact).norm()
         assert (got - exact).abs().max() <= 2 * (peer - exact).abs().max()
 
