@@ -1,7 +1,8 @@
 """Breaks each piece of synchronisation in correct kernels, one at a time. The simulator must notice.
 
 A mutant edits the PTX of the lowered program: everything that one source line emitted for one op, or one barrier that
-the compiler placed. One that survives needs an entry in `HARMLESS`, which says why the PTX manual allows it.
+the compiler placed. The compiler repeats tcgen05's fences at every wait and access, so a mutant drops all those of one
+kind in a partition. One that survives needs an entry in `HARMLESS`, which says why the PTX manual allows it.
 """
 
 import dataclasses
@@ -37,6 +38,12 @@ MUTATIONS = {
     "no wait": (r"(?s).*(mbarrier\.try_wait|wait_group|bar\.sync).*", ""),
     "no arrival": (r"(?s).*(mbarrier\.arrive|bar\.arrive).*", ""),
     "no fence": (r".*fence\.proxy\.async.*", ""),
+    "no commit": (r".*tcgen05\.commit.*", ""),
+    "two commits": (r"(.*tcgen05\.commit.*)", r"\1 \1"),
+    "a commit to one block": (r"(tcgen05\.commit\S*)\.multicast::cluster(.*), \$\d+;", r"\1\2;"),
+    "no wait for a load": (r"tcgen05\.wait::ld.*", ""),
+    "no wait for a store": (r"tcgen05\.wait::st.*", ""),
+    "no release": (r".*tcgen05\.dealloc.*", ""),
     "two arrivals": (r"(?s)(.*(mbarrier|bar)\.arrive.*)", r"\1 \1"),
     "one more pending": (_AWAITED, lambda match: f"wait_group{match[1]} {int(match[2]) + 1}"),
     "relaxed": (r"\A(.*(?:ld|st|atom|red)\S*\.)(acquire|release|acq_rel)", r"\1relaxed"),
@@ -50,6 +57,10 @@ _AUTHORS_BARRIERS = ("gl.barrier", "gl.named_barrier")
 HARMLESS = {
     "elementwise": {
         "no barrier for stage.store(tile)": "the stage was last read two iterations ago, before the last `bar.sync`",
+    },
+    "tensor_memory": {
+        "no barrier for blackwell.tcgen05_mma(queries, keys.permute((1, 0)), scores, use_acc=False, mbarriers=[scored])"
+        "": "every warp passed its last wait on `scored` before the barrier in front of `expect`",
     },
     "tma_copy": {
         "no barrier for buffer.store(buffer.load(layout) * 2)": "each thread overwrites only what it read itself",
@@ -69,6 +80,8 @@ def mutants_of(program, placed):
             continue
         lines = [_source(location) for location in note.location.stack()]
         where = " < ".join(line for line in lines if "warp_specialize" not in line) or lines[0]
+        if not placed and (fence := re.fullmatch(r"tcgen05\.(fence::\w+);", call.callee.asm)):
+            mutants[f"no {fence[1]} in {note.partition}"][call] = ""
         compilers = note.op not in _AUTHORS_BARRIERS and re.match(r"bar(rier)?\.sync", call.callee.asm)
         if placed and compilers:
             count = sum(name.startswith(f"no barrier for {where}") for name in mutants)

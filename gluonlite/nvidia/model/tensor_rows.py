@@ -8,7 +8,7 @@ import numpy as np
 
 from gluonlite.core.errors import KernelFault
 from gluonlite.nvidia.model import tensor_map
-from gluonlite.nvidia.model.tensor_map import CHUNK, FIELDS, Transfer
+from gluonlite.nvidia.model.tensor_map import FIELDS, Transfer
 
 
 def four_rows(packed: bytes, coordinates: tuple[int, ...], stores: bool) -> Transfer:
@@ -19,7 +19,7 @@ def four_rows(packed: bytes, coordinates: tuple[int, ...], stores: bool) -> Tran
     if height != 1 or len(rows) != 4:
         cause, fix = f"it has {len(rows)}, and its box is {height} high", "give the descriptor a block of one row"
         raise KernelFault("out-of-bounds", "this copy needs four rows, and a box one row high", cause=cause, fix=fix)
-    units = boxes[0].chunks * CHUNK // boxes[0].width
+    units = boxes[0].chunks * boxes[0].chunk_bytes // boxes[0].width
     inside = np.concatenate([np.ones(units, bool) if box.inside is None else box.inside for box in boxes])
     addresses = np.concatenate([box.addresses for box in boxes])
     return replace(boxes[0], chunks=4 * boxes[0].chunks, addresses=addresses, inside=None if inside.all() else inside)

@@ -74,9 +74,13 @@ class _RunningMMA:
     access: MemoryAccess
     group: list[CTA]
     first_lane: int
+    first_column: int
+    """These say where D starts."""
 
     def __post_init__(self) -> None:
         halves = self.form.rows == 64
+        self.is_folded = len(self.group) == 2 and self.form.rows == 128
+        self.width = self.form.columns >> self.is_folded
         if self.first_lane not in ((0, BAND) if halves else (0,)):
             summary = f"an accumulator of {self.form.rows} rows cannot start at lane {self.first_lane} of tensor memory"
             raise KernelFault("misaligned", summary, fix="start it at lane 0" + f" or {BAND}" * halves)
@@ -90,6 +94,16 @@ class _RunningMMA:
         """Returns a copy of those words, indexed [lane, column]."""
         cta.state(TensorMemory).touch(self.access, self.bands, column, count)
         return self.cells(cta, column, count).copy().reshape(-1, count)
+
+    def _check_apart(self, what: str, column: int, count: int) -> None:
+        if column < self.first_column + self.width and self.first_column < column + count:
+            raise KernelFault(
+                "race",
+                f"this MMA overwrites its own {what}",
+                cause=f"the accumulator has columns {self.first_column} to {self.first_column + self.width - 1} of "
+                f"tensor memory, and the {what} has {column} to {column + count - 1}",
+                fix="give them different columns, and check the index or slice of each",
+            )
 
     def _decode(self, lines: np.ndarray, factor: Factor) -> np.ndarray:
         if self.form.depth == 64:
@@ -106,12 +120,13 @@ class _RunningMMA:
         matrix = self._decode(lines, factor)
         return matrix.T if factor.transposed else matrix
 
-    def from_tensor_memory(self, cta: CTA, address: int) -> np.ndarray:
+    def held_rows(self, cta: CTA, address: int) -> np.ndarray:
         """Returns the row of A that each lane holds."""
         lane, column = lane_and_column(address)
         if lane != self.first_lane:
             summary = f"A starts at lane {lane} of tensor memory, and the accumulator at lane {self.first_lane}"
             raise KernelFault("misaligned", summary, fix="start both at the same lane")
+        self._check_apart("A operand", column, 8)
         return self._decode(self.read(cta, column, 8).view(U8), self.form.a)
 
     def scaled(self, cta: CTA, matrix: np.ndarray, address: int, factor: Factor, count: int) -> np.ndarray:
@@ -120,6 +135,7 @@ class _RunningMMA:
         if lane:
             raise KernelFault("misaligned", f"these scales start at lane {lane}", fix="start them at lane 0")
         columns = -(-rows // QUARTER)
+        self._check_apart("scale", column, columns)
         whole = columns - (0 < rows % QUARTER <= BAND)
         for bands, start, stop in ((ALL_BANDS, 0, whole), (slice(0, None, 2), whole, columns)):
             if start < stop:
@@ -138,24 +154,23 @@ class _RunningMMA:
 
     def multiply(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """Returns the product, indexed [lane, column]. `a` has a row for each lane, or one for each row of D."""
-        if len(self.group) == 2 and self.form.rows == 128:
+        if self.is_folded:
             product = np.vstack([a[:64] @ b[: len(b) // 2].T, a[-64:] @ b[len(b) // 2 :].T])
         else:
             product = a @ b.T
         return product if self.form.a.negated == self.form.b.negated else -product
 
-    def finish(
-        self, cta: CTA, site: Site, column: int, product: np.ndarray, adds: int, shift: int, disabled: list[int]
-    ) -> None:
+    def finish(self, cta: CTA, site: Site, product: np.ndarray, adds: int, shift: int, disabled: list[int]) -> None:
         """Puts `product` in D, or `adds` it to D shifted right. Lanes whose bits are set in `disabled` keep theirs."""
-        count = product.shape[1]
+        column, count = self.first_column, self.width
         words = _accumulated(self.form, product, self.read(cta, column, count) if adds else None, shift)
         cta.state(TensorMemory).touch(replace(self.access, site=site), self.bands, column, count)
-        cells, enabled = self.cells(cta, column, count), np.array(True)
+        cells = self.cells(cta, column, count)
+        words = words.reshape(cells.shape)
         if any(disabled):
             bits = np.unpackbits(np.array(disabled, U32).view(U8), bitorder="little")
-            enabled = bits.reshape(-1, BAND, 1)[self.bands] == 0
-        np.copyto(cells, words.reshape(cells.shape), where=enabled if enabled.ndim else True)
+            words = np.where(bits.reshape(-1, BAND, 1)[self.bands], cells, words)
+        cells[...] = words
 
 
 _KINDS = [f"kind::{kind}" for kind in instruction_descriptor.KINDS]
@@ -180,21 +195,20 @@ def _multiply(op: Instruction) -> None:
     def effect(threads: Threads, *values: Numbers) -> None:
         for warp, d, a, b, descriptor, adds, *extra in threads.each(*values):
             form = instruction_descriptor.decode(descriptor, kind, size, scales, a_in_tensor_memory)
-            (lane, column), access = lane_and_column(d), ordering.start(threads.cta, reading, ordering.Unit.CORE, warp)
-            run = _RunningMMA(form, access, members(threads.cta), lane)
+            access = ordering.start(threads.cta, reading, ordering.Unit.CORE, warp)
+            run = _RunningMMA(form, access, members(threads.cta), *lane_and_column(d))
             counters.count(reading.note, "mmas", 1)
             ordering.units_of(threads.cta).occupy(warp, form.columns // 2)
-            whole_b = np.vstack([run.from_shared(cta, b, form.b, form.columns // size) for cta in run.group])
+            rows, columns = form.rows // size, form.columns // size
+            whole_b = np.vstack([run.from_shared(cta, b, form.b, columns) for cta in run.group])
             for place, cta in enumerate(run.group):
-                if a_in_tensor_memory:
-                    left, right = run.from_tensor_memory(cta, a), whole_b
-                else:
-                    left, right = run.from_shared(cta, a, form.a, form.rows // size), whole_b
+                left = run.held_rows(cta, a) if a_in_tensor_memory else run.from_shared(cta, a, form.a, rows)
+                right = whole_b
                 if scales:
                     left = run.scaled(cta, left, extra[0], form.a, scales)
                     right = run.scaled(cta, right, extra[1], form.b, scales)
                 disabled = extra[4 * place : 4 * place + 4] if has_mask else []
-                run.finish(cta, writing, column, run.multiply(left, right), adds, shift, disabled)
+                run.finish(cta, writing, run.multiply(left, right), adds, shift, disabled)
 
     source = op.address(1) if a_in_tensor_memory else op.read(1, U64)
     op.effect(effect, op.address(0), source, op.read(2, U64), op.read(3, U32), op.read(adds_index, BOOL), *extras)

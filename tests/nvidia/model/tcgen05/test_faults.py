@@ -171,6 +171,7 @@ def test_a_commit_may_not_run_a_phase_ahead_of_a_wait():
         (mma(d="base+24"), "out-of-bounds", "not allocated"),
         (mma(d="base+1048576"), "misaligned", "cannot start at lane 16"),
         (mma("base+1048592", m=64), "misaligned", "A starts at lane 16"),
+        (mma("base+8"), "race", "overwrites its own A operand"),
         (frame.copy(A, to="base+65536"), "misaligned", "cannot start at lane 1"),
         (allocate(1024), "out-of-bounds", "too many columns"),
         (allocate(48), "invalid-instruction", "48 columns"),
