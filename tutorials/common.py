@@ -13,6 +13,9 @@ from rich.console import Console
 import gluonlite as gluon
 
 DEVICE = gluon.device_info()
+ON_BLACKWELL = DEVICE.is_gpu and "tcgen05" in DEVICE.target.features
+BLACKWELL = DEVICE.target.name if ON_BLACKWELL else "sm_100a"
+"""The target of the tutorials on tensor memory."""
 _random = np.random.default_rng(0)
 
 
@@ -24,6 +27,11 @@ def normal(*shape: int, dtype: Any = ml_dtypes.bfloat16) -> np.ndarray:
 def blank(*shape: int, dtype: Any = ml_dtypes.bfloat16) -> Any:
     """An array for a kernel to fill. It starts as NaN, so that a check notices any element left out."""
     return gluon.to_device(np.full(shape, np.nan, dtype))
+
+
+def to_blackwell(array: np.ndarray) -> Any:
+    """A copy of an array: on the card if that has tensor memory, and otherwise on the host, for the simulator."""
+    return gluon.to_device(array) if ON_BLACKWELL else gluon.to_host(array)
 
 
 def check(result: Any, expected: np.ndarray, tolerance: float = 1e-2) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 from gluonlite.selftest.data import edge_values
 
 PROGRAMS = 2
-"""Every kernel is launched over a grid of this size."""
+"""A kernel is launched over a grid of this size, unless it needs more."""
 
 _ARRAY = re.compile(r"(in|out)(\d+)_(\w+)")
 _HELPERS = {
@@ -96,6 +96,10 @@ class RandomKernel:
     num_warps: int
     scalars: dict[str, int]
     """The arguments that follow the arrays, by name."""
+    quoted: str = ""
+    """The source of a module whose functions the statements call. It stands in place of the imports."""
+    num_ctas: int = 1
+    programs: int = PROGRAMS
 
     @functools.cached_property
     def names(self) -> frozenset[str]:
@@ -110,7 +114,7 @@ class RandomKernel:
             if match := _ARRAY.fullmatch(name):
                 direction, number, dtype = match.groups()
                 slack = 32 if direction == "in" else 0  # A load may start up to 31 elements late.
-                recipes[name] = (dtype, PROGRAMS * self.size + slack, 100 * self.seed + int(number))
+                recipes[name] = (dtype, self.programs * self.size + slack, 100 * self.seed + int(number))
         return recipes
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -120,7 +124,8 @@ class RandomKernel:
     @property
     def options(self) -> dict[str, int]:
         """The launch options. Nothing is fused, so that every float result has one right value."""
-        return {"num_warps": self.num_warps, "enable_fp_fusion": False}
+        cluster = {"num_ctas": self.num_ctas} if self.num_ctas > 1 else {}
+        return {"num_warps": self.num_warps, "enable_fp_fusion": False} | cluster
 
     def pruned(self) -> RandomKernel:
         """Return the kernel without the statements that no effect depends on."""
@@ -133,7 +138,7 @@ class RandomKernel:
 
     def source(self, package: str = "gluonlite") -> str:
         """Return a module that defines the jit function `kernel`."""
-        imports = f"import {package} as gluon\nfrom {package} import language as gl\n"
+        imports = self.quoted.rstrip() or f"import {package} as gluon\nfrom {package} import language as gl\n"
         layouts = [f"L{i} = gl.constexpr(gl.{text})" for i, text in enumerate(self.layouts) if f"L{i}" in self.names]
         functions = [text for name, text in _HELPERS.items() if name in self.names] + [self._function(for_numpy=False)]
         return "\n\n\n@gluon.jit\n".join(["\n".join([imports, *layouts]), *functions]) + "\n"

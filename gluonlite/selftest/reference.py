@@ -8,8 +8,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from gluonlite import language
+from gluonlite.selftest.blackwell import reference as blackwell
 from gluonlite.selftest.data import DTYPES, numpy_type
-from gluonlite.selftest.kernel import PROGRAMS, RandomKernel
+from gluonlite.selftest.kernel import RandomKernel
 
 _ATOMICS: dict[str, Callable[..., np.ndarray]] = {
     "add": np.add,
@@ -26,8 +28,9 @@ _ATOMICS: dict[str, Callable[..., np.ndarray]] = {
 def expected_arrays(kernel: RandomKernel) -> dict[str, np.ndarray]:
     """Return the kernel's arrays as it should leave them."""
     arrays, names = kernel.arrays(), globals() | {dtype: numpy_type(dtype) for dtype in DTYPES}
+    names |= {"gl": language, "blackwell": blackwell}
     exec(kernel.numpy_source(), names)
-    for names["program_id"] in range(PROGRAMS):
+    for names["program_id"] in range(kernel.programs):
         names["kernel"](**arrays, **kernel.scalars)
     return arrays
 

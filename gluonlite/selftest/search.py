@@ -15,6 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
 import gluonlite
+from gluonlite.core.target import Target
+from gluonlite.selftest.blackwell.cases import SEEDS_PER_CASE, cases_for, kernel_for
 from gluonlite.selftest.kernel import RandomKernel
 from gluonlite.selftest.shrinking import shrink
 from gluonlite.selftest.statements import random_kernel
@@ -92,9 +94,17 @@ class _Stopped(Exception):
     """The caller wants no more results."""
 
 
+def kernel_of(seed: int, target: Target) -> RandomKernel:
+    """Return the kernel of a seed. On Blackwell, some seeds go through the cases for its own instructions in turn."""
+    turn, others = divmod(seed, SEEDS_PER_CASE)
+    if not others and (cases := cases_for(target.features)):
+        return kernel_for(cases[turn % len(cases)], seed)
+    return random_kernel(seed, Recipe(lanes=target.warp_size))
+
+
 def search(seeds: range, target: str, on_card: bool, processes: int) -> Generator[str | None, None, None]:
     """Yield, as each seed is done, a small program that shows its fault, or None if it has none."""
-    recipe = Recipe(lanes=gluonlite.device_info(target=target).target.warp_size)
+    chip = gluonlite.device_info(target=target).target
     remaining, stop = iter(seeds), threading.Event()
     results: queue.SimpleQueue[str | Exception | None] = queue.SimpleQueue()
 
@@ -108,7 +118,7 @@ def search(seeds: range, target: str, on_card: bool, processes: int) -> Generato
 
         try:
             for seed in remaining:
-                kernel = random_kernel(seed, recipe)
+                kernel = kernel_of(seed, chip)
                 if finding := examine_unless_stopped(kernel.pruned()):
                     results.put(reproduction(*shrink(kernel, finding, examine_unless_stopped), target))
                 else:

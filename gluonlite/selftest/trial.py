@@ -14,7 +14,7 @@ import numpy as np
 
 import gluonlite
 from gluonlite import simulator
-from gluonlite.selftest.kernel import PROGRAMS, RandomKernel
+from gluonlite.selftest.kernel import RandomKernel
 from gluonlite.selftest.reference import expected_arrays
 
 _MOST_ITERATIONS = 1000
@@ -65,7 +65,7 @@ def examine(kernel: RandomKernel, target: str, on_card: bool) -> Finding | None:
         for place, put in places.items():
             try:
                 arrays = {name: put(array) for name, array in before.items()}
-                compiled = function[(PROGRAMS,)](**arrays, **kernel.scalars, **kernel.options, target=target)
+                compiled = function[(kernel.programs,)](**arrays, **kernel.scalars, **kernel.options, target=target)
                 results[place] = {name: gluonlite.to_host(x) for name, x in arrays.items() if name.startswith("out")}
                 if not on_card:
                     compiled.asm["ptx" if "ptx" in compiled.asm else "amdgcn"]
@@ -98,7 +98,7 @@ def reproduction(kernel: RandomKernel, finding: Finding, target: str) -> str:
     keywords = kernel.scalars | kernel.options | {"target": target}
     arguments = [*kernel.array_recipes, *(f"{name}={value!r}" for name, value in keywords.items())]
     steps = [f"{name} = put(edge_values{recipe})" for name, recipe in kernel.array_recipes.items()]
-    steps += [f"compiled = kernel[({PROGRAMS},)]({', '.join(arguments)})"]
+    steps += [f"compiled = kernel[({kernel.programs},)]({', '.join(arguments)})"]
     steps += [finding.check or "compiled.asm['ptx' if 'ptx' in compiled.asm else 'amdgcn']"]
     steps += [] if finding.check else [f"gluon.to_host({name})" for name in list(kernel.array_recipes)[-1:]]
     launches = "for put in (gluon.to_host, gluon.to_device):\n" + indent("\n".join(steps), "    ")

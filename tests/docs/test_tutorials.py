@@ -24,6 +24,8 @@ def test_tutorial(name, device, monkeypatch):
         with gluon.record_launches() as launched:
             runpy.run_path(str(FOLDER / name), run_name="__main__")
         assert launched and sys.modules["common"].DEVICE.is_gpu == device.is_gpu
+        # No card runs these, so nothing else would assemble them.
+        assert all(kernel.n_spills == 0 for kernel in launched if "tcgen05" in kernel.metadata.target.features)
     finally:
         sys.modules.pop("common", None)
 

@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import gluonlite as gluon
 from tests.support import needs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -68,11 +69,36 @@ def test_paged_attention(device, heads, key_heads, dim, page):
 
 @pytest.mark.parametrize(
     ("name", "feature"),
-    [("rmsnorm_fp8", None), ("grouped_gemm", "wgmma"), ("convolution", "wgmma"), ("paged_attention", "mma_v2")],
+    [
+        ("rmsnorm_fp8", None),
+        ("grouped_gemm", "wgmma"),
+        ("convolution", "wgmma"),
+        ("paged_attention", "mma_v2"),
+        pytest.param("blackwell_attention", None, marks=pytest.mark.long),
+    ],
 )
 def test_each_runs_as_a_script(device, capsys, name, feature):
     load(name, device, feature, run_name="__main__")
     assert "matches NumPy" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("heads", "queries", "keys", "dim", "dtype", "causal"),
+    [
+        (1, 100, 520, 64, ml_dtypes.bfloat16, False),
+        pytest.param(2, 300, 130, 128, np.float16, True, marks=pytest.mark.long),
+        pytest.param(1, 1, 1, 128, np.float16, False, marks=pytest.mark.long),
+    ],
+)
+def test_blackwell_attention(device, heads, queries, keys, dim, dtype, causal):
+    example = load("blackwell_attention", device)
+    put = device.put if example["has_tensor_memory"](gluon.device_info(target=device.target)) else gluon.to_host
+    q, (k, v) = normal((heads, queries, dim), dtype, 0), normal((2, heads, keys, dim), dtype, 1)
+    with gluon.record_launches() as launched:
+        out = gluon.to_host(example["attention"](put(q), put(k), put(v), causal))
+    tolerance = 2 * float(ml_dtypes.finfo(dtype).eps)
+    np.testing.assert_allclose(out.astype(np.float64), example["reference"](q, k, v, causal), tolerance, tolerance)
+    assert launched[0].n_spills == 0
 
 
 @pytest.mark.long

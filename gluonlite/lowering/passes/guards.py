@@ -15,6 +15,8 @@ from gluonlite.ir.declare import Declaration
 from gluonlite.lowering.passes.dataflow import NOTHING, Forward, State
 from gluonlite.lowering.passes.memory_plan import MemoryPlan
 
+_AT_FIRST = "in the loop's first iteration, "
+
 Reasons = dict[Op, str]
 """Reasons map each op that needs a guard before it to the words that say why."""
 
@@ -78,7 +80,7 @@ class GuardSearch(Forward):
         if inside and len(self._try_loop(op, NOTHING)[1]) < len(inside):
             result, fewer = self._try_loop(op, NOTHING)
             spared = next(reason for inner, reason in inside.items() if inner not in fewer)
-            inside = fewer | {op: f"in the loop's first iteration, {spared}"}
+            inside = fewer | {op: _AT_FIRST + spared.removeprefix(_AT_FIRST)}
         for inner in (op, *op.nested()):
             self._guarded.pop(inner, None)
         self._guarded |= inside

@@ -9,12 +9,9 @@ from gluonlite.nvidia.lowering import (  # noqa: F401  (registers their rules)
     async_copy,
     async_store,
     blackwell,
-    launch_control,
     mma,
-    packed,
     sync,
     tma,
-    tma_rows,
     wgmma,
 )
 from gluonlite.nvidia.lowering.hardware import NvidiaHardware
