@@ -44,7 +44,7 @@ def _check_rows(b: Builder, descriptor: Value, rows: Value, column: Value, buffe
         )
     if numbers.rank != 1 or numbers.shape[0] % 8:
         raise CompilationError(
-            f"`x_offsets` cannot have the shape {list(numbers.shape)}", fix="pass a vector of 8, 16, 24 or more rows"
+            f"`x_offsets` cannot have the shape {list(numbers.shape)}", fix="pass a vector of a multiple of 8 rows"
         )
     if (view.element, view.shape) != (block.element, (*numbers.shape, block.shape[1])):
         raise CompilationError(

@@ -22,6 +22,7 @@ def gather(
 ):
     SHAPE: gl.constexpr = [COUNT, source.block_shape[1]]
     buffer = gl.allocate_shared_memory(source.dtype, [2] + SHAPE, source.layout).index(1)
+    gl.static_assert(source.nbytes_per_cta * COUNT == buffer.nbytes_per_cta << source.layout.cga_layout.count([1, 0]))
     barrier = ready_barrier(buffer.nbytes_per_cta)
     tma.async_gather(source, gl.load(rows + gl.arange(0, COUNT, LAYOUT)), column, barrier, buffer, multicast=MULTICAST)
     if WAIT:
@@ -131,7 +132,7 @@ def test_sm_120a_gathers_into_its_own_block_and_cannot_scatter():
     [
         (gluon.CompilationError, {"layout": gl.BlockedLayout([4], [32], [4], [0])}, "convert it to SliceLayout"),
         (gluon.CompilationError, {"layout": in_fours(run=2)}, "in runs of four"),
-        (gluon.CompilationError, {"rows": range(4), "shared": gl.NVMMASharedLayout(0, 16)}, "8, 16, 24 or more"),
+        (gluon.CompilationError, {"rows": range(4), "shared": gl.NVMMASharedLayout(0, 16)}, "a multiple of 8 rows"),
         (gluon.CompilationError, {"width": 8, "shared": gl.NVMMASharedLayout(0, 16)}, "a multiple of 32 bytes"),
         (
             gluon.CompilationError,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gluonlite import ir
+from gluonlite import ir, layouts
 from gluonlite.core.dtypes import base_type, dtype, int32, int64, uint16
 from gluonlite.core.errors import CompilationError
 from gluonlite.core.function import base_value
@@ -47,6 +47,9 @@ class tensor_descriptor_type(base_type):
     def nbytes_per_cta(self) -> int:
         """This counts the bytes of a tile that one CTA of the cluster holds."""
         block = self.block_type
+        if list(block.shape[:-1]) == [1] and isinstance(self.layout, layouts.NVMMASharedLayout):
+            # The layout of a row to gather is that of a whole buffer, and may be too tall for this.
+            return block.nbytes >> sum(columns > 0 for _, columns in self.layout.cga_layout)
         return _types.shared_memory_descriptor_type(block.scalar, block.shape, self.layout, block.shape).nbytes_per_cta
 
 
