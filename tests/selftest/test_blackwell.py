@@ -7,7 +7,7 @@ import pytest
 import gluonlite as gluon
 from gluonlite.nvidia.model import tensor_rows
 from gluonlite.nvidia.targets import TARGETS
-from gluonlite.selftest.blackwell.cases import cases_for, kernel_for
+from gluonlite.selftest.blackwell.cases import SEEDS_PER_CASE, cases_for, kernel_for
 from gluonlite.selftest.search import kernel_of
 from gluonlite.selftest.shrinking import shrink
 from gluonlite.selftest.statements import random_kernel
@@ -30,6 +30,7 @@ def on_blackwell(kernel):
 def test_only_blackwells_seeds_give_these_kernels():
     for name, target in TARGETS.items():
         is_same = [kernel_of(seed, target) == random_kernel(seed, Recipe(32)) for seed in range(5)]
+        assert len(cases_for(target.features)) * SEEDS_PER_CASE <= 200  # as docs/selftest.md says
         assert is_same == [target.arch < 100, True, True, True, target.arch < 100], name
 
 

@@ -121,6 +121,10 @@ def run_inline(device, text, *operands):
         ("max.f32 $0, $1, $2, $3;", lambda *x: np.fmax.reduce(x)),
         ("min.NaN.abs.f32 $0, $1, $2, $3;", lambda *x: np.abs(x).min(0)),
         ("max.NaN.xorsign.abs.f32 $0, $1, $2;", lambda a, b, _: np.maximum(abs(a), abs(b)) * np.sign(a * b)),
+        (
+            "redux.sync.max.abs.f32 $0, $2, -1;",
+            lambda _, b, c: np.fmax.reduce(abs(b).reshape(4, 32, 2), 1).repeat(32, 0).ravel(),
+        ),
         ("mov.b64 l, {$1, $2}; mul.rn.ftz.f32x2 l, l, l; mov.b64 {_, $0}, l;", lambda _, b, c: b * b),
         ("cvt.rn.f16.f32 h, $1; sub.rn.f32.f16 $0, h, $2;", lambda a, b, _: a.astype(np.float16) - b),
         ("cvt.rn.bf16.f32 h, $1; fma.rn.f32.bf16 $0, h, h, $2;", lambda a, b, _: a.astype(BF16).astype("f4") ** 2 + b),
