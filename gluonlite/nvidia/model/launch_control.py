@@ -8,7 +8,7 @@ that were waiting at its first request, rounded up. In a grid of 9, cluster 0 ta
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,9 +19,10 @@ from gluonlite.nvidia.model.bulk import FENCE
 from gluonlite.simulator.execute.machine import CTA, Cluster
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.memory import checked
-from gluonlite.simulator.memory.access import AccessKind, lone_access
+from gluonlite.simulator.memory.access import AccessKind, Site, lone_access
 from gluonlite.simulator.memory.checked import Space
 from gluonlite.simulator.memory.shared_memory import RANK_SHIFT
+from gluonlite.simulator.races.shadow import fault_at
 from gluonlite.simulator.values import BOOL, U8, U32, U64, Numbers
 
 _ANSWER = AccessKind(
@@ -39,10 +40,26 @@ class _Allowance:
         self.left = -(-operator.length_hint(cluster.launch.unstarted) // 2)
 
 
-@dataclass
 class _Asker:
-    cta: CTA
-    saw_refusal: bool = False
+    """This holds what one CTA knows of its cluster's requests."""
+
+    def __init__(self, cta: CTA) -> None:
+        self._cta = cta
+        self.saw_refusal = False
+        self.answers: dict[int, tuple[int, Site]] = {}
+        """For the agent of each mbarrier that gets answers, this has the time and the site of the latest."""
+        cta.on_warps_ending.append(self._check_exit)
+
+    def _check_exit(self) -> None:
+        cta = self._cta
+        if cta.live_warps or not cta.cluster.launch.settings.checks:
+            return
+        known = cta.cluster.ordering.clocks[cta.warps.start : cta.warps.stop].max(axis=0)
+        for agent, (time, site) in self.answers.items():
+            if known[agent] < time:
+                cause = "nothing waits for its answer, so nothing does the work of a program that it cancels"
+                summary, fix = "a block may exit before this request is answered", _ANSWER.remedy
+                raise fault_at(site, KernelFault("race", summary, cause=cause, fix=fix))
 
 
 def _answer(cluster: Cluster) -> np.ndarray:
@@ -76,6 +93,7 @@ def _try_cancel(op: Instruction) -> None:
                 clock = threads.ordering.clocks[warp]
                 access = lone_access(writing, threads.cta, clock, barrier.signal.agent, barrier.signal.time)
                 checked.write(Space.SHARED, access, np.array([there]), answer)
+                cta.state(_Asker).answers[barrier.signal.agent] = barrier.signal.time, writing
                 barrier.finish_copy(warp, answer.size)
         threads.ordering.tick(threads.rows)
 

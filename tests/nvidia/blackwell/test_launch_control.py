@@ -37,6 +37,10 @@ def steal(visits, workers, MISTAKE: gl.constexpr = None):
         result = clc.load_result(answer)
         tile, has_tile = number_of(*(result.program_id(dim) for dim in range(3))), result.is_canceled()
         phase ^= 1
+        if MISTAKE == "leaves":
+            mbarrier.expect(barrier, 16)
+            clc.try_cancel(answer, barrier)  # unheard
+            has_tile = False
     if MISTAKE == "asks again":
         clc.try_cancel(answer, barrier)  # once too often
 
@@ -100,6 +104,7 @@ def test_one_partition_asks_for_another(device, num_ctas):
     [
         ("no wait", "race", "load_result", "answer of try_cancel"),
         ("asks again", "barrier-misuse", "once too often", "seen a request refused"),
+        ("leaves", "race", "unheard", "may exit before this request is answered"),
         ("too large", gluon.CompilationError, "try_cancel", "two neighbouring int64s"),
     ],
 )
