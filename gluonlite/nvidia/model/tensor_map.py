@@ -217,7 +217,8 @@ def _padded_box(packed: bytes, coordinates: tuple[int, ...], stores: bool) -> Tr
     for size_bytes, alignment, what in (
         (coordinates[0] / 2, 64, "innermost offset"),
         (int(fields["global_dim"][0]) / 2, 64, "innermost extent"),
-        (int(np.bitwise_or.reduce([fields["global_address"], *strides])), 32, "base and each stride"),
+        # The card wants the same of the base, but NumPy aligns an array only to 16 bytes.
+        *((int(stride), 32, "stride") for stride in strides),
     ):
         _require_multiple(size_bytes, alignment, f"the {what} of padded fp4", "pad or realign the tensor")
     fields["elemtype"] = fields["swizzle_mode"] = 0
