@@ -3,12 +3,14 @@
 import json
 from pathlib import Path
 
-from gluonlite import layouts
+from gluonlite import language, layouts
 
 FOLDER = Path(__file__).with_name("recorded")
 
 
 def _layout_or_dict(entry):
+    if entry.keys() == {"dtype"}:
+        return language.dtype(entry["dtype"])
     return getattr(layouts, entry["type"])(**entry["args"]) if entry.keys() == {"type", "args"} else entry
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -38,6 +38,11 @@ class TensorBuffer:
     """This counts from the first column that the kernel was given."""
     columns: int
     location: Location
+
+
+def reserved_columns(buffers: Iterable[TensorBuffer]) -> int:
+    """Returns how many columns a kernel with these buffers takes. That is a power of two, and at least 32."""
+    return max(1 << (max(buffer.column + buffer.columns for buffer in buffers) - 1).bit_length(), 32)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from gluonlite.layouts.choices.coalescing import coalesced_layout
 from gluonlite.layouts.choices.packing import Packing, packing_for
 from gluonlite.layouts.choices.products import ProductLayouts, product_layouts
 from gluonlite.layouts.choices.shared_memory import best_shared_layout
+from gluonlite.layouts.choices.tcgen05 import Tcgen05Layouts, tcgen05_layouts
 from gluonlite.layouts.choices.tensor_memory import tensor_memory_registers
 from gluonlite.layouts.drawing import View
 from gluonlite.layouts.inspect.conflicts import BankReport, Collision, bank_conflicts, bank_report, conflict_view
@@ -89,6 +90,7 @@ __all__ = [
     "SliceLayout",
     "Swap",
     "SwizzledSharedLayout",
+    "Tcgen05Layouts",
     "TensorMemoryLayout",
     "TensorMemoryScalesLayout",
     "View",
@@ -121,6 +123,7 @@ __all__ = [
     "same_distribution",
     "scan_layout",
     "split_layout",
+    "tcgen05_layouts",
     "tensor_memory_registers",
     "to_linear_layout",
     "view",

@@ -9,6 +9,7 @@ Each builds a valid layout directly, so nothing is discarded, and shrinks toward
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,8 +20,10 @@ from gluonlite.core import dtypes
 from gluonlite.core.errors import LayoutError
 from gluonlite.layouts import arguments
 from gluonlite.layouts.algebra import gf2
+from gluonlite.layouts.algebra.cells import ROW
 from gluonlite.layouts.algebra.linear import LinearLayout
 from gluonlite.layouts.arguments import Shape, log2
+from gluonlite.layouts.choices.tensor_memory import tensor_memory_registers
 from gluonlite.layouts.named.base import DistributedLayout, SharedLayout, distributed_bases
 from gluonlite.layouts.named.blocked import BlockedLayout, DistributedLinearLayout, SliceLayout
 from gluonlite.layouts.named.mma import AMDMFMALayout, DotOperandLayout, NVMMADistributedLayout
@@ -30,6 +33,8 @@ from gluonlite.layouts.named.shared import (
     SharedLinearLayout,
     SwizzledSharedLayout,
 )
+from gluonlite.layouts.named.tensor_memory import CellLayout, TensorMemoryLayout, TensorMemoryScalesLayout, cells_of
+from gluonlite.layouts.plans.cell_access import SHAPES, word_bytes
 
 __all__ = [
     "LayoutPair",
@@ -40,6 +45,8 @@ __all__ = [
     "mma_layouts",
     "shapes",
     "shared_layouts",
+    "tensor_memory_register_layouts",
+    "tensor_memory_tiles",
 ]
 
 
@@ -258,3 +265,43 @@ def shared_layouts(
         return SharedLinearLayout(bases)
     pairs = st.tuples(_powers(4, 256), _powers(1, 16))
     return PaddedSharedLayout(draw(st.lists(pairs, min_size=1, max_size=2, unique_by=lambda p: p[0])), bases, [], whole)
+
+
+@st.composite
+def tensor_memory_tiles(draw: st.DrawFn, max_columns: int = 128) -> tuple[CellLayout, Shape, int]:
+    """Draws a layout of tensor memory for one CTA, the shape of a tile in it, and the bytes of an element."""
+    columns = draw(_powers(1, arguments.power_of_two("max_columns", max_columns)))
+    kind = draw(st.sampled_from(["plain", "plain", "plain", "fp4_padded", "scales"]))
+    if kind == "scales":
+        return TensorMemoryScalesLayout(), (draw(_powers(16, 256)), columns), 1
+    size = draw(st.sampled_from([4, 2, 1])) if kind == "plain" else 1
+    stride = draw(_powers(1, 4 // size)) if kind == "plain" else 1
+    block = draw(st.sampled_from([128, 64])), max(columns >> draw(st.integers(0, 2)), 1)
+    layout = TensorMemoryLayout(block, stride, fp4_padded=kind == "fp4_padded")
+    return layout, (block[0] << draw(st.integers(0, 1)), columns), size
+
+
+@st.composite
+def tensor_memory_register_layouts(
+    draw: st.DrawFn, layout: CellLayout, shape: Sequence[int], element_bytes: int, num_warps: int = 4
+) -> DistributedLayout:
+    """Draws register layouts that can load and store a tile of tensor memory, with instructions of every shape."""
+    usual: dict[str, DistributedLayout] = {}
+    for variant in ("32x32b", "16x64b", "16x128b", "16x256b"):
+        with contextlib.suppress(LayoutError) if usual else contextlib.nullcontext():  # It is too narrow for some.
+            usual[variant] = tensor_memory_registers(layout, shape, element_bytes, num_warps, instr_variant=variant)
+    variant, cells = draw(st.sampled_from(list(usual))), cells_of(layout, shape, element_bytes)
+    linear, repeat_bytes = usual[variant].to_linear(shape), SHAPES[variant].width * word_bytes(cells)
+    registers, warps = list(linear.columns("register")), list(linear.columns("warp"))
+
+    # The bits that choose among repeats of the instruction's pattern may go to any register, or to the further warps.
+    def is_free(column: int) -> bool:
+        return repeat_bytes <= cells.position(linear.unflatten(column)) < ROW
+
+    if linear.shape == tuple(shape):
+        pool = draw(st.permutations([*filter(is_free, registers + warps[2:])]))
+        registers = [pool.pop() if is_free(column) else column for column in registers]
+        warps[2:] = [pool.pop() if is_free(column) else column for column in warps[2:]]
+        warps = [column ^ draw(st.sampled_from([0, *filter(is_free, registers)])) for column in warps]
+    columns = {name: linear.columns(name) for name in linear.inputs} | {"register": registers, "warp": warps}
+    return DistributedLinearLayout.from_linear(LinearLayout.from_columns(linear.shape, **columns))

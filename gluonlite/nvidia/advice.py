@@ -10,7 +10,7 @@ from pathlib import Path
 from gluonlite.core.backend import Advice, Binary, Spill
 from gluonlite.core.errors import ToolchainError
 from gluonlite.core.location import Location
-from gluonlite.core.program import Program
+from gluonlite.core.program import Program, reserved_columns
 from gluonlite.nvidia import occupancy, sass, toolchain
 
 
@@ -27,7 +27,8 @@ def with_register_advice(binary: Binary, program: Program, ptx: str, chip: str, 
 
 def _cta_limits(binary: Binary, program: Program) -> dict[str, int]:
     uses = program.total_warps, binary.registers, program.shared_bytes, binary.resources["barriers"]
-    return occupancy.cta_limits(program.target, *uses)
+    tensor_memory = {"tensor memory": 512 // reserved_columns(program.tensor_buffers)} if program.tensor_buffers else {}
+    return occupancy.cta_limits(program.target, *uses) | tensor_memory
 
 
 def _about_spills(binary: Binary, program: Program, kernel: Location) -> list[Advice]:

@@ -138,6 +138,7 @@ def encode_tensor_map(
     fill_nan: bool,
     rounds_to_tf32: bool = False,
     traversal: Traversal | None = None,
+    padded_fp4: bool = False,
 ) -> bytes:
     """Gives the 128 bytes that TMA reads. Sequences start at the innermost dimension, which has no stride.
 
@@ -147,6 +148,8 @@ def encode_tensor_map(
     wide, narrow = struct.Struct(f"{rank}Q").pack, struct.Struct(f"{rank}I").pack
     if rounds_to_tf32:
         data_type = int(_cuda().CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_TFLOAT32)
+    elif padded_fp4:
+        data_type = int(_cuda().CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B)
     tables: list[Any] = [wide(*extents), wide(*strides_bytes, 0)]
     if traversal is None:
         name = "cuTensorMapEncodeTiled"

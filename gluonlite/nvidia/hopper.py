@@ -207,7 +207,14 @@ class _Tiles:
         steps_bytes = [stride * element.itemsize * (extent > 1) for extent, stride in zip(shape, strides[:-1])]
         self._span_bytes = shape[-1] * element.itemsize + sum((n - 1) * step for n, step in zip(shape, steps_bytes))
         # The driver lists dimensions from the innermost outward.
-        extents, steps, box_shape = (tuple(reversed(row)) for row in (shape, steps_bytes, box.shape))
+        extents, steps, box_shape = box.for_map(shape), tuple(reversed(steps_bytes)), box.for_map(box.shape)
+        self._is_padded = box.is_padded
+        if box.is_padded and (shape[-1] % 64 or any(step % 32 for step in steps)):
+            raise LaunchError(
+                "TMA cannot pad the fp4 values of this array",
+                cause=f"its rows have {shape[-1]} bytes, and its strides are {list(strides)}",
+                fix="make the rows a multiple of 64 bytes, and the strides multiples of 32",
+            )
         self._fields = (
             element,
             extents,
@@ -217,6 +224,7 @@ class _Tiles:
             padding == "nan",
             rounds_to_tf32,
             traversal,
+            box.is_padded,
         )
 
     def encode(self, address: int) -> bytes:
@@ -228,8 +236,9 @@ class _Tiles:
         rest = bytearray(driver.encode_tensor_map(address, *self._fields)[8:])
         if self._span_bytes < _PROMISED_BYTES:
             rest[2] &= ~(1 << 5)
-        self.after_address = bytes(rest)
-        return self.after_address
+        if not self._is_padded:  # Padded fp4 needs an address aligned to 32 bytes, which the driver then checks.
+            self.after_address = bytes(rest)
+        return bytes(rest)
 
     def simulated(self, array: Any) -> Any:
         """Gives the simulator's tensor map over one of its arrays."""

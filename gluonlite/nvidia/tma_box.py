@@ -23,6 +23,12 @@ class Box(NamedTuple):
     swizzle_bytes: int
     share: tuple[int, ...]
     """This is the part of the descriptor's tile that one CTA of a cluster holds."""
+    is_padded: bool = False
+    """This says whether TMA leaves 8 bytes free after each 8 of fp4. The map then counts rows in fp4 values."""
+
+    def for_map(self, extents: Sequence[int]) -> tuple[int, ...]:
+        """Returns the extents of an array or of a box as a tensor map has them, with the innermost first."""
+        return extents[-1] << self.is_padded, *reversed(extents[:-1])
 
     def origins(self) -> Iterator[tuple[int, ...]]:
         return itertools.product(*(range(0, whole, step) for whole, step in zip(self.share, self.shape)))
@@ -32,7 +38,8 @@ class Box(NamedTuple):
         strides = [math.prod(self.shape[dim + 1 :]) * element_bytes for dim in range(len(self.shape))]
 
         def formula(index: Sequence[int]) -> int:
-            return sum(map(int.__mul__, index, strides))
+            byte = sum(map(int.__mul__, index, strides))
+            return byte + byte // 8 * 8 * self.is_padded
 
         return all(
             byte_at(origin) % 128 == 0 and lies_as(byte_at, origin, self.shape, formula, self.swizzle_bytes)
@@ -60,7 +67,7 @@ def _box_for(shape: tuple[int, ...], size: int, layout: layouts.SharedLayout, im
     ):
         # This is the block of a gather or a scatter, whose layout is that of a buffer of many such rows.
         many = _box_for((_MAX_EXTENT, shape[1]), size, layout, im2col)
-        return Box((1, many.shape[1]), many.swizzle_bytes, (1, many.share[1]))
+        return Box((1, many.shape[1]), many.swizzle_bytes, (1, many.share[1]), many.is_padded)
     where, linear = layouts.placement(layout, shape, size), layout.to_linear(shape)
     blocks = linear.bases["block"]
     share = tuple(extent >> sum(basis[dim] > 0 for basis in blocks) for dim, extent in enumerate(shape))
@@ -80,14 +87,17 @@ def _box_for(shape: tuple[int, ...], size: int, layout: layouts.SharedLayout, im
         _check_pixels(shape, share)
         largest[0], sharers = shape[0], 1
     # Any swizzle fits the first line of its pattern, but a tile of one line may lie on any other.
-    for width in SWIZZLES if where.size_bytes > _LINE_BYTES else [0]:
-        for columns in [width // size] if width else [largest[-1], 16 // size]:
-            box = Box((*largest[:-1], columns), width, share)
+    widths = SWIZZLES if where.size_bytes > _LINE_BYTES else [0]
+    is_padded = isinstance(layout, layouts.NVMMASharedLayout) and layout.fp4_padded and layout.swizzle_byte_width > 0
+    for width in [_LINE_BYTES] if is_padded else widths:
+        for columns in [width // size >> is_padded] if width else [largest[-1], 16 // size]:
+            box = Box((*largest[:-1], columns), width, share, is_padded)
             if share[-1] % columns == 0 and box.fits(byte_at, size):
                 return _shared_out(box, sharers, byte_at, size)
     raise LayoutError(
         f"TMA cannot write a block of shape {list(shape)} in this layout",
-        cause=f"it writes rows one after another, with a swizzle of 0, 32, 64 or 128 bytes; the layout is {layout!r}",
+        cause=f"it writes rows one after another, with a swizzle of 0, 32, 64 or 128 bytes; the layout is {layout!r}"
+        + "\nit pads fp4 only in rows of 64 bytes, which the swizzle of 128 bytes then has" * is_padded,
         fix="use `NVMMASharedLayout.get_default_for(block_shape, dtype)`, and transpose with `.permute((1, 0))`",
     )
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from gluonlite.core.backend import Binary
 from gluonlite.core.errors import ToolchainError
 from gluonlite.core.location import Location
-from gluonlite.core.program import Partition, Program
+from gluonlite.core.program import Partition, Program, reserved_columns
 
 _SCRATCH = "scratch of "
 
@@ -24,7 +24,7 @@ def write(program: Program, binary: Binary | ToolchainError) -> str:
         sections += [list(_registers(program, binary)), list(_spills(program, binary)), list(_occupancy(binary))]
     else:
         sections.append([f"Registers and occupancy are unknown, since {binary.summary}; {binary.fix}"])
-    sections += [list(_shared_memory(program)), list(_additions(program))]
+    sections += [list(_shared_memory(program)), list(_tensor_memory(program)), list(_additions(program))]
     if isinstance(binary, Binary) and binary.advice:
         notes = [f"{item.file}:{item.line}: {item.text}".replace("\n", "\n    ") for item in binary.advice]
         sections.append(["Warnings", *(f"  {note}" for note in notes)])
@@ -92,6 +92,12 @@ def _shared_memory(program: Program) -> Iterator[str]:
         end = max(end, offset + size_bytes)
     if rows:
         yield from _table(("offset", "bytes", "buffer", "line"), rows)
+
+
+def _tensor_memory(program: Program) -> Iterator[str]:
+    if rows := {(item.column, item.columns, item.name, str(item.location)) for item in program.tensor_buffers}:
+        yield f"Tensor memory: {reserved_columns(program.tensor_buffers)} of 512 columns"
+        yield from _table(("first", "columns", "buffer", "line"), sorted(rows))
 
 
 def _additions(program: Program) -> Iterator[str]:

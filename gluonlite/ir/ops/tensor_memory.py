@@ -16,7 +16,7 @@ from gluonlite.ir.ops.shared import check_fits_allocation, check_range, shared_a
 from gluonlite.ir.types import TensorMemoryType, TensorType, Type
 from gluonlite.layouts.algebra.cells import CELL_BYTES
 from gluonlite.layouts.choices.tensor_memory import registers_for
-from gluonlite.layouts.plans.cell_access import plan_cell_access
+from gluonlite.layouts.plans.cell_access import plan_cell_access, words_in_a_run
 
 
 def check_tmem_tile(view: Value, role: str) -> TensorMemoryType:
@@ -45,7 +45,7 @@ def _check_type(b: Builder, type: TensorMemoryType) -> None:
         )
 
 
-@declare("gl.tmem_reserve", effects=lambda op: (ReachesPair() if op["pair"] else Effect(),), needs="tcgen05")
+@declare("gl.allocate_tensor_memory", effects=lambda op: (ReachesPair() if op["pair"] else Effect(),), needs="tcgen05")
 def tmem_reserve(b: Builder, *, pair: bool) -> Type:
     """Takes all the columns that the kernel needs, and returns the address of the first. The compiler adds it."""
     return dtypes.int32
@@ -187,7 +187,7 @@ def tmem_load_extreme(
     checks.expect_choice(kind, ("min", "max"), "the reduction")
     allowed = [dtypes.float32] if absolute or keeps_nan else [dtypes.float32, dtypes.int32]
     checks.expect_element(source, allowed, f"the elements of this load_{kind}")
-    access = plan_cell_access(source.type.cells, tensor.layout, tensor.shape)
+    access = plan_cell_access(source.type.cells, tensor.layout, tensor.shape, False, words_in_a_run(source.type.cells))
     mixes = any(all(basis) for group in tensor.layout.to_linear(tensor.shape).bases.values() for basis in group)
     if not access or "32b" not in access.shape or min(message.repeats for message in access.messages) < 2 or mixes:
         raise CompilationError(

@@ -86,7 +86,7 @@ def product_layouts(
     num_ctas: int = 1,
     target: Target | str | None = None,
 ) -> tuple[ProductLayouts, str]:
-    """Returns the fastest instruction for `a @ b` with operands of `dtype`, and its layouts.
+    """Returns the fastest instruction for `a @ b` with operands of `dtype` and a result in registers, and its layouts.
 
     Say `chained` if a result becomes operand A of another product, as in attention: each warp then keeps whole rows.
     With `ieee`, float32 is not read as tf32. If `accumulator` is given, it decides the instruction. Every CTA of a
@@ -192,6 +192,8 @@ def _for_matrix_instruction(product: _ProductArguments) -> tuple[DistributedLayo
 
 def _against_wgmma(product: _ProductArguments) -> str:
     """Returns why wgmma cannot compute the product, or nothing if it can."""
+    if "tcgen05" in product.target.features:
+        return "tcgen05 leaves its result in tensor memory, for which `tcgen05_layouts` chooses"
     if "wgmma" not in product.target.features:
         return f"{product.target.name} has no wgmma"
     *batch, rows, columns = product.shape

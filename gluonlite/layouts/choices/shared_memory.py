@@ -22,7 +22,9 @@ from gluonlite.layouts.plans.conversion import holdings
 from gluonlite.layouts.plans.holding import Holding
 from gluonlite.layouts.plans.swizzle import Side, derive
 
-User = Layout | Literal["tma", "wgmma"]
+User = Layout | Literal["tma", "wgmma", "tcgen05"]
+_TRANSPOSABLE_BYTES = {"wgmma": (2,), "tcgen05": (1, 2)}
+"""Each kind of tensor core reads elements of these sizes even if their rows do not run along K."""
 
 
 @question
@@ -46,14 +48,15 @@ def best_shared_layout(
     >>> bank_conflicts(rows, shared, [32, 32], 4, store=True), bank_conflicts(columns, shared, [32, 32], 4)
     (0, 0)
 
-    Either side may be "tma", and the reader may be "wgmma", for which `k_dim` is the dimension that it sums over. The
-    answer is then the best of the layouts that those units can use, and `cga_layout` defaults to the registers'.
+    Either side may be "tma", and the reader may be "wgmma" or "tcgen05", for which `k_dim` is the dimension that it
+    sums over. The answer is then the best of the layouts that those units can use, and `cga_layout` defaults to the
+    registers'.
 
     >>> print(best_shared_layout.why("tma", rows, [32, 32], 4))
     rows along dimension 1 with a 128-byte swizzle are the best for TMA: ldmatrix with no bank conflicts
     """
     shape, size, writer, reader = in_whole_bytes(shape, element_bytes, writer, reader)
-    for name, user, units in (("writer", writer, ["tma"]), ("reader", reader, ["tma", "wgmma"])):
+    for name, user, units in (("writer", writer, ["tma"]), ("reader", reader, ["tma", *_TRANSPOSABLE_BYTES])):
         if not isinstance(user, Layout) and user not in units:
             raise arguments.invalid(name, user, " or ".join(["a register layout", *map(repr, units)]))
     if isinstance(writer, Layout) and isinstance(reader, Layout):
@@ -96,16 +99,20 @@ def _usable(
     for transposed in (False, True):
         row_dim = 0 if transposed else len(shape) - 1
         row_bytes = shape[row_dim] * size
-        # TMA cannot transpose, and wgmma can only for 16-bit elements.
-        if row_bytes % 16 or (transposed and "tma" in units) or ("wgmma" in units and size != 2 and row_dim != k_dim):
+        cores = [sizes for unit, sizes in _TRANSPOSABLE_BYTES.items() if unit in units]
+        if (
+            row_bytes % 16
+            or (transposed and "tma" in units)
+            or (row_dim != k_dim and any(size not in s for s in cores))
+        ):
             continue
         element = dtypes.dtype(f"int{8 * size}")
         widest = NVMMASharedLayout.get_default_for(shape, element, transposed, cga_layout=blocks)
         for width in (128, 64, 32):
             if width <= widest.swizzle_byte_width:
                 yield dataclasses.replace(widest, swizzle_byte_width=width)
-        # Without a swizzle the tile is row-major even if transposed, and wgmma then needs rows of just 16 bytes.
-        if not transposed and ("wgmma" not in units or row_bytes == 16):
+        # Without a swizzle the tile is row-major even if transposed, and tensor cores then need rows of 16 bytes.
+        if not transposed and (not cores or row_bytes == 16):
             yield dataclasses.replace(widest, swizzle_byte_width=0)
 
 
@@ -122,7 +129,7 @@ def _for_hardware(
         raise LayoutError(
             f"no shared layout of shape {list(shape)} suits {names}",
             cause="TMA needs rows of a multiple of 16 bytes along the last dimension; wgmma needs 8 rows of 16 bytes, "
-            "or of a multiple of 32, which must run along K unless the elements have 16 bits",
+            "or of a multiple of 32, which must run along K unless the elements have 16 bits, or for tcgen05 8",
             fix="use a larger tile, or keep it with K last",
         )
     best, detail = candidates[0], "no wider swizzle fits"

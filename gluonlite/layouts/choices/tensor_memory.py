@@ -69,7 +69,7 @@ def registers_for(
     blocks = [[i * n // pieces for i, n, pieces in zip(b, whole, split.shape)] for b in split.bases["block"]]
     registers, lanes, warps = _dealt(cells, shape, arguments.plain(num_warps), variant.removesuffix("_splitn"))
     if variant.endswith("_splitn"):
-        _split_last(registers, lanes, warps)
+        _split_last(cells, registers, lanes, warps)
     own = [*cells.block_bases, *[_NOWHERE] * (log2(num_ctas) - len(cells.block_bases))]
     layout = DistributedLinearLayout(registers, lanes, warps, blocks or own, whole)
     if not cells.splits_as(layout.block_bases):
@@ -114,12 +114,13 @@ def _dealt(cells: Cells, shape: Shape, num_warps: int, variant: str) -> tuple[li
     return registers + list(left.values()), lanes, warps
 
 
-def _split_last(registers: list[Shape], lanes: list[Shape], warps: list[Shape]) -> None:
-    """Makes the last register basis the one that chooses the right half of a CTA's tile."""
+def _split_last(cells: Cells, registers: list[Shape], lanes: list[Shape], warps: list[Shape]) -> None:
+    """Makes the last register basis the one that chooses the right half of a CTA's tile, if it has halves."""
     half = max([*registers, *lanes, *warps], key=lambda basis: basis[1])
     if not half[1]:
-        raise LayoutError("a tile of one column has no halves for 32x32b_splitn", fix="use '32x32b'")
-    registers += [_NOWHERE] * (not registers)
+        return
+    if half not in registers and (not registers or cells.position(registers[-1]) < word_bytes(cells)):
+        registers.append(_NOWHERE)  # The elements of one word cannot be given to different threads.
     holder = next(group for group in (registers, lanes, warps) if half in group)
     place = holder.index(half)
     holder[place], registers[-1] = registers[-1], half

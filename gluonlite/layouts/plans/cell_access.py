@@ -72,7 +72,16 @@ class CellAccess(NamedTuple):
 
 def word_bytes(cells: Cells) -> int:
     """Returns how many bytes along a row one register can gather. It is two cells if each has one 16-bit element."""
-    return 2 * CELL_BYTES if cells.element_bytes == 2 and cells.steps[1][:1] == (CELL_BYTES,) else CELL_BYTES
+    is_spread = cells.element_bytes == 2 and cells.steps[1][:1] == (CELL_BYTES,) and 2 not in cells.steps[0]
+    return CELL_BYTES << is_spread
+
+
+def words_in_a_run(cells: Cells) -> int:
+    """Returns how many neighbouring cells hold neighbouring 32-bit elements of one row of the tile."""
+    count = 1
+    while cells.position((0, count)) == count * CELL_BYTES:
+        count *= 2
+    return count
 
 
 @functools.lru_cache(maxsize=1024)
@@ -94,7 +103,8 @@ def plan_cell_access(
     for unit in sorted({word_bytes(cells), CELL_BYTES}, reverse=True):
         slots = (0, CELL_BYTES) if unit > CELL_BYTES else range(0, CELL_BYTES, cells.element_bytes)
         words = {at: tuple(keys.get(at + slot) for slot in slots) for at in {at - at % unit for at in keys}}
-        if any(step % unit for step in (*lanes, *warps)) or (unit > CELL_BYTES and len(keys) < 2 * len(words)):
+        has_gaps = any(None in word for word in words.values())
+        if any(step % unit for step in (*lanes, *warps)) or (unit > CELL_BYTES and has_gaps):
             continue
         for name, pattern in SHAPES.items():
             if messages := _messages(pattern, unit, words, lanes, warps, most_words):

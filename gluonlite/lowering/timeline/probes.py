@@ -69,7 +69,7 @@ class Probes:
         if op in self._memory.scratch:
             return probe("shared", "spends", f"exchanging values for `{op.name.removeprefix('gl.')}`")
         for access in op.effects_of(Access):
-            if isinstance(access, AsyncAccess) and "mma" in (access.queue or ""):
+            if isinstance(access, AsyncAccess) and (access.tracked or "mma" in (access.queue or "")):
                 return probe("mma", "spends", "starting MMAs")  # The start waits while the tensor cores' queue is full.
             if not (isinstance(access, AsyncAccess) or access.leader) and op[access.operand] is not None:
                 action = "writing" if access.writes else "reading"

@@ -31,7 +31,7 @@ _ADDRESS_OFFSET = 8
 
 # The values of the fields, from the PTX ISA's table for `tensormap.replace`.
 _ELEMENTS = {"uint8": 0, "uint16": 1, "uint32": 2, "int32": 3, "uint64": 4, "int64": 5}
-_ELEMENTS |= {"fp16": 6, "fp32": 7, "fp64": 9, "bf16": 10}
+_ELEMENTS |= {"fp16": 6, "fp32": 7, "fp64": 9, "bf16": 10, "padded fp4": 14}
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 
 
@@ -70,13 +70,13 @@ def _fields(cx: Context, op: Op) -> Iterator[tuple[str, list[Any]]]:
     element = type.element.name if signed and type.element.name in _ELEMENTS else f"uint{8 * size}"
     yield "global_address", [code.op("ptrtoint", cx.scalar(op["base"]), I64)]
     yield "rank", [type.rank - 1]
-    for dim, (extent, step) in enumerate(zip(op["extents"][::-1], box.shape[::-1])):
+    for dim, (extent, step) in enumerate(zip(op["extents"][::-1], box.for_map(box.shape))):
         yield "box_dim", [dim, step]
-        yield "global_dim", [dim, cx.scalar(extent)]
+        yield "global_dim", [dim, code.shift(cx.scalar(extent), box.is_padded and not dim)]
         yield "element_stride", [dim, 1]
     for dim, stride in enumerate(op["strides"][-2::-1]):
         yield "global_stride", [dim, code.op("mul", cx.scalar(stride), code.constant(I64, size))]
-    yield "elemtype", [_ELEMENTS[element]]
+    yield "elemtype", [_ELEMENTS["padded fp4" if box.is_padded else element]]
     yield "interleave_layout", [0]
     yield "swizzle_mode", [_SWIZZLES[box.swizzle_bytes]]
     yield "fill_mode", [int(op["padding"] == "nan")]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gluonlite.core.errors import CompilationError
+from gluonlite.core.errors import CompilationError, UnsupportedError
 from gluonlite.ir import DescriptorType, Op, Value, ops
 from gluonlite.layouts import gf2
 from gluonlite.lowering.context import Context
@@ -80,6 +80,16 @@ def check_fit(buffer: Value, block: DescriptorType, tile: SharedTile, box: Box, 
         )
 
 
+def check_padding(cx: Context, op: Op, box: Box) -> None:
+    """Refuses a copy of padded fp4 unless it is a load, on a chip whose tensor cores read that."""
+    if box.is_padded and ("tcgen05" not in cx.target.features or "destination" not in op.inputs):
+        raise UnsupportedError(
+            f"TMA cannot make this copy of padded fp4 on {cx.target.name}",
+            cause="only a load can pad, and only on a chip with tensor memory",
+            fix="use a layout without `fp4_padded`",
+        )
+
+
 def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tuple[Number, list[Any], Predicate]]:
     """Yields each instruction's shared address, its coordinates from the fastest, and whether this CTA issues it."""
     code, block, tile = cx.code, op["descriptor"].type, SharedTile.of(cx, buffer)
@@ -87,6 +97,7 @@ def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tup
     linear = block.layout.to_linear(block.shape)
     splits = tuple(gf2.apply(ops.view_columns(buffer.type), column) for column in linear.columns("block"))
     check_fit(buffer, block, tile, box, splits == buffer.type.placement.block_columns)
+    check_padding(cx, op, box)
     own = cx.hardware.cta_rank()
     # A block in im2col mode has fewer dimensions than coordinates, but it is only ever cut along the last of both.
     leading = [cx.code.i32(cx.number(coordinate)) for coordinate in op["coordinates"][: -block.rank]]
@@ -98,6 +109,7 @@ def _boxes(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tup
     for index, origin in enumerate(box.origins()):
         coordinates = [code.i32(code.plus(start, offset)) for start, offset in zip(starts, origin)]
         issues = code.equal(code.bits(own, sharers[-1]), sharers[index % len(sharers)])
+        coordinates[-1] = code.shift(coordinates[-1], box.is_padded)
         yield tile.address(tile.offset(linear.flatten(origin))), (leading + coordinates)[::-1], issues
 
 
@@ -114,7 +126,8 @@ def _copy(cx: Context, op: Op, name: str, template: str, operands: Sequence[Any]
 @lowers(ops.tma_load, ops.tma_load_im2col)
 def _load(cx: Context, op: Op) -> None:
     code, sharing = cx.code, sharing_bits(op["destination"].type.placement.block_columns) if op["multicast"] else []
-    name = f"cp.async.bulk.tensor.{len(op['coordinates'])}d.{_completes(cx, bool(sharing))}"
+    leaves_cta = bool(sharing or ops.sharing_mask(op["barrier"].type))
+    name = f"cp.async.bulk.tensor.{len(op['coordinates'])}d.{_completes(cx, leaves_cta)}"
     template = "[{}], [{}, {{{}}}], [{}]"
     extra: list[Any] = []
     if op.declaration is ops.tma_load_im2col:

@@ -1,8 +1,13 @@
 """Single products of every kind give exact results."""
 
+import numpy as np
 import pytest
 
-from tests.nvidia.blackwell.products import Case
+import gluonlite as gluon
+from gluonlite import language as gl
+from gluonlite.language.nvidia import blackwell as bw
+from tests.nvidia.blackwell.products import Case, product
+from tests.support import reported
 
 QUICK = [
     Case(),
@@ -14,15 +19,15 @@ QUICK = [
 ]
 MORE = [
     Case(shape=(128, 48, 16), accumulator="fp16"),
-    Case(shape=(128, 512, 16), block=(128, 512)),
+    Case(shape=(128, 512, 16), block=(128, 512), accumulator="fp16", num_warps=16),
     Case(shape=(256, 64, 64), block=(128, 32), swizzle=32),
     Case(shape=(128, 32, 32), block=(64, 32), majors="tk"),
     Case(shape=(256, 64, 32), block=(64, 32), majors="mk"),
     Case("tf32 tf32", (128, 8, 16)),
     Case("tf32 tf32", (64, 24, 32), "tk"),
     Case("s8 u8", (128, 32, 64), "mn", accumulator="int32"),
-    Case("e4m3 e4m3", (256, 128, 256), block=(128, 64), scale_block=32),
-    Case("e5m2 e4m3", (128, 256, 32), "kn", scale_block=32),
+    Case("e4m3 e4m3", (256, 128, 256), block=(128, 64), scale_block=32, num_warps=8),
+    Case("e5m2 e4m3", (128, 256, 32), "kn", scale_block=32, num_warps=8),
     Case("e2m1 e2m1", (128, 128, 64), scale_block=32),
     Case("e2m1 e2m1", (128, 64, 256), "tk", scale_block=32),
     Case("e2m1 e2m1", (128, 128, 64), "mn", scale_block=32),
@@ -36,5 +41,61 @@ MORE = [
 
 
 @pytest.mark.parametrize("case", [*QUICK, *(pytest.param(case, marks=pytest.mark.long) for case in MORE)], ids=str)
-def test_a_product_is_exact(device, case):
-    case.check(device)
+def test_a_product_is_exact(device, case, request):
+    compiled = case.check(device)
+    if request.config.getoption("--long"):
+        assert not compiled.n_spills
+
+
+def compile_with(case, **changes):
+    """Compiles the case with other dtypes, shapes or layouts, each given as {index of the buffer: value}."""
+    columns = zip(("dtypes", "shapes", "layouts"), zip(*case.buffers()))
+    dtypes, shapes, layouts = (tuple((dict(enumerate(old)) | changes.get(name, {})).values()) for name, old in columns)
+    return product.warmup(dtypes, dtypes[2], shapes, layouts, case.names, **case.options(), grid=(1,))
+
+
+TILE, SWIZZLED = bw.TensorMemoryLayout, gl.NVMMASharedLayout
+PAIR, SCALED = Case(shape=(256, 64, 16), pair=True), Case("e4m3 e2m1", (128, 32, 128), scale_block=32)
+MISTAKES = {
+    "do not make a matrix product": (Case(), {"shapes": {1: (64, 32)}}),
+    "cannot multiply f16 by bf16": (Case(), {"dtypes": {1: gl.bfloat16}}),
+    "must be fp32": (Case("bf16 bf16", accumulator="fp16"), {}),
+    "col_stride=2": (Case(accumulator="fp16"), {"layouts": {2: TILE((128, 32), 1)}}),
+    "cannot take K = 8": (Case(shape=(128, 32, 8)), {}),
+    "use a multiple of 8": (Case(shape=(128, 4, 16)), {}),
+    "for float32 and fp4 run along K": (Case("tf32 tf32", majors="kn"), {}),
+    "TensorMemoryLayout([128, 32], col_stride=1)": (Case(majors="tk"), {"layouts": {0: TILE((128, 32), 2)}}),
+    "a second block lies in other lanes": (Case(shape=(64, 64, 16), majors="tk", block=(64, 32)), {}),
+    "all its columns with one instruction": (PAIR, {"layouts": {2: TILE((128, 32), 1, [[1, 0]], True)}}),
+    "must move its start by [[0, 32]]": (PAIR, {"layouts": {1: SWIZZLED(32, 16, 2, True, False, [[0, 0]])}}),
+    "must split the accumulator's rows": (Case(), {"layouts": {2: TILE((128, 32), 1, two_ctas=True)}}),
+    "fp4_padded=True": (SCALED, {"layouts": {1: SWIZZLED(64, 8, transposed=True)}}),
+    "allocate it with the shape [32, 4]": (SCALED, {"shapes": {4: (32, 2)}}),
+    "needs blocks of 128 rows": (Case("e4m3 e4m3", (64, 32, 32), scale_block=32), {}),
+}
+
+
+@pytest.mark.parametrize(
+    "phrase", [pytest.param(p, marks=[pytest.mark.long] * (i % 3 > 0)) for i, p in enumerate(MISTAKES)]
+)
+def test_mistakes_are_named(phrase):
+    case, changes = MISTAKES[phrase]
+    with reported(gluon.CompilationError, "bw.tcgen05_mma", phrase):
+        compile_with(case, **changes)
+
+
+def test_only_sm_100a_multiplies_integers():
+    with reported(gluon.UnsupportedError, "bw.tcgen05_mma", "on integers", "sm_103a"):
+        Case("s8 s8", accumulator="int32").compiled(target="sm_103a")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("shape", "pair"), [((128, 48, 32), False), ((64, 32, 16), False), ((256, 64, 32), True)])
+def test_the_chosen_layouts_are_taken(device, shape, pair):
+    (m, n, k), case = shape, Case(shape=shape, pair=pair)
+    chosen = gluon.layouts.tcgen05_layouts([m, k], [k, n], gl.float16, 4, two_ctas=pair)
+    layouts = chosen.a_shared, gluon.layouts.permute_layout(chosen.b_shared, [n, k], [1, 0]), chosen.accumulator
+    sources, expected = case.data()
+    out = device.put(np.zeros_like(sources[2]))
+    product[(1,)](tuple(map(device.put, sources)), out, ((m, k), (k, n), (m, n)), layouts, None, **case.options())
+    np.testing.assert_array_equal(device.get(out), expected)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from gluonlite import layouts
 from gluonlite.core.errors import CompilationError
-from gluonlite.core.program import Note
+from gluonlite.core.program import Note, reserved_columns
 from gluonlite.ir import Block, Builder, Kernel, Op, SharedType, ops
 from gluonlite.ir.effects import ActsForPair
 from gluonlite.lowering.context import Context
@@ -57,6 +57,8 @@ def _unshare_committed_barriers(kernel: Kernel) -> None:
 
 def reserve_tensor_memory(kernel: Kernel) -> None:
     """Starts the kernel with a `tmem_reserve`, and ends it with the barrier that `release` needs."""
+    if "tcgen05" not in kernel.target.features:
+        return
     _unshare_committed_barriers(kernel)
     allocations = [op for op in kernel.body.walk() if op.declaration is ops.tmem_alloc]
     if not allocations:
@@ -75,8 +77,7 @@ def reserve_tensor_memory(kernel: Kernel) -> None:
 
 
 def _columns(cx: Context) -> int:
-    end = max(buffer.column + buffer.columns for buffer in cx.memory.tensor_buffers.values())
-    return max(1 << (end - 1).bit_length(), 32)
+    return reserved_columns(cx.memory.tensor_buffers.values())
 
 
 @lowers(ops.tmem_reserve, scratch=lambda hardware, op: Scratch(4))

@@ -39,7 +39,7 @@ def _box(op: Op, buffer: Value, tile: SharedTile) -> Box:
     row, (row_steps, column_steps) = box_for(block.shape, block.element, block.layout), _corners(buffer)
     share = rows >> gf2.rank(row_steps), columns >> gf2.rank(column_steps)
     # Eight rows are a whole pattern of any swizzle.
-    box = Box((8, row.shape[1]), row.swizzle_bytes, share)
+    box = Box((8, row.shape[1]), row.swizzle_bytes, share, row.is_padded)
     fits = share[0] % 8 == 0 and share[1] % box.shape[1] == 0 and box.shape[1] * tile.element_bytes % 32 == 0
     tma.check_fit(buffer, block, tile, box, fits)
     return box
@@ -63,6 +63,7 @@ def _copies(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tu
     """Yields each instruction's shared address, its column and four rows, and whether this thread issues it."""
     code, numbers, tile, rank = cx.code, op["rows"], SharedTile.of(cx, buffer), cx.hardware.cta_rank()
     box, (row_steps, column_steps) = _box(op, buffer, tile), _corners(buffer)
+    tma.check_padding(cx, op, box)
     column_bits, split_rows = (buffer.type.shape[1] - 1).bit_length(), gf2.reach(row_steps)
     issuer, starts = _is_issuer(cx, op, buffer, box.share[0]), cx.thread_columns(numbers.type)
     own = tile.by_thread([tile.offset(start << column_bits) for start in starts])
@@ -76,7 +77,8 @@ def _copies(cx: Context, op: Op, buffer: Value, shared_out: bool) -> Iterator[tu
         first_row = code.flip(cx.by_thread(starts), key)
         is_held = code.equal(code.bits(first_row, split_rows), code.linear(row_steps, rank))
         has_turn = code.equal(code.bits(rank, sharers[-1]), sharers[index % len(sharers)])
-        yield address, [code.i32(code.plus(first_column, column)), *rows], code.all_of(issuer, is_held, has_turn)
+        start = code.shift(code.plus(first_column, column), box.is_padded)
+        yield address, [code.i32(start), *rows], code.all_of(issuer, is_held, has_turn)
 
 
 @lowers(ops.tma_gather)

@@ -9,7 +9,7 @@ from llvmlite import ir as llvm
 
 from gluonlite.ir import Op, TensorType, Value, ops
 from gluonlite.layouts import gf2
-from gluonlite.layouts.plans.cell_access import CellAccess, Message, plan_cell_access
+from gluonlite.layouts.plans.cell_access import MOST_WORDS, CellAccess, Message, plan_cell_access, words_in_a_run
 from gluonlite.lowering.context import Context, Registers, linear_of
 from gluonlite.lowering.llvm_builder import LlvmBuilder
 from gluonlite.lowering.llvm_types import F32, I8, I16, I32, llvm_type
@@ -17,15 +17,16 @@ from gluonlite.nvidia.lowering.blackwell.instructions import fenced
 from gluonlite.nvidia.lowering.ptx import lowers, ptx
 
 
-def _most_words(cx: Context) -> int:
+def _affordable_words(cx: Context) -> int:
     """An instruction needs all its registers at once, so it takes no more than half of what a thread has."""
     threads = cx.hardware.total_warps * 32
     budget = cx.partition.registers or cx.kernel.options.maxnreg or 65536 // threads
-    return min(1 << (budget + 1).bit_length() - 2, 128)
+    return 1 << (budget + 1).bit_length() - 2
 
 
-def _plan(cx: Context, view: Value, tensor: TensorType, writes: bool) -> CellAccess:
-    access = plan_cell_access(view.type.cells, tensor.layout, tensor.shape, writes, _most_words(cx))
+def _plan(cx: Context, view: Value, tensor: TensorType, writes: bool, most_words: int = MOST_WORDS) -> CellAccess:
+    most_words = min(most_words, _affordable_words(cx))
+    access = plan_cell_access(view.type.cells, tensor.layout, tensor.shape, writes, most_words)
     assert access, "the op's declaration has checked the layout"
     return access
 
@@ -83,7 +84,8 @@ def _extreme(code: LlvmBuilder, op: Op, x: llvm.Value, y: llvm.Value) -> llvm.Va
 @lowers(ops.tmem_load_extreme)
 def _load_extreme(cx: Context, op: Op) -> list[Registers]:
     code, (tensor, partials) = cx.code, (result.type for result in op.results)
-    access, type = _plan(cx, op["source"], tensor, writes=False), llvm_type(tensor.element)
+    access = _plan(cx, op["source"], tensor, writes=False, most_words=words_in_a_run(op["source"].type.cells))
+    type = llvm_type(tensor.element)
     number = "f32" if type == F32 else "s32" if op["signed"] else "u32"
     reduction = f"{op['kind']}{'.abs' * op['absolute']}{'.NaN' * op['keeps_nan']}.{number}"
     values, extremes = Registers(), Registers()
