@@ -14,7 +14,7 @@ test: lint
 	$(BIN)/pytest -n auto $(ARGS)
 
 test-long: environment test-amd test-blackwell
-	$(BIN)/pytest -n auto --long -m long $(ARGS)
+	$(BIN)/pytest -n auto --long $(ARGS)
 
 # The last release's tutorials and examples must run unchanged.
 RELEASE := 29c9ccc

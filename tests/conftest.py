@@ -15,15 +15,16 @@ from hypothesis import HealthCheck, settings
 import gluonlite as gluon
 from gluonlite.amd import toolchain
 
-# The same examples on every run; `--hypothesis-profile=long` searches further, at random.
+# Every run has the same examples, and more with `--long`. `--hypothesis-profile=long` searches further, at random.
 settings.register_profile(
     "repeatable",
     deadline=None,
     derandomize=True,
     database=None,
-    max_examples=50,
+    max_examples=20,
     suppress_health_check=[HealthCheck.too_slow],
 )
+settings.register_profile("thorough", settings.get_profile("repeatable"), max_examples=50)
 settings.register_profile("long", settings.get_profile("repeatable"), derandomize=False, max_examples=1000)
 settings.load_profile("repeatable")
 
@@ -52,11 +53,17 @@ def pytest_addoption(parser):
     parser.addoption("--assemble", action="store_true", help="also make the binary of every kernel that a test runs")
 
 
+def _runs_long_tests(config):
+    return config.getoption("--long") or config.getoption("--gpu")
+
+
 def pytest_configure(config):
     if config.getoption("--gpu") and not gluon.device_info().is_gpu:
         raise pytest.UsageError("--gpu needs a GPU; `python -m gluonlite info` says what is missing")
     if config.getoption("--gpu") and config.getoption("--target"):
         raise pytest.UsageError("--target is for the simulator; a GPU has its own")
+    if _runs_long_tests(config) and not config.getoption("--hypothesis-profile"):
+        settings.load_profile("thorough")
     os.environ["GLUONLITE_TARGET"] = config.getoption("--target") or "sm_90a"
     if not hasattr(config, "workerinput"):  # xdist's workers inherit the directory.
         folder = os.environ["GLUONLITE_CACHE_DIR"] = tempfile.mkdtemp(prefix="gluonlite-tests-")
@@ -74,7 +81,7 @@ def _stand_in_for_rocm(folder):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not (config.getoption("--long") or config.getoption("--gpu")):
+    if not _runs_long_tests(config):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
         items[:] = [item for item in items if not item.get_closest_marker("long")]
 

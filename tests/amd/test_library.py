@@ -13,6 +13,10 @@ from tests.amd.support import FP8, count
 from tests.support import integers
 
 
+def long(*cases):
+    return [pytest.param(*case, marks=pytest.mark.long) for case in cases]
+
+
 def measured(call):
     with gluon.record_launches() as kernels, profile() as counts:
         result = call()
@@ -21,7 +25,7 @@ def measured(call):
     return result, kernels[-1]
 
 
-@pytest.mark.parametrize(("size", "orders"), [(128, "CC"), (128, "FF"), (512, "CC"), (512, "FC"), (512, "fp8")])
+@pytest.mark.parametrize(("size", "orders"), [(128, "FF"), (512, "CC"), *long((128, "CC"), (512, "FC"), (512, "fp8"))])
 def test_the_gemm_has_no_conflict_or_spill_and_one_barrier_a_step(device, size, orders):
     types, orders = (FP8[device.target], "CF") if orders == "fp8" else ([np.float16] * 2, orders)
     a, b = integers(size, 144, dtype=types[0]).copy(orders[0]), integers(144, size, dtype=types[1]).copy(orders[1])
@@ -30,7 +34,9 @@ def test_the_gemm_has_no_conflict_or_spill_and_one_barrier_a_step(device, size, 
     assert count(kernel, "s_barrier") == 2
 
 
-@pytest.mark.parametrize(("dim", "dtype"), [(64, np.float16), (128, ml_dtypes.bfloat16), (256, ml_dtypes.bfloat16)])
+@pytest.mark.parametrize(
+    ("dim", "dtype"), [(128, ml_dtypes.bfloat16), *long((64, np.float16), (256, ml_dtypes.bfloat16))]
+)
 def test_attention_has_no_conflict_or_spill(device, dim, dtype):
     q = device.put(integers(1, 1, 70, dim, dtype=dtype))
     _, kernel = measured(lambda: attention(q, q, q, causal=True, return_lse=True))

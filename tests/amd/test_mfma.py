@@ -100,7 +100,7 @@ def test_a_k_width_below_the_instructions_gives_the_same_product(device):
         (np.float32, 16, 1, 16),
     ],
 )
-@pytest.mark.parametrize("tile", [(4, 64), (64, 4)], ids=str)
+@pytest.mark.parametrize("tile", [(4, 64), pytest.param((64, 4), marks=pytest.mark.long)], ids=str)
 def test_skinny_tiles_are_exact(device, tile, dtype, depth, width, K):
     layout = AMDMFMALayout(3, [*tile, depth], tile[1] == 4, [1, 1])
     multiply(device, layout, width, (max(tile[0], 8), max(tile[1], 8), K), [dtype])

@@ -21,7 +21,7 @@ def assert_rounds_to(got, expected, dtype):
     np.testing.assert_array_equal(got.astype(np.float64), expected.astype(dtype).astype(np.float64))
 
 
-@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+@pytest.mark.parametrize("dtype", [pytest.param(np.float16, marks=pytest.mark.long), bfloat16])
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
 def test_every_operand_order(device, dtype, orders):
     a, b = integers(136, 200, dtype=dtype).copy(orders[0]), integers(200, 264, dtype=dtype).copy(orders[1])
@@ -30,7 +30,15 @@ def test_every_operand_order(device, dtype, orders):
 
 @pytest.mark.parametrize(
     "shape",
-    [(1, 1, 1), (7, 13, 5), (129, 65, 67), (1, 300, 64), (300, 1, 64), (640, 520, 264), (16, 64, 2056)],
+    [
+        (1, 1, 1),
+        (7, 13, 5),
+        (129, 65, 67),
+        (1, 300, 64),
+        (300, 1, 64),
+        pytest.param((640, 520, 264), marks=pytest.mark.long),
+        (16, 64, 2056),
+    ],
     ids=str,
 )
 def test_any_shape(device, shape):

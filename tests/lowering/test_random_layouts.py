@@ -17,7 +17,7 @@ from tests.lowering.support import DTYPES, SHAPES, Case, load, store
 
 INTEGERS = st.sampled_from([np.int32, np.int64, np.int16, np.int8])
 pytestmark = pytest.mark.parametrize("warps", [1, 4, 8])
-searched = settings(max_examples=max(10, settings().max_examples // 22))
+searched = settings(max_examples=min(settings().max_examples // 5, 45))
 
 
 @gluon.jit

@@ -17,7 +17,7 @@ def sum_and_argmax(x, total, place, SHAPE: gl.constexpr, LAYOUT: gl.constexpr):
     store(place, gl.argmax(tile, 1))
 
 
-@settings(max_examples=max(6, settings().max_examples // 20))
+@settings(max_examples=min(settings().max_examples // 8, 50))
 @given(data=st.data(), shape=st.sampled_from([(1, 2048), (2, 1024), (4, 512)]))
 def test_lanes_share_out_the_parts_of_many_warps(device, data, shape):
     case = Case(device, data, warps=16)

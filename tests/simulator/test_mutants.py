@@ -153,7 +153,7 @@ def run_attention(keys, **choices):
     """One block makes three tiles."""
     q, out, k = _random(1, 3, 128, 64), _random(1, 3, 128, 64), _random(1, 3, keys, 64)
     work = checks.dense(q, k, k, None, None, checks.Variant(False, 0.1, None, None, None))
-    forward_launch.attend(work._replace(device=_device(1)), out, None, forward_launch.Choice(2, 16, **choices))
+    forward_launch.attend(work._replace(device=_device(1)), out, None, forward_launch.ForwardPlan(2, 16, **choices))
 
 
 LIBRARY = {
