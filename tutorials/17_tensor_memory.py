@@ -2,7 +2,7 @@
 # # 17. A GEMM in tensor memory
 #
 # On Hopper the sums of a product fill most of the registers, and every thread takes part in each wgmma. Blackwell has
-# no wgmma. It gives each multiprocessor a second memory, of 128 *lanes* by 512 *columns* of 32 bits, and the tensor
+# no wgmma. It gives each multiprocessor a second memory, of 128 rows by 512 columns of 32-bit *cells*, and the tensor
 # cores keep their sums there. **The sums leave the registers, and one thread drives the tensor cores.** Its
 # instructions are called tcgen05.
 #
@@ -26,9 +26,9 @@ ROWS, COLUMNS, DEPTH, STAGES, PANEL = 128, 256, 64, 4, 64
 # %% [markdown]
 # ## Who can reach what
 #
-# A tile of 128 rows lies as you would guess: each row in a lane, and each float32 in a column. But a warp can reach
-# only a quarter of the lanes, so it takes four warps to read a tile, and only a few register layouts will do. In the
-# usual one, each thread has a whole row.
+# A tile of 128 rows lies as you would guess, with a float32 in each cell. But a warp can reach only a quarter of the
+# rows, which NVIDIA and the simulator's reports call lanes. So it takes four warps to read a tile, and only a few
+# register layouts will do. In the usual one, each thread has a whole row.
 
 # %%
 SUMS = blackwell.TensorMemoryLayout([ROWS, COLUMNS], col_stride=1)
