@@ -11,7 +11,9 @@ from rich.console import Console
 from gluonlite import layouts
 from gluonlite.layouts import Layout, arguments, parse_layout
 from gluonlite.layouts.algebra.banks import banks_for
+from gluonlite.layouts.algebra.cells import CELL_BYTES, ROW
 from gluonlite.layouts.named.parsing import DTYPES
+from gluonlite.layouts.named.tensor_memory import CellLayout, cells_of
 
 app = typer.Typer()
 
@@ -46,8 +48,8 @@ class _TileArguments:
         else:
             self.shape = _numbers("--shape", shape)
         if dtype is None:
-            sized = [each for each in self.layouts if isinstance(each, layouts.NVMMASharedLayout)]
-            self.element_bytes = sized[0].element_bitwidth // 8 if sized else 4
+            sized = [each for each in self.layouts if isinstance(each, layouts.NVMMASharedLayout | CellLayout)]
+            self.element_bytes = sized[0]._element_bytes() if sized else 4
         elif dtype in DTYPES:
             self.element_bytes = DTYPES[dtype].itemsize
         else:
@@ -104,6 +106,8 @@ def layout(
 
 
 def _facts(layout: Layout, tile: _TileArguments) -> list[str]:
+    if isinstance(layout, CellLayout):
+        return [f"{cells_of(layout, tile.shape, tile.element_bytes).columns(tile.shape)} columns of tensor memory"]
     if isinstance(layout, layouts.SharedLayout):
         place = layouts.placement(layout, tile.shape, tile.element_bytes)
         return [f"{place.size_bytes} bytes, aligned to {place.alignment}"]
@@ -116,6 +120,10 @@ def _facts(layout: Layout, tile: _TileArguments) -> list[str]:
 
 
 def _places(layout: Layout, tile: _TileArguments, element: list[int]) -> list[str]:
+    if isinstance(layout, CellLayout):
+        cells = cells_of(layout, tile.shape, tile.element_bytes)
+        lane, byte = divmod(cells.position(arguments.coordinate(element, tile.shape)), ROW)
+        return [f"{element}: lane {lane}, column {byte // CELL_BYTES}, byte {byte % CELL_BYTES}"]
     if not isinstance(layout, layouts.SharedLayout):
         found = layouts.holders(layout, tile.shape, element)
         return [f"{element}: " + ", ".join(f"{k} {v}" for k, v in holder._asdict().items()) for holder in found]

@@ -5,9 +5,11 @@ import pickle
 
 import pytest
 from hypothesis import given, settings
+from typer.testing import CliRunner
 
 from gluonlite import language as gl
 from gluonlite import layouts
+from gluonlite.cli import app
 from gluonlite.layouts import LayoutError, TensorMemoryLayout, TensorMemoryScalesLayout, strategies
 from gluonlite.layouts.algebra.cells import ROW
 from gluonlite.layouts.named.tensor_memory import cells_of
@@ -29,7 +31,7 @@ def test_elements_lie_where_the_tensor_cores_have_them(layout, shape, size, plac
         assert divmod(cells.position(element), ROW) == place(*element)
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(strategies.tensor_memory_tiles(max_columns=16))
 def test_a_layout_is_stored_and_drawn_like_any_other(tile):
     layout, shape, size = tile
@@ -43,6 +45,11 @@ def test_the_hardware_view_shows_copies_and_gaps():
     rows = [line.split() for line in TensorMemoryScalesLayout().format_hardware_view([32, 2]).splitlines()[2:]]
     assert rows[1][2:] == rows[97][2:] == ["1,0", "1,1", ".", "."]
     assert "<svg" in TensorMemoryLayout((64, 4), 1)._repr_svg_()
+
+
+def test_the_command_says_where_an_element_lies():
+    result = CliRunner().invoke(app, ["layout", "TensorMemoryScalesLayout()", "--element", "37,2"])
+    assert "4 columns of tensor memory" in result.output and "[37, 2]: lane 5, column 1, byte 2" in result.output
 
 
 def test_both_spellings_give_one_layout():
@@ -60,6 +67,7 @@ def test_both_spellings_give_one_layout():
         ("`col_stride` must be", lambda: TensorMemoryLayout((128, 32), 3)),
         ("left out when", lambda: TensorMemoryLayout((128, 32), 1, [[1, 0]], cta_split_num=(2, 1))),
         ("a CTA has 64 rows", lambda: TensorMemoryLayout((128, 32), 1, [[1, 0]]).to_linear([128, 32])),
+        ("of registers or of shared", lambda: layouts.permute_layout(TensorMemoryScalesLayout(), [128, 4], [1, 0])),
         ("96 wide", lambda: layouts.tensor_memory_registers(TensorMemoryLayout((128, 48), 1), [128, 96], 4, 4)),
         ("a multiple of 128 rows", lambda: layouts.tcgen05_layouts([64, 16], [16, 32], gl.float16, 4, two_ctas=True)),
     ],

@@ -41,6 +41,8 @@ def _spelled(linear: LinearLayout, like: Layout, candidate: Layout | None = None
                 return candidate
         except LayoutError:  # It cannot hold this shape.
             pass
+    if not isinstance(like, DistributedLayout | SharedLayout):
+        raise arguments.invalid("layout", like, "a layout of registers or of shared memory", "see its `to_linear`")
     if not isinstance(like, SharedLayout):
         return DistributedLinearLayout.from_linear(linear)
     if isinstance(like, PaddedSharedLayout):

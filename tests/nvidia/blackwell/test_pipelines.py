@@ -1,5 +1,7 @@
 """Whole kernels on the tensor cores: rings, partitions, pairs, multicast, and copies to tensor memory."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -152,6 +154,54 @@ def test_an_operand_may_take_the_place_of_an_accumulator(device, num_warps):
     compiled = attention_like[(1,)](*map(device.put, (q, k, v)), out, True, num_warps=num_warps)
     np.testing.assert_array_equal(device.get(out), np.maximum(q @ k.T, 0).astype(np.float32) @ v)
     assert "values (reuses bytes above)" in compiled.report()
+
+
+@pytest.mark.long
+def test_the_timeline_follows_the_tensor_cores(device, tmp_path):
+    arrays = *(device.put(integers(rows, 16)) for rows in (128, 32, 32)), device.put(np.zeros((128, 16), np.float32))
+    with gluon.timeline() as timeline:
+        attention_like[(1,)](*arrays, True)
+    timeline.save(tmp_path / "trace.json")
+    for phrase in ("starting MMAs", "reading `scores`", "waits on `barriers[0]`"):
+        assert phrase in (tmp_path / "trace.json").read_text()
+
+
+@gluon.jit
+def with_ring(a, b, out, steps, late: gl.constexpr):
+    """Waits for each product one step later. The result may take the ring's bytes only after the last wait."""
+    done, acc = initialised(1), bw.allocate_tensor_memory(gl.float32, [128, 16], plain(16))
+    left, right = placed(a, [128, 16], gl.NVMMASharedLayout(32, 16)), placed(b, [16, 16], gl.NVMMASharedLayout(32, 16))
+    bw.fence_async_shared()
+    for step in range(steps):
+        bw.tcgen05_mma(left, right, acc, use_acc=step > 0, mbarriers=[done.index(step % 2)])
+        mbarrier.wait(done.index((step + 1) % 2), (step - 1) // 2, pred=step > 0)
+    if late:
+        mbarrier.wait(done.index((steps - 1) % 2), (steps - 1) // 2)
+    other = placed(a, [128, 16], gl.NVMMASharedLayout(32, 16))
+    if not late:
+        mbarrier.wait(done.index((steps - 1) % 2), (steps - 1) // 2)
+    gl.store(out + offsets([128, 16], None), acc.load() + other.load(None))
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_operands_live_until_the_last_wait_that_may_end_their_product(device, late):
+    a, b, out = integers(128, 16), integers(16, 16), device.put(np.zeros((128, 16), np.float32))
+    compiled = with_ring[(1,)](device.put(a), device.put(b), out, 3, late)
+    np.testing.assert_array_equal(device.get(out), 3 * a.astype(np.float32) @ b + a)
+    assert (compiled.metadata.shared < 2 * a.nbytes) == late
+
+
+@gluon.jit
+def both_kinds(layout: gl.constexpr):
+    a = gl.allocate_shared_memory(gl.float16, [256, 16], gl.NVMMASharedLayout(32, 16, cga_layout=[[1, 0]]))
+    b = a.permute((1, 0))
+    bw.tcgen05_mma(a, b, bw.allocate_tensor_memory(gl.float32, [256, 256], layout))
+    bw.tcgen05_mma(a, b, bw.allocate_tensor_memory(gl.float32, [256, 256], replace(layout, two_ctas=False)))
+
+
+def test_a_kernel_cannot_mix_pairs_with_single_ctas():
+    with reported(gluon.CompilationError, "two_ctas=False", "both with and without two_ctas"):
+        both_kinds.warmup(bw.TensorMemoryLayout((128, 256), 1, [[1, 0]], True), grid=(1,), num_ctas=2)
 
 
 def test_a_missing_wait_is_reported():

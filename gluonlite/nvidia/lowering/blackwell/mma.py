@@ -1,5 +1,8 @@
 """Cuts a `tcgen05_mma` into instructions: one for each block of the accumulator, and each 32 bytes along K.
 
+Take float16 operands of [256, 32] and [32, 64], and blocks of [128, 64]. There are two blocks, at columns 0 and 64 of
+tensor memory, and K is 64 bytes. So four instructions run, and the second of each block always adds to the first.
+
 In a pair, each CTA holds its own rows of A and of the accumulator, and half the columns of B. The instruction reads
 both CTAs at the same addresses.
 """
@@ -26,6 +29,16 @@ _ACCUMULATOR_CODES = {dtypes.float16: 0, dtypes.float32: 1, dtypes.int32: 2}
 _WIDEST = 256
 
 
+def _instruction_width(columns: int, block_columns: int) -> int:
+    """Returns the widest instruction that divides a tile, and stays within its blocks.
+
+    >>> _instruction_width(48, 64), _instruction_width(192, 128), _instruction_width(512, 512)
+    (48, 64, 256)
+    """
+    width = columns if columns <= block_columns else math.gcd(columns, block_columns)
+    return width if width <= _WIDEST else math.gcd(width, _WIDEST)
+
+
 class _TiledProduct:
     """`m` and `n` are the rows and columns that one instruction computes in each CTA."""
 
@@ -35,11 +48,7 @@ class _TiledProduct:
         self.is_paired, self.rank_bits = self.type.layout.two_ctas, cx.kernel.options.num_ctas.bit_length() - 1
         self.splits = (operands.block_bases(op["accumulator"]) + [(0, 0)] * self.rank_bits)[: self.rank_bits]
         rows, columns = (n >> sum(basis[dim] > 0 for basis in self.splits) for dim, n in enumerate(self.type.shape))
-        self.m, self.n = self.type.layout.block[0], math.gcd(columns, self.type.layout.block[1])
-        if columns <= self.type.layout.block[1]:
-            self.n = columns
-        if self.n > _WIDEST:
-            self.n = math.gcd(self.n, _WIDEST)
+        self.m, self.n = self.type.layout.block[0], _instruction_width(columns, self.type.layout.block[1])
         self.starts = range(0, rows, self.m), range(0, columns, self.n)
         self.depths = range(0, self.product.depth, self.product.step)
         self._check_width(transposed=False)
