@@ -21,6 +21,7 @@ from gluonlite import simulator
 from gluonlite.kernels._attention import checks
 from gluonlite.kernels._attention.hopper import forward_launch
 from tests.kernels.gemm_runs import GEMM_RUNS
+from tests.simulator.blackwell_runs import BLACKWELL_RUNS
 from tests.simulator.variants import SAMPLES, variant
 
 
@@ -54,14 +55,51 @@ MUTATIONS = {
 }
 _AUTHORS_BARRIERS = ("gl.barrier", "gl.named_barrier")
 
+_EXPECT_GUARDS = "every warp passed its last wait on the commit's mbarrier before the barrier in front of `expect`"
+_RELEASE = {
+    "no fence::after_thread_sync in the end of the kernel": "a release is synchronous, and the manual's has no fence",
+    "no barrier for ...allocate_tensor_memory... (2)": "an earlier barrier already follows every access",
+}
+_ONLY_COMMITS = "only commits pass its work on to other warps, and a commit implies this fence"
+_LOADER_AND_ISSUER = {
+    "no fence::after_thread_sync in load": "it never touches tensor memory",
+    "no fence::before_thread_sync in load": "it never touches tensor memory",
+    "no fence::before_thread_sync in multiply": _ONLY_COMMITS,
+}
+_RING = {
+    "no barrier for mbarrier.expect(full...": "the barrier before a commit has come since the last wait on `full`",
+    "no barrier for tcgen05_mma(...": _EXPECT_GUARDS,
+}
+
+# kernel: its harmless mutants, in which "..." stands for any text, and why each is so
 HARMLESS = {
+    "tcgen05 in turn": {
+        **_RELEASE,
+        "no fence::before_thread_sync in in_turn": _ONLY_COMMITS,
+        "no barrier for tcgen05_commit(done)": _EXPECT_GUARDS,
+        "no barrier for panels.index(index % 2).store(values) < store_tile(c, row, column, total)": "the loop's "
+        "barriers also follow the reads of the allocation's address, unless the loop has no steps",
+    },
+    "tcgen05 pipelined": {**_RELEASE, **_RING, "no fence::before_thread_sync in pipelined": _ONLY_COMMITS},
+    "tcgen05 persistent": {**_RELEASE, **_RING},
+    "tcgen05 pairs": {
+        **_RELEASE,
+        **_LOADER_AND_ISSUER,
+        "twice the count: def gemm...": "this mbarrier is for cluster barriers inside a partition, and there are none",
+    },
+    "tcgen05 attention": {
+        **_RELEASE,
+        **_LOADER_AND_ISSUER,
+        "no wait: ...to_fill(n) < fetch(queries, 0, ...": "the slot has never been used",
+        "no wait: ...scores.to_fill(n) < start_scores(query_tile, keys, scores, 0)": "the slot has never been used",
+        "no wait: ...scores.to_fill(n) < start_scores(query_tile, keys, scores, n + 1)": "it has waited for the weights"
+        " of tile n - 1, which the softmax wrote after reading those scores",
+        "no barrier for as_matrix(staged).slice(...dtype))": "the panels are different columns of the buffer",
+    },
     "elementwise": {
         "no barrier for stage.store(tile)": "the stage was last read two iterations ago, before the last `bar.sync`",
     },
-    "tensor_memory": {
-        "no barrier for blackwell.tcgen05_mma(queries, keys.permute((1, 0)), scores, use_acc=False, mbarriers=[scored])"
-        "": "every warp passed its last wait on `scored` before the barrier in front of `expect`",
-    },
+    "tensor_memory": {"no barrier for blackwell.tcgen05_mma(queries, ...": _EXPECT_GUARDS},
     "tma_copy": {
         "no barrier for buffer.store(buffer.load(layout) * 2)": "each thread overwrites only what it read itself",
     },
@@ -81,8 +119,10 @@ def mutants_of(program, placed):
         lines = [_source(location) for location in note.location.stack()]
         where = " < ".join(line for line in lines if "warp_specialize" not in line) or lines[0]
         if not placed and (fence := re.fullmatch(r"tcgen05\.(fence::\w+);", call.callee.asm)):
-            mutants[f"no {fence[1]} in {note.partition}"][call] = ""
+            mutants[f"no {fence[1]} in {note.partition or 'the end of the kernel'}"][call] = ""
         compilers = note.op not in _AUTHORS_BARRIERS and re.match(r"bar(rier)?\.sync", call.callee.asm)
+        if placed and call.callee.asm.startswith("barrier.cluster"):
+            mutants[f"no cluster barrier for {where}"][call] = ""
         if placed and compilers:
             count = sum(name.startswith(f"no barrier for {where}") for name in mutants)
             mutants[f"no barrier for {where}" + f" ({count + 1})" * bool(count)][call] = ""
@@ -141,6 +181,11 @@ def survivors(runs, monkeypatch, placed=False, sample=None):
     return names - killed
 
 
+def unexplained(kernel, mutants):
+    patterns = [".*".join(map(re.escape, name.split("..."))) for name in HARMLESS.get(kernel, {})]
+    return {name for name in mutants if not any(re.fullmatch(pattern, name) for pattern in patterns)}
+
+
 def _random(*shape):
     return gluon.array_view(np.random.default_rng(0).standard_normal(shape).astype(np.float16))
 
@@ -159,20 +204,27 @@ def run_attention(keys, **choices):
 LIBRARY = {
     "gemm": GEMM_RUNS,
     "attention": [lambda: run_attention(96), lambda: run_attention(16)],
+    **BLACKWELL_RUNS,
 }
 
 
-@pytest.mark.parametrize("name", LIBRARY)
+@pytest.mark.parametrize("name", ["gemm", "attention", "tcgen05 pairs", "tcgen05 attention"])
 def test_a_sample_of_the_mutants_of_a_library_kernel_is_reported(name, monkeypatch):
-    assert survivors(LIBRARY[name][:1], monkeypatch, sample=4) <= HARMLESS.get(name, {}).keys()
+    assert not unexplained(name, survivors(LIBRARY[name][:1], monkeypatch, sample=4))
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("name", LIBRARY)
 def test_every_mutant_of_a_library_kernel_is_reported(name, monkeypatch):
-    assert survivors(LIBRARY[name], monkeypatch) <= HARMLESS.get(name, {}).keys()
+    assert not unexplained(name, survivors(LIBRARY[name], monkeypatch))
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_every_barrier_that_the_compiler_placed_is_needed(name, monkeypatch):
-    assert survivors([variant(name).run], monkeypatch, placed=True) <= HARMLESS.get(name, {}).keys()
+    assert not unexplained(name, survivors([variant(name).run], monkeypatch, placed=True))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", BLACKWELL_RUNS)
+def test_every_barrier_placed_in_a_blackwell_kernel_is_needed(name, monkeypatch):
+    assert not unexplained(name, survivors(BLACKWELL_RUNS[name], monkeypatch, placed=True))

@@ -1,5 +1,6 @@
 """An author's mistakes with tensor memory, each one change to a correct kernel. tests/nvidia/model/tcgen05 has more."""
 
+import numpy as np
 import pytest
 
 from tests.simulator.variants import variant
@@ -51,6 +52,11 @@ def test_a_mistake_is_reported_at_its_line(name):
     changes, report = MISTAKES[name]
     with reported(*report):
         variant("tensor_memory", *changes).run()
+
+
+def test_the_next_scores_may_overwrite_the_weights_of_an_mma_in_flight():
+    again = "        blackwell.tcgen05_mma(queries, keys.permute((1, 0)), scores, use_acc=False)\n"
+    np.testing.assert_array_equal(*variant("tensor_memory", _COMMIT, again + _COMMIT).run())
 
 
 def test_what_an_earlier_buffer_left_in_the_same_columns_is_garbage():

@@ -55,6 +55,11 @@ def _values_by_byte(name: str) -> np.ndarray:
     return ((codes & 63) >> 6 - _SUB_BYTE[name][1]).view(named_dtype(_SUB_BYTE[name][0])).astype(F32)
 
 
+def _by_bands(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Returns `a @ b.T`, in pieces too small for BLAS to start threads, which cost far more than they save here."""
+    return (a.reshape(-1, BAND, a.shape[1]) @ np.ascontiguousarray(b.T)).reshape(len(a), -1)
+
+
 def _accumulated(form: MMAForm, product: np.ndarray, previous: np.ndarray | None, shift: int) -> np.ndarray:
     """Returns the words of D, given those that it had. A 16-bit D has one element in the low half of each word."""
     if form.result == "s32":
@@ -155,9 +160,9 @@ class _RunningMMA:
     def multiply(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """Returns the product, indexed [lane, column]. `a` has a row for each lane, or one for each row of D."""
         if self.is_folded:
-            product = np.vstack([a[:64] @ b[: len(b) // 2].T, a[-64:] @ b[len(b) // 2 :].T])
+            product = np.vstack([_by_bands(a[:64], b[: self.width]), _by_bands(a[-64:], b[self.width :])])
         else:
-            product = a @ b.T
+            product = _by_bands(a, b)
         return product if self.form.a.negated == self.form.b.negated else -product
 
     def finish(self, cta: CTA, site: Site, product: np.ndarray, adds: int, shift: int, disabled: list[int]) -> None:
