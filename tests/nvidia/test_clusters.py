@@ -169,6 +169,16 @@ def test_async_store(device, cga, dtype):
         send[(1,)](x, np.zeros_like(x), shared, False, num_ctas=2)
 
 
+def test_async_store_is_refused_without_a_cluster():
+    @gluon.jit
+    def alone():
+        buffer = gl.allocate_shared_memory(gl.int32, [128], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+        hopper.async_store(buffer, gl.arange(0, 128), mbarrier.allocate_mbarrier())
+
+    with pytest.raises(gluon.CompilationError, match="async_store needs a cluster"):
+        alone.warmup(target="sm_90a")
+
+
 @gluon.jit
 def routed(out, MASK: gl.constexpr, EXPECTS: gl.constexpr):
     """Only the CTAs that the mask keeps arrive at all, so any other route would hang."""

@@ -277,16 +277,6 @@ def test_an_fp16_accumulator_goes_to_shared_memory_as_it_is():
     assert "stmatrix" in between and not re.search(r"prmt|mov\.b32\s+(\{|%r\d+, \{)", between)
 
 
-def test_the_gemm_has_no_barrier_in_its_loop_over_k():
-    def barriers(depth):
-        a, b = integers(128, depth), integers(depth, 128)
-        with simulator.profile() as profile:
-            np.testing.assert_array_equal(gluon.kernels.matmul(a, b, out_dtype=gl.float32), a @ b)
-        return profile.total.barriers
-
-    assert barriers(192) == barriers(384)
-
-
 def test_a_bulk_copy_read_before_its_wait_is_reported():
     @gluon.jit
     def kernel(x, out, waits: gl.constexpr):

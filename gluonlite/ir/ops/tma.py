@@ -200,6 +200,12 @@ def bulk_store(
 )
 def async_store(b: Builder, destination: Value, value: Value, barrier: Value) -> None:
     """Every thread starts storing its part of a tensor. The bytes count on the mbarrier of the CTA that they reach."""
+    if b.kernel.options.num_ctas == 1:
+        raise CompilationError(
+            "async_store needs a cluster",
+            cause="the hardware's instruction is undefined with one CTA",
+            fix="launch with num_ctas=2 or more, or use `buffer.store` and `mbarrier.arrive`",
+        )
     check_match(destination, checks.expect(value, TensorType, "the value to store"))
     check_signal(barrier, None)
 
