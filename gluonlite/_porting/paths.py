@@ -105,7 +105,7 @@ def _install_language_paths() -> None:
     extend("language.nvidia.hopper", {"async_copy": hopper.async_copy})
     extend("language.nvidia.blackwell", exports(blackwell))
     extend("language.extra.cuda", {"libdevice": libdevice})
-    create("language.extra.hip", "This is Triton's path to libdevice on AMD.", {"libdevice": libdevice})
+    extend("language.extra.hip", {"libdevice": libdevice})
 
 
 def _from_the_language(name: str) -> Any:

@@ -287,6 +287,15 @@ def test_triton_s_small_helpers(device):
     check(device, kernel, [np.int32(5)], [np.uint8(64), np.True_])
 
 
+def test_the_real_time_counter_does_not_run_backwards(device):
+    @gluon.jit
+    def kernel(x):
+        before = gl.extra.hip.memrealtime()
+        return x, (before > 0) & (gl.extra.hip.memrealtime() >= before)
+
+    check(device, kernel, [np.int32(5)], [np.int32(5), np.True_])
+
+
 def test_a_builtin_of_one_s_own_may_pass_on_its_semantic(device):
     @gl.core.builtin
     def widened_sum(x, amount, _semantic=None):

@@ -40,6 +40,12 @@ def launch_dependents(b: Builder) -> None:
     """Lets the next kernel of the stream start early, if it was launched with `launch_pdl`."""
 
 
+@declare("gl.nanoseconds", Effect())
+def nanoseconds(b: Builder) -> Type:
+    """Reads the timer that all multiprocessors share."""
+    return dtypes.int64
+
+
 @declare("gl.assume", Effect())
 def assume(b: Builder, condition: Value) -> None:
     checks.expect_element(condition, [dtypes.int1], "an assumption")

@@ -1,5 +1,5 @@
 """Functions from the vendors' libraries."""
 
-from gluonlite.language.extra import cuda, libdevice
+from gluonlite.language.extra import cuda, hip, libdevice
 
-__all__ = ["cuda", "libdevice"]
+__all__ = ["cuda", "hip", "libdevice"]

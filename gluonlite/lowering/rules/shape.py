@@ -26,6 +26,11 @@ def _cta_rank(cx: Context, op: Op) -> llvm.Value:
     return cx.code.i32(cx.hardware.cta_rank())
 
 
+@lowers(ops.nanoseconds)
+def _nanoseconds(cx: Context, op: Op) -> llvm.Value:
+    return cx.hardware.nanoseconds()
+
+
 @lowers(ops.arange)
 def _arange(cx: Context, op: Op) -> Registers:
     code, columns = cx.code, cx.thread_columns(op.result.type)
