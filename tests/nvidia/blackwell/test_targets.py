@@ -48,6 +48,17 @@ def test_the_library_keeps_to_its_portable_kernels(target):
     assert sum("mma.sync" in kernel.asm["ptx"] for kernel in launched) == 2
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("target", ["sm_100a", "sm_120a"])
+def test_attention_at_dimension_128_does_not_spill(target):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 1, 80, 128)).astype(np.float16)
+    with gluon.record_launches() as launched:
+        got = kernels.attention(q, k, v, causal=True, target=target)
+    weights = np.tril(np.exp(q.astype(np.float64) @ k.astype(np.float64).mT / 128**0.5))
+    np.testing.assert_allclose(got, weights @ v / weights.sum(-1, keepdims=True), atol=2e-3)
+    assert [kernel.n_spills for kernel in launched] == [0]
+
+
 @gluon.jit
 def produce(source, buffer, barrier):
     mbarrier.expect(barrier, source.block_type.nbytes)

@@ -160,6 +160,8 @@ def choose_tiling(work: AttentionCall) -> PortableTiling:
         columns, stages = 64 if roomy and work.paging is None and work.scoring.mask is None else 32, 1
     else:
         columns, stages = min(max(16, warps * 2048 // widest), 64), 3 if warps == 1 else 2
+        if int(target.arch) >= 100 and warps == _MOST_WARPS and widest == 128:
+            columns //= 2  # Blackwell's code for the whole tile would spill.
     return PortableTiling(warps, warps * cores.rows_of_a_warp(target), columns, stages, dim, value_dim)
 
 
