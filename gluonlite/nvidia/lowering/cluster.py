@@ -8,7 +8,7 @@ in a phase before another has seen the one before end. Each warp counts its meet
 from __future__ import annotations
 
 from gluonlite.ir import Block, Op
-from gluonlite.ir.effects import Access, ActsForPair, Synchronises
+from gluonlite.ir.effects import Access, Synchronises
 from gluonlite.lowering.context import Context
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_builder import Number
@@ -25,12 +25,12 @@ def hardware_barrier(cx: Context, relaxed: bool = False) -> None:
 
 
 def may_meet(hardware: Hardware, region: Block) -> bool:
-    """Says whether a partition has a cluster barrier, or an op for which the compiler may add one."""
+    """Says whether a partition has a cluster barrier, or an access to another CTA, which may need one."""
 
     def needs_cluster(op: Op) -> bool:
         scratch = hardware.scratch_of(op)
         barrier = any(effect.cluster for effect in op.effects_of(Synchronises))
-        reaches = op.has(ActsForPair) or any(effect.remote for effect in op.effects_of(Access))
+        reaches = any(effect.remote for effect in op.effects_of(Access))
         return barrier or reaches or bool(scratch and scratch.cluster)
 
     return hardware.kernel.options.num_ctas > 1 and any(map(needs_cluster, region.walk()))

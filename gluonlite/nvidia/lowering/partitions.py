@@ -15,6 +15,7 @@ from typing import Any
 from gluonlite.core.errors import OutOfResources
 from gluonlite.core.program import Note, Partition
 from gluonlite.ir import Block, Kernel, Op, TensorType, Value, ops
+from gluonlite.ir.effects import ActsForPair
 from gluonlite.lowering.context import Context, Registers, keys_of
 from gluonlite.lowering.interface import Hardware
 from gluonlite.lowering.llvm_types import I32, stored_bits
@@ -103,9 +104,10 @@ class Workers:
 
     def emit_kernel(self, cx: Context) -> None:
         code = cx.code
-        for slot, warps in self._meetings.values():
+        meetings = [meeting for region, meeting in self._meetings.items() if cluster.may_meet(cx.hardware, region)]
+        for slot, warps in meetings:
             cluster.initialise_meeting(cx, self._mailbox(cx, slot), warps)
-        if self._meetings:
+        if meetings:
             cluster.hardware_barrier(cx)
         registers = min(self._budgets(site)[0] for site in self.sites) or None
         cx.partition = cx.partitions[0] = dataclasses.replace(cx.partition, registers=registers)
@@ -160,7 +162,8 @@ class Workers:
         slots = 1 + max(sum(len(keys_of(value.type)) for value in values) for values in sent)
         for site in self.sites:
             for region, warps in zip(site.regions, [self.own, *site["worker_warps"]]):
-                if cluster.may_meet(hardware, region):
+                # Whether a pair's product needs a cluster barrier is decided only after the mailbox has its size.
+                if cluster.may_meet(hardware, region) or any(op.has(ActsForPair) for op in region.walk()):
                     self._meetings[region] = slots, warps
                     slots += cluster.meeting_bytes(warps) // _SLOT_BYTES
         return slots * _SLOT_BYTES

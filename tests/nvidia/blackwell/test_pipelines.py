@@ -103,6 +103,8 @@ def test_a_specialised_product(device, pair, cluster, styles, meetings):
     compiled = specialised[(1,)](left, right, out, 3, layout, styles, bool(cluster), **case.options())
     np.testing.assert_array_equal(device.get(out), a.astype(np.float32) @ b)
     assert sum("for a pair" in line for line in added(compiled, "cluster barrier")) == meetings
+    if "zero" not in styles:  # The kernel has six mbarriers, and a partition that meets its twin has two more.
+        assert compiled.asm["llir"].count("mbarrier.init") == 6 + 2 * meetings
 
 
 @gluon.jit
