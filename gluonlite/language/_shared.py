@@ -49,15 +49,8 @@ def _shared_type(element: Any, shape: Any, layout: Any) -> ir.SharedType:
     return type
 
 
-class shared_memory_descriptor(Leaf):
-    """This is a view of shared memory. The compiler frees an allocation after the last use of any view of it."""
-
-    _to_get_a_tensor = "read it into registers with `.load(layout)`"
-
-    @property
-    def type(self) -> shared_memory_descriptor_type:
-        """This is the view's type."""
-        return shared_memory_descriptor_type(self.dtype, shape_of(self), self.layout, self.handle.type.alloc_shape)
+class BufferView(Leaf):
+    """This is a view of a buffer, in either memory."""
 
     @property
     def shape(self) -> list[int]:
@@ -73,6 +66,17 @@ class shared_memory_descriptor(Leaf):
     def numel(self) -> int:
         """This is the number of elements."""
         return math.prod(shape_of(self))
+
+
+class shared_memory_descriptor(BufferView):
+    """This is a view of shared memory. The compiler frees an allocation after the last use of any view of it."""
+
+    _to_get_a_tensor = "read it into registers with `.load(layout)`"
+
+    @property
+    def type(self) -> shared_memory_descriptor_type:
+        """This is the view's type."""
+        return shared_memory_descriptor_type(self.dtype, shape_of(self), self.layout, self.handle.type.alloc_shape)
 
     @property
     def layout(self) -> Any:

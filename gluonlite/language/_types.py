@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from gluonlite import ir
 from gluonlite.core.dtypes import base_type, dtype
@@ -100,8 +100,10 @@ class distributed_type(block_type):
         return distributed_type(scalar_ty, self.shape, self.layout)
 
 
-class shared_memory_descriptor_type(base_type):
-    """This is the type of a view of shared memory. `alloc_shape` is its shape before any slicing."""
+class BufferViewType(base_type):
+    """This is the type of a view of a buffer, in either memory."""
+
+    _memory: ClassVar[str]
 
     def __init__(self, element_ty: dtype, shape: Sequence[int], layout: Any, alloc_shape: Sequence[int]) -> None:
         self.element_ty = element_type(unwrap(element_ty))
@@ -111,13 +113,19 @@ class shared_memory_descriptor_type(base_type):
 
     def __repr__(self) -> str:
         part = "" if self.shape == self.alloc_shape[-len(self.shape) :] else f" of {self.alloc_shape}"
-        return f"shared {self.element_ty}{self.shape}{part} in {self.layout!r}"
+        return f"{self._memory} {self.element_ty}{self.shape}{part} in {self.layout!r}"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, shared_memory_descriptor_type) and vars(self) == vars(other)
+        return type(other) is type(self) and vars(self) == vars(other)
 
     def __hash__(self) -> int:
         return hash((self.element_ty, self.shape, self.layout))
+
+
+class shared_memory_descriptor_type(BufferViewType):
+    """This is the type of a view of shared memory. `alloc_shape` is its shape before any slicing."""
+
+    _memory = "shared"
 
     @property
     def nbytes_per_cta(self) -> int:

@@ -14,7 +14,7 @@ from gluonlite.ir.effects import Access, Effect, ReachesPair
 from gluonlite.ir.graph import Op, Value
 from gluonlite.ir.ops.shared import check_fits_allocation, check_range, shared_alloc
 from gluonlite.ir.types import TensorMemoryType, TensorType, Type
-from gluonlite.layouts.algebra.cells import CELL_BYTES
+from gluonlite.layouts.algebra.cells import CELL_BYTES, ROW
 from gluonlite.layouts.choices.tensor_memory import registers_for
 from gluonlite.layouts.plans.cell_access import plan_cell_access, words_in_a_run
 
@@ -29,6 +29,19 @@ def check_tmem_tile(view: Value, role: str) -> TensorMemoryType:
             fix="take one stage with `.index(i)`",
         )
     return type
+
+
+def first_row(view: Value) -> int | None:
+    """Returns the row of tensor memory in which a view starts, or None if a loop or a branch has handed it on.
+
+    It is 16 for a slice of the second of two blocks of 64 rows, and otherwise mostly 0.
+    """
+    row = 0
+    while view.op is not None and (source := view.op.viewed) is not None:
+        if view.op.declaration is tmem_slice:
+            row += source.type.cells.position((0, view.op["start"])) // ROW
+        view = source
+    return row if view.op is not None and view.op.declaration is tmem_alloc else None
 
 
 def _check_type(b: Builder, type: TensorMemoryType) -> None:
@@ -103,6 +116,13 @@ def tmem_reinterpret(b: Builder, source: Value, *, type: TensorMemoryType) -> Ty
     checks.expect(source, TensorMemoryType, "the buffer")
     _check_type(b, type)
     check_fits_allocation(source, type)
+    row = first_row(source) or 0
+    if any(step // ROW & row for step in type.cells.bases(type.tile_shape)):
+        raise CompilationError(
+            f"cannot reinterpret {source.describe('this slice')} as {type}",
+            cause=f"the slice starts in row {row} of tensor memory, and that tile needs the rows before it too",
+            fix="take a slice of the block that starts in row 0, or use one block of 64 rows",
+        )
     return type
 
 

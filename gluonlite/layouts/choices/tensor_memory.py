@@ -64,6 +64,13 @@ def registers_for(
             cause="each warp of a warpgroup reaches one quarter of it",
             fix="use at least 4 warps",
         )
+    if 64 * ROW in cells.steps[1] and 64 * ROW not in cells.bases(shape):
+        raise LayoutError(
+            f"a slice of {shape[1]} columns of this tile cannot be loaded or stored",
+            cause="a pair with 64 rows in each CTA keeps the right half of a block below the left half, "
+            "so only two warps of each four can reach the slice",
+            fix="load whole blocks and `split` them, or give each CTA 128 rows",
+        )
     whole = arguments.rounded(shape)
     split = cluster_split(checked_cluster(cga_layout, 2), whole)
     blocks = [[i * n // pieces for i, n, pieces in zip(b, whole, split.shape)] for b in split.bases["block"]]
@@ -82,7 +89,7 @@ def registers_for(
         raise LayoutError(
             f"instructions of the shape {variant} cannot move a tile of shape {list(shape)} with {num_warps} warps",
             cause="the tile is too narrow for them, or is a slice that some warps cannot reach",
-            fix="use '32x32b', a wider tile, or fewer warps",
+            fix="use a wider tile or fewer warps" + ", or '32x32b'" * (variant != "32x32b"),
         )
     return layout
 

@@ -6,8 +6,8 @@ import pytest
 import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.language.nvidia import blackwell as bw
-from tests.nvidia.blackwell.products import Case, product
-from tests.support import reported
+from tests.nvidia.blackwell.products import Case, placed, product
+from tests.support import integers, offsets, reported
 
 QUICK = [
     Case(),
@@ -65,7 +65,8 @@ MISTAKES = {
     "use a multiple of 8": (Case(shape=(128, 4, 16)), {}),
     "for float32 and fp4 run along K": (Case("tf32 tf32", majors="kn"), {}),
     "TensorMemoryLayout([128, 32], col_stride=1)": (Case(majors="tk"), {"layouts": {0: TILE((128, 32), 2)}}),
-    "a second block lies in other lanes": (Case(shape=(64, 64, 16), majors="tk", block=(64, 32)), {}),
+    "accumulator at [0, 32] in row 16": (Case(shape=(64, 64, 16), majors="tk", block=(64, 32)), {}),
+    "cannot read operand a from tensor memory": (Case(shape=(128, 64, 16), majors="tk", pair=True), {}),
     "all its columns with one instruction": (PAIR, {"layouts": {2: TILE((128, 32), 1, [[1, 0]], True)}}),
     "must move its start by [[0, 32]]": (PAIR, {"layouts": {1: SWIZZLED(32, 16, 2, True, False, [[0, 0]])}}),
     "must split the accumulator's rows": (Case(), {"layouts": {2: TILE((128, 32), 1, two_ctas=True)}}),
@@ -82,6 +83,28 @@ def test_mistakes_are_named(phrase):
     case, changes = MISTAKES[phrase]
     with reported(gluon.CompilationError, "bw.tcgen05_mma", phrase):
         compile_with(case, **changes)
+
+
+@gluon.jit
+def on_slices(a, b, out, a_start: gl.constexpr):
+    """Multiplies one of two blocks of A, each of 64 rows, into the second of two blocks of the accumulator."""
+    left = placed(a, [64, 32], TILE((64, 16), 1)).slice(a_start, 16)
+    right = placed(b, [16, 16], SWIZZLED(32, 16))
+    acc = bw.allocate_tensor_memory(gl.float32, [64, 32], TILE((64, 16), 1)).slice(16, 16)
+    done = bw.mbarrier.allocate_mbarrier()
+    bw.mbarrier.init(done, 1)
+    bw.fence_async_shared()
+    bw.tcgen05_mma(left, right, acc, use_acc=False, mbarriers=[done])
+    bw.mbarrier.wait(done, 0)
+    gl.store(out + offsets([64, 16], None), acc.load())
+
+
+def test_slices_of_a_and_of_the_accumulator_must_start_in_one_row(device):
+    a, b, out = integers(64, 32), integers(16, 16, seed=1), device.put(np.zeros((64, 16), np.float32))
+    on_slices[(1,)](device.put(a), device.put(b), out, 16)
+    np.testing.assert_array_equal(device.get(out), a[:, 16:] @ b)
+    with reported(gluon.CompilationError, "bw.tcgen05_mma", "starts in row 0", "at [0, 0] in row 16"):
+        on_slices.warmup(gl.float16, gl.float16, gl.float32, 0, grid=(1,))
 
 
 def test_only_sm_100a_multiplies_integers():

@@ -132,7 +132,7 @@ def test_a_load_can_reduce_its_rows(dtype, rows, num_warps, is_max, magnitude):
     out = np.zeros_like(x)
     extremes[(1,)](x, out, rows, is_max, magnitude, num_warps=num_warps, target="sm_103a")
     np.testing.assert_array_equal(out, x - (np.max if is_max else np.min)(abs(x) if magnitude else x, 1, keepdims=True))
-    with reported(gluon.UnsupportedError, "tile.load_max", "tcgen05.ld.red"):
+    with reported(gluon.UnsupportedError, "tile.load_max", f": load_{'max' if is_max else 'min'} is not supported"):
         extremes[(1,)](x, out, rows, is_max, magnitude, num_warps=num_warps, target="sm_100a")
 
 
@@ -150,6 +150,9 @@ MISTAKES = {
     "cannot hold elements of 4 bytes": lambda tile: tile.reinterpret(gl.float32, [128, 2], plain(2, stride=2)),
     "the tensor does not match": lambda tile: tile.store(gl.zeros([128, 16], gl.float32, ROWS)),
     "must be a TensorMemoryLayout": lambda tile: bw.allocate_tensor_memory(gl.float32, [128, 16], ROWS),
+    "the slice starts in row 16": lambda tile: (
+        tile.reinterpret(shape=[64, 16], layout=plain(8, rows=64)).slice(8, 8).reinterpret(None, [128, 8], plain(8))
+    ),
     "2 warps cannot load or store": lambda tile: tile.get_reg_layout(2),
 }
 
@@ -158,6 +161,19 @@ MISTAKES = {
 def test_mistakes_are_named(phrase):
     with pytest.raises(gluon.CompilationError, match=phrase):
         calling.warmup(MISTAKES[phrase], grid=(1,))
+
+
+def test_a_type_gives_register_layouts_on_the_host():
+    def view(width, layout):
+        return bw.tensor_memory_descriptor_type(gl.float32, [128, width], layout, [128, 32])
+
+    folded = bw.TensorMemoryLayout((64, 32), 1, [[1, 0]], two_ctas=True)
+    assert view(32, folded).get_reg_layout(4).warp_bases == [[32, 0], [0, 16]]
+    assert view(32, folded) != gl.shared_memory_descriptor_type(gl.float32, [128, 32], folded, [128, 32])
+    with pytest.raises(gluon.LayoutError, match="only two warps of each four can reach the slice"):
+        view(16, folded).get_reg_layout(4)
+    with pytest.raises(gluon.CompilationError, match="outside a kernel, `get_reg_layout` needs `num_warps`"):
+        view(32, plain(32)).get_reg_layout()
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "sm_120a"])

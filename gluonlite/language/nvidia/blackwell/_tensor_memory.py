@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from gluonlite import ir, layouts
-from gluonlite.core.dtypes import base_type, dtype, int32
+from gluonlite.core.dtypes import dtype, int32
+from gluonlite.core.errors import CompilationError
 from gluonlite.ir import ops
 from gluonlite.language import _arithmetic
 from gluonlite.language._builtin import (
@@ -24,9 +25,9 @@ from gluonlite.language._builtin import (
 from gluonlite.language._combine import reduce
 from gluonlite.language._constexpr import constexpr_function, unwrap
 from gluonlite.language._shapes import chosen_layout, convert_layout
-from gluonlite.language._structure import Leaf
+from gluonlite.language._shared import BufferView
 from gluonlite.language._tensor import apply, integer, predicate, shape_of, tensor, to_tensor
-from gluonlite.language._types import extents
+from gluonlite.language._types import BufferViewType
 from gluonlite.layouts.choices.tensor_memory import registers_for
 
 
@@ -54,35 +55,23 @@ def get_tmem_reg_layout(
     )
 
 
-class tensor_memory_descriptor_type(base_type):
+class tensor_memory_descriptor_type(BufferViewType):
     """This is the type of a view of tensor memory. `alloc_shape` is its shape before any slicing."""
 
-    def __init__(self, element_ty: dtype, shape: Sequence[int], layout: Any, alloc_shape: Sequence[int]) -> None:
-        self.element_ty = element_type(unwrap(element_ty))
-        self.shape = extents(static_ints(unwrap(shape), "the shape"))
-        self.layout = unwrap(layout)
-        self.alloc_shape = extents(static_ints(unwrap(alloc_shape), "alloc_shape"))
-
-    def __repr__(self) -> str:
-        part = "" if self.shape == self.alloc_shape[-len(self.shape) :] else f" of {self.alloc_shape}"
-        return f"tensor memory {self.element_ty}{self.shape}{part} in {self.layout!r}"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, tensor_memory_descriptor_type) and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
-        return hash((self.element_ty, self.shape, self.layout))
+    _memory = "tensor memory"
 
     def get_reg_layout(self, num_warps: int | None = None, instr_variant: str = "32x32b") -> Any:
         """Returns a register layout in which one stage can be loaded and stored, by default by this partition."""
-        view, num_warps = _tmem_type(self.element_ty, self.shape, self.layout, self.alloc_shape), unwrap(num_warps)
-        kernel = builder() if num_warps is None else active_builder.get()
-        warps = kernel.num_warps if kernel and num_warps is None else num_warps
+        view, kernel = _tmem_type(self.element_ty, self.shape, self.layout, self.alloc_shape), active_builder.get()
+        if (warps := unwrap(num_warps)) is None:
+            if kernel is None:
+                raise CompilationError("outside a kernel, `get_reg_layout` needs `num_warps`", fix="pass it")
+            warps = kernel.num_warps
         ctas = kernel.options.num_ctas if kernel else 1
         return registers_for(view.cells, view.shape[-2:], warps, unwrap(instr_variant), num_ctas=ctas)
 
 
-class tensor_memory_descriptor(Leaf):
+class tensor_memory_descriptor(BufferView):
     """This is a view of tensor memory. The compiler frees an allocation after the last use of any view of it."""
 
     _to_get_a_tensor = "read it into registers with `.load()`"
@@ -92,16 +81,6 @@ class tensor_memory_descriptor(Leaf):
         """This is the view's type."""
         view = self.handle.type
         return tensor_memory_descriptor_type(self.dtype, view.shape, view.layout, view.alloc_shape)
-
-    @property
-    def shape(self) -> list[int]:
-        """These are the extents."""
-        return list(shape_of(self))
-
-    @property
-    def rank(self) -> int:
-        """This is the number of dimensions."""
-        return len(shape_of(self))
 
     @property
     def layout(self) -> Any:
@@ -135,6 +114,7 @@ class tensor_memory_descriptor(Leaf):
         emit(ops.tmem_store, self, x, predicate(pred))
 
     def _load_extreme(self, kind: str, layout: Any, absolute: Any, propagate_nan: Any) -> tuple[tensor, tensor]:
+        builder().require("tcgen05.ld.red", f"load_{kind}")
         layout = self._reachable(layout)
         keeps_nan = propagate_nan == _arithmetic.PropagateNan.ALL
         handles = emit(

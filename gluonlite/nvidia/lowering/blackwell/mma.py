@@ -9,6 +9,7 @@ both CTAs at the same addresses.
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -47,10 +48,12 @@ class _TiledProduct:
         self.product = ops.tensor_core_product(op["a"], op["b"], op["accumulator"], op["a_scale"], op["formats"])
         self.is_paired, self.rank_bits = self.type.layout.two_ctas, cx.kernel.options.num_ctas.bit_length() - 1
         self.splits = (operands.block_bases(op["accumulator"]) + [(0, 0)] * self.rank_bits)[: self.rank_bits]
+        """For each bit of a CTA's rank, this is how far it moves the CTA's part of the accumulator."""
         rows, columns = (n >> sum(basis[dim] > 0 for basis in self.splits) for dim, n in enumerate(self.type.shape))
         self.m, self.n = self.type.layout.block[0], _instruction_width(columns, self.type.layout.block[1])
         self.starts = range(0, rows, self.m), range(0, columns, self.n)
         self.depths = range(0, self.product.depth, self.product.step)
+        """There is an instruction for each row and column in `starts`, and each place along K in `depths`."""
         self._check_width(transposed=False)
         self._check_accumulator()
         self.a = self._in_shared(0) if isinstance(op["a"].type, SharedType) else None
@@ -62,8 +65,10 @@ class _TiledProduct:
             self._check_scales()
 
     def _check_width(self, transposed: bool) -> None:
-        is_coarse = self.product.kind == "i8" and (self.n > 32 or self.is_paired)
-        step = 8 << self.is_paired << (is_coarse or (transposed and self.op["b"].type.element.itemsize == 1))
+        """The rules are those of the PTX ISA's "Matrix Shape"."""
+        is_wide_integer = self.product.kind == "i8" and (self.n > 32 or self.is_paired)
+        has_bytes_along_n = transposed and self.op["b"].type.element.itemsize == 1
+        step = (16 if is_wide_integer or has_bytes_along_n else 8) * (2 if self.is_paired else 1)
         if self.n % step:
             raise CompilationError(
                 "tcgen05_mma has no instruction of this shape",
@@ -90,6 +95,7 @@ class _TiledProduct:
         return [(0, step >> halved) if dim else (step >> halved, 0) for step in steps]
 
     def _in_shared(self, dim: int) -> operands.SharedOperand:
+        """Returns A if `dim` is 0, or B if it is 1. Each has that dimension in common with the accumulator."""
         view, packed, wanted = self.op["ab"[dim]], self.product.packed_dims[dim], self._wanted_split(dim)
         if dim and self.is_paired and len(self.starts[1]) > 1 and operands.block_bases(view)[0] != wanted[0]:
             raise CompilationError(
@@ -117,23 +123,44 @@ class _TiledProduct:
         return depth * ops.TCGEN05_DEPTH_BYTES // self.product.step // view.type.element.itemsize
 
     def _check_a(self) -> None:
-        """A in tensor memory has each row in the lane that the accumulator has it in, with no gaps along K."""
+        """A in tensor memory has no gaps along K."""
+        if self.is_paired and self.m == 64:
+            raise CompilationError(
+                "a pair with 64 rows in each CTA cannot read operand a from tensor memory",
+                fix="keep it in shared memory, or give each CTA 128 rows",
+            )
         view, packed = self.op["a"], self.product.packed_dims[0]
-        cells, is_padded = view.type.cells, packed is not None and self.product.kind == "mxf8f6f4"
+        is_fp4 = packed is not None
         operands.check_split(view, self._wanted_split(0), "the accumulator's", self.rank_bits)
-        block = self.m, self.product.step >> (packed is not None)
-        model = layouts.TensorMemoryLayout(block, 1, fp4_padded=is_padded)
-        like = cells_of(model, block, view.type.element.itemsize)
-        for row, depth in ((row, depth >> (packed is not None)) for row in self.starts[0] for depth in self.depths):
-            lanes = {self.type.cells.position((row, column)) // ROW for column in self.starts[1]}
-            is_aligned = lanes == {cells.position((row, depth)) // ROW} and (self.m == 128 or not self.is_paired)
-            if packed == 0 or not (is_aligned and operands.lies_like(cells, (row, depth), like, block)):
+        block, is_padded = (self.m, self.product.step >> is_fp4), is_fp4 and self.product.kind == "mxf8f6f4"
+        like = cells_of(layouts.TensorMemoryLayout(block, 1, fp4_padded=is_padded), block, view.type.element.itemsize)
+        origins = [(row, depth >> is_fp4) for row in self.starts[0] for depth in self.depths]
+        if packed == 0 or not all(operands.lies_like(view.type.cells, origin, like, block) for origin in origins):
+            raise CompilationError(
+                f"tcgen05_mma cannot read {view.describe('operand a')} in its layout",
+                cause=f"the layout is {view.type.layout!r}\n"
+                f"an instruction reads {self.m} rows of {ops.TCGEN05_DEPTH_BYTES} bytes, which must run along K",
+                fix=f"use TensorMemoryLayout([{self.m}, {view.type.shape[1]}], col_stride=1"
+                f"{', fp4_padded=True' * is_padded})",
+            )
+        self._check_rows_of_a(origins)
+
+    def _check_rows_of_a(self, origins: list[tuple[int, int]]) -> None:
+        """Each row of tensor memory multiplies only the row of A that it holds itself."""
+        view = self.op["a"]
+        a_start, start = ops.first_row(view), ops.first_row(self.op["accumulator"])
+        if a_start is None or start is None:  # The simulator checks where such views start.
+            a_start = start = 0
+        for (row, depth), column in itertools.product(origins, self.starts[1]):
+            held = a_start + view.type.cells.position((row, depth)) // ROW
+            needed = start + self.type.cells.position((row, column)) // ROW
+            if held != needed:
                 raise CompilationError(
-                    f"tcgen05_mma cannot read {view.describe('operand a')} in its layout",
-                    cause=f"the layout is {view.type.layout!r}\neach row must be packed along K, in the lane that has "
-                    "that row of the accumulator; with 64 rows, a second block lies in other lanes",
-                    fix=f"use TensorMemoryLayout([{self.m}, {view.type.shape[1]}], col_stride=1"
-                    f"{', fp4_padded=True' * is_padded}); a pair needs 128 rows in each CTA",
+                    f"{view.describe('operand a')} and the accumulator lie in different rows of tensor memory",
+                    cause=f"the block of a at {[row, depth]} starts in row {held}, and that of the accumulator at "
+                    f"{[row, column]} in row {needed}\nblocks of 64 rows take turns to start in rows 0 and 16",
+                    fix="make each block as wide as its tile, take slices that start in the same row, "
+                    "or keep a in shared memory",
                 )
 
     def _check_scales(self) -> None:
@@ -152,11 +179,15 @@ class _TiledProduct:
         """Returns the instruction descriptor (PTX ISA, "Instruction descriptor")."""
         op, is_fp4 = self.op, self.product.kind.startswith("mxf4")
         a_code, b_code = (1 if is_fp4 else _FORMAT_CODES[format] for format in op["formats"])
-        bits = a_code << 7 | b_code << 10 | bool(self.a and self.a.transposed) << 15 | self.b.transposed << 16
-        bits |= self.n >> 3 << 17 | self.m << self.is_paired >> 4 << 24
-        if not op["a_scale"]:
-            return bits | _ACCUMULATOR_CODES[self.type.element] << 4
-        return bits | scale_byte << 4 | (op["a_scale"].type.element == dtypes.int8) << 23 | scale_byte << 29
+        rows, is_a_transposed = self.m << self.is_paired, bool(self.a and self.a.transposed)
+        by_lowest_bit = {7: a_code, 10: b_code, 15: is_a_transposed, 16: self.b.transposed}
+        by_lowest_bit |= {17: self.n // 8, 24: rows // 16}
+        if op["a_scale"]:
+            has_exponents = op["a_scale"].type.element == dtypes.int8
+            by_lowest_bit |= {4: scale_byte, 23: has_exponents, 29: scale_byte}
+        else:
+            by_lowest_bit[4] = _ACCUMULATOR_CODES[self.type.element]
+        return sum(field << bit for bit, field in by_lowest_bit.items())
 
     def _address(self, name: str, *coordinate: int) -> list[Any]:
         return [self.cx.scalar(self.op[name]), self.op[name].type.cells.position(coordinate) // CELL_BYTES]
