@@ -53,6 +53,28 @@ def test_an_argument_called_batch_is_still_the_callers(device):
     assert_rounds_to(device.get(got), np.maximum(product(a, a)[:, ::2], 0) * product(a, a)[:, 1::2] * 2, np.float16)
 
 
+@gluon.jit
+def times_default(x, rows, columns, batch=3):
+    return x * batch
+
+
+@gluon.jit
+def times_second(x, rows, columns, factors):
+    return x * factors[1]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("epilogue", "arguments"),
+    [(times_default, ()), (times_default, range(3, 4)), (times_second, [gl.constexpr([0, 3])])],
+    ids=["default", "range", "unhashable"],
+)
+def test_defaults_and_arguments_of_every_kind(device, epilogue, arguments):
+    a = integers(8, 8)
+    got = matmul(device.put(a), device.put(a), epilogue=epilogue, epilogue_args=arguments)
+    assert_rounds_to(device.get(got), 3 * product(a, a), np.float16)
+
+
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_stores_and_atomics_act_once_for_each_element(device, shape):
     M, N, K = shape

@@ -82,6 +82,13 @@ def test_groups_of_any_size_and_tables_of_any_kind(device, target):
         assert_rounds_to(gluon.to_host(got), grouped_reference(a, b, ends), np.float16)
 
 
+@pytest.mark.parametrize("target", [None, pytest.param("gfx942", marks=pytest.mark.long)])
+def test_groups_of_a_column_major_matrix_start_at_any_row(device, target):
+    a, b, ends, put = integers(16, 24).T, integers(2, 16, 8), np.array([3, 21], np.int32), placer(device, target)
+    got = grouped_matmul(put(a.T).T, put(b), put(ends), target=target)
+    assert_rounds_to(gluon.to_host(got), grouped_reference(a, b, ends), np.float16)
+
+
 def test_more_groups_than_one_pass_over_the_table(device):
     a, b, ends = integers(12, 8), integers(600, 8, 8), (np.arange(600) // 60).astype(np.int32)
     a[9:] = np.nan  # These rows are in no group.
@@ -133,6 +140,14 @@ def test_a_four_bit_weight_is_saved_and_loaded(tmp_path):
     for loaded in (Int4Weight.from_state_dict(np.load(tmp_path / "weight.npz")), pickle.loads(pickle.dumps(small))):
         assert (loaded.shape, loaded.group, loaded.dtype) == ((8, 64), 32, np.float16)
         np.testing.assert_array_equal(loaded.dequantize(), weight)
+
+
+def test_what_is_no_group_or_no_state_is_refused():
+    with pytest.raises(gluon.LaunchError, match=r"`group` cannot be 128\.0"):
+        quantize_int4(integers(8, 8), 128.0)
+    for state in (None, {"words": None, "scales": None, "header": np.array([1.0, 8, 8, 128])}):
+        with pytest.raises(gluon.LaunchError, match="not the state of an Int4Weight"):
+            Int4Weight.from_state_dict(state)
 
 
 def test_the_stored_order_of_the_codes_is_the_documented_one():

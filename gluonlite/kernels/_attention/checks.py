@@ -1,4 +1,4 @@
-"""Checks the arguments of attention, and turns them into a `AttentionCall`."""
+"""Checks the arguments of attention, and turns them into an `AttentionCall`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from gluonlite.kernels._attention.parts.segments import Sequences
 from gluonlite.kernels._attention.workload import AttentionCall, new_array
 from gluonlite.kernels._common.cdna.tiles import steps_of
 from gluonlite.kernels._common.finish import Finish
-from gluonlite.kernels._common.operands import expect_dtype, has_aligned_rows, overlap, reshaped, views
+from gluonlite.kernels._common.operands import expect_dtype, has_aligned_rows, overlap, overlaps_itself, reshaped, views
 from gluonlite.kernels._common.strided import sum_into
 
 _HALVES = (gl.float16, gl.bfloat16)
@@ -24,7 +24,7 @@ _FP8 = (gl.float8e4nv, gl.float8e5, gl.float8e4b8, gl.float8e5b16)
 _INTEGERS = (gl.int32, gl.int64)
 _TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120a", "gfx942", "gfx950")
 _WIDEST = 256
-_LONGEST = 2**29
+LONGEST = 2**29
 """Kernels add a position to a window and to a difference of lengths, all in 32 bits."""
 
 
@@ -58,17 +58,24 @@ def band_of(causal: Any, window: Any) -> tuple[int | None, int | None, bool]:
         and all(side is None or (isinstance(side, numbers.Integral) and int(side) >= 0) for side in sides)
     ):
         raise _refuse(f"`window` cannot be {window!r}", "pass (left, right), each 0 or more, or None for an open side")
-    left, right = (None if side is None else min(int(side), _LONGEST) for side in sides)
+    left, right = (None if side is None else min(int(side), LONGEST) for side in sides)
     return left, 0 if causal else right, causal == "bottom_right"
 
 
+def _number(name: str, value: Any) -> float | None:
+    if not (value is None or isinstance(value, numbers.Real)):
+        given = "an array" if isinstance(value, ArrayView) else repr(value)
+        raise _refuse(f"`{name}` cannot be {given}", "pass a number")
+    return None if value is None else float(value)
+
+
 def _scales(variant: Variant, dim: int) -> tuple[float, float | None]:
-    scale = 1 / math.sqrt(dim) if variant.scale is None else float(variant.scale)
-    softcap = None if variant.softcap is None else float(variant.softcap)
-    if not abs(scale) < 1e37:
-        raise _refuse(f"`scale` cannot be {scale}", "pass a finite float32, or None for 1 / sqrt(dim)")
+    scale = 1 / math.sqrt(dim) if variant.scale is None else variant.scale
+    softcap = _number("softcap", variant.softcap)
+    if not abs(scale) < 2e38:  # Its product with log2(e) must be a float32 too.
+        raise _refuse(f"`scale` cannot be {scale}", "pass a number between -2e38 and 2e38, or None for 1 / sqrt(dim)")
     if softcap is not None and not 1e-30 < softcap < 1e37:
-        raise _refuse(f"`softcap` cannot be {softcap}", "pass a positive float32, or None for no cap")
+        raise _refuse(f"`softcap` cannot be {softcap}", "pass a number between 1e-30 and 1e37, or None for no cap")
     return scale, softcap
 
 
@@ -117,7 +124,7 @@ def check_out(out: ArrayView, shape: tuple[int, ...], q: ArrayView, *inputs: Arr
     expect_dtype("out", out, [q.dtype])
     others = [view for view in (q, *inputs) if view is not None and 0 not in view.shape]
     is_usable = 0 in out.shape or (has_aligned_rows(out) and not any(overlap(out, view) for view in others))
-    if out.shape != shape or not is_usable:
+    if out.shape != shape or overlaps_itself(out) or not is_usable:
         raise gluon.LaunchError(
             f"`out` must have the shape {shape}, contiguous rows on multiples of 16 bytes, and memory of its own",
             cause=f"it has shape {out.shape} and strides {out.strides}",
@@ -148,10 +155,10 @@ def _workload(
             fix="pad the last dimension with zeros, and pass the `scale` of the true one",
         )
     group = heads // key_heads if heads else 1
-    if max(queries * group, keys) > _LONGEST:
+    if max(queries * group, keys) > LONGEST:
         raise gluon.LaunchError(
             "the sequences are too long",
-            cause=f"a head of keys has {keys} keys and {queries * group} queries, and the limit is {_LONGEST}",
+            cause=f"a head of keys has {keys} keys and {queries * group} queries, and the limit is {LONGEST}",
             fix="split the batch",
         )
     if sinks is not None:
@@ -201,7 +208,8 @@ def dense(q: ArrayView, k: ArrayView, v: ArrayView, sinks: Any, mask: Any, varia
 def packed(q: ArrayView, k: ArrayView, v: ArrayView, sinks: Any, packing: Any, variant: Variant) -> AttentionCall:
     """Checks a call of `attention_varlen`. `packing` is its four arguments from `cu_seqlens_q` on."""
     query_starts, key_starts, longest_queries, longest_keys = packing
-    _check_types(q, k, v, sinks=sinks, cu_seqlens_q=query_starts, cu_seqlens_k=key_starts)
+    views(q=q, cu_seqlens_q=query_starts, cu_seqlens_k=key_starts)
+    _check_types(q, k, v, sinks=sinks)
     if {len(view.shape) for view in (q, k, v)} != {3} or k.shape[:2] != v.shape[:2] or q.shape[2] != k.shape[2]:
         fix = "pass q as [tokens, heads, dim], and k and v as [key tokens, key heads, dim]"
         raise _refuse("the shapes of `q`, `k` and `v` do not match", fix, q=q, k=k, v=v)
@@ -216,7 +224,7 @@ def packed(q: ArrayView, k: ArrayView, v: ArrayView, sinks: Any, packing: Any, v
 def _page_scale(name: str, scale: Any, q: ArrayView, key_heads: int) -> Any:
     """Gives None, a number, or an array with the stride from one head's entry to the next."""
     if not isinstance(scale, ArrayView):
-        return None if scale is None else float(scale)
+        return _number(name, scale)
     views(q=q, **{name: scale})
     is_shared = math.prod(scale.shape) == 1
     expect_array(name, scale, scale.shape if is_shared else (key_heads,), [gl.float32])
@@ -226,7 +234,7 @@ def _page_scale(name: str, scale: Any, q: ArrayView, key_heads: int) -> Any:
 def paged(q: ArrayView, cache: Any, page_scales: Any, sinks: Any, variant: Variant) -> AttentionCall:
     """Checks a call of `attention_paged`. `cache` is its four arguments from `k_pages` on."""
     k, v, table, lengths = cache
-    views(q=q, k_pages=k, v_pages=v, page_table=table, lengths=lengths, **({"sinks": sinks} if sinks else {}))
+    views(q=q, k_pages=k, v_pages=v, page_table=table, lengths=lengths, **({} if sinks is None else {"sinks": sinks}))
     expect_dtype("q", q, _HALVES)
     expect_dtype("k_pages", k, (q.dtype, *_FP8))
     expect_dtype("v_pages", v, (q.dtype, *_FP8))

@@ -1,6 +1,7 @@
 """Allocates the results of each kind of call, and hands the work to the kernels that suit its target and shape.
 
-These functions are planned: a call with the types and shapes of an earlier one only repeats that one's launches.
+These functions are planned: a call with the types and shapes of an earlier one only repeats that one's launches. They
+take the fields of a `Variant` one by one, since a plan is found sooner from those than from a tuple.
 """
 
 from __future__ import annotations
@@ -64,15 +65,15 @@ def _check(q: Any, k: Any, v: Any, sinks: Any, mask: Any, packing: Any, variant:
 
 @gluon.planned(outputs=["out"])
 def forward(
-    q: Any, k: Any, v: Any, sinks: Any, mask: Any, packing: Any, out: Any, return_lse: bool, variant: Any
+    q: Any, k: Any, v: Any, sinks: Any, mask: Any, packing: Any, out: Any, return_lse: bool, *variant: Any
 ) -> Any:
-    """Runs `attention`, or with `packing` `attention_varlen`. `variant` has the fields of a `Variant`."""
+    """Runs `attention`, or with `packing` `attention_varlen`."""
     work = _check(q, k, v, sinks, mask, packing, Variant(*variant))
     return _attend(work, q, (k, v, sinks, mask, *(packing or ())[:2]), out, return_lse)
 
 
 @gluon.planned(outputs=["out"])
-def forward_paged(q: Any, cache: Any, page_scales: Any, sinks: Any, out: Any, return_lse: bool, variant: Any) -> Any:
+def forward_paged(q: Any, cache: Any, page_scales: Any, sinks: Any, out: Any, return_lse: bool, *variant: Any) -> Any:
     """Runs `attention_paged`."""
     return _attend(checks.paged(q, cache, page_scales, sinks, Variant(*variant)), q, (*cache, sinks), out, return_lse)
 
@@ -92,7 +93,7 @@ def _upstream(work: AttentionCall, q: ArrayView, results: Any) -> Upstream:
 
 @gluon.planned
 def backward(
-    q: Any, k: Any, v: Any, sinks: Any, mask: Any, packing: Any, results: Any, deterministic: bool, variant: Any
+    q: Any, k: Any, v: Any, sinks: Any, mask: Any, packing: Any, results: Any, deterministic: bool, *variant: Any
 ) -> Any:
     """Gives the gradients of q, k, v and the sinks. `results` has the fields of an `Upstream`."""
     work = _check(q, k, v, sinks, mask, packing, Variant(*variant))
@@ -111,5 +112,9 @@ def backward(
 
 def packing_of(cu_seqlens_q: Any, cu_seqlens_k: Any, max_seqlen_q: Any, max_seqlen_k: Any) -> Any:
     """Gives the `packing` of a call. The longest lengths are rounded up, so that similar batches share a plan."""
-    longest_queries, longest_keys = max(int(max_seqlen_q), 1), max(int(max_seqlen_k), 1)
+    try:
+        longest_queries, longest_keys = max(int(max_seqlen_q), 1), max(int(max_seqlen_k), 1)
+    except (TypeError, ValueError):
+        summary = f"`max_seqlen_q` and `max_seqlen_k` cannot be {max_seqlen_q!r} and {max_seqlen_k!r}"
+        raise gluon.LaunchError(summary, fix="pass the longest lengths, or any integers above them") from None
     return cu_seqlens_q, cu_seqlens_k, gluon.next_power_of_2(longest_queries), gluon.next_power_of_2(longest_keys)

@@ -7,22 +7,10 @@ from typing import Any
 
 import gluonlite as gluon
 from gluonlite.kernels._attention import dispatch
+from gluonlite.kernels._attention.checks import LONGEST
+from gluonlite.kernels._common.frameworks import is_tensor, needs_torch
 
 Window = tuple[int | None, int | None] | None
-
-
-def _involves_torch(q: Any, k: Any, v: Any, sinks: Any, other: Any) -> bool:
-    """Says whether torch is tracing the call, casting its operands, or recording it for a derivative."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(q, torch.Tensor):
-        return False
-    if torch.compiler.is_compiling() or torch._C._is_any_autocast_enabled():
-        return True
-    if torch.is_grad_enabled():
-        for operand in (q, k, v, sinks, other):
-            if getattr(operand, "requires_grad", False):
-                return True
-    return torch.autograd.forward_ad._current_level >= 0
 
 
 def attention(
@@ -64,11 +52,11 @@ def attention(
     or torch's deterministic mode they also give equal gradients.
     """
     variant = causal, scale if scale is None else float(scale), window, softcap, target
-    if _involves_torch(q, k, v, sinks, mask):
+    if needs_torch((q, k, v, sinks, mask, out), follows_autocast=True) and is_tensor(q if out is None else out):
         from gluonlite.kernels._attention import torch_ops
 
         return torch_ops.attend(q, k, v, sinks, mask, None, out, return_lse, variant, deterministic)
-    return dispatch.forward(q, k, v, sinks, mask, None, out, return_lse, variant)
+    return dispatch.forward(q, k, v, sinks, mask, None, out, return_lse, *variant)
 
 
 def attention_varlen(
@@ -93,18 +81,18 @@ def attention_varlen(
     """Computes `attention` within each of the sequences that are packed into arrays of [tokens, heads, dim].
 
     Sequence `s` has the queries from `cu_seqlens_q[s]` up to `cu_seqlens_q[s + 1]`, and likewise for the keys. These
-    are int32 or int64 arrays on the operands' device. A sequence may be empty. Tokens outside every sequence get zeros.
-    `max_seqlen_q` and `max_seqlen_k` are the longest lengths, and only guide the choice of kernel.
+    are contiguous int32 or int64 arrays on the operands' device. A sequence may be empty. Tokens outside every
+    sequence get zeros. `max_seqlen_q` and `max_seqlen_k` are the longest lengths, and only guide the choice of kernel.
 
     The options are those of `attention`, and the log of the denominators is [heads, tokens].
     """
     variant = causal, scale if scale is None else float(scale), window, softcap, target
     packing = cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k
-    if _involves_torch(q, k, v, sinks, None):
+    if needs_torch((q, k, v, sinks, out), follows_autocast=True) and is_tensor(q if out is None else out):
         from gluonlite.kernels._attention import torch_ops
 
         return torch_ops.attend(q, k, v, sinks, None, packing, out, return_lse, variant, deterministic)
-    return dispatch.forward(q, k, v, sinks, None, dispatch.packing_of(*packing), out, return_lse, variant)
+    return dispatch.forward(q, k, v, sinks, None, dispatch.packing_of(*packing), out, return_lse, *variant)
 
 
 def attention_paged(
@@ -137,11 +125,12 @@ def attention_paged(
     """
     variant = "bottom_right", scale if scale is None else float(scale), window, softcap, target
     cache = k_pages, v_pages, page_table, lengths
-    if _involves_torch(q, k_pages, v_pages, sinks, None):
+    is_followed = needs_torch((q, k_pages, v_pages, sinks, k_scale, v_scale, out), follows_autocast=True)
+    if is_followed and is_tensor(q if out is None else out):
         from gluonlite.kernels._attention import torch_ops
 
         return torch_ops.attend_paged(q, cache, (k_scale, v_scale), sinks, out, return_lse, variant)
-    return dispatch.forward_paged(q, cache, (k_scale, v_scale), sinks, out, return_lse, variant)
+    return dispatch.forward_paged(q, cache, (k_scale, v_scale), sinks, out, return_lse, *variant)
 
 
 def attention_backward(
@@ -175,9 +164,9 @@ def attention_backward(
         raise gluon.LaunchError("only one of `cu_seqlens_q` and `cu_seqlens_k` is given", fix="pass both, or neither")
     packing = None
     if cu_seqlens_q is not None:
-        packing = dispatch.packing_of(cu_seqlens_q, cu_seqlens_k, max_seqlen_q or len(q), max_seqlen_k or len(k))
+        packing = dispatch.packing_of(cu_seqlens_q, cu_seqlens_k, max_seqlen_q or LONGEST, max_seqlen_k or LONGEST)
     variant = causal, scale if scale is None else float(scale), window, softcap, target
     torch = sys.modules.get("torch")
     deterministic = bool(deterministic or (torch and torch.are_deterministic_algorithms_enabled()))
-    gradients = dispatch.backward(q, k, v, sinks, mask, packing, (out, lse, d_out, d_lse), deterministic, variant)
+    gradients = dispatch.backward(q, k, v, sinks, mask, packing, (out, lse, d_out, d_lse), deterministic, *variant)
     return gradients[:3] if sinks is None else gradients

@@ -12,6 +12,7 @@ from torch import Tensor
 import gluonlite as gluon
 from gluonlite.kernels._attention import dispatch
 from gluonlite.kernels._attention.checks import band_of
+from gluonlite.kernels._common.torch_ops import as_optional_tensor, as_scale, as_tensor, autocast, deliver, is_traced
 
 _ARRAYS = "Tensor q, Tensor k, Tensor v, Tensor? sinks, Tensor? mask, Tensor? cu_seqlens_q, Tensor? cu_seqlens_k"
 _VARIANT = "bool bottom_right, float? scale, int? left, int? right, float? softcap, str? target"
@@ -43,20 +44,20 @@ def _unflattened(arguments: tuple[Any, ...]) -> tuple[Any, bool, tuple[Any, ...]
 def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
     operands, _, variant = _unflattened(arguments)
     q, k, v, sinks, mask, packing = operands
-    return dispatch.forward(q, k, v, sinks, mask, packing, None, True, variant)
+    return dispatch.forward(q, k, v, sinks, mask, packing, None, True, *variant)
 
 
 def _backward(out: Tensor, lse: Tensor, d_out: Tensor, d_lse: Tensor | None, *arguments: Any) -> list[Tensor]:
     operands, deterministic, variant = _unflattened(arguments)
     deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
     q, k, v, sinks, mask, packing = operands
-    gradients = dispatch.backward(q, k, v, sinks, mask, packing, (out, lse, d_out, d_lse), deterministic, variant)
+    gradients = dispatch.backward(q, k, v, sinks, mask, packing, (out, lse, d_out, d_lse), deterministic, *variant)
     return [gradient for gradient in gradients if gradient is not None]
 
 
 def _paged(q: Tensor, k: Tensor, v: Tensor, table: Tensor, lengths: Tensor, sinks: Any, *rest: Any) -> Any:
     k_scale, v_scale, *variant = rest
-    return dispatch.forward_paged(q, (k, v, table, lengths), (k_scale, v_scale), sinks, None, True, _variant(*variant))
+    return dispatch.forward_paged(q, (k, v, table, lengths), (k_scale, v_scale), sinks, None, True, *_variant(*variant))
 
 
 def _results_like(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
@@ -102,8 +103,7 @@ def _differentiate(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tupl
     out, lse, *arrays = ctx.saved_tensors
     d_out = torch.zeros_like(out) if d_out is None else d_out
     # The op suits tensors that are being traced, and it refuses a second derivative rather than dropping it.
-    is_plain = type(d_out) is Tensor and type(out) is Tensor and not torch.is_grad_enabled()
-    call = _backward if is_plain and not torch.compiler.is_compiling() else attention_backward
+    call = attention_backward if is_traced((out, d_out, d_lse)) or torch.is_grad_enabled() else _backward
     gradients = call(out, lse, d_out, d_lse, *arrays, *ctx.options)
     return (*gradients, *[None] * (len(arrays) + len(ctx.options) - len(gradients)))
 
@@ -121,32 +121,32 @@ class _EagerAttention(torch.autograd.Function):
     backward = staticmethod(_differentiate)
 
 
-def _autocast(*operands: Tensor) -> tuple[Tensor, ...]:
-    """Casts operands as autocast does those of torch's own attention."""
-    device_type = operands[0].device.type
-    if device_type not in ("cuda", "cpu") or not torch.is_autocast_enabled(device_type):
-        return operands
-    dtype = torch.get_autocast_dtype(device_type)
-    return tuple(x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in operands)
-
-
 def _wants_gradient(*arrays: Any) -> bool:
     return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in arrays)
 
 
+def _has_tangent(*arrays: Any) -> bool:
+    return any(isinstance(x, Tensor) and torch.autograd.forward_ad.unpack_dual(x).tangent is not None for x in arrays)
+
+
 def _deliver(results: tuple[Tensor, Tensor], out: Tensor | None, return_lse: bool) -> Any:
-    result, lse = results
-    if out is not None:
-        if out.shape != result.shape or out.dtype != result.dtype:
-            raise gluon.LaunchError("`out` must have the shape and type of the result", fix="leave it out")
-        result = out.copy_(result)
-    return (result, lse) if return_lse else result
+    result = deliver(results[0], out)
+    return (result, results[1]) if return_lse else result
+
+
+def _packing(packing: Any) -> tuple[Any, ...]:
+    """Gives the four arguments of a packed batch in the types that an op can take."""
+    if packing is None:
+        return None, None, 0, 0
+    if not all(isinstance(length, int | torch.SymInt) for length in packing[2:]):
+        packing = dispatch.packing_of(*packing)
+    return as_tensor(packing[0]), as_tensor(packing[1]), *packing[2:]
 
 
 def attend(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
+    q: Any,
+    k: Any,
+    v: Any,
     sinks: Any,
     mask: Any,
     packing: Any,
@@ -158,25 +158,24 @@ def attend(
     """Does what `dispatch.forward` does, with torch watching."""
     if _wants_gradient(mask):
         raise gluon.Error("attention has no gradient for its `mask`", fix="pass `mask.detach()`")
-    arguments = (
-        *_autocast(q, k, v),
-        sinks,
-        mask,
-        *(packing or (None, None, 0, 0)),
-        bool(deterministic),
-        *_flattened(variant),
-    )
-    call = attention_forward if torch.compiler.is_compiling() else _EagerAttention.apply
-    return _deliver(call(*arguments), out, return_lse)
+    operands = autocast([as_tensor(x) for x in (q, k, v)], None if out is None else out.dtype)
+    arrays = *operands, as_optional_tensor(sinks), as_optional_tensor(mask)
+    call = attention_forward if is_traced(arrays) else _EagerAttention.apply
+    return _deliver(call(*arrays, *_packing(packing), bool(deterministic), *_flattened(variant)), out, return_lse)
 
 
-def attend_paged(q: Tensor, cache: Any, page_scales: Any, sinks: Any, out: Any, return_lse: bool, variant: Any) -> Any:
-    """Does what `dispatch.forward_paged` does, with torch watching. The cache is never cast."""
-    if _wants_gradient(q, *cache, *page_scales, sinks):
-        raise gluon.Error("`attention_paged` has no gradient", fix="call it under torch.no_grad()")
-    (q,) = _autocast(q)
-    scales = [q.new_full((1,), x, dtype=torch.float32) if isinstance(x, (int, float)) else x for x in page_scales]
-    return _deliver(attention_paged(q, *cache, sinks, *scales, *_flattened(variant)), out, return_lse)
+def attend_paged(q: Any, cache: Any, page_scales: Any, sinks: Any, out: Any, return_lse: bool, variant: Any) -> Any:
+    """Does what `dispatch.forward_paged` does, with torch watching."""
+    arrays = q, *cache, *page_scales, sinks
+    if _wants_gradient(*arrays) or _has_tangent(*arrays):
+        raise gluon.Error("`attention_paged` has no gradient", fix="detach its inputs, or use torch.no_grad()")
+    cache = [as_tensor(array) for array in cache]
+    # The cache is never cast, and nor is `out`. So `q` takes the 16-bit type that any of them has.
+    types = [array.dtype for array in (*cache[:2], out) if array is not None and array.element_size() == 2]
+    (q,) = autocast([as_tensor(q)], types[0] if types else None)
+    scales = [as_scale(scale, q) for scale in page_scales]
+    results = attention_paged(q, *cache, as_optional_tensor(sinks), *scales, *_flattened(variant))
+    return _deliver(results, out, return_lse)
 
 
 def _define_simple(name: str, results: str, return_lse: bool) -> Any:

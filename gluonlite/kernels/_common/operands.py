@@ -93,3 +93,13 @@ def overlap(first: ArrayView, second: ArrayView) -> bool:
     _, below, above = _geometry(first.shape, first.strides, first.dtype.itemsize)
     _, other_below, other_above = _geometry(second.shape, second.strides, second.dtype.itemsize)
     return -(below + other_above) < second.address - first.address < above + other_below
+
+
+def overlaps_itself(view: ArrayView) -> bool:
+    """Whether the dimensions with the shortest strides have more elements than places, so that some must share one."""
+    elements = places = 1
+    for stride, extent in sorted(zip(map(abs, view.strides), view.shape)):
+        elements, places = elements * extent, places + (extent - 1) * stride
+        if elements > places:
+            return 0 not in view.shape
+    return False

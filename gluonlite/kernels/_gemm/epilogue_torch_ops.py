@@ -13,9 +13,10 @@ from torch import Tensor
 from torch.types import Number
 
 import gluonlite as gluon
+from gluonlite.kernels._common.torch_ops import is_traced
 from gluonlite.kernels._gemm.epilogues import finish_with, writes_to_arguments
 from gluonlite.kernels._gemm.matmul import launch_matmul
-from gluonlite.kernels._gemm.torch_ops import is_traced, no_gradient, product_like
+from gluonlite.kernels._gemm.torch_ops import no_gradient, product_like
 
 
 class _Registered(NamedTuple):

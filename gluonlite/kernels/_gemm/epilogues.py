@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,8 +33,18 @@ def _probe(finish: Any, layout: gl.constexpr, READ_ONLY: gl.constexpr) -> None:
     gl.static_assert(result.shape == [_SIZE, _SIZE // finish.narrowing])
 
 
-@functools.lru_cache(maxsize=256)
 def _compiles(finish: Finish, target: Any, read_only: bool = False) -> bool:
+    """Says whether the probe compiles. No cache of kernels remembers a failure, so the answer is kept here."""
+    finish = finish._replace(arguments=_stand_in(finish.arguments))
+    try:
+        hash(finish)
+    except TypeError:
+        return _try_probe.__wrapped__(finish, target, read_only)
+    return _try_probe(finish, target, read_only)
+
+
+@functools.lru_cache(maxsize=256)
+def _try_probe(finish: Finish, target: Any, read_only: bool) -> bool:
     layout = gl.BlockedLayout([1, 8], [target.warp_size // 8, 8], [4, 1], [1, 0])
     try:
         _probe.warmup(finish, layout, read_only, target=target.name)
@@ -43,7 +54,9 @@ def _compiles(finish: Finish, target: Any, read_only: bool = False) -> bool:
 
 
 def _stand_in(argument: Any) -> Any:
-    """An argument with a dtype in place of each array, so that nothing is assembled for the array's device."""
+    """Keeps of an argument only what compiling depends on. With a dtype for each array, nothing is assembled."""
+    if type(argument) is float or (type(argument) is int and argument != 1):
+        return type(argument)(2)
     if isinstance(argument, tuple | list):
         items = list(map(_stand_in, argument))
         return argument._make(items) if hasattr(argument, "_make") else tuple(items)
@@ -56,12 +69,13 @@ def finish_with(epilogue: Any, arguments: Sequence[Any], target: Any) -> Finish:
         return Finish()
     if not isinstance(epilogue, gluon.GluonJITFunction):
         raise gluon.LaunchError(f"`epilogue` is {epilogue!r}", fix="pass a function under `@gluon.jit`")
-    batch_keyword = "batch" if "batch" in epilogue.arg_names[3 + len(arguments) :] else None
+    unfilled = list(inspect.signature(epilogue.fn).parameters.values())[3 + len(arguments) :]
+    batch_keyword = next((one.name for one in unfilled if one.name == "batch" and one.default is one.empty), None)
     whole = Finish(epilogue=epilogue, arguments=tuple(arguments), batch_keyword=batch_keyword)
     half = whole._replace(narrowing=gl.constexpr(2))
-    return half if _compiles(half._replace(arguments=_stand_in(arguments)), target) else whole
+    return half if _compiles(half, target) else whole
 
 
 def writes_to_arguments(finish: Finish, target: Any) -> bool:
     """Whether the epilogue may store through one of its arguments."""
-    return not _compiles(finish._replace(arguments=_stand_in(finish.arguments)), target, read_only=True)
+    return not _compiles(finish, target, read_only=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from gluonlite.kernels._common.frameworks import needs_torch
+from gluonlite.kernels._common.frameworks import is_tensor, needs_torch
 from gluonlite.kernels._common.operands import batched, expect_dtype, transposed, views
 from gluonlite.kernels._gemm.dispatch import carry_out
 from gluonlite.kernels._gemm.matmul import HALVES
@@ -46,7 +46,7 @@ def grouped_matmul(a: Any, b: Any, ends: Any, *, target: str | None = None) -> A
     device, and the host never waits to read it. A group may have any size, zero included. The rows after the last end
     give zeros. An end below an earlier one, or below zero, makes an empty group, and one beyond `tokens` is cut short.
     """
-    if needs_torch(a, b, ends):
+    if needs_torch((a, b, ends)) and is_tensor(a):
         from gluonlite.kernels._gemm.torch_ops import grouped_in_torch
 
         return grouped_in_torch(a, b, ends, target)

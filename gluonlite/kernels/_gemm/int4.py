@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import operator
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from gluonlite.kernels._common.frameworks import needs_torch
+from gluonlite.kernels._common.frameworks import is_tensor, needs_torch
 from gluonlite.kernels._common.operands import expect_dtype, views
 from gluonlite.kernels._gemm import int4_format
 from gluonlite.kernels._gemm.matmul import HALVES
@@ -39,7 +39,7 @@ class Int4Weight:
 
     def dequantize(self, *, target: str | None = None) -> Any:
         """The [N, K] array of exactly the values that `linear` multiplies by."""
-        if needs_torch(self.words, self.scales):
+        if needs_torch((self.words, self.scales)) and is_tensor(self.words):
             from gluonlite.kernels._gemm import torch_ops
 
             return torch_ops.dequantize_int4(self.words, self.scales, self.shape, self.group, target)
@@ -59,11 +59,12 @@ class Int4Weight:
     @staticmethod
     def from_state_dict(state: Mapping[str, Any]) -> Int4Weight:
         """The weight whose `state_dict` was saved. It lives wherever `words` and `scales` have been loaded."""
-        header = gluon.to_host(state["header"]).tolist() if {"words", "scales", "header"} <= state.keys() else None
-        if not (isinstance(header, list) and len(header) == 4 and header[0] == _FORMAT_VERSION):
+        keys = list(state) if isinstance(state, Mapping) else []
+        header = gluon.to_host(state["header"]).tolist() if {"words", "scales", "header"}.issubset(keys) else None
+        if not (isinstance(header, list) and list(map(type, header)) == [int] * 4 and header[0] == _FORMAT_VERSION):
             raise gluon.LaunchError(
                 f"this is not the state of an Int4Weight in format {_FORMAT_VERSION}",
-                cause=f"its keys are {list(state)}" + (f", and its header is {header}" if header else ""),
+                cause=f"its keys are {keys}" + (f", and its header is {header}" if header else ""),
                 fix="pass what `state_dict` gave, to a gluonlite at least as new as the one that saved it",
             )
         weight = Int4Weight(state["words"], state["scales"], (header[1], header[2]), header[3])
@@ -72,7 +73,7 @@ class Int4Weight:
 
 
 def _check_group(group: Any) -> None:
-    if group not in int4_format.GROUPS:
+    if not isinstance(group, numbers.Integral) or group not in int4_format.GROUPS:
         raise gluon.LaunchError(f"`group` cannot be {group!r}", fix=f"use one of {int4_format.GROUPS}")
 
 
@@ -105,7 +106,7 @@ def launch_dequantize(words: Any, scales: Any, shape: Sequence[int], group: int,
 
 
 @gluon.planned
-def _launch_quantize(weight: Any, group: int, target: str | None) -> tuple[Any, Any]:
+def _launch_quantize(weight: Any, group: int, target: str | None) -> tuple[Any, Any, Any]:
     (weight,) = views(weight=weight)
     expect_dtype("weight", weight, HALVES)
     if len(weight.shape) != 2:
@@ -113,7 +114,7 @@ def _launch_quantize(weight: Any, group: int, target: str | None) -> tuple[Any, 
     word_shape, scale_shape = int4_format.packed_shapes(weight.shape[0], weight.shape[1], group)
     words, scales = gluon.empty(word_shape, gl.int32, like=weight), gluon.empty(scale_shape, like=weight)
     int4_format.pack(PackedWeight(words, scales, group), weight, gluon.device_info(weight, target).target)
-    return words, scales
+    return words, scales, weight.shape
 
 
 def quantize_int4(weight: Any, group: int = 128, *, target: str | None = None) -> Int4Weight:
@@ -123,5 +124,5 @@ def quantize_int4(weight: Any, group: int = 128, *, target: str | None = None) -
     Each element becomes the nearest whole multiple of that. A group with an infinity or a NaN becomes all NaN.
     """
     _check_group(group)
-    words, scales = _launch_quantize(weight, operator.index(group), target)
-    return Int4Weight(words, scales, (weight.shape[0], weight.shape[1]), operator.index(group))
+    words, scales, shape = _launch_quantize(weight, int(group), target)
+    return Int4Weight(words, scales, shape, int(group))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ import gluonlite as gluon
 from gluonlite import ArrayView
 from gluonlite import language as gl
 from gluonlite.kernels._common.finish import Finish
-from gluonlite.kernels._common.frameworks import needs_torch
+from gluonlite.kernels._common.frameworks import is_tensor, needs_torch
 from gluonlite.kernels._common.operands import batched, expect_dtype, reshaped, transposed, views, with_aligned_rows
 from gluonlite.kernels._common.strided import sum_into
 from gluonlite.kernels._gemm.dispatch import carry_out
@@ -96,11 +95,6 @@ def launch_int4_linear(
     return _linear(x, shape_only, packed, bias, target, tune)
 
 
-def _under_autocast(x: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and torch._C._is_any_autocast_enabled() and isinstance(x, torch.Tensor)
-
-
 def linear(x: Any, weight: Any, bias: Any = None, *, target: str | None = None, tune: bool = False) -> Any:
     """`x @ weight.T + bias`, as torch's `linear` computes it. `x` is [..., K], `weight` is [N, K] and `bias` is [N].
 
@@ -108,7 +102,7 @@ def linear(x: Any, weight: Any, bias: Any = None, *, target: str | None = None, 
     they are first converted to its type. `weight` may also be the result of `quantize_int4`. The sum and the bias are
     added in float32, and rounded once into a new row-major array of shape [..., N]. `tune` is as for `matmul`.
     """
-    if needs_torch(x, weight, bias) or _under_autocast(x):
+    if needs_torch((x, weight, bias), follows_autocast=True) and is_tensor(x):
         from gluonlite.kernels._gemm.torch_ops import linear_in_torch
 
         return linear_in_torch(x, weight, bias, target, tune)

@@ -10,8 +10,8 @@ from typing import Any
 import gluonlite as gluon
 from gluonlite import ArrayView, cdiv
 from gluonlite import language as gl
-from gluonlite.kernels._common.frameworks import needs_torch
-from gluonlite.kernels._common.operands import batched, expect_dtype, views
+from gluonlite.kernels._common.frameworks import is_tensor, needs_torch
+from gluonlite.kernels._common.operands import batched, expect_dtype, overlaps_itself, views
 from gluonlite.kernels._gemm.dispatch import carry_out
 from gluonlite.kernels._gemm.epilogues import finish_with
 from gluonlite.kernels._gemm.product import SCALE_BLOCK, Product
@@ -37,8 +37,7 @@ def _result_shape(a: ArrayView, b: ArrayView, narrowing: int) -> tuple[int, ...]
 
 def _check_out(out: ArrayView, shape: tuple[int, ...]) -> None:
     expect_dtype("out", out, (*HALVES, gl.float32))
-    shares_places = 0 not in shape and any(extent > 1 and not stride for extent, stride in zip(shape, out.strides))
-    if out.shape != shape or shares_places:
+    if out.shape != shape or overlaps_itself(out):
         raise gluon.LaunchError(
             f"`out` must have shape {shape}, and a place for each element",
             cause=f"it has shape {out.shape} and strides {out.strides}",
@@ -138,15 +137,14 @@ def matmul(
 
     `epilogue` is a jit function `(x, rows, columns, *epilogue_args)` that returns what to store for the scaled
     float32 tile `x`. `rows` is [m, 1] and `columns` is [1, n]; both stay inside the matrix, so loads need no mask.
-    Stores and atomics in the shape of `x` act once for each element of the matrix. If the function has one more
-    parameter, called `batch`, that gets the batch index. If it returns [m, n / 2], the result has N / 2 columns.
+    Stores and atomics in the shape of `x` act once for each element of the matrix. One more parameter, called
+    `batch` and with no default, gets the batch index. If the function returns [m, n / 2], the result has N / 2 columns.
 
     With `tune`, the first call for a shape on a Hopper GPU times the likeliest tilings, and the winner is kept on disk.
     """
-    if needs_torch(a, b, out, scale_a, scale_b, *epilogue_args):
+    arguments = None if epilogue is None else tuple(epilogue_args)
+    if needs_torch((a, b, out, scale_a, scale_b, arguments)) and is_tensor(a if out is None else out):
         from gluonlite.kernels._gemm.torch_ops import matmul_in_torch
 
-        scales = scale_a, scale_b
-        return matmul_in_torch(a, b, out, out_dtype, scales, fast_accum, epilogue, epilogue_args, target, tune)
-    arguments = epilogue_args or None  # An empty sequence would cost more to look up.
+        return matmul_in_torch(a, b, out, out_dtype, scale_a, scale_b, fast_accum, epilogue, arguments, target, tune)
     return launch_matmul(a, b, out, out_dtype, scale_a, scale_b, fast_accum, epilogue, arguments, target, tune)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 import gluonlite as gluon
 from gluonlite import kernels
+from gluonlite.kernels._common.torch_ops import as_optional_tensor, as_scale, as_tensor, autocast, deliver, is_traced
 from gluonlite.kernels._gemm.grouped import launch_grouped, launch_sums_by_group
 from gluonlite.kernels._gemm.int4 import Int4Weight, launch_dequantize
 from gluonlite.kernels._gemm.linear import launch_int4_linear, launch_linear
@@ -38,16 +39,6 @@ def _differentiable(op: Any, launch: Callable[..., Tensor], keep: Any, backward:
     return call
 
 
-def is_traced(inputs: Sequence[Any]) -> bool:
-    """Whether some of the inputs may have no memory of their own, so that only an op can take them."""
-    if torch.compiler.is_compiling():
-        return True
-    if torch.autograd.forward_ad._current_level >= 0:
-        return False  # The twin refuses a tangent, where an op would drop it.
-    subclasses = (isinstance(x, Tensor) and type(x) not in (Tensor, torch.nn.Parameter) for x in inputs)
-    return torch._C._are_functorch_transforms_active() or any(subclasses)
-
-
 def no_gradient(what: str) -> gluon.Error:
     return gluon.Error(
         f"{what} has no gradient", fix="detach its inputs, or write its backward in an autograd.Function"
@@ -55,8 +46,8 @@ def no_gradient(what: str) -> gluon.Error:
 
 
 def product_like(a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None, *_: Any, **__: Any) -> Tensor:
-    """An empty tensor like the result of `matmul`."""
-    shape = (*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    """An empty tensor like the result of `matmul`. Wrong shapes are refused when the op runs."""
+    shape = (*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[-1:])
     return a.new_empty(shape, dtype=out_dtype or (torch.bfloat16 if a.element_size() == 1 else a.dtype))
 
 
@@ -99,43 +90,41 @@ _call_matmul = _differentiable(matmul, _matmul, _keep_matmul, _matmul_gradients)
 
 
 def matmul_in_torch(
-    a: Tensor,
-    b: Tensor,
+    a: Any,
+    b: Any,
     out: Any,
     out_dtype: Any,
-    scales: tuple[Any, Any],
+    scale_a: Any,
+    scale_b: Any,
     fast_accum: bool,
     epilogue: Any,
-    epilogue_args: Sequence[Any],
+    epilogue_args: Any,
     target: str | None,
     tune: bool,
 ) -> Tensor:
-    """What `gluonlite.kernels.matmul` does when torch must see it."""
+    """Does what `launch_matmul` does, with torch watching."""
     if out is not None:
         out_dtype = out.dtype
     elif out_dtype is not None and not isinstance(out_dtype, torch.dtype):
         out_dtype = _torch_dtype(out_dtype)
-    scale_a, scale_b = (
-        scale if scale is None or isinstance(scale, Tensor) else a.new_full((1,), scale, dtype=torch.float32)
-        for scale in scales
-    )
-    inputs = a, b, out_dtype, scale_a, scale_b, bool(fast_accum), target, bool(tune)
+    a, b = as_tensor(a), as_tensor(b)
+    inputs = a, b, out_dtype, as_scale(scale_a, a), as_scale(scale_b, a), bool(fast_accum), target, bool(tune)
     if epilogue is None:
-        product = _call_matmul(*inputs)
-    else:
-        from gluonlite.kernels._gemm.epilogue_torch_ops import matmul_with_epilogue
+        return deliver(_call_matmul(*inputs), out)
 
-        product = matmul_with_epilogue(inputs, epilogue, epilogue_args)
-    if out is not None and out.shape != product.shape:
-        raise gluon.LaunchError(f"`out` must have shape {tuple(product.shape)}", cause=f"it has {tuple(out.shape)}")
-    return product if out is None else out.copy_(product)
+    from gluonlite.kernels._gemm.epilogue_torch_ops import matmul_with_epilogue
+
+    return deliver(matmul_with_epilogue(inputs, epilogue, epilogue_args), out)
 
 
 def _torch_dtype(dtype: Any) -> torch.dtype:
-    """torch's form of one of our dtypes, or of NumPy's. torch can trace only the first of the two ways."""
+    """Gives torch's form of one of our dtypes, of NumPy's, or of a name, in steps that torch can trace."""
     if isinstance(dtype, gluon.language.dtype):
         return getattr(torch, str(dtype.array_name))
-    return gluon.empty(0, dtype, like=torch.empty(0, device="cpu")).dtype
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
+    if name not in ("float16", "bfloat16", "float32"):
+        raise gluon.LaunchError(f"`out_dtype` cannot be {name}", fix="use float16, bfloat16 or float32")
+    return getattr(torch, name)
 
 
 def _linear(
@@ -221,18 +210,13 @@ int4_linear.register_fake(lambda x, words, scales, N, *_: x.new_empty(*x.shape[:
 _call_int4_linear = _differentiable(int4_linear, _int4_linear, _keep_int4, _int4_gradients)
 
 
-def linear_in_torch(x: Tensor, weight: Any, bias: Tensor | None, target: str | None, tune: bool) -> Tensor:
+def linear_in_torch(x: Tensor, weight: Any, bias: Any, target: str | None, tune: bool) -> Tensor:
     """What `gluonlite.kernels.linear` does when torch must see it, or under autocast."""
-    is_packed = isinstance(weight, Int4Weight)
-    if torch.is_autocast_enabled(x.device.type):
-        dtype = weight.dtype if is_packed else torch.get_autocast_dtype(x.device.type)
-        x, weight, bias = (
-            array.to(dtype) if isinstance(array, Tensor) and array.is_floating_point() else array
-            for array in (x, weight, bias)
-        )
-    if is_packed:
-        return _call_int4_linear(x, weight.words, weight.scales, *weight.shape, weight.group, bias, target, bool(tune))
-    return _call_linear(x, weight, bias, target, bool(tune))
+    if not isinstance(weight, Int4Weight):
+        return _call_linear(*autocast((x, as_tensor(weight), as_optional_tensor(bias))), target, bool(tune))
+    words, scales = as_tensor(weight.words), as_tensor(weight.scales)
+    x, bias = autocast((x, as_optional_tensor(bias)), scales.dtype)
+    return _call_int4_linear(x, words, scales, *weight.shape, weight.group, bias, target, bool(tune))
 
 
 def _grouped_matmul(a: Tensor, b: Tensor, ends: Tensor, target: str | None = None) -> Tensor:
@@ -274,4 +258,9 @@ def _grouped_gradients(ctx: Any, gradient: Tensor) -> Gradients:
 
 grouped_matmul = torch.library.custom_op("gluonlite::grouped_matmul", _grouped_matmul, mutates_args=())
 grouped_matmul.register_fake(lambda a, b, *_, **__: a.new_empty(a.shape[0], b.shape[2]))
-grouped_in_torch = _differentiable(grouped_matmul, _grouped_matmul, _keep_grouped, _grouped_gradients)
+_call_grouped = _differentiable(grouped_matmul, _grouped_matmul, _keep_grouped, _grouped_gradients)
+
+
+def grouped_in_torch(a: Tensor, b: Any, ends: Any, target: str | None) -> Tensor:
+    """Does what `launch_grouped` does, with torch watching."""
+    return _call_grouped(a, as_tensor(b), as_tensor(ends), target)

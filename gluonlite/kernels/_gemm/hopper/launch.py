@@ -60,6 +60,8 @@ def workload(product: Product, device: Any) -> Workload:
     """What the choice of a tile needs to know of a product."""
     (_, M, K), batch = product.a.shape, product.out.shape[0]
     operands = product.a, transposed(product.b)
+    # A group may start at any row, but along a contiguous dimension TMA can only start at multiples of 16 bytes.
+    needs_rows = bool(product.packed) or product.ends is not None
     return Workload(
         M,
         product.columns,
@@ -67,7 +69,7 @@ def workload(product: Product, device: Any) -> Workload:
         batch,
         _format(product),
         product.out.dtype.itemsize,
-        along_k=(reads_along_k(operands[0]) or bool(product.packed), reads_along_k(operands[1])),
+        along_k=(reads_along_k(operands[0]) or needs_rows, reads_along_k(operands[1])),
         alignments=(_alignment(operands[0]), _alignment(operands[1])),
         narrowing=0 if product.finish.epilogue is None else int(product.finish.narrowing),
         groups=0 if product.ends is None else product.b.shape[0],
