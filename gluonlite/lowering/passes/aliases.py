@@ -53,7 +53,9 @@ class Aliases:
 def identity(view: Value) -> Hashable:
     """Returns something that is equal for views that are surely the same."""
     op = view.op
-    return (identity(op["source"]), op["index"]) if op is not None and op.declaration is ops.shared_index else view
+    if op is not None and op.declaration in (ops.shared_index, ops.tmem_index):
+        return identity(op["source"]), op["index"]
+    return view
 
 
 def _narrowed(op: Op, source: BufferType, span: Span) -> Span:

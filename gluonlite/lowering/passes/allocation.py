@@ -90,7 +90,7 @@ class _OpOrder:
         """A use inside a loop or partition that does not hold the allocation lasts for all of it."""
         own = self.around[owner]
         covering = {next((op for op, region in self.around[user] if (op, region) not in own), user) for user in users}
-        covering.add(owner)
+        covering = covering or {owner}
         partition = next(((op, region) for op, region in own if op.declaration is ops.warp_specialize), None)
         return _Life(min(self.first[op] for op in covering), max(self.last[op] for op in covering), partition)
 
@@ -102,11 +102,15 @@ class _Needs:
         self.users: dict[Op, set[Op]] = defaultdict(set)
         self.alignment: dict[Op, int] = {}
         self.lasting: set[Op] = set()
-        self._aliases = aliases
+        self._aliases, tracked = aliases, list(tracked_until(kernel, aliases))
         for op in kernel.body.walk():
+            # A tracked access outlasts its op. Authors often allocate the next buffer before they wait for it, so in
+            # such a kernel a buffer is live only from its first use.
+            is_use = not tracked or not (op.declaration in ops.ALLOCATIONS or op.viewed)
             for value in (*op.operands, *op.results):
                 for owner in aliases.owners(value) if isinstance(value.type, BufferType) else ():
-                    self.users[owner].add(op)
+                    if is_use:
+                        self.users[owner].add(op)
                     self._align(owner, value.type.alignment)
             self._use(op, in_flight.during.get(op, ()))
             for effect in op.effects:
@@ -114,7 +118,7 @@ class _Needs:
         if kernel.body.ops:
             self._use(kernel.body.ops[-1], in_flight.at_exit)
         self._keep_until_waits(kernel)
-        for op, later in tracked_until(kernel, aliases):
+        for op, later in tracked:
             for owner in aliases.owners(tuple(op[effect.operand] for effect in op.effects_of(AsyncAccess))):
                 self.users[owner].update(later)
 

@@ -194,6 +194,31 @@ def test_operands_live_until_the_last_wait_that_may_end_their_product(device, la
 
 
 @gluon.jit
+def tile_after_tile(a, b, out, steps):
+    """Each tile allocates its operands, waits on a ring of mbarriers, and allocates its result before the last wait."""
+    done, acc = initialised(1), bw.allocate_tensor_memory(gl.float32, [2, 128, 16], plain(16))
+    narrow: gl.constexpr = gl.NVMMASharedLayout(32, 16)
+    for tile in range(2):
+        left, right = placed(a + tile * 128 * 16, [128, 16], narrow), placed(b, [16, 16], narrow)
+        bw.fence_async_shared()
+        first, end, sums = tile * steps, (tile + 1) * steps, acc.index(tile)
+        for step in range(first, end):
+            bw.tcgen05_mma(left, right, sums, use_acc=step > first, mbarriers=[done.index(step % 2)])
+            mbarrier.wait(done.index((step + 1) % 2), (step - 1) // 2, pred=step > first)
+        result = gl.allocate_shared_memory(gl.float16, [128, 16], narrow)
+        mbarrier.wait(done.index((end - 1) % 2), (end - 1) // 2)
+        result.store(sums.slice(0, 16).load().to(gl.float16))
+        gl.store(out + tile * 128 * 16 + offsets([128, 16], None), result.load(None))
+
+
+def test_a_result_takes_the_bytes_of_operands_once_their_accumulator_is_loaded(device):
+    a, b, out = integers(256, 16), integers(16, 16), device.put(np.zeros((256, 16), np.float16))
+    compiled = tile_after_tile[(1,)](device.put(a), device.put(b), out, 3)
+    np.testing.assert_array_equal(device.get(out), 3 * a @ b)
+    assert compiled.metadata.shared < 2 * 128 * 16 * a.itemsize
+
+
+@gluon.jit
 def both_kinds(layout: gl.constexpr):
     a = gl.allocate_shared_memory(gl.float16, [256, 16], gl.NVMMASharedLayout(32, 16, cga_layout=[[1, 0]]))
     b = a.permute((1, 0))
