@@ -61,9 +61,13 @@ def tensor_core_product(
     """Works out the kind of instruction from the operands' formats and shapes."""
     (rows, columns), shapes, packed_dims = accumulator.type.shape, [], []
     for outer, (operand, format, extent) in enumerate(zip((a, b), formats, (rows, columns))):
-        dim = None if format != "e2m1" else outer if 2 * operand.type.shape[outer] == extent else 1 - outer
-        packed_dims.append(dim)
-        shapes.append([size << (other == dim) for other, size in enumerate(operand.type.shape)])
+        shape, packed_dim = list(operand.type.shape), None
+        if format == "e2m1":
+            # It is packed along M or N if it has half the accumulator's extent there, and otherwise along K.
+            packed_dim = outer if 2 * shape[outer] == extent else 1 - outer
+            shape[packed_dim] *= 2
+        shapes.append(shape)
+        packed_dims.append(packed_dim)
     depth = shapes[0][1]
     if shapes != [[rows, depth], [depth, columns]]:
         raise CompilationError(

@@ -125,8 +125,8 @@ class TensorMemoryLayout(CellLayout):
         tile = GrowingTile(2, ["row", "col"]).grow("row", 0, rows).grow("col", 1, self.col_stride, copies=True)
         if rows < ROWS and self.two_ctas:  # The right half of a block lies below the left.
             tile.grow("col", 1, max(columns // 2, 1)).grow("row", 1, 2, copies=columns == 1)
-        elif rows < ROWS:
-            tile.grow("col", 1, columns).grow("row", int(shape[0] == rows), 2)
+        elif rows < ROWS:  # The next block, down the tile or else across it, starts 16 rows further on.
+            tile.grow("col", 1, columns).grow("row", 0 if shape[0] > rows else 1, 2)
             tile.bases["row"].insert(4, tile.bases["row"].pop())
         else:
             tile.grow("col", 1, columns)

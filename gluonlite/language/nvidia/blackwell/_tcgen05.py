@@ -135,6 +135,9 @@ def tcgen05_commit(barrier: shared_memory_descriptor, pred: Any = True, descs: S
 @constexpr_function
 def tcgen05_mma_barrier_count(smems: Sequence[Any], multicast: bool, two_ctas: bool = False) -> int:
     """Returns how many arrivals an mbarrier gets from one commit of each CTA, or pair, with `smems` as its `descs`."""
-    masks = [mask | bool(unwrap(two_ctas)) for mask in _groups_of_ctas(unwrap(smems)) if unwrap(multicast)]
-    senders = {rank for mask in masks for rank in range(0, mask + 1, 1 + bool(unwrap(two_ctas))) if rank & mask == rank}
-    return max(len(senders), 1)
+    # Every CTA gets as many as rank 0 does. Its group has the ranks with no bit outside the mask, and in a pair only
+    # the even one commits.
+    step, senders = 2 if unwrap(two_ctas) else 1, {0}
+    for mask in _groups_of_ctas(unwrap(smems)) if unwrap(multicast) else ():
+        senders.update(rank for rank in range(0, mask + 1, step) if not rank & ~mask)
+    return len(senders)

@@ -52,7 +52,9 @@ def _copy(cx: Context, op: Op) -> None:
     source, type = op["source"], op["destination"].type
     cells, size = type.cells, type.element.itemsize
     bases, rows = cells.bases(type.shape), ROWS // 4 if cells.copies else ROWS
-    check_split(source, [*cells.block_bases, *[(0, 0)] * 4], "the destination's")
+    copies = [(0, 0)] * (cx.kernel.options.num_ctas.bit_length() - 1 - len(cells.block_bases))
+    check_split(source, [*cells.block_bases, *copies], "the destination's")
+    # These are the bytes along a row of tensor memory that the tile fills. Each further 32 rows may lie in others.
     filled = {at % ROW for row in (0, *range(32, type.shape[0], 32)) for at in _row(op, row)}
 
     def fills_runs_of(width: int) -> bool:
