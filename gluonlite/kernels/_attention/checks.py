@@ -76,6 +76,8 @@ def _scales(variant: Variant, dim: int) -> tuple[float, float | None]:
         raise _refuse(f"`scale` cannot be {scale}", "pass a number between -2e38 and 2e38, or None for 1 / sqrt(dim)")
     if softcap is not None and not 1e-30 < softcap < 1e37:
         raise _refuse(f"`softcap` cannot be {softcap}", "pass a number between 1e-30 and 1e37, or None for no cap")
+    if softcap is not None and not abs(scale) / softcap < 2e38:
+        raise _refuse(f"a `scale` of {scale} is too large for a `softcap` of {softcap}", "keep their ratio below 2e38")
     return scale, softcap
 
 

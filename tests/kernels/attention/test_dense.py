@@ -164,3 +164,16 @@ _SMALL = operands(1, 1, 1, 8, 8, 64)
 def test_bad_arguments_are_refused(arguments, options, message):
     with pytest.raises(gluon.LaunchError, match=message):
         attention(*arguments, **options)
+
+
+def test_a_scale_that_overflows_under_its_cap_is_refused():
+    with pytest.raises(gluon.LaunchError, match="too large for a `softcap`"):
+        attention(*operands(1, 1, 1, 4, 4, 64), scale=1e20, softcap=1e-25)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("power", [-58, 63])
+def test_scales_at_both_ends_of_float32(device, power):
+    q, k, v = operands(1, 1, 1, 70, 40, 64, bfloat16)
+    q, k = ((x.astype(np.float32) * 2.0**-power / 4).astype(bfloat16) for x in (q, k))
+    check_dense(device, q, k, v, gradients=False, scale=4.0**power)

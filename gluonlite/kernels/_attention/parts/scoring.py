@@ -14,8 +14,8 @@ from gluonlite import ArrayView
 from gluonlite import language as gl
 from gluonlite.kernels._attention.parts.softmax import LOG2_E, Temperature
 
-_LEAST_FACTOR = 1e-30
-"""Any smaller factor gives the same weights, but zero would turn a masked logit into NaN."""
+_LEAST_FACTOR = 2.0**-126
+"""This is the least normal float32. A factor of zero would turn a masked logit into NaN."""
 _LOWEST_BIAS = -2e38
 """Models mask with the lowest finite float, which must stay finite when it is multiplied by log2(e)."""
 
