@@ -54,6 +54,20 @@ def test_an_argument_called_batch_is_still_the_callers(device):
 
 
 @gluon.jit
+def add_residual(x, rows, columns, residual, N):
+    return x + gl.load(residual + rows * N + columns)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80", "gfx942"])
+def test_an_epilogue_may_read_the_element_that_it_replaces(target):
+    a, b, out = integers(70, 16), integers(16, 72), integers(70, 72, dtype=np.float32)
+    expected = product(a, b) + out
+    matmul(a, b, out=out, epilogue=add_residual, epilogue_args=[out, 72], target=target)
+    np.testing.assert_array_equal(out, expected)
+
+
+@gluon.jit
 def times_default(x, rows, columns, batch=3):
     return x * batch
 

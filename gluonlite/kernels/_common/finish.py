@@ -70,6 +70,8 @@ def finished(x: Any, finish: Any, corner: Any, M: Any, N: Any) -> Any:
 def store_finished(out: Any, strides: Any, x: Any, finish: Any, corner: Any, M: Any, N: Any) -> None:
     """Stores `finished(x)` straight from registers into a batch of matrices with any three strides."""
     result = finished(x, finish, corner, M, N)
+    if finish.epilogue is not None:
+        gl.barrier()  # It may have read `out`, and warps beyond the edge read the elements of others.
     rows, columns = indices(result.shape, result.type.layout, corner[1], corner[2] // finish.narrowing)
     matrix = out + gl.cast(corner[0], gl.int64) * strides[0]
     places = matrix + rows.to(gl.int64) * strides[1] + columns.to(gl.int64) * strides[2]
