@@ -119,11 +119,12 @@ def test_dispatch_modes_and_vmap_see_the_call(first, call):
 
 
 @pytest.mark.long
-def test_numpys_scalars_and_types_are_compiled():
-    def scaled(a):
-        return matmul(a, B, scale_a=np.float32(2), out_dtype=np.float32)
+def test_dynamic_numbers_and_numpys_scalars_and_types_are_compiled():
+    @torch.compile(fullgraph=True, dynamic=True, backend="aot_eager")
+    def scaled(a, scale):
+        return matmul(a, B, scale_a=np.float32(2), scale_b=scale, out_dtype=np.float32)
 
-    torch.testing.assert_close(torch.compile(scaled, fullgraph=True, backend="aot_eager")(A), 2 * (A @ B).float())
+    torch.testing.assert_close(scaled(A, 2.5), 5 * (A @ B).float())
 
 
 @pytest.mark.long

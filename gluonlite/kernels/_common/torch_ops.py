@@ -44,9 +44,9 @@ def as_scale(scale: Any, like: Tensor) -> Tensor | None:
         return scale
     if isinstance(scale, Real) and not isinstance(scale, float | int):
         scale = float(scale)
+    is_number = isinstance(scale, float | int | torch.SymFloat | torch.SymInt)
     # While torch compiles, a NumPy scalar is an array with no dimensions.
-    is_traced_scalar = torch.compiler.is_dynamo_compiling() and getattr(scale, "ndim", None) == 0
-    if is_traced_scalar or isinstance(scale, float | int | torch.SymFloat | torch.SymInt):
+    if is_number or (torch.compiler.is_dynamo_compiling() and getattr(scale, "ndim", None) == 0):
         return like.new_full((1,), scale, dtype=torch.float32)
     return as_tensor(scale)
 
