@@ -6,10 +6,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-CHARTS = {
-    "GEMM": ("GEMM against cuBLAS", "{0}  {1}"),
-    "Attention": ("Attention against cuDNN", "dim {0}, length {1}, causal: {2}"),
-}
+CHARTS = ["A model", "GEMM", "Attention"]
 
 
 def rows_under(heading):
@@ -23,13 +20,13 @@ def main():
     plt.rcParams |= {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "gluonlite"}
     tables = {heading: rows_under(heading) for heading in CHARTS}
     heights = [len(rows) for rows in tables.values()]
-    figure, axes = plt.subplots(2, figsize=(7.5, 8), height_ratios=heights, sharex=True, layout="constrained")
-    for plot, (heading, (title, label)) in zip(axes, CHARTS.items()):
-        labels = [label.format(*row) for row in tables[heading]]
+    figure, axes = plt.subplots(len(CHARTS), figsize=(7.5, 6), height_ratios=heights, layout="constrained")
+    for plot, heading in zip(axes, CHARTS):
+        labels = [row[0] for row in tables[heading]]
         gains = [float(row[-1]) - 1 for row in tables[heading]]
         plot.barh(labels, gains, left=1, color=["#2a6fb0" if gain >= 0 else "#d07a2d" for gain in gains])
         plot.axvline(1, color="black", linewidth=0.8)
-        plot.set_title(title, loc="left")
+        plot.set_title(heading, loc="left")
         plot.invert_yaxis()
         plot.spines[["top", "right"]].set_visible(False)
     axes[-1].set_xlabel("gluonlite's speed over the peer's, on an H200")

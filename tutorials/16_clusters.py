@@ -125,6 +125,15 @@ compare(
 )
 
 # %% [markdown]
+# On an H200, for 512 rows:
+#
+# | Kernel | GB/s | Share of a copy's speed |
+# |---|---|---|
+# | A copy | 4,190 | 1.00 |
+# | Softmax | 3,430 | 0.82 |
+# | Meeting once | 3,490 | 0.83 |
+# | And prefetching | 3,720 | 0.89 |
+#
 # ## Exercise
 #
 # A CTA whose columns are all minus infinity makes the second kernel give NaN, though the first is right. Why? Mend it.
