@@ -63,8 +63,10 @@ def test_the_steps_have_no_barrier_of_the_cta(device):
         pytest.skip("only the simulator counts barriers")
 
     def barriers(K):
-        with gluon.simulator.profile() as profile:
-            run(device, integers(64, K), integers(K, 64), Choice(Tile(64, 64)), 1)
+        a, b = integers(64, K), integers(K, 64)
+        with gluon.simulator.profile() as profile, gluon.record_launches() as kernels:
+            np.testing.assert_array_equal(run(device, a, b, Choice(Tile(64, 64)), 1, np.float32), product(a, b))
+        assert "mbarrier.arrive.shared" in kernels[0].asm["ptx"]
         return profile.total.barriers
 
     assert barriers(128) == barriers(256)
