@@ -153,6 +153,10 @@ class Kernel:
     divisors: list[int] = field(default_factory=list)
     """Each parameter's value or address is a multiple of its number here."""
 
+    def blocks(self) -> list[Block]:
+        """Returns the body and every region within it, outer ones first. The caller may go on to change their ops."""
+        return [self.body, *(region for op in self.body.walk() for region in op.regions)]
+
     def add_parameter(self, name: str, type: Type, divisor: int = 1) -> Value:
         self.body.arguments.append(Value(type, name=name))
         self.divisors.append(divisor)

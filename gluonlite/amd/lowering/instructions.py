@@ -85,7 +85,7 @@ def masked(code: LlvmBuilder, mask: Predicate, access: Callable[[], Words], othe
 
 
 def opaque(code: LlvmBuilder, word: llvm.Value) -> llvm.Value:
-    """Returns a copy of a word that the optimiser cannot see through. It costs no instruction."""
+    """Returns a copy of a word that the optimiser cannot see through. It costs a move at most."""
     return code.op("trunc", code.overloaded(FENCE, code.op("zext", word, I32)), word.type)
 
 

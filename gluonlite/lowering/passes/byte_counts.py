@@ -45,7 +45,7 @@ def _check(block: Block, expect: Op, arrival: Arrives, everything: list[Op], ali
 
 def check_byte_counts(kernel: Kernel, aliases: Aliases) -> None:
     everything = [op for op in kernel.body.walk() if op.effects]
-    for block in (kernel.body, *(region for op in kernel.body.walk() for region in op.regions)):
+    for block in kernel.blocks():
         for op in block.ops:
             for arrival in op.effects_of(Arrives):
                 if arrival.expects:

@@ -52,7 +52,7 @@ def lowered_ops(block: Block) -> list[Op]:
 def take_markers(kernel: Kernel) -> Markers:
     """Removes the markers, so that every later pass decides just as it would without them."""
     markers = Markers()
-    for block in [kernel.body, *(region for op in kernel.body.walk() for region in op.regions)]:
+    for block in kernel.blocks():
         if found := [op for op in block.ops if op.declaration in MARKERS]:
             markers.request = next((op for op in found if op.declaration is ops.record_timeline), markers.request)
             markers.blocks[block], block.ops = block.ops, [op for op in block.ops if op.declaration not in MARKERS]

@@ -64,8 +64,7 @@ class Recorder:
         self._cursor = Cursor(cx.code)
         self._run: _Run | None = None
         self._runs: list[list[Record]] = []
-        blocks = [cx.kernel.body, *(region for op in cx.kernel.body.walk() for region in op.regions)]
-        self._last_ops = {op for block in blocks for op in lowered_ops(block)[-1:]}
+        self._last_ops = {op for block in cx.kernel.blocks() for op in lowered_ops(block)[-1:]}
         self._reading: tuple[llvm.Block, llvm.Value] | None = None
         """This is the last reading of the clock, if no instruction but scalar arithmetic has come since."""
 

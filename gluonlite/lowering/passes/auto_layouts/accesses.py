@@ -92,7 +92,7 @@ def analyse_addresses(kernel: Kernel, notes: Notes) -> Mapping[Value, Facts]:
 
     feeding = upstream_in(kernel)(gaining(filter(None, map(_addressing, kernel.body.walk()))))
     promised = {value.op: trusted[value] for value in gaining(op.result for op in remainders) if value in feeding}
-    for block in [kernel.body, *(region for op in kernel.body.walk() for region in op.regions)]:
+    for block in kernel.blocks():
         old, block.ops = block.ops, []
         for op in old:
             block.ops.append(op)
