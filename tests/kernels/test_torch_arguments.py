@@ -42,6 +42,13 @@ def test_arrays_and_numbers_of_other_kinds_mix_with_parameters(name):
     assert result.requires_grad and torch.equal(result, call(first))
 
 
+@pytest.mark.gpu
+def test_a_gpu_array_with_no_dlpack_mixes_with_a_parameter():
+    x, weight = torch.nn.Parameter(A.bfloat16().cuda()), integers(8, 24, dtype=ml_dtypes.bfloat16)
+    linear(x, gluon.to_device(weight)).sum().backward()
+    assert (x.grad.float().cpu().numpy() == weight.astype(np.float32).sum(axis=0)).all()
+
+
 @pytest.mark.long
 def test_a_result_that_is_no_tensor_is_written_directly():
     weight, out = torch.nn.Parameter(B), np.zeros((16, 8), np.float16)

@@ -26,11 +26,14 @@ def as_tensor(array: Any) -> Tensor:
     if isinstance(array, Tensor):
         return array
     view = gluon.array_view(array)
-    if gluon.device_info(view).is_gpu:
+    is_on_gpu = gluon.device_info(view).is_gpu
+    if is_on_gpu and hasattr(array, "__dlpack__"):
         return torch.from_dlpack(array)
     # torch cannot read NumPy's bfloat16 and fp8, so the copy is passed as bits.
     bits = gluon.to_host(view).view(f"int{8 * view.dtype.itemsize}")
-    return torch.from_numpy(bits).view(getattr(torch, str(view.dtype.array_name)))
+    copy = torch.from_numpy(bits).view(getattr(torch, str(view.dtype.array_name)))
+    # The CUDA array interface does not say which GPU it means.
+    return copy.cuda(view.device.number if view.device.number >= 0 else None) if is_on_gpu else copy
 
 
 def as_optional_tensor(array: Any) -> Tensor | None:
