@@ -68,6 +68,11 @@ def _context(number: int) -> Any:
     return _call("cuDevicePrimaryCtxRetain", _call("cuDeviceGet", number))
 
 
+def _has_context() -> bool:
+    """Says whether this thread has a current device. Most calls fail without one, and compute-sanitizer reports that."""
+    return bool(int(_call("cuCtxGetCurrent")))
+
+
 @contextlib.contextmanager
 def _on(number: int) -> Iterator[None]:
     """Makes a device current, and afterwards gives the thread back the one that it had."""
@@ -161,7 +166,7 @@ def encode_tensor_map(
     memory = (ctypes.c_char * 256)()
     tensor_map = (ctypes.c_char * 128).from_buffer(memory, -ctypes.addressof(memory) % 128)
     encode = functools.partial(_raw(name), tensor_map, data_type, rank, ctypes.c_void_p(address), *tables, *modes)
-    if encode():
+    if not _has_context() or encode():
         # This thread may have no device yet, or one without TMA.
         with _on(_device_of(address)):
             status = encode()
@@ -196,7 +201,9 @@ class _LaunchBuffer(threading.local):
     That is several times quicker than building the bindings' objects for each launch.
     """
 
-    def __init__(self, function: Any, metadata: Metadata) -> None:
+    def __init__(self, number: int, function: Any, metadata: Metadata) -> None:
+        if number == 0 and not _has_context():
+            _call("cuCtxSetCurrent", _context(0))  # This is the device that CUDA's runtime gives such a thread.
         format, offsets = metadata._record()
         config_offset, pack = struct.calcsize(format + "0P"), struct.Struct(format + "0P3I20sP").pack_into
         memory = ctypes.create_string_buffer(config_offset + ctypes.sizeof(_LaunchConfig))
@@ -216,7 +223,7 @@ class _LaunchBuffer(threading.local):
 
 
 def _launcher(number: int, function: Any, metadata: Metadata) -> Launcher:
-    buffer, num_ctas = _LaunchBuffer(function, metadata), metadata.num_ctas
+    buffer, num_ctas = _LaunchBuffer(number, function, metadata), metadata.num_ctas
     block_and_shared_bytes = struct.pack("4I", metadata.threads, 1, 1, metadata.shared)
 
     def launch(x: int, y: int, z: int, stream: int, values: list[Any]) -> None:
@@ -243,8 +250,7 @@ class NvidiaDriver(Driver):
         return tuple(map(_describe, range(_call("cuDeviceGetCount"))))
 
     def current_device(self) -> int:
-        # Asking for the device of a thread that has no context is an error, which compute-sanitizer would report.
-        return int(_call("cuCtxGetDevice")) if int(_call("cuCtxGetCurrent")) else 0
+        return int(_call("cuCtxGetDevice")) if _has_context() else 0
 
     def device_of(self, address: int) -> int:
         return _device_of(address)

@@ -70,6 +70,26 @@ def test_a_launch_goes_to_the_device_of_its_arrays_and_leaves_the_current_one():
             assert gluon.runtime.driver.active.get_current_device() == 0
 
 
+def test_a_new_thread_makes_no_call_that_the_driver_refuses():
+    def launch():
+        for _ in range(3):
+            anything[(1,)](TensorDescriptor.from_tensor(zeros((11, 64), np.float16), [8, 64], LAYOUT))
+
+    before = variable("refusals").value
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(launch).result()
+    assert variable("refusals").value == before
+
+
+def test_a_launch_on_another_device_does_not_become_a_new_threads_default():
+    def launch():
+        anything[(1,)](zeros(device=1))
+        return gluon.runtime.driver.active.get_current_device()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(launch).result() == 0
+
+
 def test_a_launch_with_no_arrays_follows_the_current_device():
     for number in (0, 1, 0):
         with driver._on(number):

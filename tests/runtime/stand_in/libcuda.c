@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define OK CUDA_SUCCESS
-#define NEED(condition, error) if (!(condition)) return CUDA_ERROR_##error
+#define NEED(condition, error) if (!(condition)) return refusals++, CUDA_ERROR_##error
 #define CURRENT (depth ? stack[depth - 1] : NULL)
 
 struct CUctx_st { int device; } contexts[] = {{0}, {1}};
@@ -19,7 +19,7 @@ static struct { char *base; size_t size; int device; } blocks[256];
 struct launch { uint64_t grid[3], threads, shared, stream, dependent, cooperative, large_clusters, device; void **parameters; };
 static __thread struct launch last;
 struct launch *last_launch(void) { return &last; }
-int launches, live_blocks, live_events, waits, launch_error, later_arch = 120;
+int launches, refusals, live_blocks, live_events, waits, launch_error, later_arch = 120;
 uint64_t clock_ms, slow_threads;
 
 static CUresult init(unsigned flags) { return OK; }
@@ -41,6 +41,7 @@ static CUresult attribute(int *out, CUdevice_attribute which, CUdevice device) {
 static CUresult retain(CUcontext *out, CUdevice device) { *out = &contexts[device]; return OK; }
 static CUresult push(CUcontext context) { NEED(depth < 8, UNKNOWN); stack[depth++] = context; return OK; }
 static CUresult pop(CUcontext *out) { NEED(depth, INVALID_CONTEXT); *out = stack[--depth]; return OK; }
+static CUresult set_current(CUcontext context) { depth += !depth; stack[depth - 1] = context; return OK; }
 static CUresult current(CUcontext *out) { *out = CURRENT; return OK; }
 static CUresult current_device(CUdevice *out) { NEED(depth, INVALID_CONTEXT); *out = CURRENT->device; return OK; }
 static CUresult wait(void) { NEED(depth, INVALID_CONTEXT); waits++; return OK; }
@@ -133,7 +134,7 @@ CUresult cuGetProcAddress(const char *symbol, void **out, int wanted, cuuint64_t
       {"cuGetProcAddress", cuGetProcAddress},
       {"cuInit", init}, {"cuDriverGetVersion", version}, {"cuGetErrorString", error_string}, {"cuDeviceGetCount", count},
       {"cuDeviceGet", device}, {"cuDeviceGetName", name}, {"cuDeviceGetAttribute", attribute},
-      {"cuDevicePrimaryCtxRetain", retain}, {"cuCtxPushCurrent", push}, {"cuCtxPopCurrent", pop},
+      {"cuDevicePrimaryCtxRetain", retain}, {"cuCtxPushCurrent", push}, {"cuCtxPopCurrent", pop}, {"cuCtxSetCurrent", set_current},
       {"cuCtxGetCurrent", current}, {"cuCtxGetDevice", current_device}, {"cuCtxSynchronize", wait},
       {"cuStreamSynchronize", wait}, {"cuMemAlloc", allocate}, {"cuMemFree", release},
       {"cuPointerGetAttribute", pointer_attribute}, {"cuMemcpyAsync", copy}, {"cuMemsetD8Async", fill},
