@@ -113,6 +113,12 @@ def _assembled(pytestconfig):
 
 
 @pytest.fixture
+def no_gpu(monkeypatch):
+    """Hides the GPU, which would otherwise take every launch that has no arrays."""
+    monkeypatch.setattr("gluonlite.runtime.devices.current_gpu", lambda: None)
+
+
+@pytest.fixture
 def linker():
     try:
         return toolchain.find_linker()

@@ -49,7 +49,7 @@ def test_every_case_is_right_and_together_they_use_every_instruction():
     assert [name for name in INSTRUCTIONS.split() if name not in text] == []
 
 
-def test_a_difference_becomes_a_program_that_shows_it(monkeypatch):
+def test_a_difference_becomes_a_program_that_shows_it(monkeypatch, no_gpu):
     kernel, right = next(kernel_for(case, 0) for case in CASES if case.needs == "tma.gather"), tensor_rows.four_rows
     with monkeypatch.context() as broken:
         broken.setattr(tensor_rows, "four_rows", lambda map, at, stores: right(map, (at[0], *at[:0:-1]), stores))

@@ -2,6 +2,6 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def _hopper(monkeypatch):
-    """These tests pass host arrays, so they simulate even under `--gpu`, and their layouts have 32 lanes."""
+def _hopper(monkeypatch, no_gpu):
+    """These tests simulate even under `--gpu`, and their layouts have 32 lanes."""
     monkeypatch.setenv("GLUONLITE_TARGET", "sm_90a")

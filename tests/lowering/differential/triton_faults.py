@@ -21,12 +21,13 @@ def compose(scale, shift, next_scale, next_shift):
 
 @gluon.jit
 def scan_by_gathers(scale, shift, index, axis: gl.constexpr, reverse: gl.constexpr):
-    for level in gl.static_range(8):
-        before = index + (1 << level) if reverse else index - (1 << level)
-        exists = (before >= 0) & (before < shift.shape[axis])
-        before = gl.where(exists, before, 0)
-        both = compose(gl.gather(scale, before, axis), gl.gather(shift, before, axis), scale, shift)
-        scale, shift = gl.where(exists, both[0], scale), gl.where(exists, both[1], shift)
+    for level in gl.static_range(16):
+        if (1 << level) < shift.shape[axis]:
+            before = index + (1 << level) if reverse else index - (1 << level)
+            exists = (before >= 0) & (before < shift.shape[axis])
+            before = gl.where(exists, before, 0)
+            both = compose(gl.gather(scale, before, axis), gl.gather(shift, before, axis), scale, shift)
+            scale, shift = gl.where(exists, both[0], scale), gl.where(exists, both[1], shift)
     return shift
 
 
