@@ -69,7 +69,7 @@ def _context(number: int) -> Any:
 
 
 def _has_context() -> bool:
-    """Says whether this thread has a current device. Most calls fail without one, and compute-sanitizer reports that."""
+    """Says whether this thread has a current device. Most calls fail without one, which compute-sanitizer reports."""
     return bool(int(_call("cuCtxGetCurrent")))
 
 
