@@ -58,8 +58,40 @@ class Ring:
         """Tells the producer that this consumer is done with the stage."""
         mbarrier.arrive(self.empty.index(self.stage(iteration)), pred=pred, all_ctas=True)
 
+
+@gluon.aggregate
+class SteppedRing(Ring):
+    """A ring whose iterations are (stage, parity of the lap), which saves a tight loop from dividing.
+
+    Both sides start at `first()`, and go on with `after`.
+    """
+
     @gluon.jit
-    def drain(self, iterations: Any) -> None:
-        """Waits until every consumer in the cluster has released all of the producer's `iterations`."""
-        for iteration in range(gl.maximum(iterations - self.full.shape[0], 0), iterations):
-            mbarrier.wait(self.empty.index(self.stage(iteration)), self.lap(iteration))
+    def create(stages: gl.constexpr, consumers: gl.constexpr) -> Any:
+        ring = Ring.create(stages, consumers)
+        return SteppedRing(ring.full, ring.empty)
+
+    @gluon.jit
+    def first(self) -> Any:
+        return gl.to_tensor(0), gl.to_tensor(0)
+
+    @gluon.jit
+    def after(self, iteration: Any) -> Any:
+        stage, parity = iteration
+        ends_lap = stage == self.full.shape[0] - 1
+        return gl.where(ends_lap, 0, stage + 1), parity ^ ends_lap.to(gl.int32)
+
+    @gluon.jit
+    def stage(self, iteration: Any) -> Any:
+        return iteration[0]
+
+    @gluon.jit
+    def lap(self, iteration: Any) -> Any:
+        return iteration[1]
+
+    @gluon.jit
+    def drain(self, iteration: Any) -> None:
+        """Waits until every consumer in the cluster has released all that the producer filled before `iteration`."""
+        for _ in range(self.full.shape[0]):
+            mbarrier.wait(self.empty.index(self.stage(iteration)), self.lap(iteration) ^ 1)
+            iteration = self.after(iteration)

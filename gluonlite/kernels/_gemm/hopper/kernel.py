@@ -10,7 +10,7 @@ from typing import Any
 
 import gluonlite as gluon
 from gluonlite import language as gl
-from gluonlite.kernels._common.hopper.ring import Ring
+from gluonlite.kernels._common.hopper.ring import SteppedRing
 from gluonlite.kernels._gemm.hopper.output import Output
 from gluonlite.kernels._gemm.hopper.relay import add_received, send
 from gluonlite.kernels._gemm.hopper.schedule import Schedule
@@ -22,7 +22,7 @@ _PRODUCER_REGISTERS = 40
 
 @gluon.jit
 def _produce(operands: Any, ring: Any, schedule: Any) -> None:
-    iteration = 0
+    iteration = ring.first()
     for index in range(schedule.count_pieces()):
         piece = schedule.locate(index)
         for count in range(piece.last - piece.first):
@@ -30,7 +30,7 @@ def _produce(operands: Any, ring: Any, schedule: Any) -> None:
             step = piece.last - 1 - count if index % 2 else piece.first + count
             stage, barrier = ring.acquire(iteration, operands.size_bytes)
             operands.load(piece, step, barrier, stage)
-            iteration += 1
+            iteration = ring.after(iteration)
     if gl.num_ctas() > 1:
         ring.drain(iteration)  # A CTA must not leave while the other's signals are on their way to it.
 
@@ -39,27 +39,33 @@ def _produce(operands: Any, ring: Any, schedule: Any) -> None:
 def _consume(operands: Any, ring: Any, schedule: Any, output: Any, relay: Any, finish: Any) -> None:
     OVERLAP: gl.constexpr = schedule.config.overlap
     LAG: gl.constexpr = operands.lag
-    total, pieces, iteration = operands.zeros(), schedule.count_pieces(), 0
+    total, pieces = operands.zeros(), schedule.count_pieces()
     if pieces == 0:
         return
     blank = output.blank(total, finish)
     waiting_tile, waiting_place, is_waiting = blank, (0, 0, 0, 0), False
-    next_piece = schedule.locate(0)
+    next_piece, previous, iteration = schedule.locate(0), ring.first(), ring.first()
     for index in range(pieces):
         piece = next_piece
         if not (LAG and OVERLAP):  # Otherwise the first MMA ignores what the accumulator holds.
             total = operands.zeros()
-        for count in range(piece.last - piece.first):
+        # The first steps have a loop of their own, because a narrow tile's MMAs are too short to hide any branch.
+        first_steps = schedule.config.panels if OVERLAP and is_waiting else 1
+        for count in range(first_steps):
             total = operands.multiply(total, ring.wait(iteration), count == 0)
-            ring.release(iteration - LAG, pred=count >= LAG)
-            if OVERLAP and is_waiting and count < schedule.config.panels:
+            ring.release(previous if LAG else iteration, pred=count >= LAG)
+            if OVERLAP and is_waiting:
                 output.store_panel(waiting_tile, waiting_place, index - 1, count)
-            iteration += 1
+            previous, iteration = iteration, ring.after(iteration)
+        for _ in range(first_steps, piece.last - piece.first):
+            total = operands.multiply(total, ring.wait(iteration), False)
+            ring.release(previous if LAG else iteration)
+            previous, iteration = iteration, ring.after(iteration)
         if index + 1 < pieces:
-            next_piece = schedule.locate(index + 1)  # Its divisions are slow, and here the last MMA hides them.
+            next_piece = schedule.locate(index + 1)  # Here the last MMA hides the time that this takes.
         if LAG:
             total = hopper.warpgroup_mma_wait(0, [total])
-            ring.release(iteration - 1)
+            ring.release(previous)
 
         is_shared = index >= schedule.deal.rounds and schedule.deal.shares > 0
         if relay is not None and is_shared and schedule.is_helper():
@@ -93,7 +99,7 @@ def gemm(
     """`Format` is `Dense`, `BlockScaled` or `FourBit`, and is made from `arguments` and `constants`."""
     operands = Format.create(arguments, constants, config)
     output = Output.create(out, out_layout, config)
-    ring = Ring.create(config.stages, 1)
+    ring = SteppedRing.create(config.stages, 1)
     # Only mbarriers cross the cluster, so its two barriers need not wait for memory, as the compiler's own would.
     if gl.num_ctas() > 1:
         hopper.cluster.barrier(relaxed=True)
