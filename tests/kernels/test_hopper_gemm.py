@@ -15,6 +15,7 @@ from gluonlite.kernels._gemm.hopper import tuning
 from gluonlite.kernels._gemm.hopper.candidates import Workload, configure, tiles_for
 from gluonlite.kernels._gemm.hopper.choice import Choice, choose, ranked
 from gluonlite.kernels._gemm.hopper.config import Tile
+from gluonlite.kernels._gemm.hopper.divisor import divide, divisor
 from gluonlite.kernels._gemm.hopper.estimate import split
 from gluonlite.kernels._gemm.hopper.launch import multiply
 from gluonlite.kernels._gemm.product import Product
@@ -56,6 +57,21 @@ def test_every_way_to_cut_up_a_product(device, shape, tile, shares, multiprocess
     M, N, K = shape
     a, b = integers(M, K), integers(K, N).copy("F")
     assert_rounds_to(run(device, a, b, Choice(tile, shares), multiprocessors, dtype), product(a, b), dtype)
+
+
+def test_a_divisor_is_exact_for_any_int32(device):
+    @gluon.jit(do_not_specialize=["by"])
+    def kernel(numbers, out, by):
+        at = gl.arange(0, 64, gl.BlockedLayout([1], [lanes], [4], [0]))
+        for side, result in enumerate(divide(gl.load(numbers + at), by)):
+            gl.store(out + side * 64 + at, result)
+
+    lanes, largest = gluon.device_info(target=device.target).target.warp_size, 2**31 - 1
+    for value in (1, 2, 3, 7, 132, 2**16 + 1, 2**30, 2**30 + 1, largest):
+        multiples = np.linspace(1, largest // value, 31).astype(np.int64) * value
+        numbers, out = np.r_[0, multiples - 1, multiples, largest], device.put(np.zeros((2, 64), np.int32))
+        kernel[(1,)](device.put(numbers.astype(np.int32)), out, divisor(value))
+        np.testing.assert_array_equal(device.get(out), divmod(numbers, value))
 
 
 def test_the_steps_have_no_barrier_of_the_cta(device):

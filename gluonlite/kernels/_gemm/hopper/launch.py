@@ -22,11 +22,12 @@ from gluonlite.kernels._gemm.hopper.candidates import Workload, configure
 from gluonlite.kernels._gemm.hopper.choice import Choice, choose
 from gluonlite.kernels._gemm.hopper.config import TileConfig
 from gluonlite.kernels._gemm.hopper.dense import Dense
+from gluonlite.kernels._gemm.hopper.divisor import divisor
 from gluonlite.kernels._gemm.hopper.estimate import split
 from gluonlite.kernels._gemm.hopper.four_bit import FourBit
 from gluonlite.kernels._gemm.hopper.kernel import gemm
 from gluonlite.kernels._gemm.hopper.relay import make_relay
-from gluonlite.kernels._gemm.hopper.schedule import Deal
+from gluonlite.kernels._gemm.hopper.schedule import Deal, numbering
 from gluonlite.kernels._gemm.int4_format import BLOCK_DEPTH
 from gluonlite.kernels._gemm.product import Product
 from gluonlite.kernels._gemm.row_tiles import most_row_tiles, row_tiles
@@ -92,14 +93,14 @@ def _operand(view: ArrayView, along_k: bool, gives_rows: bool, config: TileConfi
 
 def _passes_through(view: ArrayView, readers: int, deal: Deal) -> bool:
     """Whether an operand, each part of which so many programs read, is large and is not read again in a later round."""
-    is_one_round = deal.rounds + (deal.left_over > 0) == 1
+    is_one_round = deal.rounds + (deal.left_over.value > 0) == 1
     return (readers == 1 or is_one_round) and math.prod(view.shape) * view.dtype.itemsize > _LARGE_BYTES
 
 
 def _operands(product: Product, work: Workload, config: TileConfig, deal: Deal, target: Any) -> tuple[Any, Any, Any]:
     """The format of the operands, and the arguments and constants from which the kernel makes it."""
     a_map, a_constants = _operand(product.a, work.along_k[0], not config.swapped, config, target)
-    a = a_map, _passes_through(product.a, deal.across, deal)
+    a = a_map, _passes_through(product.a, deal.numbering.across, deal)
     if product.packed:
         words, scales, group = product.packed
         return FourBit, (a, (words, scales, words.shape[1] * BLOCK_DEPTH)), (a_constants, group)
@@ -132,9 +133,9 @@ def _deal(work: Workload, choice: Choice, config: TileConfig) -> tuple[int, Deal
     )
     # Tiles that run together should cover about a square, unless all of `b` stays in L2 anyway.
     band_rows = 1024 if work.N * work.K * work.b_bytes <= 12 << 20 else 2048
-    band = band_rows // config.height
-    sharing = rounds, left_over, choice.shares, share_steps
-    return programs, Deal(work.M, work.N, steps, down, across, band, *sharing, work.groups)
+    tiles = numbering(down, across, band_rows // config.height)
+    sharing = choice.shares, share_steps, divmod(left_over * choice.shares, max(programs - left_over, 1))
+    return programs, Deal(work.M, work.N, steps, *sharing, work.groups, rounds, divisor(left_over), tiles)
 
 
 def multiply(product: Product, device: Any, choice: Choice | None = None) -> Any:
@@ -155,7 +156,7 @@ def multiply(product: Product, device: Any, choice: Choice | None = None) -> Any
     row_table = None if product.ends is None else row_tiles(product.ends, work.M, config.height, target)
     relay = None
     if not (work.groups or work.ragged_depth):
-        relay = make_relay(deal.left_over * deal.shares, tile.cluster, tile.rows * tile.columns, out)
+        relay = make_relay(deal.left_over.value * deal.shares, tile.cluster, tile.rows * tile.columns, out)
     return gemm[(programs,)](
         *(arguments, output, deal, (row_table, product.depths), relay, product.finish),
         *(Format, constants, out_layout, config),

@@ -60,7 +60,7 @@ def _sums(relay: Any, place: Any, stored: Any) -> Any:
 
 @gluon.jit
 def _flags(relay: Any, deal: Any, place: Any, like: Any) -> Any:
-    first = (relay.sums + deal.left_over * deal.shares * like.numel).to(gl.pointer_type(gl.int64))
+    first = (relay.sums + deal.left_over.value * deal.shares * like.numel).to(gl.pointer_type(gl.int64))
     return first + place * gl.num_ctas()
 
 

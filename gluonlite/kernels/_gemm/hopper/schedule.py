@@ -23,27 +23,46 @@ from typing import Any, NamedTuple
 
 import gluonlite as gluon
 from gluonlite import language as gl
+from gluonlite.kernels._gemm.hopper.divisor import Divisor, divide, divisor
 from gluonlite.kernels._gemm.row_tiles import read_row_tile
 
 _MOST_PANELS = 32
 """A piece of this many steps is long enough for any tile before it to be stored."""
 
 
+class Numbering(NamedTuple):
+    """What turns a tile's number into its place. All but the first two are `Divisor`s."""
+
+    across: Any
+    whole_bands: Any
+    matrix_tiles: Any
+    band_tiles: Any
+    band_height: Any
+    last_band_height: Any
+    """The heights count tiles. This one is that of the band after the whole ones, and may be 0."""
+
+
+def numbering(down: int, across: int, band_height: int) -> Numbering:
+    """The numbering of matrices that are `down` by `across` tiles."""
+    whole_bands, last_band_height = divmod(down, band_height)
+    counts = down * across, band_height * across, band_height, last_band_height
+    return Numbering(across, whole_bands, *map(divisor, counts))
+
+
 class Deal(NamedTuple):
-    """The numbers from which each program finds its pieces. `down` and `across` count the tiles of one matrix."""
+    """The numbers from which each program finds its pieces. `left_over` is a `Divisor`."""
 
     M: Any
     N: Any
     steps: Any
-    down: Any
-    across: Any
-    band: Any
-    """The number of tile rows in a band."""
-    rounds: Any
-    left_over: Any
     shares: Any
     share_steps: Any
+    helper_pieces: Any
+    """This is a pair: every helper does so many pieces, and so many of the first helpers do one more."""
     groups: Any
+    rounds: Any
+    left_over: Any
+    numbering: Any
 
 
 class Piece(NamedTuple):
@@ -60,15 +79,6 @@ class Piece(NamedTuple):
     """The tile has no rows from this one on."""
 
 
-@gluon.jit
-def _divide(number: Any, by: Any) -> Any:
-    """The quotient and remainder. Division is slow, and a small product waits for it before its first load."""
-    quotient = 0
-    if number >= by:
-        quotient = (number.to(gl.uint32) // by.to(gl.uint32)).to(gl.int32)
-    return quotient, number - quotient * by
-
-
 @gluon.aggregate
 class Schedule:
     """A program's view of the `Deal`. The two tables are None, except in a grouped product and in its gradient."""
@@ -81,15 +91,18 @@ class Schedule:
     @gluon.jit
     def create(deal: Any, tables: Any, config: gl.constexpr) -> Any:
         if tables[0] is not None:
-            down = gl.load(tables[0])
-            rounds, left_over = _divide(down * deal.across, gl.num_programs(0))
-            deal = Deal(deal.M, deal.N, deal.steps, down, deal.across, deal.band, rounds, left_over, *deal[-3:])
+            # Only the device knows how many rows of tiles there are, and the host has allowed for the most.
+            down, most = gl.load(tables[0]), deal.numbering
+            whole_bands, last_band_height = divide(down, most.band_height)
+            rounds, left_over = divide(down * most.across, Divisor(gl.num_programs(0)))
+            tiles = Numbering(most.across, whole_bands, *most[2:5], Divisor(last_band_height))
+            deal = Deal(*deal[:-3], rounds, Divisor(left_over), tiles)
         return Schedule(deal, tables, config)
 
     @gluon.jit
     def helpers(self) -> Any:
         """The number of programs that own none of the tiles left over."""
-        return gl.num_programs(0) - self.deal.left_over
+        return gl.num_programs(0) - self.deal.left_over.value
 
     @gluon.jit
     def is_helper(self) -> Any:
@@ -98,19 +111,14 @@ class Schedule:
     @gluon.jit
     def count_pieces(self) -> Any:
         """The number of pieces that this program does."""
-        last_pieces = 1
-        if self.is_helper():
-            not_earlier_helpers = self.deal.left_over * self.deal.shares - gl.program_id(0)
-            last_pieces = _divide(not_earlier_helpers + self.helpers() - 1, self.helpers())[0]
-        return self.deal.rounds + last_pieces
+        each, with_one_more = self.deal.helper_pieces
+        return self.deal.rounds + gl.where(self.is_helper(), each + (gl.program_id(0) < with_one_more), 1)
 
     @gluon.jit
     def shared_place(self, index: Any) -> Any:
         """For a piece after the whole rounds: which share it is, and of which tile left over. An owner's is share 0."""
-        place = gl.program_id(0) - self.helpers()
-        if self.is_helper():
-            place = gl.program_id(0) + (index - self.deal.rounds) * self.helpers()
-        return _divide(place, self.deal.left_over)
+        turn = gl.where(self.is_helper(), index - self.deal.rounds, -1)
+        return divide(gl.program_id(0) + turn * self.helpers(), self.deal.left_over)
 
     @gluon.jit
     def locate(self, index: Any) -> Any:
@@ -124,12 +132,15 @@ class Schedule:
                 first = last + share * deal.share_steps
                 last = first + deal.share_steps
 
-        batch, tile = _divide(tile, deal.down * deal.across)
-        band, within_band = _divide(tile, deal.band * deal.across)
-        tile_column, row_in_band = _divide(within_band, gl.minimum(deal.band, deal.down - band * deal.band))
+        tiles = deal.numbering
+        batch, tile = divide(tile, tiles.matrix_tiles)
+        band, within_band = divide(tile, tiles.band_tiles)
+        tile_column, row_in_band = divide(within_band, tiles.band_height)
+        if band == tiles.whole_bands:
+            tile_column, row_in_band = divide(within_band, tiles.last_band_height)
         if band % 2:  # Going back the way that the last band came starts on the part of `b` that L2 still has.
-            tile_column = deal.across - 1 - tile_column
-        tile_row = band * deal.band + row_in_band
+            tile_column = tiles.across - 1 - tile_column
+        tile_row = band * tiles.band_height.value + row_in_band
 
         b_batch, row, end_row = batch, tile_row * self.config.height, deal.M
         if row_table is not None:
