@@ -114,3 +114,11 @@ def select(condition: Numbers, chosen: Numbers, other: Numbers) -> Numbers:
     if condition.ndim:
         return np.where(condition, chosen, other)
     return chosen if condition else other
+
+
+def matrix_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Returns `a @ b`, summed in float64 and rounded once.
+
+    On a tensor core, an element's bits do not depend on its place in the tile. With BLAS's float32 sums they would.
+    """
+    return (a.astype(F64, copy=False) @ b.astype(F64, copy=False)).astype(np.result_type(a, b), copy=False)

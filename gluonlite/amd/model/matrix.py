@@ -1,4 +1,4 @@
-"""Models `v_mfma`. Products are summed in float32, float64 or exactly, in NumPy's order and not the hardware's.
+"""Models `v_mfma`. An instruction's products are summed in float64 and rounded once, unlike the hardware's.
 
 An instruction has `blocks` independent products, of M x K by K x M. The positions below are the formulas of the ISA
 guides' section 7.1.4. Each function gives (block, row, column) as arrays indexed [lane, item of that lane].
@@ -16,7 +16,7 @@ from gluonlite.amd.model.floating import fp8_type
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.report import counters
 from gluonlite.simulator.translate.steps import Register, Role
-from gluonlite.simulator.values import F32, F64, S8, S32, U8, U32, Numbers, named_dtype
+from gluonlite.simulator.values import F32, F64, S8, S32, U8, U32, Numbers, matrix_product, named_dtype
 
 Positions = tuple[np.ndarray, np.ndarray, np.ndarray]
 Decode = Callable[[np.ndarray], np.ndarray]
@@ -101,7 +101,7 @@ def _dense(call: Call, rows: str, depth: str, a_kind: str, b_kind: str | None) -
 
     def product(a: np.ndarray, b: np.ndarray, *_: Numbers) -> np.ndarray:
         left, right = (_matrices(decode(x), positions) for decode, x in zip(decoders, (a, b)))
-        return left[:, sources] @ right.swapaxes(2, 3)
+        return matrix_product(left[:, sources], right.swapaxes(2, 3))
 
     return _multiply(call, (count, count), result_positions(size, blocks, a_kind == "f64"), product)
 
@@ -126,6 +126,7 @@ def _scaled(call: Call, *numbers: str) -> list[Register]:
 
     def product(a: np.ndarray, b: np.ndarray, threads: Threads, *rest: Numbers) -> np.ndarray:
         _, _, a_byte, a_word, b_byte, b_word = rest
-        return operand(0, a, a_byte, threads.take(a_word)) @ operand(1, b, b_byte, threads.take(b_word)).swapaxes(2, 3)
+        left, right = operand(0, a, a_byte, threads.take(a_word)), operand(1, b, b_byte, threads.take(b_word))
+        return matrix_product(left, right.swapaxes(2, 3))
 
     return _multiply(call, (a_count, b_count), result_positions(size), product)

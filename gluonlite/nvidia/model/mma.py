@@ -1,7 +1,7 @@
 """Models `mma.sync`, and the fragments that wgmma shares with it.
 
 Lane `4 * g + t` of a warp holds pieces of rows `g` and `g + 8` of A and of the accumulator, and of column `g` of B.
-Products are summed in float32, float64 or exactly, in NumPy's order rather than the tensor core's.
+An instruction's products are summed in float64 and rounded once, which is more exact than the tensor core is.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from gluonlite.nvidia.model.assembly import Instruction, Type, model
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.report import counters
 from gluonlite.simulator.translate.steps import Role
-from gluonlite.simulator.values import F32, F64, S32, S64, U32, UNSIGNED, Numbers
+from gluonlite.simulator.values import F32, F64, S32, S64, U32, UNSIGNED, Numbers, matrix_product
 
 SHAPE = r"m(\d+)n(\d+)k(\d+)"
 
@@ -81,6 +81,6 @@ def _multiply(op: Instruction) -> None:
         matrix_a = left_matrix(threads.stack(values[: len(a)]), left, rows // 8)
         matrix_b = left_matrix(threads.stack(values[len(a) : -len(c)]), right, 1).transpose(0, 2, 1)
         previous = threads.rows_of(values[-len(c) :])
-        return accumulate(matrix_a @ matrix_b, previous, result, "satfinite" in op)
+        return accumulate(matrix_product(matrix_a, matrix_b), previous, result, "satfinite" in op)
 
     op.effect(effect, *a, *b, *c, outputs=op.names(0), dtype=held, role=Role.CROSSES_LANES)

@@ -21,7 +21,7 @@ from gluonlite.simulator.memory.checked import Space
 from gluonlite.simulator.memory.shared_memory import RANK_SHIFT
 from gluonlite.simulator.races.ordering import Queue
 from gluonlite.simulator.report import counters
-from gluonlite.simulator.values import BOOL, U32, U64, Numbers, PendingResult, Ticket, peek
+from gluonlite.simulator.values import BOOL, U32, U64, Numbers, PendingResult, Ticket, matrix_product, peek
 
 MMAS = Queue("wgmma")
 """Every warp counts its own, and the first warp's agent stands for the warpgroup."""
@@ -129,7 +129,7 @@ def _multiply(op: Instruction) -> None:
                 strips = matrix_a.reshape(4, 16, depth)[[warp - leader for warp in members]]
             else:
                 strips = fragments[places]
-            product[places] = (strips.reshape(-1, depth) @ matrix_b.T).reshape(-1, 16, columns)
+            product[places] = matrix_product(strips, matrix_b.T)
         previous = None
         if adds.any():
             previous = threads.rows_of([peek(value) for value in values[len(a) :]])

@@ -9,8 +9,8 @@ and half the columns of B, and reads the other half of B from its peer.
 | 64, in one CTA | Lane `32 * (m // 16) + m % 16`, plus the address's lane, which is 0 or 16 |
 | 64, in a pair | Lane `m` has the left half of its columns, and lane `64 + m` the right half |
 
-As for wgmma, products are summed in float32 or exactly, in NumPy's order rather than the tensor core's. Scaled ones are
-summed in float64, since a scale alone may be too large for float32.
+As for wgmma, an instruction's products are summed in float64 and rounded once. Scales are applied in float64 too, since
+one alone may be too large for float32.
 """
 
 from __future__ import annotations
@@ -31,7 +31,21 @@ from gluonlite.simulator.execute.machine import CTA
 from gluonlite.simulator.execute.threads import Threads
 from gluonlite.simulator.memory.access import AccessKind, MemoryAccess, Site
 from gluonlite.simulator.report import counters
-from gluonlite.simulator.values import BOOL, F16, F32, F64, S32, S64, U8, U16, U32, U64, Numbers, named_dtype
+from gluonlite.simulator.values import (
+    BOOL,
+    F16,
+    F32,
+    F64,
+    S32,
+    S64,
+    U8,
+    U16,
+    U32,
+    U64,
+    Numbers,
+    matrix_product,
+    named_dtype,
+)
 
 _READ = AccessKind("tcgen05 MMA", writes=False, remedy=commit.REMEDY, fence=bulk.FENCE)
 _SUB_BYTE = {"e2m1": ("float4_e2m1fn", 4), "e2m3": ("float6_e2m3fn", 6), "e3m2": ("float6_e3m2fn", 6)}
@@ -57,7 +71,7 @@ def _values_by_byte(name: str) -> np.ndarray:
 
 def _by_bands(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Returns `a @ b.T`, in pieces too small for BLAS to start threads, which cost far more than they save here."""
-    return (a.reshape(-1, BAND, a.shape[1]) @ np.ascontiguousarray(b.T)).reshape(len(a), -1)
+    return matrix_product(a.reshape(-1, BAND, a.shape[1]), np.ascontiguousarray(b.T)).reshape(len(a), -1)
 
 
 def _accumulated(form: MMAForm, product: np.ndarray, previous: np.ndarray | None, shift: int) -> np.ndarray:
