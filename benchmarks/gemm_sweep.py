@@ -4,13 +4,15 @@ python benchmarks/gemm_sweep.py measure sweep.jsonl    # on a Hopper card
 python benchmarks/gemm_sweep.py fit sweep.jsonl        # anywhere, with SciPy; prints the fields of `Costs`
 """
 
+import functools
+import itertools
 import json
+import math
 import multiprocessing
 import random
 import statistics
 import sys
-import time
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -22,39 +24,51 @@ import gluonlite as gluon
 from gluonlite import language as gl
 from gluonlite.kernels._common.operands import batched, transposed
 from gluonlite.kernels._gemm.hopper import launch
-from gluonlite.kernels._gemm.hopper.candidates import Workload, configure
+from gluonlite.kernels._gemm.hopper.candidates import Workload
 from gluonlite.kernels._gemm.hopper.choice import Choice, ranked
 from gluonlite.kernels._gemm.hopper.config import Tile
 from gluonlite.kernels._gemm.hopper.estimate import Costs, nanoseconds
 from gluonlite.kernels._gemm.int4_format import packed_shapes
 from gluonlite.kernels._gemm.product import PackedWeight, Product
 
-HOST_CYCLES = 150_000
+HOST_CYCLES = 200_000
 """The GPU waits this long for each call that the host must queue, which keeps the host out of the times."""
+MOST_ELEMENTS = 2**29
+PROCESSES = 16
+
+
+def dense(shape, along_k=(True, True)):
+    """A product of contiguous 16-bit arrays."""
+    _, N, K = shape
+    alignments = tuple(math.gcd(128, 2 * length) for length in (K, K if along_k[1] else N))
+    return Workload(*shape, along_k=along_k, alignments=alignments)
 
 
 def workloads(seed=0):
-    """The products to time. Only their shapes, format, `along_k` and groups count here."""
-    counts = {few_rows: 20, many_rows: 20, any_shape: 35, other_rows: 8}
-    for along_k, repeats in [((True, True), 2), ((True, False), 1)]:
-        for kind, count in counts.items():
-            yield from (Workload(*shape, along_k=along_k) for shape in shapes(kind, count * repeats, (seed, along_k)))
+    """The products to time."""
+    counts = {few_rows: (40, 20), many_rows: (60, 20), any_shape: (130, 130), other_rows: (24, 12)}
+    for order, along_k in enumerate([(True, True), (True, False)]):
+        for kind in counts:
+            yield from (dense(shape, along_k) for shape in set(shapes(kind, counts[kind][order], (seed, along_k))))
     for format in ("block-scaled", "four-bit"):
         for kind in (few_rows, many_rows, other_rows):
-            yield from (Workload(*shape, format=format) for shape in shapes(kind, 8, (seed, format)))
+            yield from (Workload(*shape, format=format) for shape in set(shapes(kind, 8, (seed, format))))
     for groups, tokens in [(8, 512), (8, 8192), (32, 2048), (32, 4096), (64, 16384), (128, 1024), (128, 12288)]:
         yield Workload(tokens, 2048, 2048, groups=groups)
 
 
+def is_short(work):
+    return 2 * work.M * work.N * work.K < 6e10
+
+
 def shortlist(work):
-    """The choices worth timing: the estimate's favourites, and fewer of them where each takes long."""
-    most, taken = (12 if work.M * work.N * work.K > 5e10 else 40), Counter()
-    choices = []
+    """The estimate's favourite tiles, each whole and with its best shares. There are fewer where each takes long."""
+    most = 16 if work.M <= 64 else 40 if is_short(work) else 16 if work.M * work.N * work.K < 1.5e11 else 7
+    by_tile = defaultdict(list)
     for choice in ranked(work):
-        taken[choice.tile] += 1
-        if taken[choice.tile] <= 2 or (choice.shares == 0 and choices[0].tile == choice.tile):
-            choices.append(choice)
-    return choices[:most]
+        by_tile[choice.tile].append(choice)
+    count = 3 if work.M <= 64 else 1
+    return list({one for tile in list(by_tile)[:most] for one in (Choice(tile), *by_tile[tile][:count])})
 
 
 def array_types(work):
@@ -82,83 +96,103 @@ def product_of(work, arrays):
     return product._replace(ends=more[0]) if work.groups else product._replace(fast_accum=work.format == "fast fp8")
 
 
-@gluon.planned
-def run(work, choice, *arrays):
-    launch.multiply(product_of(work, arrays), gluon.device_info(arrays[0]), choice)
+@functools.cache
+def random_memory(place, dtype):
+    """The elements of which every product's array in this place takes the first."""
+    import torch
 
-
-def compile_ahead(job):
-    """Fills the disk cache with a tile's kernel, by launching it on a small product."""
-    work, tile = job
-    work, like = work._replace(M=256, N=256, groups=min(work.groups, 2)), gluon.to_device(np.zeros(1))
-    run(work, Choice(tile), *[gluon.empty(shape, dtype, like=like) for shape, dtype in array_types(work)])
-    gluon.to_host(like)
-
-
-def kernels_of(works):
-    """One (workload, tile) for each kernel that the sweep will launch."""
-    jobs = [(work, choice.tile) for work in works for choice in shortlist(work)]
-    return list({(w.format, w.along_k, w.groups > 0, t, configure(t, w)): (w, t) for w, t in jobs}.values())
+    torch.manual_seed(place)
+    if dtype == gl.int32:
+        return torch.randint(-(2**31), 2**31, (MOST_ELEMENTS // 8,), dtype=torch.int32, device="cuda")
+    count = MOST_ELEMENTS >> (0 if place == 1 else 1 if place < 3 else 6)
+    return torch.randn(count, dtype=torch.bfloat16, device="cuda").to(getattr(torch, dtype.array_name))
 
 
 def random_arrays(work):
     import torch
 
-    def random_array(shape, dtype):
-        if dtype == gl.int32:
-            return torch.randint(-(2**31), 2**31, shape, dtype=torch.int32, device="cuda")
-        return torch.randn(shape, dtype=torch.bfloat16, device="cuda").to(getattr(torch, dtype.array_name))
-
-    arrays = [random_array(*type) for type in array_types(work)]
+    types = enumerate(array_types(work))
+    arrays = [random_memory(place, dtype)[: math.prod(shape)].view(shape) for place, (shape, dtype) in types]
     if work.groups:
-        sizes = torch.rand(work.groups, device="cuda") + 0.2
-        arrays[3] = (sizes.cumsum(0) / sizes.sum() * work.M).round().int()
+        sizes = torch.rand(work.groups, generator=torch.Generator().manual_seed(0)) + 0.2
+        arrays[3] = (sizes.cumsum(0) / sizes.sum() * work.M).round().int().cuda()
     return arrays
 
 
-def time_choices(work, arrays, choices):
-    """The median microseconds of each choice, after checking that they all agree. Every call has a cold L2."""
+def compiled(work, choice, arrays):
+    """A function that launches the choice, and a sample of its result."""
+
+    @gluon.planned
+    def run(*arrays):
+        launch.multiply(product_of(work, arrays), gluon.device_info(arrays[0]), choice)
+
+    sample = arrays[2].view(-1)[:: work.M * work.N // 101]
+    sample.fill_(float("nan"))
+    run(*arrays)
+    return functools.partial(run, *arrays), sample.float()
+
+
+def microseconds(runs, is_short):
+    """The median time of each run. Every call has a cold L2."""
     import torch
 
-    out, results = arrays[2], []
-    for choice in choices:
-        out.fill_(float("nan"))
-        run(work, choice, *arrays)
-        results.append(out.clone() if not results else torch.dist(out, results[0]) / results[0].norm())
-    assert all(error < 1e-2 for error in results[1:]), f"the tilings of {work} disagree"
+    flush, events = torch.empty(128 << 20, dtype=torch.uint8, device="cuda"), {run: [] for run in runs}
+    turns = [run for _ in range(7 if is_short else 3) for run in random.sample(runs, len(runs))]
+    torch.cuda._sleep(HOST_CYCLES * (1 + len(turns) if is_short else 4))
+    for run in turns:
+        if is_short:
+            run()  # This brings the kernel's code back into the instruction caches.
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        flush.zero_()
+        start.record()
+        run()
+        end.record()
+        events[run].append((start, end))
+        if not is_short:
+            torch.cuda._sleep(3 * HOST_CYCLES)  # A card that never rests lowers its clock.
+    torch.cuda.synchronize()
+    return [1000 * statistics.median(start.elapsed_time(end) for start, end in events[run]) for run in runs]
 
-    flush, events = torch.empty(128 << 20, dtype=torch.uint8, device="cuda"), {choice: [] for choice in choices}
-    is_short = nanoseconds(work, work.M, (choices[0].tile,), choices[0].shares).item() < 80_000
-    for _ in range(3):
-        torch.cuda._sleep(HOST_CYCLES * (2 * len(choices) if is_short else 4))
-        for choice in random.sample(choices, len(choices)):
-            if is_short:
-                run(work, choice, *arrays)  # This brings the kernel's code back into the instruction caches.
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-            flush.zero_()
-            start.record()
-            run(work, choice, *arrays)
-            end.record()
-            events[choice].append((start, end))
+
+def measure_part(part, everyone, card):
+    """The (workload, choice, microseconds, sample) of one process's jobs. All compile, and then each has the card."""
+    import torch
+
+    runs, samples, results = {}, {}, []
+    try:
+        for work, choices in part.items():
+            arrays = random_arrays(work)
+            runs[work], samples[work] = zip(*[compiled(work, choice, arrays) for choice in choices])
         torch.cuda.synchronize()
-        time.sleep(0 if is_short else 0.005)  # A card that never rests lowers its clock.
-    return [1000 * statistics.median(start.elapsed_time(end) for start, end in events[choice]) for choice in choices]
-
-
-def measure_one(work):
-    """A record of the sweep: the workload as the library sees it, its choices, and their times."""
-    arrays = random_arrays(work)
-    seen, choices = launch.workload(product_of(work, arrays), gluon.device_info(arrays[0])), shortlist(work)
-    return {"work": seen._asdict(), "choices": choices, "times": time_choices(work, arrays, choices)}
+    finally:
+        everyone.wait()
+    with card:
+        for work, choices in part.items():
+            times = microseconds(runs[work], is_short(work))
+            results += [(work, *job, sample.cpu().numpy()) for *job, sample in zip(choices, times, samples[work])]
+    return results
 
 
 def measure(path):
-    works = list(workloads())
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        pool.map(compile_ahead, kernels_of(works), chunksize=1)
-    with open(path, "w") as file:
-        for work in works:
-            print(json.dumps(measure_one(work)), file=file, flush=True)
+    """Each kernel belongs to one process, so that it is traced and compiled only once."""
+    works, owners, parts = list(workloads()), {}, [defaultdict(list) for _ in range(PROCESSES)]
+    with multiprocessing.Manager() as manager, multiprocessing.Pool(PROCESSES) as pool:
+        for work, choices in zip(works, pool.map(shortlist, works)):
+            for choice in choices:
+                kernel = work.format, work.along_k, work.groups > 0, choice.tile
+                parts[owners.setdefault(kernel, len(owners) % PROCESSES)][work].append(choice)
+        shared = manager.Barrier(PROCESSES), manager.Lock()
+        results = pool.starmap(measure_part, [(part, *shared) for part in parts], chunksize=1)
+    records = {work: {"work": work._asdict(), "choices": [], "times": []} for work in works}
+    first_samples, wrong = {}, []
+    for work, choice, time, sample in itertools.chain(*results):
+        records[work]["choices"].append(choice)
+        records[work]["times"].append(round(time, 2))
+        first = first_samples.setdefault(work, sample)
+        if not np.linalg.norm(sample - first) < 1e-2 * np.linalg.norm(first):
+            wrong.append((work, choice))
+    Path(path).write_text("".join(f"{json.dumps(record)}\n" for record in records.values()))
+    assert not wrong, f"{len(wrong)} tilings disagree with another, such as {wrong[0]}"
 
 
 def read_records(path):
