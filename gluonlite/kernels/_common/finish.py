@@ -45,7 +45,10 @@ def call_epilogue(x: Any, finish: Any, batch: Any, rows: Any, columns: Any) -> A
 @gluon.jit
 def finished(x: Any, finish: Any, corner: Any, M: Any, N: Any) -> Any:
     """What to store for the float32 tile `x`, which lies at `corner`, (batch, row, column), of an [M, N] product."""
-    rows, columns = indices(x.shape, x.type.layout, corner[1], corner[2])
+    # An accumulator's lanes differ in an index's low three bits. Taking those apart leaves one sum for each thread, and
+    # constants. Otherwise LLVM moves each of up to 64 indices out of the loop over tiles, and they spill.
+    within = indices(x.shape, x.type.layout)
+    rows, columns = [corner[1 + dim] + (within[dim] & 7) + (within[dim] & -8) for dim in range(2)]
     inside = rows < M, columns < N
     # Indices stop at the edge, so that nothing which loads by them needs a mask.
     rows, columns = gl.minimum(rows, M - 1), gl.minimum(columns, N - 1)
