@@ -17,7 +17,7 @@ from gluonlite.kernels._gemm.hopper.choice import Choice, choose, ranked
 from gluonlite.kernels._gemm.hopper.config import Tile
 from gluonlite.kernels._gemm.hopper.divisor import divide, divisor
 from gluonlite.kernels._gemm.hopper.estimate import split
-from gluonlite.kernels._gemm.hopper.launch import multiply
+from gluonlite.kernels._gemm.hopper.launch import _deal, multiply
 from gluonlite.kernels._gemm.product import Product
 from tests.kernels.test_epilogues import keep_and_sum
 from tests.kernels.test_formats import block_scaled_case, grouped_reference
@@ -57,6 +57,25 @@ def test_every_way_to_cut_up_a_product(device, shape, tile, shares, multiprocess
     M, N, K = shape
     a, b = integers(M, K), integers(K, N).copy("F")
     assert_rounds_to(run(device, a, b, Choice(tile, shares), multiprocessors, dtype), product(a, b), dtype)
+
+
+@pytest.mark.parametrize(
+    ("shape", "orders", "choice", "multiprocessors", "corner"),
+    [
+        ((70, 72, 1300), "CF", Choice(Tile(64, 64), 1), 6, (6, 8)),  # Each of the two helpers does two pieces.
+        pytest.param((168, 200, 136), "FC", Choice(Tile(64, 128, cluster=2)), 8, (40, 72), marks=long),
+        pytest.param((115, 132, 72), "CF", Choice(Tile(128, 72, True)), 4, (43, 8), marks=long),
+        pytest.param((70, 72, 72), "CF", Choice(Tile(64, 64)), 3, (70, 72), marks=long),
+    ],
+    ids=str,
+)
+def test_tiles_of_one_round_move_in_and_store_equal_bits(device, shape, orders, choice, multiprocessors, corner):
+    """The simulator reports a race if two tiles round a shared element differently, which these values would show."""
+    (M, N, K), rng = shape, np.random.default_rng(0)
+    a, b = (rng.normal(size=size).astype(np.float16, order) for size, order in zip([(M, K), (K, N)], orders))
+    np.testing.assert_allclose(run(device, a, b, choice, multiprocessors, np.float32), product(a, b), atol=2e-3)
+    work = Workload(*shape, along_k=(orders[0] == "C", orders[1] == "F"), multiprocessors=multiprocessors)
+    assert _deal(work, choice, configure(choice.tile, work))[1].last_corner == corner
 
 
 def test_a_divisor_is_exact_for_any_int32(device):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from typing import Literal, NamedTuple
 
@@ -22,17 +23,16 @@ _TILE_REGISTERS = {1: 192, 2: 48}
 """A thread can keep this many registers for tiles, by the number of CTAs on a multiprocessor."""
 
 _DENSE = [
-    *[Tile(64, columns) for columns in (64, 96, 128, 192, 256)],
-    *[Tile(128, columns) for columns in range(64, 257, 16)],
-    *[Tile(256, columns) for columns in (96, 112, 128, 144, 160)],
-    *[Tile(64, columns, cluster=2) for columns in (64, 96, 128)],
-    *[Tile(128, columns, cluster=2) for columns in range(64, 257, 16)],
-    *[Tile(64, columns, True) for columns in (8, 16, 32, 48, 64, 80, 96, 112, 128)],
-    *[Tile(128, columns, True) for columns in (8, *range(16, 257, 16))],
-    *[Tile(256, columns, True) for columns in (64, 80, 96, 112, 128, 144, 160)],
-    *[Tile(64, columns, True, cluster=2) for columns in (32, 48, 64, 80, 96, 128)],
-    *[Tile(128, columns, True, cluster=2) for columns in range(64, 257, 16)],
-    *[Tile(256, columns, True, cluster=2) for columns in (144, 160)],
+    *[
+        Tile(rows, columns, swapped, cluster)
+        for rows, swapped, cluster in itertools.product((64, 128), (False, True), (1, 2))
+        for columns in range(64, 257, 16)
+    ],
+    *[Tile(256, columns, True, cluster) for columns in range(80, 161, 16) for cluster in (1, 2)],
+    # A swapped tile's columns are rows of the product, of which there may be few, and which TMA stores in any number.
+    *[Tile(64, columns, True) for columns in range(8, 57, 8)],
+    *[Tile(64, columns, True, cluster=2) for columns in (32, 48)],
+    *[Tile(128, columns, True) for columns in (8, 16, 32, 48, *range(72, 201, 16))],
 ]
 _FOUR_BIT = [
     *[Tile(BLOCK_ROWS, columns, True) for columns in (8, 16, 32, 64, 96, 128, 160, 192, 256)],
@@ -84,7 +84,7 @@ def _working_registers(tile: Tile, work: Workload) -> int:
     """The registers of a thread that hold the accumulator, and one step's own sum or unpacked weights."""
     total = tile.rows * tile.columns // (32 * tile.warps)
     if work.adds_each_step:
-        return total + (128 if tile.columns == 256 else tile.columns) // 2
+        return total + (total // 2 if tile.columns == 256 else total)
     return total + 32 * (work.format == "four-bit")
 
 

@@ -19,7 +19,9 @@ _MOST_KERNELS = 16
 _COPYING_KERNELS = 3
 """These may copy `a`, `b` and the result, and count among the sixteen."""
 _MOST_ROWS = 8192
-_SAMPLE_ROWS = np.unique(np.r_[np.geomspace(1, _MOST_ROWS, 64), np.linspace(200, _MOST_ROWS, 48)].astype(int))
+_ALL_SIZES = np.unique(np.r_[np.geomspace(1, _MOST_ROWS, 64), np.linspace(200, _MOST_ROWS, 48)].astype(int))
+_SAMPLE_ROWS = np.r_[_ALL_SIZES, np.repeat(2 ** np.arange(4, 14), 3)]
+"""Powers of two count several times, since batches and chunks so often have such a size."""
 _SHARES = np.array([0, 1, 2, 3, 4, 5, 7, 9, 11, 15])
 
 

@@ -39,5 +39,5 @@ def divide(number: Any, by: Any) -> Any:
     if by.multiplier is None:
         quotient = number // gl.maximum(by.value, 1).to(gl.uint32)
     else:
-        quotient = gl.umulhi(2 * number, by.multiplier.to(gl.uint32)) >> (by.shift.to(gl.uint32) & 31)
+        quotient = gl.umulhi(2 * number, by.multiplier.to(gl.uint32)) >> by.shift.to(gl.uint32)
     return quotient.to(gl.int32), number.to(gl.int32) - quotient.to(gl.int32) * by.value

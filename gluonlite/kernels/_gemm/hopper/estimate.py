@@ -25,49 +25,53 @@ class Costs(NamedTuple):
     accumulator's elements.
     """
 
-    launch: float = 6000
-    cluster_launch: float = 622
-    multiply: float = 12.1
+    launch: float = 5760
+    cluster_launch: float = 325
+    multiply: float = 14.6
     """The time to take an area through one line's worth of K."""
-    narrowness: float = 34.2
+    narrowness: float = 12
     """An MMA takes as long as if it had this many more columns."""
-    one_warpgroup: float = 0.245
+    one_warpgroup: float = 0.0357
     """MMAs take this much longer, as a fraction, when no second warpgroup fills their gaps."""
-    adding: float = 0.185
-    """They take this much longer when each step is added into float32."""
-    unpacking: float = 22.5
+    adding: float = 0.138
+    lone_adding: float = 0.341
+    """They take this much longer when each step is added into float32, and this much more with one warpgroup."""
+    unpacking: float = 75.7
     """The time to unpack a block of four-bit weights."""
-    crowding: float = 0.376
+    crowding: float = 0.193
     """Steps take this much longer when the whole chip is busy, since its clock falls."""
-    line: float = 0.161
+    line: float = 0.282
     """The time for a multiprocessor to load one line."""
-    crowded_line: float = 0.467
+    crowded_line: float = 0.498
     """This is added to `line` when all of them load at once."""
-    straddle_64: float = 0.803
-    straddle_32: float = 1.07
-    straddle_16: float = 2.67
+    straddle_64: float = 0.504
+    straddle_32: float = 0.575
+    straddle_16: float = 1.81
     """A line costs this much more, as a fraction, where rows are aligned only to so many bytes."""
-    multicast: float = 0.426
+    multicast: float = 0.461
     """A line that both CTAs of a cluster get counts for this much in each."""
-    latency: float = 907
-    """The time from a stage being free to its being full."""
-    memory_kilobyte: float = 0.234
-    stored_kilobyte: float = 0.0366
+    outside: float = 2.7
+    """This is the time for a line beyond the edge of a matrix, when the whole chip is busy."""
+    latency: float = 944
+    cluster_latency: float = 254
+    """The time from a stage being free to its being full, and what a cluster adds to that."""
+    memory_kilobyte: float = 0.247
+    stored_kilobyte: float = 0.136
     """The times for the whole chip to read a kilobyte from memory, and to write one."""
-    piece: float = 926
-    store: float = 56.2
+    piece: float = 848
+    store: float = 63.5
     """The time for the last store of an area."""
-    midway_store: float = 41.6
+    midway_store: float = 45.7
     """The time for any other store of an area, if it does not overlap the next piece."""
-    panel: float = 36.6
-    short_rows: float = 20
+    panel: float = 22.9
+    short_rows: float = 6.57
     """This is added to `store` when a panel has only 32 bytes of each row of the result, and half of it for 64."""
-    relay: float = 653
-    send: float = 53.6
-    receive: float = 41.6
+    relay: float = 1040
+    send: float = 57.2
+    receive: float = 44
     """The times to hand over any sums at all, and to send and to receive an area."""
-    step_sharpness: float = 5.91
-    total_sharpness: float = 2.08
+    step_sharpness: float = 5.75
+    total_sharpness: float = 2.7
     """These say how well the parts of a step, and the steps and memory, hide each other."""
 
 
@@ -130,10 +134,16 @@ def _together(sharpness: float, *times: Any) -> Any:
     return sum(time**sharpness for time in times) ** (1 / sharpness)
 
 
-def _step_time(work: Workload, M: Any, tile: _TileColumns, busy: Any, costs: Costs) -> Any:
-    """The time of one step along K, while the fraction `busy` of the chip's places for CTAs is in use."""
-    lines_deep, neighbours = tile.depth * work.a_bytes / 128, np.maximum(busy * tile.resident, 1)
-    slowdown = 1 + costs.one_warpgroup * (tile.rows == 64) + costs.adding * work.adds_each_step
+def _overhang(extent: Any, size: Any, is_one_round: Any) -> Any:
+    """How far the average tile of this `size` reaches beyond the edge. In one round, tiles are moved in if they can."""
+    return -extent % size / _cdiv(extent, size) * ~(is_one_round & (extent >= size))
+
+
+def _step_time(work: Workload, M: Any, tile: _TileColumns, dealt: Split, busy: Any, costs: Costs) -> Any:
+    """The time of one step along K, while the fraction `busy` of the multiprocessors is in use."""
+    lines_deep, neighbours = tile.depth * work.a_bytes / 128, _cdiv(dealt.programs * tile.cluster, work.multiprocessors)
+    is_lone = tile.rows == 64
+    slowdown = 1 + costs.one_warpgroup * is_lone + (costs.adding + costs.lone_adding * is_lone) * work.adds_each_step
     multiplying = costs.multiply * tile.rows * (tile.columns + costs.narrowness) / 1000 * slowdown * neighbours
     unpacking = costs.unpacking * (work.format == "four-bit") * np.sqrt(neighbours)
 
@@ -143,8 +153,12 @@ def _step_time(work: Workload, M: Any, tile: _TileColumns, busy: Any, costs: Cos
     b_lines = np.where(tile.swapped, tile.rows, tile.columns * shared) * work.b_bytes / work.a_bytes
     lines = a_lines * (1 + extra[work.alignments[0]]) + b_lines * (1 + extra[work.alignments[1]])
     loading = lines * (costs.line + costs.crowded_line * busy) * neighbours
+    if not work.groups:
+        is_one_round = (dealt.rounds + (dealt.left_over > 0) == 1) & (work.narrowing == 0)
+        outside = _overhang(M, tile.height, is_one_round) + _overhang(work.N, tile.width, is_one_round)
+        loading = loading + costs.outside * outside * busy
 
-    waiting = costs.latency / (tile.stages - 1) / lines_deep
+    waiting = (costs.latency + costs.cluster_latency * (tile.cluster > 1)) / (tile.stages - 1) / lines_deep
     computing = (multiplying + unpacking) * (1 + costs.crowding * busy)
     return lines_deep * _together(costs.step_sharpness, computing, loading, waiting)
 
@@ -168,9 +182,9 @@ def nanoseconds(work: Workload, M: Any, tiles: Sequence[Tile], shares: Any, cost
 
     area, pieces = tile.rows * tile.columns / 1000, dealt.rounds + (dealt.left_over > 0)
     last_steps = np.maximum(owner_steps, dealt.pieces_each * dealt.share_steps) * (dealt.left_over > 0)
-    busy = np.minimum(count * steps / (slots * (dealt.rounds * steps + last_steps)), 1)
-    step = _step_time(work, M, tile, busy, costs)
-    handing_over = (shares > 0) * costs.relay + dealt.pieces_each * (costs.send * area + costs.piece)
+    busy = np.minimum(count * steps * tile.resident / (slots * (dealt.rounds * steps + last_steps)), 1)
+    step = _step_time(work, M, tile, dealt, busy, costs)
+    handing_over = dealt.pieces_each * (costs.send * area + costs.piece)
     helper_time = dealt.pieces_each * dealt.share_steps * step + handing_over
     last_round = np.maximum(owner_steps * step, helper_time) * (dealt.left_over > 0)
     stores = (pieces - 1) * (costs.piece + np.where(tile.overlap, 0, costs.midway_store * area))
@@ -184,5 +198,5 @@ def nanoseconds(work: Workload, M: Any, tiles: Sequence[Tile], shares: Any, cost
     panel_row_bytes = np.where(tile.swapped, 128, tile.columns // tile.panels * work.out_bytes)
     store = (costs.store + costs.short_rows * (32 / panel_row_bytes) * (panel_row_bytes < 128)) * work.out_bytes / 2
     end = (store + costs.receive * shares) * area + costs.panel * tile.panels
-    end = end + costs.relay / 2 * (shares > 0)
+    end = end + costs.relay * (shares > 0)
     return np.where(possible, start + _together(costs.total_sharpness, working, memory) + end, np.inf)

@@ -25,9 +25,10 @@ def _produce(operands: Any, ring: Any, schedule: Any) -> None:
     iteration = ring.first()
     for index in range(schedule.count_pieces()):
         piece = schedule.locate(index)
-        for count in range(piece.last - piece.first):
-            # Every other piece goes through K backwards, and so starts on what L2 still has.
-            step = piece.last - 1 - count if index % 2 else piece.first + count
+        # Every other round goes through K backwards, and so starts on what L2 still has.
+        is_backwards = gl.minimum(index, schedule.deal.rounds) % 2
+        for count in range(piece.steps):
+            step = piece.first + (piece.steps - 1 - count if is_backwards else count)
             stage, barrier = ring.acquire(iteration, operands.size_bytes)
             operands.load(piece, step, barrier, stage)
             iteration = ring.after(iteration)
@@ -44,25 +45,25 @@ def _consume(operands: Any, ring: Any, schedule: Any, output: Any, relay: Any, f
         return
     blank = output.blank(total, finish)
     waiting_tile, waiting_place, is_waiting = blank, (0, 0, 0, 0), False
-    next_piece, previous, iteration = schedule.locate(0), ring.first(), ring.first()
+    steps, iteration = schedule.locate(0).steps, ring.first()
     for index in range(pieces):
-        piece = next_piece
+        previous = iteration
         if not (LAG and OVERLAP):  # Otherwise the first MMA ignores what the accumulator holds.
             total = operands.zeros()
         # The first steps have a loop of their own, because a narrow tile's MMAs are too short to hide any branch.
-        first_steps = schedule.config.panels if OVERLAP and is_waiting else 1
+        first_steps = schedule.config.panels if OVERLAP and is_waiting else LAG
         for count in range(first_steps):
             total = operands.multiply(total, ring.wait(iteration), count == 0)
             ring.release(previous if LAG else iteration, pred=count >= LAG)
             if OVERLAP and is_waiting:
                 output.store_panel(waiting_tile, waiting_place, index - 1, count)
             previous, iteration = iteration, ring.after(iteration)
-        for _ in range(first_steps, piece.last - piece.first):
+        for _ in range(first_steps, steps):
             total = operands.multiply(total, ring.wait(iteration), False)
             ring.release(previous if LAG else iteration)
             previous, iteration = iteration, ring.after(iteration)
-        if index + 1 < pieces:
-            next_piece = schedule.locate(index + 1)  # Here the last MMA hides the time that this takes.
+        # Here the last MMA hides the time that these take.
+        piece, steps = schedule.locate(index), schedule.locate(gl.minimum(index + 1, pieces - 1)).steps
         if LAG:
             total = hopper.warpgroup_mma_wait(0, [total])
             ring.release(previous)

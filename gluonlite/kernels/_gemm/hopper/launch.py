@@ -123,6 +123,18 @@ def _output(product: Product, config: TileConfig) -> tuple[Any, Any]:
     return (descriptor, math.prod(out.shape) * size > _LARGE_BYTES, rows_in_memory), layout
 
 
+def _last_corner(work: Workload, config: TileConfig, is_one_round: bool) -> tuple[int, int] | None:
+    """This is `Deal.last_corner`. A tile that is moved in ends as near to the edge as the operands allow."""
+    if work.groups or work.narrowing:  # An epilogue must see each element once.
+        return None
+    if not is_one_round:
+        return work.M, work.N
+    # Along a contiguous dimension, TMA starts only at multiples of 16 bytes. Scales and packed weights come in blocks.
+    row_unit, column_unit = 1 if work.along_k[0] else 8, 128 if work.format in ("block-scaled", "four-bit") else 8
+    row, column = max(work.M - config.height, 0), max(work.N - config.width, 0)
+    return cdiv(row, row_unit) * row_unit, cdiv(column, column_unit) * column_unit
+
+
 def _deal(work: Workload, choice: Choice, config: TileConfig) -> tuple[int, Deal]:
     """The number of programs, and their `Deal`."""
     steps, across = cdiv(work.K, config.depth), cdiv(work.N, config.width)
@@ -135,7 +147,8 @@ def _deal(work: Workload, choice: Choice, config: TileConfig) -> tuple[int, Deal
     band_rows = 1024 if work.N * work.K * work.b_bytes <= 12 << 20 else 2048
     tiles = numbering(down, across, band_rows // config.height)
     sharing = choice.shares, share_steps, divmod(left_over * choice.shares, max(programs - left_over, 1))
-    return programs, Deal(work.M, work.N, steps, *sharing, work.groups, rounds, divisor(left_over), tiles)
+    corner = _last_corner(work, config, is_one_round=rounds + (left_over > 0) == 1)
+    return programs, Deal(work.M, work.N, steps, *sharing, corner, work.groups, rounds, divisor(left_over), tiles)
 
 
 def multiply(product: Product, device: Any, choice: Choice | None = None) -> Any:

@@ -15,6 +15,10 @@ and its *owner* adds the helpers' sums to its own. Here five programs share two 
 
 This covers both what is called split-K, where `rounds` is 0, and stream-K. The helpers are the first programs, so an
 owner never waits for a program that has not started.
+
+TMA is slower to fill rows beyond the edge of a matrix than to load real ones, and a product of one round waits for its
+slowest tile. So there the last tile in each direction is *moved in*, to end at the edge. It overlaps its neighbour, and
+both store the elements that they share. Those have equal bits, because all tiles of one round add up K in one order.
 """
 
 from __future__ import annotations
@@ -59,6 +63,8 @@ class Deal(NamedTuple):
     share_steps: Any
     helper_pieces: Any
     """This is a pair: every helper does so many pieces, and so many of the first helpers do one more."""
+    last_corner: Any
+    """No tile starts beyond this (row, column). It is None for a kernel that never moves its tiles in."""
     groups: Any
     rounds: Any
     left_over: Any
@@ -66,13 +72,13 @@ class Deal(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Steps `first` to `last`, exclusive, of the tile whose corner in the product is (`batch`, `row`, `column`)."""
+    """So many `steps`, from step `first`, of the tile whose corner in the product is (`batch`, `row`, `column`)."""
 
     batch: Any
     row: Any
     column: Any
     first: Any
-    last: Any
+    steps: Any
     b_batch: Any
     """Which matrix of `b` to read."""
     end_row: Any
@@ -124,13 +130,12 @@ class Schedule:
     def locate(self, index: Any) -> Any:
         """This program's piece number `index`."""
         deal, row_table, depths = self.deal, self.tables[0], self.tables[1]
-        tile, first, last = index * gl.num_programs(0) + gl.program_id(0), 0, deal.steps
+        tile, first, steps = index * gl.num_programs(0) + gl.program_id(0), 0, deal.steps
         if index >= deal.rounds:
             share, left_tile = self.shared_place(index)
-            tile, last = deal.rounds * gl.num_programs(0) + left_tile, deal.steps - deal.shares * deal.share_steps
+            tile, steps = deal.rounds * gl.num_programs(0) + left_tile, deal.steps - deal.shares * deal.share_steps
             if self.is_helper():
-                first = last + share * deal.share_steps
-                last = first + deal.share_steps
+                first, steps = steps + share * deal.share_steps, deal.share_steps
 
         tiles = deal.numbering
         batch, tile = divide(tile, tiles.matrix_tiles)
@@ -142,11 +147,15 @@ class Schedule:
             tile_column = tiles.across - 1 - tile_column
         tile_row = band * tiles.band_height.value + row_in_band
 
-        b_batch, row, end_row = batch, tile_row * self.config.height, deal.M
+        b_batch, row, column, end_row = batch, tile_row * self.config.height, tile_column * self.config.width, deal.M
+        if deal.last_corner is not None:
+            row, column = gl.minimum(row, deal.last_corner[0]), gl.minimum(column, deal.last_corner[1])
+            column = gl.multiple_of(column, 8)
         if row_table is not None:
             b_batch, row, end_row = read_row_tile(row_table, tile_row)
             if b_batch == deal.groups:  # These rows are in no group. Past the end of K, both operands read as zeros.
-                first, last = deal.steps, deal.steps + gl.minimum(deal.steps, _MOST_PANELS)
+                first, steps = deal.steps, gl.minimum(deal.steps, _MOST_PANELS)
         if depths is not None:
             first, last = [gl.load(depths + batch + side) // self.config.depth for side in range(2)]
-        return Piece(batch, row, tile_column * self.config.width, first, last, b_batch, end_row)
+            steps = last - first
+        return Piece(batch, row, column, first, steps, b_batch, end_row)
