@@ -217,6 +217,8 @@ class Context:
         for op in block.ops:
             if op.declaration not in (ops.yield_, ops.condition):
                 (self.recorder or self).emit(op)
+        if self.recorder:
+            self.recorder.end_run()
         self.annotate(outer)
 
     def emit(self, op: Op) -> None:

@@ -223,6 +223,24 @@ def test_workers_of_one_function_are_numbered_and_keep_their_logs_from_one_start
     assert barriers == {("meet 1", range(4)): 4, ("meet 2", range(8, 10)): 6, ("meet 3", range(4, 8)): 10}
 
 
+def test_partitions_may_be_followed_by_nothing_but_a_cluster_barrier(device):
+    needs(device, "cluster")
+
+    @gluon.jit
+    def meet():
+        gl.barrier()
+
+    @gluon.jit
+    def kernel():
+        gl.warp_specialize([(meet, ()), (meet, ())], [4])
+        gl.nvidia.hopper.cluster.barrier()
+
+    with gluon.timeline() as timeline:
+        kernel[(1,)](num_ctas=2)
+    default, worker = ([one.probe.what for one in track.intervals] for track in timeline.launches[0].tracks)
+    assert "for the other partitions" in default and "for the other partitions" not in worker
+
+
 def test_a_cards_clocks_are_unwrapped_and_put_on_one_axis():
     """These logs are handmade. Each multiprocessor has its own cycle counter, and every counter wraps."""
     kernel = instrumented(relay.warmup(gl.int32, True, 5, target="sm_90a"), 2, 4)

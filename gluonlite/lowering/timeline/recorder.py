@@ -64,7 +64,6 @@ class Recorder:
         self._cursor = Cursor(cx.code)
         self._run: _Run | None = None
         self._runs: list[list[Record]] = []
-        self._last_ops = {op for block in cx.kernel.blocks() for op in lowered_ops(block)[-1:]}
         self._reading: tuple[llvm.Block, llvm.Value] | None = None
         """This is the last reading of the clock, if no instruction but scalar arithmetic has come since."""
 
@@ -161,7 +160,8 @@ class Recorder:
             self._store(pointer, run.words[-RECORD_WORDS:], run.has_room)
         return len(run.words) - 1
 
-    def _end_run(self) -> None:
+    def end_run(self) -> None:
+        """Stores what is left of the open run. No run may outlast its block, since its values would not reach."""
         if run := self._run:
             with self._recording():
                 while len(run.words) % RECORD_WORDS:
@@ -183,7 +183,7 @@ class Recorder:
             places = place_of(start), place_of(end), 0 if address is None else place_of(address)
             run.records.append(Record(number, *places))
         if len(run.records) == LONGEST_RUN:
-            self._end_run()
+            self.end_run()
 
     def _pass_markers(self, markers: Sequence[Op]) -> None:
         for marker in markers:
@@ -201,7 +201,7 @@ class Recorder:
             self._record(idle, self._now())
         self._pass_markers(self._before.get(op, ()))
         if op.regions:
-            self._end_run()
+            self.end_run()
         start = probe and self._now()
         cx.emit(op)
         makes_tensor = op.declaration is not ops.splat and any(isinstance(v.type, TensorType) for v in op.results)
@@ -214,8 +214,6 @@ class Recorder:
         self._pass_markers(self._after.get(op, ()))
         if site := self._default_ends.get(op):
             self._joins[site] = self._now()
-        if op in self._last_ops:
-            self._end_run()
 
     def _awaited_address(self, op: Op) -> Number:
         return self._cx.scalar(op[op.effects_of(Waits)[0].operand])
