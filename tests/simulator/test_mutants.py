@@ -162,20 +162,25 @@ def _faults(run, program, texts, models, grid, arguments, *rest):
 
 
 def survivors(runs, monkeypatch, placed=False, sample=None):
-    """The mutants that none of the `runs` reports, of all or of a seeded `sample`. Each run launches one kernel."""
+    """The mutants that none of the `runs` reports, of all or of a seeded `sample` of the first run's.
+
+    Each run launches one kernel.
+    """
     killed, names, real = set(), set(), simulator.run
 
     def try_mutants(program, *launch):
-        mutants = list(mutants_of(program, placed).items())
-        for name, texts in random.Random(0).sample(mutants, sample) if sample else mutants:
-            names.add(name)
-            if name not in killed and _faults(real, program, texts, *launch):
+        mutants = mutants_of(program, placed)
+        names.update(names or random.Random(0).sample(list(mutants), sample) if sample else mutants)
+        for name, texts in mutants.items():
+            if name in names - killed and _faults(real, program, texts, *launch):
                 killed.add(name)
         real(program, *launch)
 
     monkeypatch.setattr(simulator, "run", try_mutants)
     for run in runs:
         run()
+        if sample and killed == names:
+            break
     print(f"{len(killed)} of {len(names)} mutants were reported")
     assert killed
     return names - killed
@@ -210,7 +215,7 @@ LIBRARY = {
 
 @pytest.mark.parametrize("name", ["gemm", "attention", "tcgen05 pairs", "tcgen05 attention"])
 def test_a_sample_of_the_mutants_of_a_library_kernel_is_reported(name, monkeypatch):
-    assert not unexplained(name, survivors(LIBRARY[name][:1], monkeypatch, sample=4))
+    assert not unexplained(name, survivors(LIBRARY[name], monkeypatch, sample=4))
 
 
 @pytest.mark.long
