@@ -156,6 +156,12 @@ class tuple(builtins.tuple[Any, ...]):
         """This is the type of each item."""
         return tuple_type(map(type_of, self), self._fields or None)
 
+    def _replace(self, /, **changes: Any) -> tuple:
+        """Returns a copy of a named tuple with these fields changed, as Python's does."""
+        if unknown := changes.keys() - self._fields:
+            raise AttributeError(f"the tuple has no field `{min(unknown)}`")
+        return with_items(self, map(changes.get, self._fields, self)) if changes else self
+
     def __getattribute__(self, name: str) -> Any:
         # A field wins over a method of the same name, such as `count` or `index`.
         fields = super().__getattribute__("_fields")

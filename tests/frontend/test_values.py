@@ -88,11 +88,21 @@ def test_named_tuples(device):
         point = Point(count=given.index, index=given.count)
         for _ in range(3):
             point = Point(point.count + 1, point[1])
+        point = given._replace(index=point.index + 1)._replace(count=point.count)
         gl.store(out, point.count * 100 + point.index)
 
     out = device.put(np.zeros(1, np.int32))
     kernel[(1,)](out, Point(1, 20))
-    assert device.get(out) == [2301]
+    assert device.get(out) == [2302]
+
+
+def test_replacing_a_field_that_a_tuple_lacks_is_refused():
+    @gluon.jit
+    def kernel(given):
+        given._replace(size=1)
+
+    with pytest.raises(gluon.CompilationError, match="no field `size`"):
+        kernel.warmup(Point(1, 20), grid=(1,))
 
 
 @gluon.aggregate

@@ -101,8 +101,8 @@ class Schedule:
             down, most = gl.load(tables[0]), deal.numbering
             whole_bands, last_band_height = divide(down, most.band_height)
             rounds, left_over = divide(down * most.across, Divisor(gl.num_programs(0)))
-            tiles = Numbering(most.across, whole_bands, *most[2:5], Divisor(last_band_height))
-            deal = Deal(*deal[:-3], rounds, Divisor(left_over), tiles)
+            tiles = most._replace(whole_bands=whole_bands, last_band_height=Divisor(last_band_height))
+            deal = deal._replace(rounds=rounds, left_over=Divisor(left_over), numbering=tiles)
         return Schedule(deal, tables, config)
 
     @gluon.jit
