@@ -7,7 +7,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gluonlite.core import dlpack, dtypes
@@ -242,6 +242,31 @@ def _from_torch(tensor: Any) -> ArrayView:
             fix="pass `tensor.resolve_neg()`",
         )
     return ArrayView(address, element, shape, strides, place, tensor, stream)
+
+
+_outlines: dict[tuple[Any, ...], ArrayView] = {}
+_MOST_OUTLINES = 4096
+
+
+def outline(array: Any) -> tuple[ArrayView, int]:
+    """Gives a view of `array` and its address. For a tensor on a GPU, the view itself may have no address or owner.
+
+    Such tensors share one view if they differ only in address, since that is quicker to find than to make.
+    """
+    if _describers.get(type(array)) is not _from_torch:
+        return (found := view(array)), found.address
+    try:
+        address, key = array.data_ptr(), (array.dtype, array.get_device(), array.shape, array.stride(), array.is_neg())
+    except RuntimeError as error:
+        raise _without_memory(array, str(error)) from None
+    if address and (shared := _outlines.get(key)):
+        return shared, address
+    found = view(array)
+    if found.device != HOST:
+        if len(_outlines) >= _MOST_OUTLINES:
+            _outlines.clear()
+        _outlines[key] = replace(found, address=0, owner=None)
+    return found, address
 
 
 def place_of_tensor(tensor: Any) -> Place:

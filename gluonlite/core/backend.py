@@ -232,7 +232,9 @@ class HostDescriptor(abc.ABC):
 
     @abc.abstractmethod
     def _specialize(self, values: list[Any]) -> tuple[Descriptor, ArrayView]:
-        """Appends a value for each of its parameters, and gives its type and array. Equal types should be one object.
+        """Appends a value for each of its parameters, and gives its type and its array's `outline`.
+
+        Equal types should be one object.
 
         On a GPU, the first value is bytes that start with `pack_address` of the array's address, and nothing else
         depends on that address. Over a host array, it is a pair: the array's view, and a function that makes the

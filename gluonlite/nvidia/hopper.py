@@ -58,20 +58,21 @@ class TensorDescriptor(HostDescriptor):
         padding: str = "zero",
         round_f32_to_tf32: bool = False,
     ) -> None:
-        self.base = self._viewed = base
-        self._view = view = arrays.view(base)
+        view, address = arrays.outline(base)
+        if address % _ALIGNMENT_BYTES:
+            raise _misaligned(address)
+        self.base = base
         self.shape = shape = view.shape if shape is None else shape
         self.strides = strides = view.strides if strides is None else strides
         self.block_shape, self.layout, self.padding = block_shape, layout, padding
         self.round_f32_to_tf32 = round_f32_to_tf32
-        if view.address % _ALIGNMENT_BYTES:
-            raise _misaligned(view)
         geometry = _geometry_of(view.dtype.name, tuple(shape), tuple(strides), len(block_shape))
-        self._whole = geometry if shape is view.shape and strides is view.strides else None
+        self._as_made = base, view, address, geometry if shape is view.shape and strides is view.strides else None
 
     def __repr__(self) -> str:
         fields = self.shape, self.strides, self.block_shape, self.layout, self.padding
-        return f"TensorDescriptor(<{self._view.dtype} on {self._view.device}>, {', '.join(map(repr, fields))})"
+        view = self._as_made[1]
+        return f"TensorDescriptor(<{view.dtype} on {view.device}>, {', '.join(map(repr, fields))})"
 
     @staticmethod
     def from_tensor(
@@ -81,13 +82,13 @@ class TensorDescriptor(HostDescriptor):
         return TensorDescriptor(tensor, None, None, block_shape, layout, padding, round_f32_to_tf32)
 
     def _specialize(self, values: list[Any]) -> tuple[Descriptor, ArrayView]:
-        view, base, geometry = self._view, self.base, self._whole
+        base, (viewed, view, address, geometry) = self.base, self._as_made
         # A torch tensor can be given new memory in place.
-        is_moved = base is not self._viewed or (hasattr(base, "data_ptr") and base.data_ptr() != view.address)
+        is_moved = base is not viewed or (hasattr(base, "data_ptr") and base.data_ptr() != address)
         if is_moved or geometry is None or self.shape is not view.shape or self.strides is not view.strides:
-            view = arrays.view(base) if is_moved else view
-            if view.address % _ALIGNMENT_BYTES:
-                raise _misaligned(view)
+            view, address = arrays.outline(base) if is_moved else (view, address)
+            if address % _ALIGNMENT_BYTES:
+                raise _misaligned(address)
             geometry = _geometry_of(view.dtype.name, tuple(self.shape), tuple(self.strides), len(self.block_shape))
         tiles = geometry.recent.get(key := (self.padding, self.round_f32_to_tf32, *self.block_shape))
         if tiles is None or tiles.layout is not self.layout:
@@ -96,7 +97,7 @@ class TensorDescriptor(HostDescriptor):
         if view.device == HOST:
             values.append((view, tiles.simulated))
         else:
-            values.append(pack_address(view.address) + (tiles.after_address or tiles.encode(view.address)))
+            values.append(pack_address(address) + (tiles.after_address or tiles.encode(address)))
         values += geometry.parameters
         return tiles.descriptor, view
 
@@ -146,7 +147,7 @@ class TensorDescriptorIm2Col(HostDescriptor):
     def _checked(self) -> tuple[ArrayView, _Geometry, im2col.Traversal]:
         view, corners = arrays.view(self.base), (self.pixel_box_lower_corner, self.pixel_box_upper_corner)
         if view.address % _ALIGNMENT_BYTES:
-            raise _misaligned(view)
+            raise _misaligned(view.address)
         geometry = _geometry_of(view.dtype.name, tuple(self.shape), tuple(self.strides), len(self.shape))
         return view, geometry, im2col.traversal(geometry.shape, self.element_strides, *corners)
 
@@ -250,10 +251,10 @@ class _Tiles:
 _tiles_of = _remembered(_Tiles)
 
 
-def _misaligned(view: ArrayView) -> LaunchError:
+def _misaligned(address: int) -> LaunchError:
     return LaunchError(
         "the descriptor's base is misaligned",
-        cause=f"it lies {view.address % _ALIGNMENT_BYTES} bytes past a multiple of 16, and TMA needs 16-byte alignment",
+        cause=f"it lies {address % _ALIGNMENT_BYTES} bytes past a multiple of 16, and TMA needs 16-byte alignment",
         fix="describe the whole array and offset the coordinates in the kernel, or pass an aligned copy",
     )
 

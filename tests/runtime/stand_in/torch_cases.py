@@ -1,6 +1,8 @@
 """The paths that are particular to torch's GPU tensors. The stand-in runs nothing, so CPU tensors can pose as those."""
 
 import itertools
+import struct
+import weakref
 
 import pytest
 import torch
@@ -8,7 +10,8 @@ import torch
 import gluonlite as gluon
 from gluonlite.core import arrays, dlpack
 from gluonlite.nvidia import driver
-from tests.runtime.stand_in.support import anything, check_planned_call, check_shortcuts, last_launch
+from gluonlite.nvidia.hopper import TensorDescriptor
+from tests.runtime.stand_in.support import LAYOUT, anything, check_planned_call, check_shortcuts, last_launch
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +34,25 @@ def test_a_shortcut_tells_tensors_apart():
         with pytest.raises(gluon.LaunchError, match=r"`a`.* lazily negated"):
             kernel[(1,)](torch._neg_view(tensors[0]))
         check_shortcuts(kernel, [((1,), (None,), {}), *launches])
+
+
+def test_descriptors_of_like_tensors_have_their_own_addresses_and_keep_no_tensor():
+    def launched(descriptor):
+        tensor_map, *sizes = last_launch(anything[(1,)](descriptor)).values
+        return struct.unpack("Qiiqq", tensor_map[:8] + b"".join(sizes))
+
+    rows = torch.empty(32, 64, dtype=torch.float16)
+    for tensor in (rows[:16], rows[8:24], rows[::2], rows[:16].view(torch.bfloat16), rows[8:]):
+        descriptor = TensorDescriptor.from_tensor(tensor, [8, 64], LAYOUT)
+        assert launched(descriptor) == (tensor.data_ptr(), *tensor.shape, *tensor.stride())
+    tensor.data = rows[1:25]
+    assert launched(descriptor) == (rows[1].data_ptr(), 24, 64, 64, 1)
+    for wrong, why in [(torch._neg_view(rows[:16]), "negated"), (rows.view(-1)[4:1028].view(16, 64), "misaligned")]:
+        with pytest.raises(gluon.LaunchError, match=why):
+            TensorDescriptor.from_tensor(wrong, [8, 64], LAYOUT)
+    watched = weakref.ref(tensor)
+    del tensor, descriptor
+    assert watched() is None
 
 
 def test_a_planned_call_patches_pointers_and_tensor_maps():
