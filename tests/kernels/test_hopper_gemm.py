@@ -168,12 +168,14 @@ def test_every_choice_gives_each_piece_enough_steps_to_store_the_tile_before():
             assert dealt.left_over < dealt.programs <= 132 // tile.cluster
 
 
-def test_every_tile_has_room_for_a_ring():
+def test_every_tile_has_room_for_a_ring_and_panels_that_can_be_swizzled():
     formats = "16-bit", "fast fp8", "fp8", "block-scaled", "four-bit"
     for format, out_bytes, narrowing in itertools.product(formats, (2, 4), (0, 1, 2)):
         if format != "four-bit" or (out_bytes, narrowing) == (2, 0):
             work = Workload(0, 4096, 4096, format=format, out_bytes=out_bytes, narrowing=narrowing)
-            assert min(configure(tile, work).stages for tile in tiles_for(work)) >= 2
+            configs = [configure(tile, work) for tile in tiles_for(work)]
+            assert min(config.stages for config in configs) >= 2
+            assert all(config.panel[1] * out_bytes % 32 == 0 for config in configs)
 
 
 def test_tuning_times_once_and_keeps_the_winner(monkeypatch):

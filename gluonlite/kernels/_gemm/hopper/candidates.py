@@ -95,6 +95,8 @@ def _suits(tile: Tile, work: Workload) -> bool:
         return False
     if work.narrowing and tile.swapped and (tile.columns not in (8, 16, 32) or tile.cluster > 1):
         return False  # An epilogue gets a swapped tile through shared memory, which only has room for small ones.
+    if work.narrowing == 2 and not tile.swapped and tile.columns % 32:
+        return False  # Half of its row would not divide into panels of 32 bytes, which is the narrowest swizzle.
     # An operand that is contiguous across K comes in whole rows of the widest swizzle.
     return work.along_k[not tile.swapped] or tile.columns % 64 == 0
 
