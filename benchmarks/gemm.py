@@ -33,6 +33,10 @@ TABLE = [
 ]
 
 
+PAUSES_S = {"table": 0.1, "few_rows": 0.02, "many_rows": 0.02, "any_shape": 0.02}
+"""The rest between turns, which is shorter where there are many shapes."""
+
+
 class Case(NamedTuple):
     """One row of a table. `ours` and `theirs` each return the result."""
 
@@ -97,7 +101,7 @@ def four_bit(shape):
     )
 
 
-def cases(subject, seed=1, tune=False):
+def cases(subject, seed=2, tune=False):
     """The rows of a subject, each as a function and its arguments. A model's weights are column-major."""
     if subject in ("few_rows", "many_rows", "any_shape"):
         shapes = gemm_shapes.shapes(getattr(gemm_shapes, subject), 30, seed)
@@ -154,7 +158,7 @@ def main():
     subjects = ["few_rows", "many_rows", "any_shape", "table", "fp8", "block_scaled", "grouped", "four_bit", "host"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("subjects", nargs="*", default=subjects)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--tune", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("error", gluon.PerformanceWarning)  # a spill, or a serialised wgmma
@@ -165,7 +169,8 @@ def main():
             host()
             continue
         print("| M×N×K | Operands | gluonlite, µs | Peer, µs | Ratio |\n|---|---|---|---|---|")
-        ratios = [measure(make(*arguments)) for make, *arguments in cases(subject, options.seed, options.tune)]
+        rows = cases(subject, options.seed, options.tune)
+        ratios = [measure(make(*arguments), pause_s=PAUSES_S.get(subject, 0.05)) for make, *arguments in rows]
         print(f"\nThe geometric mean is {statistics.geometric_mean(ratios):.3f}, and the least is {min(ratios):.3f}.")
 
 

@@ -130,9 +130,9 @@ compare(
 # | Kernel | GB/s | Share of a copy's speed |
 # |---|---|---|
 # | A copy | 4,190 | 1.00 |
-# | Softmax | 3,430 | 0.82 |
-# | Meeting once | 3,490 | 0.83 |
-# | And prefetching | 3,720 | 0.89 |
+# | Softmax | 3,450 | 0.82 |
+# | Meeting once | 3,480 | 0.83 |
+# | And prefetching | 3,710 | 0.88 |
 #
 # ## Exercise
 #
