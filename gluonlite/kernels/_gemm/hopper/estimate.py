@@ -85,6 +85,11 @@ class Split(NamedTuple):
     pieces_each: Any
     """The most pieces that one helper does."""
 
+    @property
+    def all_rounds(self) -> Any:
+        """The whole rounds, and one more if any tiles are left over."""
+        return self.rounds + (self.left_over > 0)
+
 
 def _cdiv(numerator: Any, denominator: Any) -> Any:
     return -(-numerator // denominator)
@@ -134,9 +139,9 @@ def _together(sharpness: float, *times: Any) -> Any:
     return sum(time**sharpness for time in times) ** (1 / sharpness)
 
 
-def _overhang(extent: Any, size: Any, is_one_round: Any) -> Any:
-    """How far the average tile of this `size` reaches beyond the edge. In one round, tiles are moved in if they can."""
-    return -extent % size / _cdiv(extent, size) * ~(is_one_round & (extent >= size))
+def _overhang(extent: Any, size: Any, moves_in: Any) -> Any:
+    """How far the average tile of this `size` reaches beyond the edge. One that is too large cannot be moved in."""
+    return -extent % size / _cdiv(extent, size) * ~(moves_in & (extent >= size))
 
 
 def _step_time(work: Workload, M: Any, tile: _TileColumns, dealt: Split, busy: Any, costs: Costs) -> Any:
@@ -154,8 +159,8 @@ def _step_time(work: Workload, M: Any, tile: _TileColumns, dealt: Split, busy: A
     lines = a_lines * (1 + extra[work.alignments[0]]) + b_lines * (1 + extra[work.alignments[1]])
     loading = lines * (costs.line + costs.crowded_line * busy) * neighbours
     if not work.groups:
-        is_one_round = (dealt.rounds + (dealt.left_over > 0) == 1) & (work.narrowing == 0)
-        outside = _overhang(M, tile.height, is_one_round) + _overhang(work.N, tile.width, is_one_round)
+        moves_in = (dealt.all_rounds == 1) & (work.narrowing == 0)
+        outside = _overhang(M, tile.height, moves_in) + _overhang(work.N, tile.width, moves_in)
         loading = loading + costs.outside * outside * busy
 
     waiting = (costs.latency + costs.cluster_latency * (tile.cluster > 1)) / (tile.stages - 1) / lines_deep
@@ -180,7 +185,7 @@ def nanoseconds(work: Workload, M: Any, tiles: Sequence[Tile], shares: Any, cost
     owner_steps, fewest = steps - shares * dealt.share_steps, np.where(dealt.rounds * tile.overlap, tile.panels, 1)
     possible = (shares == 0) | (dealt.left_over > 0) & (np.minimum(dealt.share_steps, owner_steps) >= fewest)
 
-    area, pieces = tile.rows * tile.columns / 1000, dealt.rounds + (dealt.left_over > 0)
+    area, pieces = tile.rows * tile.columns / 1000, dealt.all_rounds
     last_steps = np.maximum(owner_steps, dealt.pieces_each * dealt.share_steps) * (dealt.left_over > 0)
     busy = np.minimum(count * steps * tile.resident / (slots * (dealt.rounds * steps + last_steps)), 1)
     step = _step_time(work, M, tile, dealt, busy, costs)

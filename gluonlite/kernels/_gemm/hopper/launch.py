@@ -140,14 +140,13 @@ def _deal(work: Workload, choice: Choice, config: TileConfig) -> tuple[int, Deal
     steps, across = cdiv(work.K, config.depth), cdiv(work.N, config.width)
     down = most_row_tiles(work.M, work.groups, config.height) if work.groups else cdiv(work.M, config.height)
     slots = work.multiprocessors * choice.tile.resident // config.cluster
-    programs, rounds, left_over, share_steps, _ = map(
-        int, split(work.batch * down * across, slots, steps, choice.shares)
-    )
+    dealt = split(work.batch * down * across, slots, steps, choice.shares)
+    programs, rounds, left_over, share_steps, _ = map(int, dealt)
     # Tiles that run together should cover about a square, unless all of `b` stays in L2 anyway.
     band_rows = 1024 if work.N * work.K * work.b_bytes <= 12 << 20 else 2048
     tiles = numbering(down, across, band_rows // config.height)
     sharing = choice.shares, share_steps, divmod(left_over * choice.shares, max(programs - left_over, 1))
-    corner = _last_corner(work, config, is_one_round=rounds + (left_over > 0) == 1)
+    corner = _last_corner(work, config, is_one_round=dealt.all_rounds == 1)
     return programs, Deal(work.M, work.N, steps, *sharing, corner, work.groups, rounds, divisor(left_over), tiles)
 
 
