@@ -7,7 +7,6 @@ import sys
 import pytest
 
 import gluonlite as gluon
-from gluonlite.runtime import devices
 from tests.docs import pages
 
 FOLDER = pages.ROOT / "tutorials"
@@ -16,9 +15,9 @@ TUTORIALS = sorted(path.name for path in FOLDER.glob("[0-9]*.py"))
 
 @pytest.mark.filterwarnings("error::gluonlite.PerformanceWarning")
 @pytest.mark.parametrize("name", TUTORIALS)
-def test_tutorial(name, device, monkeypatch):
+def test_tutorial(name, device, monkeypatch, request):
     if not device.is_gpu:
-        monkeypatch.setattr(devices, "current_gpu", lambda: None)
+        request.getfixturevalue("no_gpu")
     monkeypatch.syspath_prepend(FOLDER)
     try:
         with gluon.record_launches() as launched:

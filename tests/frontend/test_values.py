@@ -88,12 +88,22 @@ def test_named_tuples(device):
         point = Point(count=given.index, index=given.count)
         for _ in range(3):
             point = Point(point.count + 1, point[1])
-        point = given._replace(index=point.index + 1)._replace(count=point.count)
         gl.store(out, point.count * 100 + point.index)
 
     out = device.put(np.zeros(1, np.int32))
     kernel[(1,)](out, Point(1, 20))
-    assert device.get(out) == [2302]
+    assert device.get(out) == [2301]
+
+
+def test_replacing_a_field_keeps_the_others(device):
+    @gluon.jit
+    def kernel(out, given):
+        point = given._replace(count=given.count + 2)
+        gl.store(out, point.count * 100 + point.index)
+
+    out = device.put(np.zeros(1, np.int32))
+    kernel[(1,)](out, Point(count=5, index=20))
+    assert device.get(out) == [720]
 
 
 def test_replacing_a_field_that_a_tuple_lacks_is_refused():

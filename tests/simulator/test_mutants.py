@@ -170,7 +170,10 @@ def survivors(runs, monkeypatch, placed=False, sample=None):
 
     def try_mutants(program, *launch):
         mutants = mutants_of(program, placed)
-        names.update(names or random.Random(0).sample(list(mutants), sample) if sample else mutants)
+        if not sample:
+            names.update(mutants)
+        elif not names:
+            names.update(random.Random(0).sample(list(mutants), sample))
         for name, texts in mutants.items():
             if name in names - killed and _faults(real, program, texts, *launch):
                 killed.add(name)
